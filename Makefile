@@ -1,0 +1,24 @@
+BIN := .venv/bin
+
+# A folder with rows.jsonl, schema.json and system.txt. docs/performance.md describes them.
+DATA ?= $(firstword $(wildcard ../shared/data/e2e) examples/listings)
+
+.PHONY: setup demo test lint bench
+
+setup:
+	@bash scripts/setup.sh
+
+demo: setup
+	@$(BIN)/python examples/demo.py
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	$(BIN)/python -m benchmarks --data $(DATA) $(ARGS)

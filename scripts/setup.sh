@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Installs the programs that are missing and builds .venv. With nothing to do, it is silent.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+fail() { echo "setup: $*" >&2; exit 1; }
+has() { command -v "$1" >/dev/null 2>&1; }
+
+find_python() {
+  for name in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
+    if has "$name" && "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      echo "$name"
+      return
+    fi
+  done
+}
+
+missing=()
+python=$(find_python)
+if [ "$(uname)" = Darwin ]; then
+  [ "$(uname -m)" = arm64 ] || fail "MLX needs a Mac with Apple silicon"
+  has redis-server || missing+=(redis)
+  [ -n "$python" ] || missing+=(python@3.13)
+else
+  has redis-server || missing+=(redis-server)
+  has g++ || missing+=(g++) # MLX compiles its CPU kernels at run time.
+  libraries=$(PATH="$PATH:/sbin" ldconfig -p)
+  [[ $libraries == *libopenblas.so.0* ]] || missing+=(libopenblas0-pthread)
+  if [ -z "$python" ] || ! "$python" -c 'import ensurepip' 2>/dev/null; then
+    missing+=(python3-venv)
+  fi
+fi
+
+if [ ${#missing[@]} -gt 0 ]; then
+  if [ "$(uname)" = Darwin ]; then
+    has brew || fail "install Homebrew, or install these yourself: ${missing[*]}"
+    echo "setup: installing with Homebrew: ${missing[*]}"
+    brew install "${missing[@]}"
+  else
+    has apt-get || fail "there is no apt here; install your system's: ${missing[*]}"
+    sudo=$([ "$(id -u)" = 0 ] || echo sudo)
+    echo "setup: installing with ${sudo:+sudo }apt-get: ${missing[*]}"
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
+  fi
+  python=$(find_python)
+fi
+[ -n "$python" ] || fail "mlxq needs Python 3.11 or later; name one with PYTHON=..."
+
+wanted=$({ pwd; cat pyproject.toml constraints.txt; } | cksum)
+if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
+  echo "setup: installing mlxq, its extras and the test tools into .venv"
+  [ -x .venv/bin/pip ] || "$python" -m venv .venv
+  if [ "$(uname)" = Linux ] && ! .venv/bin/pip show --quiet torch 2>/dev/null; then
+    echo "setup: xgrammar needs torch, whose default Linux build can bring 3 GB of CUDA."
+    echo "setup: to avoid that, install PyTorch's CPU build into .venv first."
+  fi
+  .venv/bin/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+  echo "$wanted" > .venv/installed
+fi

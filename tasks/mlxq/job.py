@@ -1,0 +1,148 @@
+"""A job: everything that a producer can ask of one generation."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from mlxq.errors import JobError
+
+CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
+
+# A length bound also makes pydantic refuse lone surrogates, which no tokenizer can take.
+Text = Annotated[str, Field(min_length=0)]
+Filled = Annotated[str, Field(min_length=1)]
+TokenId = Annotated[int, Field(ge=0, strict=False)]  # JSON turns a dict's keys into strings.
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Message(_Strict):
+    role: Literal["system", "user", "assistant"]
+    content: Text
+
+
+class Job(_Strict):
+    """The keyword arguments of the task `mlxq.generate`. docs/jobs.md explains each one."""
+
+    prompt: Text | None = None
+    system: Text | None = None
+    messages: Annotated[list[Message], Field(min_length=1)] | None = None
+    raw: bool = False
+    chat_template_kwargs: dict[str, JsonValue] = {}
+
+    max_tokens: int = Field(default=2048, ge=1)
+    thinking_budget: int | None = Field(default=None, ge=0)
+    stop: list[Filled] = []
+
+    temperature: float = Field(default=0.0, ge=0, le=100)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    top_k: int = Field(default=0, ge=0)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
+    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = {}
+    repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
+    presence_penalty: float = Field(default=0.0, ge=-100, le=100)
+    frequency_penalty: float = Field(default=0.0, ge=-100, le=100)
+    logprobs: int | None = Field(default=None, ge=0, le=20)
+
+    json_schema: dict[str, JsonValue] | None = None
+    regex: Filled | None = None
+    choices: Annotated[list[Filled], Field(min_length=1)] | None = None
+    grammar: Filled | None = None
+    show_schema: bool = True
+
+    on_error: Literal["raise", "return"] = "raise"
+    model: Filled | None = None
+    metadata: Any = None
+
+    confidence: bool = False
+    stream: bool = False
+    tools: JsonValue = None
+    tool_choice: JsonValue = None
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> Self:
+        """Build a job, or raise an `invalid_job` error that names each wrong field."""
+        try:
+            return cls.model_validate(dict(fields))
+        except ValidationError as error:
+            problems = "; ".join(_describe(problem) for problem in error.errors()[:5])
+            raise JobError("invalid_job", problems) from None
+
+    @property
+    def constraint(self) -> str | None:
+        """The name of the field that binds the answer, if one does."""
+        return next((name for name in CONSTRAINTS if getattr(self, name) is not None), None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {k: v for k, v in fields.items() if v is not None or k not in cls.model_fields}
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_stop_string(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("confidence", "stream", "tools", "tool_choice")
+    @classmethod
+    def _not_supported(cls, value: Any) -> Any:
+        if value:
+            raise ValueError("this version of mlxq does not support it; leave it out")
+        return value
+
+    @model_validator(mode="after")
+    def _has_one_prompt(self) -> Self:
+        if self.messages is None:
+            if self.prompt is None:
+                raise ValueError("the job needs a prompt or messages")
+            if not self.prompt.strip():
+                raise ValueError("prompt is empty")
+        elif self.prompt is not None:
+            raise ValueError("give prompt or messages, not both")
+        elif not any(message.content.strip() for message in self.messages):
+            raise ValueError("messages are all empty")
+        elif self.system is not None and self.messages[0].role == "system":
+            raise ValueError("give system or a system message in messages, not both")
+        if self.raw and (self.messages or self.system is not None or self.chat_template_kwargs):
+            raise ValueError(
+                "raw uses no chat template, so it takes prompt alone: "
+                "no system, messages or chat_template_kwargs"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_constraint(self) -> Self:
+        given = [name for name in CONSTRAINTS if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ValueError(f"give one constraint at most, not {' and '.join(given)}")
+        if given and self.stop:
+            raise ValueError(f"stop cannot go with {given[0]}: it could cut a valid answer short")
+        return self
+
+
+def _describe(problem: ErrorDetails) -> str:
+    """One problem, without the value: that may be a user's private text."""
+    field = ".".join(str(part) for part in problem["loc"][:4])
+    if problem["type"] == "extra_forbidden":
+        near = difflib.get_close_matches(field, Job.model_fields, n=1)
+        return f"unknown field {field!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
+    if problem["type"] == "recursion_loop":
+        return f"{problem['loc'][0]}: nested more than 255 levels deep"
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{field}: {message}" if field else message

@@ -1,0 +1,33 @@
+"""The names that producers and workers agree on: the task, the queues and our Redis keys."""
+
+import hashlib
+import json
+from pathlib import PurePath
+
+TASK = "mlxq.generate"
+QUEUE = "mlxq"
+BULK_PRIORITY = 9
+"""The lowest, so that live jobs go first."""
+
+# The version covers the layout and the values of every key below.
+_KEYS = "mlxq:v1"
+WORKERS_KEY = f"{_KEYS}:workers"
+UNACKED_KEY = f"{_KEYS}:unacked"
+
+
+def worker_name(model: str) -> str:
+    """A worker's default name: the last part of its model's id or folder."""
+    return PurePath(model).name
+
+
+def queue_of(name: str) -> str:
+    return f"{QUEUE}.{name}"
+
+
+def stop_key(job_id: str) -> str:
+    return f"{_KEYS}:stop:{job_id}"
+
+
+def stamp_key(header: str, value: object) -> str:
+    stamp = json.dumps([header, value], sort_keys=True, default=str)
+    return f"{_KEYS}:stamp:{hashlib.sha256(stamp.encode()).hexdigest()}"
