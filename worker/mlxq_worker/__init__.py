@@ -1,0 +1,1 @@
+"""The worker: a Celery consumer in front of an MLX engine."""

@@ -1,0 +1,20 @@
+"""A usable BLAS for MLX on Linux, whose wheel bundles the reference one at a fiftieth the speed."""
+
+import ctypes
+import os
+import sys
+
+
+def load_openblas() -> bool:
+    """Put the system's OpenBLAS ahead of MLX's own. False if MLX is left with the slow one."""
+    if sys.platform != "linux":
+        return True
+    # NumPy bundles a second OpenBLAS, and an idle pool spins on the cores that the other needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    if "mlx.core" in sys.modules:
+        return hasattr(ctypes.CDLL(None), "openblas_get_config")
+    try:
+        ctypes.CDLL("libopenblas.so.0", mode=ctypes.RTLD_GLOBAL)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,133 @@
+"""What a sequence has written so far, and what it may write next."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mlxq.errors import JobError
+from mlxq.job import Job
+from mlxq.result import Alternative, TokenLogprob
+from mlxq_worker.engine.grammar import Constraint
+from mlxq_worker.engine.prompt import Prompt
+from mlxq_worker.engine.text import Text
+from mlxq_worker.engine.thinking import Phase, Thinking
+from mlxq_worker.engine.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A token, with its log-probability and the likeliest tokens if the job asked for them."""
+
+    token: int
+    logprob: float = 0.0
+    top: tuple[tuple[int, float], ...] = ()
+
+
+class Draft:
+    def __init__(
+        self,
+        job: Job,
+        prompt: Prompt,
+        constraint: Constraint | None,
+        vocabulary: Vocabulary,
+        context: int,
+        forced_text: bool,
+    ) -> None:
+        self._job = job
+        self._vocabulary = vocabulary
+        self._forced_text = forced_text
+        self._limit = min(len(prompt.tokens) + job.max_tokens, context)
+        self.constraint = constraint
+        self.tokens = list(prompt.tokens)
+        self.prompt_length = len(prompt.tokens)
+        self.thinking = Thinking(vocabulary.markers, prompt.phase, job.thinking_budget)
+        starts_text = vocabulary.adds_leading_space and not job.raw and constraint is None
+        self.text = Text(job.stop, drop_leading_space=starts_text)
+        self.logprobs: list[TokenLogprob] = []
+        self.finish: Literal["stop", "length"] | None = None
+        self._force()
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - self.prompt_length
+
+    @property
+    def binding(self) -> Constraint | None:
+        """The constraint, if it applies to the next token. Thinking is free."""
+        return None if self.thinking.phase is Phase.THINKING else self.constraint
+
+    def also_allowed(self) -> list[int]:
+        """Tokens that may come before the answer, though the constraint does not allow them."""
+        if self.thinking.phase is Phase.UNDECIDED:
+            return [self.thinking.rest_of_marker()[0]]
+        return self._vocabulary.line_breaks if self.thinking.takes_line_break else []
+
+    def banned(self) -> frozenset[int]:
+        """Under a budget, thinking that has closed cannot open again."""
+        is_over = self.thinking.phase in (Phase.CLOSED, Phase.ANSWER)
+        if is_over and self._job.thinking_budget is not None:
+            return self._vocabulary.marker_tokens
+        return frozenset()
+
+    def push(self, pick: Pick) -> None:
+        """Append a sampled token, and then whatever the grammar or the budget now forces."""
+        if pick.token not in self._vocabulary.eos:
+            self._append(pick)
+        elif self.thinking.phase is Phase.THINKING:
+            self._append_forced(self.thinking.rest_of_marker())
+        else:
+            self.finish = "stop"
+        self._force()
+
+    def flush(self) -> None:
+        """Nothing more is coming, so what might have become a marker is text after all."""
+        for token in self.thinking.release():
+            self.text.add(self._vocabulary.pieces[token])
+
+    def reasoning(self) -> str | None:
+        if not self.thinking.happened:
+            return None
+        pieces = (self._vocabulary.pieces[token] for token in self.thinking.tokens)
+        return b"".join(pieces).decode(errors="ignore")
+
+    def _force(self) -> None:
+        constraint = self.constraint
+        if constraint and self.thinking.is_opening:
+            self._append_forced(self.thinking.rest_of_marker())
+        if self.thinking.is_spent:
+            self._append_forced(self.thinking.rest_of_marker())
+        if constraint and self._forced_text and self.thinking.phase is Phase.ANSWER:
+            self._append_forced(constraint.forced())
+
+    def _append_forced(self, tokens: tuple[int, ...]) -> None:
+        for token in tokens:
+            if not self.finish:
+                self._append(Pick(token, top=((token, 0.0),)))
+
+    def _append(self, pick: Pick) -> None:
+        token = pick.token
+        self.tokens.append(token)
+        self._record_logprob(pick)
+
+        constraint = self.binding
+        if constraint and not self.thinking.is_opening and constraint.accept(token):
+            self.thinking.release()
+            self.text.add(self._vocabulary.pieces[token])
+            if constraint.is_closed():
+                self.finish = "stop"
+        else:
+            answer = self.thinking.route(token, token in self._vocabulary.line_breaks)
+            if answer and constraint:
+                raise JobError("constraint_failed", f"{self._job.constraint} reached a dead end")
+            for part in answer:
+                self.text.add(self._vocabulary.pieces[part])
+            if self.text.is_stopped:
+                self.finish = "stop"
+        if not self.finish and len(self.tokens) >= self._limit:
+            self.finish = "length"
+
+    def _record_logprob(self, pick: Pick) -> None:
+        if self._job.logprobs is None:
+            return
+        spell = self._vocabulary.spell
+        top = [Alternative(token=spell(t), logprob=p) for t, p in pick.top[: self._job.logprobs]]
+        self.logprobs.append(TokenLogprob(token=spell(pick.token), logprob=pick.logprob, top=top))

@@ -1,0 +1,189 @@
+"""The engine as other threads see it: submit a job, stop an id, read statistics.
+
+One thread loads the model, runs it and frees it. Only Python values cross to the others.
+"""
+
+import itertools
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+import mlx.core as mx
+
+from mlxq.errors import SetupError
+from mlxq.job import Job
+from mlxq.names import worker_name
+from mlxq.result import Result
+from mlxq_worker.engine.device import this_device
+from mlxq_worker.engine.grammar import Grammars
+from mlxq_worker.engine.loop import HandedBack, Limits, Loop
+from mlxq_worker.engine.model import load
+from mlxq_worker.engine.options import Options
+from mlxq_worker.engine.prepare import Preparer
+from mlxq_worker.engine.sequence import Sequence
+from mlxq_worker.engine.step import PackedRunner
+from mlxq_worker.engine.stops import Reason, Stops
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(self, options: Options, on_death: Callable[[], None] = lambda: None) -> None:
+        """Load the model, or raise `SetupError`. `on_death` is called if the loop ever crashes."""
+        self._options = options
+        self._on_death = on_death
+        self._device = this_device()
+        self.source = options.model or self._device.model
+        self.name = options.name or worker_name(self.source)
+        self.max_batch = options.max_batch or self._device.max_batch
+        self.is_dead = False
+
+        self._stops = Stops()
+        self._lock = threading.Lock()
+        self._live: dict[str, Sequence] = {}
+        self._arrived: list[Sequence] = []
+        self._is_closed = False
+        self._wake = threading.Event()
+        self._serial = itertools.count()
+        self._statistics: dict[str, int | str] = {}
+        self._helpers = ThreadPoolExecutor(4, "mlxq-prepare")
+
+        loaded: Future[Preparer] = Future()
+        self._thread = threading.Thread(
+            target=self._run, args=(loaded,), name="mlxq-engine", daemon=True
+        )
+        self._thread.start()
+        self._preparer = loaded.result()
+
+    def submit(
+        self,
+        job_id: str,
+        job: Job,
+        priority: int = 0,
+        time_limit: float | None = None,
+        expires: float | None = None,
+    ) -> Future[Result]:
+        """The future gives a result for every ending, or raises `HandedBack`."""
+        sequence = Sequence(job_id, job, (priority, next(self._serial)), time_limit, expires)
+        sequence.future.set_running_or_notify_cancel()  # Only a stop can end it early.
+        with self._lock:
+            if self._is_closed:
+                sequence.future.set_exception(HandedBack("the engine has shut down"))
+                return sequence.future
+            twin = self._live.get(job_id)
+            if twin and not twin.future.done():
+                raise ValueError(f"job {job_id} is in the engine already")
+            self._live[job_id] = sequence
+            self._arrived.append(sequence)
+            self._helpers.submit(self._prepare, sequence)
+        sequence.future.add_done_callback(lambda _: self._forget(sequence))
+        self._wake.set()
+        return sequence.future
+
+    def stop(self, job_id: str, reason: Reason = "revoked") -> None:
+        """End a job at the next step. It need not have been submitted yet."""
+        self._stops.set(job_id, reason)
+        self._wake.set()
+
+    def statistics(self) -> dict[str, int | str]:
+        """As of the last step."""
+        return dict(self._statistics)
+
+    def close(self) -> None:
+        """Hand back every unfinished job, and free the model."""
+        self._stops.shut_down()
+        with self._lock:
+            self._is_closed = True
+        self._wake.set()
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _prepare(self, sequence: Sequence) -> None:
+        if not sequence.future.done():
+            self._preparer.prepare(sequence)
+            self._wake.set()
+
+    def _forget(self, sequence: Sequence) -> None:
+        with self._lock:
+            if self._live.get(sequence.id) is sequence:
+                del self._live[sequence.id]
+
+    def _run(self, loaded: Future[Preparer]) -> None:
+        try:
+            loop, preparer = self._load()
+        except BaseException as error:
+            loaded.set_exception(error)
+            return
+        self._publish(loop)
+        loaded.set_result(preparer)
+        try:
+            self._serve(loop)
+        except BaseException:
+            log.critical("the engine has died, and hands back its jobs", exc_info=True)
+            self.is_dead = True
+            self._on_death()
+        finally:
+            with self._lock:
+                self._is_closed = True
+            loop.close()
+            self._helpers.shutdown(wait=False, cancel_futures=True)
+            with self._lock:
+                unfinished = [s for s in self._live.values() if not s.future.done()]
+            for sequence in unfinished:
+                sequence.future.set_exception(HandedBack("the engine has died"))
+            del loop
+            mx.clear_cache()
+
+    def _load(self) -> tuple[Loop, Preparer]:
+        options, device = self._options, self._device
+        model = load(self.source, options, device)
+        memory = options.memory or device.memory
+        spare = memory - model.weight_bytes
+        if spare <= 0:
+            raise SetupError(
+                f"the model {self.source} needs {model.weight_bytes / 1e9:.2f} GB for its weights "
+                f"alone, and there are {memory / 1e9:.2f} GB to use; choose a smaller one"
+            )
+        limits = Limits(
+            max_batch=self.max_batch,
+            step_tokens=options.step_tokens or max(device.step_tokens, 2 * self.max_batch),
+            # The rest is for a step's activations and for MLX's pool of buffers.
+            cache_bytes=spare * 3 // 5,
+            prefix_bytes=spare // 5,
+        )
+        self._statistics = {
+            "model": self.name,
+            "path": "packed" if isinstance(model.runner, PackedRunner) else "fallback",
+            "max_batch": self.max_batch,
+        }
+        grammars = Grammars(model.vocabulary)
+        preparer = Preparer(model, grammars, limits.cache_bytes, options.forced_text)
+        return Loop(self.name, model, grammars, self._stops, limits), preparer
+
+    def _serve(self, loop: Loop) -> None:
+        while True:
+            self._wake.clear()
+            with self._lock:
+                arrived, self._arrived = self._arrived, []
+                is_closed = self._is_closed
+            loop.waiting.update((sequence.id, sequence) for sequence in arrived)
+            is_busy = loop.step()
+            self._publish(loop)
+            if is_closed and not loop.running and not loop.waiting:
+                return
+            if not is_busy:
+                self._wake.wait()
+
+    def _publish(self, loop: Loop) -> None:
+        self._statistics = {
+            **self._statistics,
+            **loop.statistics(),
+            "peak_mlx_bytes": mx.get_peak_memory(),
+        }

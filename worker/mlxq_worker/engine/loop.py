@@ -1,0 +1,220 @@
+"""The batch, a step at a time. Everything here runs on the engine's own thread."""
+
+import logging
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import mlx.core as mx
+
+from mlxq.errors import JobError
+from mlxq_worker.engine import sampler
+from mlxq_worker.engine.draft import Pick
+from mlxq_worker.engine.grammar import Grammars
+from mlxq_worker.engine.model import Model
+from mlxq_worker.engine.prefix import Prefixes
+from mlxq_worker.engine.runner import Run
+from mlxq_worker.engine.scheduler import by_rank, plan
+from mlxq_worker.engine.sequence import Sequence
+from mlxq_worker.engine.stops import Stops
+
+log = logging.getLogger(__name__)
+
+GROWTH = 256
+"""Tokens of room that each sequence needs at admission, beyond those that it has."""
+MAX_FAILED_STEPS = 3
+"""After this many, a sequence stays alone: it is the company that makes the step fail."""
+
+_COUNTS = ("jobs", "steps", "failed_steps", "computed_tokens", "sampled_tokens", "cached_tokens")
+
+
+class HandedBack(Exception):
+    """The engine gave a job up unfinished, through no fault of the job's. Run it elsewhere."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_batch: int
+    step_tokens: int
+    cache_bytes: int
+    prefix_bytes: int
+
+
+class Loop:
+    def __init__(
+        self, name: str, model: Model, grammars: Grammars, stops: Stops, limits: Limits
+    ) -> None:
+        self._name = name
+        self._model = model
+        self._runner = model.runner
+        self._grammars = grammars
+        self._stops = stops
+        self._limits = limits
+        self._masker = ThreadPoolExecutor(1, "mlxq-mask")
+        self._checker = ThreadPoolExecutor(2, "mlxq-check")
+        self._prefixes = Prefixes(model.runner, model.footprint, limits.prefix_bytes)
+        self.waiting: dict[str, Sequence] = {}
+        self.running: dict[str, Sequence] = {}
+        self._counts: Counter[str] = Counter(dict.fromkeys(_COUNTS, 0))
+
+    def step(self) -> bool:
+        """Run one step. Return False if there was nothing to compute."""
+        self._retire()
+        self._admit()
+        shares = plan(self.running.values(), self._limits.step_tokens)
+        if not shares:
+            return False
+        try:
+            picks = self._compute(shares)
+        except Exception as error:
+            self._recover([sequence for sequence, _ in shares], error)
+            return True
+        for sequence, count in shares:
+            sequence.computed += count
+            self._prefixes.reached(sequence)
+            if sequence.id in picks:
+                self._advance(sequence, picks[sequence.id])
+        self._counts.update(
+            steps=1, computed_tokens=sum(count for _, count in shares), sampled_tokens=len(picks)
+        )
+        return True
+
+    def statistics(self) -> dict[str, int]:
+        return {
+            **self._counts,
+            "running": len(self.running),
+            "waiting": len(self.waiting),
+            "cache_bytes": self._runner.nbytes,
+            "prefix_bytes": self._prefixes.nbytes,
+        }
+
+    def close(self) -> None:
+        self._masker.shutdown()
+        self._checker.shutdown()
+
+    def _retire(self) -> None:
+        """End the sequences that are over. This is the one place that reads a stop."""
+        for sequence in [*self.running.values(), *self.waiting.values()]:
+            stop = self._stops.reason(sequence.id)
+            future = sequence.future
+            if stop == "revoked" or sequence.is_expired():
+                self._remove(sequence)
+                future.set_result(sequence.result(self._name, "revoked"))
+            elif sequence.error:
+                self._remove(sequence)
+                future.set_result(sequence.result(self._name, "error", sequence.error))
+            elif sequence.is_finished:
+                self._remove(sequence)
+                self._checker.submit(self._deliver, sequence)
+            elif sequence.is_overdue():
+                self._remove(sequence)
+                error = JobError("timeout", f"the job passed its limit of {sequence.time_limit} s")
+                future.set_result(sequence.result(self._name, "timeout", error))
+            elif stop == "shutdown":
+                self._remove(sequence)
+                future.set_exception(HandedBack("the engine is shutting down"))
+
+    def _deliver(self, sequence: Sequence) -> None:
+        try:
+            result = sequence.checked_result(self._name)
+        except Exception as error:
+            log.exception("job %s: checking the answer raised", sequence.id)
+            failure = JobError("engine_error", f"checking the answer raised {type(error).__name__}")
+            result = sequence.result(self._name, "error", failure)
+        sequence.future.set_result(result)
+
+    def _admit(self) -> None:
+        """Fill the batch by priority while memory allows. Shrink it if memory has run out."""
+        footprint, budget = self._model.footprint, self._limits.cache_bytes
+        held = self._runner.nbytes
+        if held > budget and len(self.running) > 1:
+            self._set_aside(by_rank(self.running.values())[-1])
+            return
+        slots = self._limits.max_batch - len(self.running)
+        if not slots or not self.waiting:
+            return
+        room = budget - held
+        for sequence in self.running.values():
+            room -= footprint.per_token * (len(sequence.draft.tokens) - sequence.computed + GROWTH)
+        ready = (s for s in self.waiting.values() if s.is_ready and not s.is_finished)
+        # A sequence that waits for a shared prefix keeps its slot and its room meanwhile.
+        for sequence in by_rank(ready)[:slots]:
+            room -= footprint.of(len(sequence.draft.tokens) + GROWTH)
+            if room < 0 and self.running:
+                return
+            if self._prefixes.join(sequence, self.running.values()):
+                self.running[sequence.id] = self.waiting.pop(sequence.id)
+                if sequence.joined_at is None:
+                    sequence.joined_at = time.monotonic()
+                    sequence.cached = sequence.computed
+                    self._counts.update(cached_tokens=sequence.cached)
+
+    def _compute(self, shares: list[tuple[Sequence, int]]) -> dict[str, Pick | None]:
+        """One forward pass. The order of its rows does not outlive this call."""
+        runs, sampling = [], []
+        for sequence, count in shares:
+            tokens, start = sequence.draft.tokens, sequence.computed
+            catches_up = start + count == len(tokens)
+            runs.append(Run(sequence.id, tokens[start : start + count], start, catches_up))
+            if catches_up:
+                sampling.append(sequence)
+        # Started first, so that the masks are filled while the model runs.
+        masks = self._masker.submit(
+            sampler.allowed_tokens, sampling, self._model.vocabulary, self._grammars
+        )
+        try:
+            logits = self._runner.forward(runs)
+        finally:
+            allowed = masks.result()
+        if logits is None:
+            mx.synchronize()  # Otherwise steps would queue up on the device, ahead of any stop.
+            return {}
+        picks = sampler.sample(logits, sampling, allowed)
+        return {sequence.id: pick for sequence, pick in zip(sampling, picks, strict=True)}
+
+    def _advance(self, sequence: Sequence, pick: Pick | None) -> None:
+        sequence.alone = sequence.failed_steps >= MAX_FAILED_STEPS
+        sequence.first_token_at = sequence.first_token_at or time.monotonic()
+        try:
+            if pick is None:
+                raise JobError("engine_error", "the model gave no allowed token a finite logit")
+            sequence.draft.push(pick)
+            if not sequence.is_finished:
+                self._model.footprint.require(len(sequence.draft.tokens), self._limits.cache_bytes)
+        except JobError as error:
+            sequence.error = error
+        except Exception as error:
+            log.exception("job %s: appending a token raised", sequence.id)
+            sequence.error = JobError("engine_error", f"a step raised {type(error).__name__}")
+
+    def _recover(self, suspects: list[Sequence], error: Exception) -> None:
+        """A step raised, so no cache can be trusted. Compute afresh, each suspect by itself."""
+        log.error("a step with %d job(s) raised", len(suspects), exc_info=error)
+        self._counts.update(failed_steps=1)
+        for sequence in suspects:
+            if sequence.alone:
+                message = f"a step raised {type(error).__name__}: {str(error)[:300]}"
+                sequence.error = JobError("engine_error", message)
+            sequence.alone = True
+            sequence.failed_steps += 1
+        for sequence in list(self.running.values()):
+            self._set_aside(sequence)
+        self._prefixes.clear()
+        mx.clear_cache()
+
+    def _set_aside(self, sequence: Sequence) -> None:
+        """Free a sequence's cache. It keeps its tokens, and goes on from them when it rejoins."""
+        self._runner.leave(sequence.id)
+        sequence.computed = 0
+        sequence.marks.clear()
+        self.waiting[sequence.id] = self.running.pop(sequence.id)
+
+    def _remove(self, sequence: Sequence) -> None:
+        if sequence.id in self.running:
+            if not sequence.error:
+                self._prefixes.offer(sequence)
+            self._set_aside(sequence)
+        del self.waiting[sequence.id]
+        self._stops.end_attempt(sequence.id)
+        self._counts.update(jobs=1)

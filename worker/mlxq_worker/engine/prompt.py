@@ -1,0 +1,111 @@
+"""From a job's fields to its prompt tokens."""
+
+import inspect
+import json
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any
+
+from mlxq.errors import JobError
+from mlxq.job import Job
+from mlxq_worker.engine.thinking import Phase
+from mlxq_worker.engine.vocabulary import Vocabulary
+
+Chat = list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    phase: Phase
+
+
+class Prompts:
+    def __init__(self, tokenizer: Any, vocabulary: Vocabulary, context: int) -> None:
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._context = context
+        own_arguments = inspect.signature(tokenizer._tokenizer.apply_chat_template).parameters
+        self._reserved = {*own_arguments, "messages", "self"} - {"documents"}
+        self._takes_system = self._template_shows_system()
+
+    def build(self, job: Job) -> Prompt:
+        markers = self._vocabulary.markers
+        if job.raw:
+            text = generation_prompt = job.prompt or ""
+            bos = self._tokenizer.bos_token
+            special_tokens = bos is None or not text.startswith(bos)
+        else:
+            chat = self._chat(job)
+            text = self._render(chat, job.chat_template_kwargs, generation_prompt=True)
+            special_tokens = False
+            # A marker in the user's own text opens nothing: only the template's ending counts.
+            without = self._render(chat, job.chat_template_kwargs, False) if markers else text
+            history = commonprefix([text, without])  # noqa: RUF071 (these are not paths)
+            generation_prompt = text[len(history) :] or text[-32:]
+        phase = markers.phase_after(generation_prompt) if markers else Phase.ANSWER
+        return Prompt(self._tokenize(text, special_tokens), phase)
+
+    def _tokenize(self, text: str, special_tokens: bool) -> list[int]:
+        # Tokenizing is slow, so a text that cannot fit is refused by its length alone.
+        if len(text) > self._context * self._vocabulary.longest_piece:
+            size = f"{len(text):,} characters"
+        else:
+            tokens = self._vocabulary.encode(text, special_tokens)
+            if not tokens:
+                raise JobError("invalid_job", "prompt is empty once it is tokenized")
+            if len(tokens) < self._context:
+                return tokens
+            size = f"{len(tokens):,} tokens"
+        raise JobError(
+            "context_exceeded",
+            f"the prompt has {size}, which leaves no room for an answer in the model's context "
+            f"of {self._context:,} tokens; shorten or split it",
+        )
+
+    def _chat(self, job: Job) -> Chat:
+        if not self._tokenizer.has_chat_template:
+            raise JobError("invalid_job", "this model has no chat template; send raw=true")
+        if reserved := sorted(self._reserved & job.chat_template_kwargs.keys()):
+            raise JobError("invalid_job", f"chat_template_kwargs cannot set {reserved[0]!r}")
+
+        chat = [message.model_dump() for message in job.messages or []]
+        chat = chat or [{"role": "user", "content": job.prompt or ""}]
+        system = chat.pop(0)["content"] if chat[0]["role"] == "system" else job.system
+        if shown := _shown_constraint(job):
+            system = f"{system}\n\n{shown}" if system else shown
+        if system is None:
+            return chat
+        if self._takes_system or not chat:
+            return [{"role": "system", "content": system}, *chat]
+        chat[0]["content"] = f"{system}\n\n{chat[0]['content']}"
+        return chat
+
+    def _render(self, chat: Chat, variables: dict[str, Any], generation_prompt: bool) -> str:
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                chat, tokenize=False, add_generation_prompt=generation_prompt, **variables
+            )
+        except Exception as error:  # A template is a program, and may raise anything.
+            message = f"the model's chat template refused the messages: {error}"
+            raise JobError("invalid_job", message) from None
+        return text
+
+    def _template_shows_system(self) -> bool:
+        """Some templates raise on a system message, and some drop it without a word."""
+        chat = [{"role": "system", "content": "mlxq"}, {"role": "user", "content": "a"}]
+        try:
+            return "mlxq" in self._render(chat, {}, generation_prompt=True)
+        except JobError:
+            return False
+
+
+def _shown_constraint(job: Job) -> str | None:
+    if not job.show_schema:
+        return None
+    if job.json_schema is not None:
+        schema = json.dumps(job.json_schema, ensure_ascii=False)
+        return f"Answer with JSON that follows this schema:\n{schema}"
+    if job.choices is not None:
+        return "Answer with exactly one of these:\n" + "\n".join(job.choices)
+    return None

@@ -1,0 +1,161 @@
+"""Masking and sampling for all the rows of a step together, with one readback.
+
+Each function takes the sequences in the order of the logits' rows and reads every setting from
+the sequence itself, so there is no second list that could fall out of step.
+"""
+
+import math
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import NDArray
+
+from mlxq_worker.engine.draft import Pick
+from mlxq_worker.engine.grammar import Grammars
+from mlxq_worker.engine.sequence import Sequence
+from mlxq_worker.engine.vocabulary import Bitmask, Vocabulary
+
+BLOCK = 256
+MIN_TEMPERATURE = 1e-6
+
+
+def allowed_tokens(
+    sequences: list[Sequence], vocabulary: Vocabulary, grammars: Grammars
+) -> Bitmask | None:
+    """[rows, words], or None if every row may take any token. It uses no MLX."""
+    drafts = [sequence.draft for sequence in sequences]
+    bound = {row: draft.binding for row, draft in enumerate(drafts) if draft.binding}
+    if not bound and not vocabulary.is_padded and not any(draft.banned() for draft in drafts):
+        return None
+    bitmask = np.tile(vocabulary.known, (len(drafts), 1))
+    if bound:
+        grammars.fill(bound, bitmask)
+    words = bitmask.view(np.uint32)
+    for row, draft in enumerate(drafts):
+        for token in draft.also_allowed():
+            words[row, token >> 5] |= np.uint32(1 << (token & 31))
+        for token in draft.banned():
+            words[row, token >> 5] &= ~np.uint32(1 << (token & 31))
+    return bitmask
+
+
+def sample(
+    logits: mx.array, sequences: list[Sequence], allowed: Bitmask | None
+) -> list[Pick | None]:
+    """One pick for each row; None where no allowed token has a finite logit."""
+    logits = _adjust(logits.astype(mx.float32), sequences)  # [rows, vocabulary]
+    if allowed is not None:
+        logits = _mask(logits, allowed)
+
+    tokens = mx.argmax(logits, axis=-1)
+    if warm := [row for row, s in enumerate(sequences) if s.job.temperature > 0]:
+        rows = mx.array(warm)
+        tokens[rows] = _draw(logits[rows], [sequences[row] for row in warm])
+    chosen = mx.take_along_axis(logits, tokens[:, None], axis=-1)  # [rows, 1]
+
+    outputs = [tokens, chosen[:, 0]]
+    if asking := [row for row, s in enumerate(sequences) if s.job.logprobs is not None]:
+        rows = mx.array(asking)
+        most = max(1, *(sequences[row].job.logprobs or 0 for row in asking))
+        total = mx.logsumexp(logits[rows], axis=-1, keepdims=True)
+        top = mx.argpartition(-logits[rows], most - 1, axis=-1)[:, :most]
+        top_logprobs = mx.take_along_axis(logits[rows], top, axis=-1) - total
+        outputs += [(chosen[rows] - total)[:, 0], top, top_logprobs]
+    mx.eval(outputs)
+
+    picked, logit, *details = (np.asarray(output).tolist() for output in outputs)
+    picks = [Pick(token) for token in picked]
+    for row, logprob, ids, logprobs in zip(asking, *details, strict=True) if asking else ():
+        likeliest = sorted(zip(ids, logprobs, strict=True), key=lambda pair: (-pair[1], pair[0]))
+        finite = tuple(pair for pair in likeliest if math.isfinite(pair[1]))
+        picks[row] = Pick(picked[row], logprob, finite)
+    return [pick if math.isfinite(x) else None for pick, x in zip(picks, logit, strict=True)]
+
+
+def _mask(logits: mx.array, allowed: Bitmask) -> mx.array:
+    bits = mx.array(1, mx.uint32) << mx.arange(32, dtype=mx.uint32)
+    words = mx.array(allowed.view(np.uint32))[:, :, None]  # [rows, words, 1]
+    keep = (words & bits).astype(mx.bool_).flatten(1)[:, : logits.shape[1]]
+    return mx.where(keep, logits, -mx.inf)
+
+
+def _adjust(logits: mx.array, sequences: list[Sequence]) -> mx.array:
+    """Penalties and biases, as one gather and one scatter over the few logits that they touch."""
+    changes = {row: change for row, s in enumerate(sequences) if (change := _changes(s))}
+    if not changes:
+        return logits
+    rows = mx.array(np.repeat(list(changes), [len(change[0]) for change in changes.values()]))
+    tokens, scale, shift = (
+        mx.array(np.concatenate(column)) for column in zip(*changes.values(), strict=True)
+    )
+    touched = logits[rows, tokens]
+    logits[rows, tokens] = mx.where(touched < 0, touched * scale, touched / scale) + shift
+    return logits
+
+
+def _changes(
+    sequence: Sequence,
+) -> tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.float32]] | None:
+    """The tokens whose logits change, with a repetition penalty and a shift for each."""
+    job, draft = sequence.job, sequence.draft
+    repeats = job.repetition_penalty != 1
+    counts = bool(job.presence_penalty or job.frequency_penalty)
+    if not (repeats or counts or job.logit_bias):
+        return None
+    seen = np.array(draft.tokens if repeats else [], dtype=np.int32)
+    written = np.array(draft.tokens[draft.prompt_length :] if counts else [], dtype=np.int32)
+    biased = np.array(list(job.logit_bias), dtype=np.int32)
+    tokens = np.unique(np.concatenate([seen, written, biased]))
+    if not len(tokens):
+        return None
+    scale = np.where(np.isin(tokens, seen), job.repetition_penalty, 1)
+    times = np.bincount(np.searchsorted(tokens, written), minlength=len(tokens))
+    shift = -(times * job.frequency_penalty + (times > 0) * job.presence_penalty)
+    shift[np.searchsorted(tokens, biased)] += list(job.logit_bias.values())
+    return tokens, scale.astype(np.float32), shift.astype(np.float32)
+
+
+def _draw(logits: mx.array, sequences: list[Sequence]) -> mx.array:
+    """Sample by a race: first among blocks of tokens, then within the block that won.
+
+    The largest weight / Exp(1) wins with exactly its share of the weight. A draw from the
+    cumulative sum would need less noise, but rounding moves all of its boundaries at once, so a
+    seeded job would change with its batch-mates. Here only a near tie can change the winner.
+    """
+    jobs = [sequence.job for sequence in sequences]
+    temperature = mx.array([[max(job.temperature, MIN_TEMPERATURE)] for job in jobs])
+    weights = mx.exp((logits - logits.max(axis=-1, keepdims=True)) / temperature)  # At most 1.
+
+    floor = mx.array([[job.min_p] for job in jobs])
+    if cut := [row for row, job in enumerate(jobs) if job.top_k or job.top_p < 1]:
+        rows = mx.array(cut)
+        least = _least_kept(weights[rows], [sequences[row] for row in cut])
+        floor[rows] = mx.maximum(floor[rows], least)
+    weights = mx.where(weights >= floor, weights, 0)
+
+    weights = mx.pad(weights, [(0, 0), (0, -weights.shape[1] % BLOCK)])
+    weights = weights.reshape(len(jobs), -1, BLOCK)  # [rows, blocks, BLOCK]
+    blocks = weights.shape[1]
+    noise = mx.array(np.stack([_noise(sequence, blocks + BLOCK) for sequence in sequences]))
+    block = mx.argmax(weights.sum(axis=-1) / noise[:, :blocks], axis=-1)
+    within = mx.argmax(weights[mx.arange(len(jobs)), block] / noise[:, blocks:], axis=-1)
+    return block * BLOCK + within
+
+
+def _least_kept(weights: mx.array, sequences: list[Sequence]) -> mx.array:
+    """[rows, 1]: the smallest weight that survives top_k and then top_p."""
+    size = weights.shape[1]
+    top_k = [min(sequence.job.top_k or size, size) for sequence in sequences]
+    top_p = mx.array([[sequence.job.top_p] for sequence in sequences])
+    ranked = mx.sort(weights, axis=-1)[:, ::-1]
+    mass = mx.cumsum(ranked, axis=-1)
+    last = mx.array(top_k)[:, None] - 1
+    needed = top_p * mx.take_along_axis(mass, last, axis=-1)
+    reached = mx.minimum((mass < needed).sum(axis=-1, keepdims=True), last)
+    return mx.take_along_axis(ranked, mx.where(top_p < 1, reached, last), axis=-1)
+
+
+def _noise(sequence: Sequence, count: int) -> NDArray[np.float32]:
+    """A function of the job's seed and its place alone, so a repeated step draws the same."""
+    random = np.random.default_rng([sequence.seed, sequence.draft.generated])
+    return np.maximum(random.standard_exponential(count, dtype=np.float32), np.float32(1e-30))

@@ -1,0 +1,57 @@
+"""Who runs in the next step, and how many tokens each gets.
+
+There is no prefill phase and no decode phase. A sequence has tokens and a count of those
+computed, and a step lets sequences catch up within a budget. One that catches up samples.
+"""
+
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+MAX_SCORES = 1 << 24
+"""Most queries times keys for one sequence in one step, which bounds attention's memory."""
+
+
+class Schedulable(Protocol):
+    computed: int
+    alone: bool
+    """It was in a step that raised, and runs by itself to show whether it was the cause."""
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Priority, then order of arrival. The lowest goes first."""
+
+    @property
+    def pending(self) -> int:
+        """How many tokens it can compute next."""
+
+
+S = TypeVar("S", bound=Schedulable)
+
+
+def by_rank(sequences: Iterable[S]) -> list[S]:
+    return sorted(sequences, key=lambda sequence: sequence.rank)
+
+
+def plan(running: Iterable[S], budget: int) -> list[tuple[S, int]]:
+    """Share `budget` tokens out: those nearest to sampling first, yet no prompt starves."""
+    ranked = by_rank(running)
+    suspect = next((sequence for sequence in ranked if sequence.alone), None)
+    if suspect is not None:
+        ranked = [suspect]
+
+    counts = [0] * len(ranked)
+    wants = [_wanted(sequence) for sequence in ranked]
+    oldest_prompt = next((i for i, want in enumerate(wants) if want > 1), None)
+    if oldest_prompt is not None:
+        counts[oldest_prompt] = min(wants[oldest_prompt], max(1, budget // 4))
+        budget -= counts[oldest_prompt]
+    for i in sorted(range(len(ranked)), key=lambda i: ranked[i].pending):
+        more = min(wants[i] - counts[i], budget)
+        counts[i] += more
+        budget -= more
+    return [(sequence, count) for sequence, count in zip(ranked, counts, strict=True) if count]
+
+
+def _wanted(sequence: Schedulable) -> int:
+    keys = sequence.computed + sequence.pending
+    return min(sequence.pending, max(1, MAX_SCORES // keys))

@@ -1,0 +1,109 @@
+"""A job's whole state in the engine. Nothing about a job is kept in a list beside the batch."""
+
+import secrets
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from mlxq.errors import JobError
+from mlxq.job import Job
+from mlxq.result import Error, FinishReason, Result, Timing, Usage
+from mlxq_worker.engine.check import Check
+from mlxq_worker.engine.draft import Draft
+
+
+@dataclass(eq=False)
+class Sequence:
+    id: str
+    job: Job
+    rank: tuple[int, int]
+    time_limit: float | None = None
+    """Seconds from joining the batch. As in Celery, waiting for a slot does not count."""
+    expires: float | None = None
+    """The Unix time by which it must have joined the batch."""
+
+    future: Future[Result] = field(default_factory=Future)
+    random_seed: int = field(default_factory=lambda: secrets.randbits(64))
+    taken_at: float = field(default_factory=time.monotonic)
+    joined_at: float | None = None
+    first_token_at: float | None = None
+
+    # A helper thread sets these while the sequence waits, and `is_ready` last.
+    draft: Draft = field(init=False)
+    check: Check = field(init=False)
+    prompt_key: bytes = b""
+    is_ready: bool = False
+    error: JobError | None = None
+
+    computed: int = 0
+    cached: int = 0
+    marks: set[int] = field(default_factory=set)
+    """Lengths at which other jobs want a copy of its cache, so a step stops there."""
+    alone: bool = False
+    failed_steps: int = 0
+
+    @property
+    def seed(self) -> int:
+        return self.random_seed if self.job.seed is None else self.job.seed % 2**64
+
+    @property
+    def pending(self) -> int:
+        return min(self.marks, default=len(self.draft.tokens)) - self.computed
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_ready and self.draft.finish is not None
+
+    def is_expired(self) -> bool:
+        return self.joined_at is None and self.expires is not None and time.time() > self.expires
+
+    def is_overdue(self) -> bool:
+        if self.joined_at is None or self.time_limit is None:
+            return False
+        return time.monotonic() - self.joined_at > self.time_limit
+
+    def checked_result(self, model: str) -> Result:
+        """A finished sequence's result. Checking may be slow: call it off the engine's thread."""
+        draft = self.draft
+        if draft.constraint is None:
+            return self.result(model, draft.finish or "stop")
+        if draft.finish == "length":
+            at_max_tokens = draft.generated >= self.job.max_tokens
+            message = (
+                f"the answer was unfinished after {draft.generated:,} tokens, at "
+                + ("max_tokens; raise it" if at_max_tokens else "the end of the model's context")
+                + (", or lower thinking_budget" if draft.thinking.tokens else "")
+            )
+            return self.result(model, "length", JobError("cut_short", message))
+        try:
+            parsed = self.check.run(bytes(draft.text.raw), draft.constraint.matches)
+        except JobError as error:
+            return self.result(model, "error", error)
+        return self.result(model, "stop").model_copy(update={"parsed": parsed})
+
+    def result(self, model: str, reason: FinishReason, error: JobError | None = None) -> Result:
+        """Whatever has been written so far, under this ending."""
+        first_token = self.first_token_at and self.first_token_at - self.taken_at
+        result = Result(
+            id=self.id,
+            model=model,
+            finish_reason=reason,
+            error=Error(code=error.code, message=error.message) if error else None,
+            timing=Timing(first_token=first_token, total=time.monotonic() - self.taken_at),
+            metadata=self.job.metadata,
+        )
+        if self.is_ready and (self.joined_at is not None or reason != "revoked"):
+            draft = self.draft
+            draft.flush()
+            result.text = draft.text.value
+            result.reasoning = draft.reasoning()
+            result.logprobs = None if self.job.logprobs is None else draft.logprobs
+            result.usage = Usage(
+                prompt_tokens=draft.prompt_length,
+                completion_tokens=draft.generated,
+                reasoning_tokens=len(draft.thinking.tokens),
+                cached_tokens=self.cached,
+            )
+            if draft.generated and first_token is None:  # Every token was forced.
+                result.timing.first_token = result.timing.total
+        return result

@@ -1,0 +1,29 @@
+"""An answer's text as it grows, and its stop strings."""
+
+import codecs
+
+
+class Text:
+    def __init__(self, stop: list[str], drop_leading_space: bool) -> None:
+        self._stop = stop
+        self._overlap = max(map(len, stop), default=1) - 1
+        self._drop_leading_space = drop_leading_space
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self.raw = bytearray()
+        self.value = ""
+        """Whole characters only, and nothing from a stop string on."""
+        self.is_stopped = False
+
+    def add(self, piece: bytes) -> None:
+        if self.is_stopped:
+            return
+        if self._drop_leading_space and piece:
+            piece = piece.removeprefix(b" ")
+            self._drop_leading_space = False
+        self.raw += piece
+        start = max(0, len(self.value) - self._overlap)
+        self.value += self._decoder.decode(piece)
+        found = [at for stop in self._stop if (at := self.value.find(stop, start)) >= 0]
+        if found:
+            self.value = self.value[: min(found)]
+            self.is_stopped = True

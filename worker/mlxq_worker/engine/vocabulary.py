@@ -1,0 +1,78 @@
+"""What each token of a model means."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import xgrammar
+from numpy.typing import NDArray
+
+from mlxq_worker.engine.thinking import Markers
+
+Bitmask = NDArray[np.int32]
+"""One bit for each token id, set where the token is allowed: xgrammar's layout."""
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, size: int) -> None:
+        """`size` is the width of the model's head, which is often past the tokenizer's end."""
+        self._tokenizer = tokenizer
+        self.size = size
+        self.eos = frozenset(token for token in tokenizer.eos_token_ids if token < size)
+        self.markers = Markers.of(tokenizer)
+
+        info = xgrammar.TokenizerInfo.from_huggingface(
+            tokenizer._tokenizer, vocab_size=size, stop_token_ids=sorted(self.eos) or None
+        )
+        self.adds_leading_space = info.add_prefix_space
+        self.pieces = info.decoded_vocab
+        """The bytes that each token adds to a text. A control token adds none."""
+        added = tokenizer.added_tokens_decoder
+        control = {token for token, entry in added.items() if entry.special} | self.eos
+        self.marker_tokens = frozenset(self.markers.tokens & added.keys() if self.markers else ())
+        """The tokens that serve only to open or close thinking."""
+        for token in control:
+            if token < size:
+                self.pieces[token] = b""
+        self.longest_piece = max(map(len, self.pieces))
+        self.line_breaks = [
+            token for token, piece in enumerate(self.pieces) if piece in (b"\n", b"\n\n")
+        ]
+
+        known = np.zeros(-(-size // 32) * 32, dtype=np.uint8)
+        known[[token for token in tokenizer.get_vocab().values() if token < size]] = 1
+        self.known: Bitmask = np.packbits(known, bitorder="little").view(np.int32)
+        self.is_padded = not known[:size].all()
+
+        self.split = functools.lru_cache(maxsize=8192)(self._split)
+        # The first call may set the tokenizer up, which is not safe beside other threads.
+        self.encode("a")
+
+    def encode(self, text: str, special_tokens: bool = False) -> list[int]:
+        tokens: list[int] = self._tokenizer.encode(
+            text, add_special_tokens=special_tokens, verbose=False
+        )
+        return tokens
+
+    def spell(self, token: int) -> str:
+        """A token as logprobs show it."""
+        piece = self.pieces[token].decode(errors="backslashreplace")
+        return piece or str(self._tokenizer.convert_ids_to_tokens(token))
+
+    def _split(self, before: bytes, text: str) -> tuple[int, ...]:
+        """The tokens that the tokenizer gives `text` when it follows `before`.
+
+        Empty where it would not cut between the two: the model has then left the usual
+        tokenization, and only sampling can tell how it goes on.
+        """
+        # The line break takes the space that SentencePiece puts at the start of a text.
+        tokens = self.encode("\n" + before.decode(errors="ignore") + text)
+        rest = text.encode()
+        start = len(tokens)
+        while rest and start:
+            start -= 1
+            piece = self.pieces[tokens[start]] if tokens[start] < self.size else b""
+            if not piece or not rest.endswith(piece):
+                return ()
+            rest = rest[: -len(piece)]
+        return () if rest else tuple(tokens[start:])
