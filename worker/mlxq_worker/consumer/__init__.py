@@ -1,0 +1,1 @@
+"""The Celery side: it turns messages into jobs for the engine, and results into endings."""
