@@ -1,0 +1,3 @@
+from mlxq_api.cli.main import main
+
+main()

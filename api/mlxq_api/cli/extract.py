@@ -1,0 +1,69 @@
+"""`mlxq extract`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import track
+from typer import Argument, Option
+
+from mlxq.bulk.extract import Extraction
+from mlxq.names import BULK_PRIORITY
+from mlxq_api.cli import options
+from mlxq_api.cli.jobs import job_fields, open_runner
+from mlxq_api.cli.terminal import console, say
+
+
+def extract(
+    source: Annotated[Path, Argument(metavar="IN", help="A JSONL file: an object on each line.")],
+    output: Annotated[Path, Option("--output", "-o", help="The JSONL file to write.")],
+    schema: options.Schema = None,
+    prompt: Annotated[str, Option(help="Each {column} is filled from the row.")] = "{text}",
+    show_schema: options.ShowSchema = True,
+    system: options.System = None,
+    system_file: options.SystemFile = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    seed: options.Seed = None,
+    thinking_budget: options.ThinkingBudget = None,
+    max_batch: options.MaxBatch = None,
+    model: options.Model = None,
+    redis: options.Redis = None,
+    remote: options.Remote = False,
+) -> None:
+    """Run one job for each row of a file."""
+    fields = job_fields(
+        schema,
+        system,
+        system_file,
+        show_schema=show_schema,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        seed=seed,
+        thinking_budget=thinking_budget,
+    )
+    extraction = Extraction(source, output, prompt, fields)
+    rows = extraction.check()
+
+    failed, first = 0, None
+    with open_runner(model, redis, remote, max_batch, BULK_PRIORITY) as runner:
+        start = time.monotonic()
+        errors = track(
+            extraction.run(runner),
+            "Extracting",
+            total=rows,
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        for row, error in enumerate(errors):
+            if error:
+                failed += 1
+                first = first or f"row {row}: {error.code}: {error.message}"
+        seconds = time.monotonic() - start
+
+    say(f"{rows - failed:,} of {rows:,} rows succeeded in {seconds:.1f} s; the output is {output}")
+    if failed:
+        say(f"{failed:,} failed. The first was {first}")
+        raise typer.Exit(1)

@@ -1,0 +1,26 @@
+"""Telling the user which extra a command needs."""
+
+import json
+from importlib.metadata import distribution
+from importlib.util import find_spec
+
+from mlxq.errors import SetupError
+
+_MODULES = {"worker": ("mlx", "mlx_lm", "xgrammar", "jsonschema", "psutil")}
+
+
+def require(extra: str) -> None:
+    if not all(find_spec(module) for module in _MODULES[extra]):
+        raise SetupError(
+            f"this command needs the {extra} extra. Install it with:\n  {_line(extra)}"
+        )
+
+
+def _line(extra: str) -> str:
+    """mlxq is not on PyPI, so the line names the place that this copy came from."""
+    origin = json.loads(distribution("mlxq").read_text("direct_url.json") or "{}")
+    if "url" not in origin:
+        return f'pip install ".[{extra}]"  # in a clone of mlxq'
+    vcs = origin.get("vcs_info")
+    url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
+    return f'pip install "mlxq[{extra}] @ {url}"'

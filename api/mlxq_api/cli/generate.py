@@ -1,0 +1,72 @@
+"""`mlxq generate`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from mlxq.errors import JobError, SetupError
+from mlxq.files import read_text
+from mlxq.job import Job
+from mlxq_api.cli import options
+from mlxq_api.cli.jobs import job_fields, open_runner
+from mlxq_api.cli.terminal import say
+
+
+def generate(
+    prompt: Annotated[str, Argument(help="The prompt, or - to read it from standard input.")],
+    schema: options.Schema = None,
+    regex: Annotated[str | None, Option(help="A pattern that the answer must match.")] = None,
+    choice: Annotated[list[str] | None, Option(help="An allowed answer. Repeat it.")] = None,
+    grammar: Annotated[Path | None, Option(help="An EBNF file for the answer.")] = None,
+    show_schema: options.ShowSchema = True,
+    system: options.System = None,
+    system_file: options.SystemFile = None,
+    raw: Annotated[bool, Option("--raw", help="Use no chat template.")] = False,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    seed: options.Seed = None,
+    thinking_budget: options.ThinkingBudget = None,
+    stop: Annotated[list[str] | None, Option(help="End at this string. Repeat it.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the whole result.")] = False,
+    model: options.Model = None,
+    redis: options.Redis = None,
+    remote: options.Remote = False,
+) -> None:
+    """Run one job and print its answer."""
+    fields = job_fields(
+        schema,
+        system,
+        system_file,
+        prompt=sys.stdin.read() if prompt == "-" else prompt,
+        regex=regex,
+        choices=choice or None,
+        grammar=read_text(grammar) if grammar else None,
+        show_schema=show_schema,
+        raw=raw,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        seed=seed,
+        thinking_budget=thinking_budget,
+        stop=stop,
+    )
+    try:
+        job = Job.parse(fields)
+    except JobError as error:
+        raise SetupError(error.message) from None
+    with open_runner(model, redis, remote, max_batch=None) as runner:
+        result = runner.submit(job)()
+
+    has_failed = result.error is not None or result.finish_reason == "revoked"
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    elif not has_failed:
+        print(result.text)
+    if has_failed:
+        failure = result.error
+        say(f"mlxq: {failure.code}: {failure.message}" if failure else "mlxq: the job was revoked")
+        raise typer.Exit(1)
+    if result.finish_reason == "length":
+        say(f"mlxq: the answer was cut off after {result.usage.completion_tokens} tokens")

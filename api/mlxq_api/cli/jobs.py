@@ -1,0 +1,67 @@
+"""From flags to a job's fields, and to somewhere to run it."""
+
+import contextlib
+import logging
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mlxq.errors import SetupError
+from mlxq.files import read_json, read_text
+from mlxq.job import Job
+from mlxq.names import worker_name
+from mlxq.result import Result
+from mlxq.runner import JobRunner
+from mlxq.settings import read_settings
+from mlxq_api.cli.extras import require
+from mlxq_api.cli.terminal import log_to_terminal, say
+
+if TYPE_CHECKING:
+    from mlxq_worker.engine.engine import Engine
+
+
+def job_fields(
+    schema: Path | None, system: str | None, system_file: Path | None, **fields: Any
+) -> dict[str, Any]:
+    if system is not None and system_file is not None:
+        raise SetupError("give --system or --system-file, not both")
+    json_schema = read_json(schema) if schema else None
+    if schema and not isinstance(json_schema, dict):
+        raise SetupError(f"{schema} must hold a JSON Schema, which is an object")
+    system = read_text(system_file) if system_file else system
+    return {"json_schema": json_schema, "system": system, **fields}
+
+
+@contextlib.contextmanager
+def open_runner(
+    model: str | None, redis: str | None, remote: bool, max_batch: int | None, priority: int = 0
+) -> Iterator[JobRunner]:
+    """The workers if a flag asks for them. Else this process, whatever the environment says."""
+    settings = read_settings()
+    if redis or remote:
+        from mlxq.remote import QueueRunner
+
+        if max_batch is not None:
+            raise SetupError("--max-batch has no effect through the queue: set it on the worker")
+        name = worker_name(model) if model else None
+        with QueueRunner(redis or settings.redis_url, name, say, priority) as runner:
+            yield runner
+        return
+
+    require("worker")
+    from mlxq_worker.engine.engine import Engine
+    from mlxq_worker.engine.options import Options
+
+    log_to_terminal(logging.WARNING)
+    options = Options(model=model or settings.model, max_batch=max_batch or settings.max_batch)
+    with Engine(options) as engine:
+        yield _EngineRunner(engine)
+
+
+class _EngineRunner:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+
+    def submit(self, job: Job) -> Callable[[], Result]:
+        return self._engine.submit(str(uuid.uuid4()), job).result

@@ -1,0 +1,38 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+WHERE = "Where it runs"
+
+Model = Annotated[
+    str | None,
+    Option(
+        help="A Hugging Face id or a folder. Through the queue, a worker's name.",
+        rich_help_panel=WHERE,
+    ),
+]
+Redis = Annotated[
+    str | None,
+    Option(metavar="URL", help="Use the workers on this Redis.", rich_help_panel=WHERE),
+]
+Remote = Annotated[
+    bool, Option("--remote", help="Use the workers on MLXQ_REDIS_URL.", rich_help_panel=WHERE)
+]
+MaxBatch = Annotated[
+    int | None,
+    Option(min=1, help="Most jobs in the batch at once.", show_default="128 on a GPU, else 32"),
+]
+
+Schema = Annotated[Path | None, Option(help="A JSON Schema file that the answer must follow.")]
+ShowSchema = Annotated[bool, Option(help="Add the schema or the choices to the system message.")]
+System = Annotated[str | None, Option(help="The system message.")]
+SystemFile = Annotated[Path | None, Option(help="A file that holds the system message.")]
+MaxTokens = Annotated[
+    int | None, Option(help="Most tokens, thinking included.", show_default="2048")
+]
+Temperature = Annotated[float | None, Option(help="0 is greedy.", show_default="0")]
+Seed = Annotated[int | None, Option(help="Makes sampling repeatable.")]
+ThinkingBudget = Annotated[int | None, Option(help="Most thinking tokens.")]

@@ -1,0 +1,58 @@
+"""Start a private Redis and a worker, and extract a table from small ads through the queue."""
+
+import json
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from celery import Celery
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mlxq.errors import SetupError
+from mlxq_api.processes import private_redis, private_worker
+
+DATA = Path(__file__).parent / "listings"
+SCHEMA = json.loads((DATA / "schema.json").read_text())
+
+
+def extract(url: str, ads: list[str]) -> list[dict[str, Any]]:
+    """All that a producer needs. It is plain Celery."""
+    job = {"system": (DATA / "system.txt").read_text(), "json_schema": SCHEMA, "show_schema": False}
+    with Celery(broker=url, backend=url) as app:
+        handles = [
+            app.send_task("mlxq.generate", kwargs={"prompt": ad, **job}, queue="mlxq") for ad in ads
+        ]
+        return [handle.get(timeout=600) for handle in handles]
+
+
+def main() -> None:
+    ads = [json.loads(line)["text"] for line in (DATA / "rows.jsonl").read_text().splitlines()]
+    with tempfile.TemporaryDirectory() as folder, private_redis(Path(folder)) as url:
+        print(f"Started a private Redis at {url}.")
+        print("Starting a worker. The first run downloads its model, which can take minutes.")
+        with private_worker(url, Path(folder) / "worker.log"):
+            start = time.monotonic()
+            results = extract(url, ads)
+            seconds = time.monotonic() - start
+
+    table = Table("ad", *SCHEMA["properties"])
+    for ad, result in zip(ads, results, strict=True):
+        table.add_row(*(Text(str(cell)) for cell in (ad, *result["parsed"].values())))
+    Console().print(table)
+    print(f"{len(ads)} jobs in {seconds:.1f} s on {results[0]['model']}.")
+    print("The worker and Redis have stopped.")
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it stops its children.
+    try:
+        main()
+    except SetupError as error:
+        sys.exit(f"demo: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
