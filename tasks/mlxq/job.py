@@ -142,7 +142,7 @@ def _describe(problem: ErrorDetails) -> str:
     if problem["type"] == "extra_forbidden":
         near = difflib.get_close_matches(field, Job.model_fields, n=1)
         return f"unknown field {field!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
-    if problem["type"] == "recursion_loop":
-        return f"{problem['loc'][0]}: nested more than 255 levels deep"
+    if problem["type"] == "recursion_depth_exceeded":
+        return f"{problem['loc'][0]}: nested too deep; the limit is 250 levels"
     message = problem["msg"].removeprefix("Value error, ")
     return f"{field}: {message}" if field else message

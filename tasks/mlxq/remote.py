@@ -1,11 +1,13 @@
 """Running jobs on the workers, for the commands."""
 
 import contextlib
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from celery.exceptions import TaskRevokedError
+from celery.result import denied_join_result
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
@@ -15,6 +17,8 @@ from mlxq.job import Job
 from mlxq.names import QUEUE, TASK, queue_of
 from mlxq.records import Records
 from mlxq.result import Result
+
+POLL_SECONDS = 0.02
 
 
 class QueueRunner:
@@ -33,7 +37,8 @@ class QueueRunner:
         job_id = str(uuid.uuid4())
         self._out.add(job_id)
         fields = {**job.model_dump(mode="json", exclude_defaults=True), "on_error": "return"}
-        with _connection_errors():
+        # Celery would subscribe to each result, and complain of each if Redis went away.
+        with _connection_errors(), denied_join_result():
             handle = self._app.send_task(
                 TASK,
                 kwargs=fields,
@@ -57,7 +62,9 @@ class QueueRunner:
 
     def _collect(self, handle: Any) -> Result:
         with _connection_errors():
-            value = handle.get(propagate=False)
+            while not handle.ready():
+                time.sleep(POLL_SECONDS)
+            value = handle.result
             handle.forget()
         self._out.remove(handle.id)
         if isinstance(value, TaskRevokedError):
@@ -95,6 +102,5 @@ class QueueRunner:
 def _connection_errors() -> Iterator[None]:
     try:
         yield
-    # Celery's result backend raises RuntimeError when it gives up reconnecting.
-    except (RedisError, OperationalError, RuntimeError) as error:
+    except (RedisError, OperationalError) as error:
         raise GaveUp(f"lost the connection to Redis: {error.__cause__ or error}") from None

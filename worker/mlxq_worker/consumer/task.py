@@ -71,6 +71,9 @@ class Generate(Task):  # type: ignore[misc]
             raise exception_for(result.error)
         return result.model_dump()
 
+    # The base class's `__call__` raises TypeError on a field named "self".
+    __call__ = run
+
     def _generate(self, job: Job) -> Result:
         request = self.request
         if job.model not in (None, self.engine.name):

@@ -26,13 +26,16 @@ class Check:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._validator = None
-        self._pattern = None
+        self._patterns: list[regex.Pattern[str]] = []
         if job.json_schema is not None:
             self._validator = _validator(json.dumps(job.json_schema))
         if job.regex is not None:
             try:
-                # As in xgrammar, \w and \d are ASCII and a dot matches a line break.
-                self._pattern = regex.compile(job.regex, regex.ASCII | regex.DOTALL)
+                # xgrammar's \w and \d are ASCII but its \s is not, so either reading passes.
+                self._patterns = [
+                    regex.compile(job.regex, classes | regex.DOTALL)
+                    for classes in (regex.ASCII, regex.UNICODE)
+                ]
             except regex.error as error:
                 raise JobError("schema_refused", f"regex does not compile: {error}") from None
 
@@ -44,9 +47,9 @@ class Check:
             _fail("is not valid UTF-8")
         if self._validator is not None:
             return _parse(text, self._validator)
-        if self._pattern is not None:
+        if self._patterns:
             try:
-                is_valid = bool(self._pattern.fullmatch(text, timeout=MATCH_SECONDS))
+                is_valid = any(p.fullmatch(text, timeout=MATCH_SECONDS) for p in self._patterns)
             except TimeoutError:
                 _fail(f"could not be checked against regex in {MATCH_SECONDS} seconds")
         elif self._job.choices is not None:

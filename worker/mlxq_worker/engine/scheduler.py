@@ -9,6 +9,8 @@ from typing import Protocol, TypeVar
 
 MAX_SCORES = 1 << 24
 """Most queries times keys for one sequence in one step, which bounds attention's memory."""
+FORCED_RUN = 8
+"""More tokens pending than this are a prompt. Fewer sort near the front anyway."""
 
 
 class Schedulable(Protocol):
@@ -41,9 +43,10 @@ def plan(running: Iterable[S], budget: int) -> list[tuple[S, int]]:
 
     counts = [0] * len(ranked)
     wants = [_wanted(sequence) for sequence in ranked]
-    oldest_prompt = next((i for i, want in enumerate(wants) if want > 1), None)
+    share = max(1, budget // 4)
+    oldest_prompt = next((i for i, s in enumerate(ranked) if s.pending > FORCED_RUN), None)
     if oldest_prompt is not None:
-        counts[oldest_prompt] = min(wants[oldest_prompt], max(1, budget // 4))
+        counts[oldest_prompt] = min(wants[oldest_prompt], share)
         budget -= counts[oldest_prompt]
     for i in sorted(range(len(ranked)), key=lambda i: ranked[i].pending):
         more = min(wants[i] - counts[i], budget)

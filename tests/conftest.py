@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import settings
+
+import mlxq_worker.engine  # noqa: F401  (it loads OpenBLAS, which has to come before MLX)
+from tests import models
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A random Llama that never thinks."""
+    return models.tiny(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny_thinker(tmp_path_factory):
+    return models.tiny(tmp_path_factory.mktemp("models") / "tiny-thinker", thinks=True)
+
+
+@pytest.fixture(scope="session")
+def thinker(tmp_path_factory):
+    """SmolLM2's real weights, under a template that opens `<think>`."""
+    return models.thinking_smol(tmp_path_factory.mktemp("models") / "thinker")

@@ -1,0 +1,111 @@
+"""The engine's loop turned by hand, a step at a time, and plain mlx-lm to hold it against."""
+
+import functools
+import itertools
+
+import mlx.core as mx
+import mlx_lm
+from mlx_lm.generate import generate_step
+
+from mlxq import Job
+from mlxq_worker.engine.device import this_device
+from mlxq_worker.engine.grammar import Grammars
+from mlxq_worker.engine.loop import Limits, Loop
+from mlxq_worker.engine.model import load
+from mlxq_worker.engine.options import Options
+from mlxq_worker.engine.prepare import Preparer
+from mlxq_worker.engine.sequence import Sequence
+from mlxq_worker.engine.stops import Stops
+
+
+@functools.cache
+def loaded(source, **options):
+    model = load(source, Options(**{"lane_cells": 256, **options}), this_device())
+    return model, Grammars(model.vocabulary)
+
+
+class Stepper:
+    def __init__(
+        self,
+        source,
+        max_batch=16,
+        step_tokens=64,
+        cache_bytes=1 << 32,
+        prefix_bytes=1 << 30,
+        forced_text=True,
+        **options,
+    ):
+        self.model, grammars = loaded(source, **options)
+        self.stops = Stops()
+        limits = Limits(max_batch, step_tokens, cache_bytes, prefix_bytes)
+        self.loop = Loop("test", self.model, grammars, self.stops, limits)
+        self._preparer = Preparer(self.model, grammars, cache_bytes, forced_text)
+        self._serial = itertools.count()
+
+    def add(self, priority=0, **fields):
+        serial = next(self._serial)
+        sequence = Sequence(f"job-{serial}", Job.parse(fields), (priority, serial))
+        self._preparer.prepare(sequence)
+        self.loop.waiting[sequence.id] = sequence
+        return sequence
+
+    def step(self, count=1):
+        for _ in range(count):
+            self.loop.step()
+
+    def finish(self, *sequences):
+        while self.loop.step():
+            pass
+        assert not self.loop.running
+        assert not self.loop.waiting
+        assert self.statistics()["cache_bytes"] == 0
+        return [sequence.future.result(timeout=30) for sequence in sequences]
+
+    def run(self, **fields):
+        return self.finish(self.add(**fields))[0]
+
+    def statistics(self):
+        return self.loop.statistics()
+
+    def close(self):
+        self.stops.shut_down()
+        self.loop.step()
+        self.loop.close()
+
+
+@functools.cache
+def stock(source):
+    network, tokenizer = mlx_lm.load(source)
+    if mx.default_device() == mx.cpu:
+        network.set_dtype(mx.float32)
+    return network, tokenizer
+
+
+def plain_tokens(source, prompt_tokens, count, processors=()):
+    """What mlx-lm decodes greedily, up to its first EOS."""
+    network, tokenizer = stock(source)
+
+    def known_ids_only(_, logits):
+        return mx.where(mx.arange(logits.shape[-1]) < len(tokenizer), logits, -mx.inf)
+
+    steps = generate_step(
+        mx.array(prompt_tokens),
+        network,
+        max_tokens=count,
+        logits_processors=[known_ids_only, *processors],
+    )
+    tokens = (token for token, _ in steps)
+    return list(itertools.takewhile(lambda token: token not in tokenizer.eos_token_ids, tokens))
+
+
+def generated(sequence):
+    return sequence.draft.tokens[sequence.draft.prompt_length :]
+
+
+def prompt_of(sequence):
+    return sequence.draft.tokens[: sequence.draft.prompt_length]
+
+
+def words(count, start=0):
+    """A text of about `count` tokens that shares no opening with one of another `start`."""
+    return "".join(str((start + i) * 7919 % 10007) for i in range(count))[:count]

@@ -1,0 +1,115 @@
+"""Lanes, admission, and steps that raise."""
+
+import mlx.core as mx
+import pytest
+
+from mlxq_worker.engine.lanes import Lane
+from tests.engine.stepper import generated, plain_tokens, prompt_of, words
+from tests.support import ENDLESS, EOS
+
+
+@pytest.mark.parametrize(
+    ("lengths", "splits"), [([3, 170, 170, 170], True), ([3, 130, 90, 90], False)]
+)
+def test_answers_survive_lanes_being_split_or_compacted(batch, tiny, monkeypatch, lengths, splits):
+    rebuilds, rebuilt = [], Lane.rebuilt
+    monkeypatch.setattr(
+        Lane,
+        "rebuilt",
+        lambda lane, ids: rebuilds.append(len(ids) < len(lane.seats)) or rebuilt(lane, ids),
+    )
+    sequences = [batch.add(system=words(40), prompt=f"job {n}", max_tokens=n) for n in lengths]
+    batch.finish()
+    assert splits in rebuilds
+    for sequence, length in zip(sequences, lengths, strict=True):
+        assert generated(sequence) == plain_tokens(tiny, prompt_of(sequence), length)
+
+
+def test_a_step_computes_no_padding_and_jobs_join_between_any_two(batch):
+    batch.add(prompt=words(10), raw=True, max_tokens=9)
+    batch.step()
+    batch.add(prompt=words(26, 1), raw=True, max_tokens=9)
+    batch.step()
+    assert batch.statistics()["computed_tokens"] == 10 + 1 + 26
+    assert batch.statistics()["sampled_tokens"] == 3
+
+
+def test_waiting_jobs_are_admitted_by_priority_then_arrival(stepper, tiny):
+    batch = stepper(tiny, max_batch=1)
+    sequences = [batch.add(priority, prompt="a", max_tokens=2) for priority in (9, 3, 0, 3)]
+    batch.finish()
+    assert sorted(sequences, key=lambda s: s.joined_at) == [sequences[i] for i in (2, 1, 3, 0)]
+
+
+def test_a_time_limit_counts_from_joining_the_batch(stepper, tiny):
+    batch = stepper(tiny, max_batch=1)
+    running, waiting = batch.add(**ENDLESS), batch.add(prompt="a", max_tokens=1)
+    running.time_limit = waiting.time_limit = 60
+    batch.step(3)
+    running.joined_at -= 61
+    waiting.taken_at -= 61
+    late, fine = batch.finish(running, waiting)
+    assert (late.finish_reason, late.error.code, fine.error) == ("timeout", "timeout", None)
+    assert late.text
+
+
+def test_jobs_wait_for_memory_and_are_set_aside_when_it_runs_out(stepper, tiny):
+    per_token = stepper(tiny).model.footprint.per_token
+    batch = stepper(tiny, cache_bytes=700 * per_token)
+    sequences = [batch.add(prompt=f"{i}", raw=True, max_tokens=420) for i in range(3)]
+    batch.step()
+    assert (batch.statistics()["running"], batch.statistics()["waiting"]) == (2, 1)
+    batch.finish()
+    assert batch.statistics()["computed_tokens"] > 3 * 420  # One was computed twice.
+    for sequence in sequences:
+        assert generated(sequence) == plain_tokens(tiny, prompt_of(sequence), 420)
+
+
+def test_a_job_that_could_never_fit_is_refused_with_the_figures(stepper, tiny):
+    batch = stepper(tiny, cache_bytes=100 * stepper(tiny).model.footprint.per_token)
+    for fields in ({"prompt": words(101)}, {"prompt": words(95), "logit_bias": {EOS: -100}}):
+        error = batch.run(raw=True, **fields).error
+        assert error.code == "too_large"
+        assert "101 tokens need" in error.message
+
+
+def break_steps(batch, monkeypatch, breaks):
+    forward = batch.model.runner.forward
+
+    def faulty(runs):
+        logits = forward(runs)
+        if breaks({run.id for run in runs}):
+            raise RuntimeError("the device is on fire")
+        return logits
+
+    monkeypatch.setattr(batch.model.runner, "forward", faulty)
+
+
+@pytest.mark.parametrize("fault", ["once", "in company"])
+def test_jobs_in_a_step_that_raises_are_retried_and_unchanged(batch, monkeypatch, fault):
+    jobs = [
+        {"prompt": f"job {i}", "max_tokens": 9, "temperature": 1.0, "seed": i} for i in range(3)
+    ]
+    expected = [batch.run(**job).text for job in jobs]
+    sequences = [batch.add(**job) for job in jobs]
+    batch.step(3)
+    faults = iter([True])
+    rules = {"once": lambda ids: next(faults, False), "in company": lambda ids: len(ids) > 1}
+    break_steps(batch, monkeypatch, rules[fault])
+    assert [result.text for result in batch.finish(*sequences)] == expected
+    assert batch.statistics()["failed_steps"] >= 1
+
+
+def test_a_job_that_always_breaks_its_step_fails_alone(batch, monkeypatch):
+    sequences = [batch.add(system=words(50), prompt=f"job {i}", max_tokens=5) for i in range(3)]
+    break_steps(batch, monkeypatch, lambda ids: sequences[1].id in ids)
+    first, culprit, last = batch.finish(*sequences)
+    assert (first.error, culprit.error.code, last.error) == (None, "engine_error", None)
+    assert "on fire" in culprit.error.message
+
+
+def test_logits_that_are_not_numbers_are_an_error_not_an_answer(batch, monkeypatch):
+    forward = batch.model.runner.forward
+    monkeypatch.setattr(batch.model.runner, "forward", lambda runs: forward(runs) * mx.nan)
+    assert batch.run(prompt="a").error.code == "engine_error"
+    assert batch.run(prompt="a", temperature=1.0).error.code == "engine_error"

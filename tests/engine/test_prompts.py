@@ -1,0 +1,57 @@
+import pytest
+
+from tests import models
+from tests.engine.stepper import Stepper, prompt_of, stock, words
+from tests.support import EOS
+
+
+@pytest.fixture(scope="module")
+def short(tmp_path_factory):
+    """A context of 64, and a template that drops the system message."""
+    template = (
+        "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}{{ ending }}"
+        "{% if messages[-1].role == 'assistant' %}{{ raise_exception('user last') }}{% endif %}"
+    )
+    folder = tmp_path_factory.mktemp("models") / "short"
+    return models.tiny(folder, template=template, max_position_embeddings=64)
+
+
+def test_messages_are_rendered_by_the_models_template(batch, tiny):
+    chat = [{"role": role, "content": role * 2} for role in ("system", "user", "assistant", "user")]
+    expected = stock(tiny)[1].apply_chat_template(chat, add_generation_prompt=True)
+    assert prompt_of(batch.add(messages=chat)) == expected
+    assert prompt_of(batch.add(system="systemsystem", messages=chat[1:])) == expected
+
+
+def test_a_system_message_survives_a_template_that_would_drop_it(stepper, short):
+    sequence = stepper(short).add(prompt="Q", system="S", chat_template_kwargs={"ending": "!"})
+    assert stock(short)[1].decode(prompt_of(sequence)) == "S\n\nQ!"
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "cause"),
+    [
+        ({"prompt": words(64)}, "context_exceeded", "64 tokens, which leaves no room"),
+        ({"prompt": "a" * 10_000_000}, "context_exceeded", "10,000,000 characters"),
+        ({"messages": [{"role": "assistant", "content": "a"}]}, "invalid_job", "user last"),
+        ({"prompt": "a", "chat_template_kwargs": {"tokenize": True}}, "invalid_job", "'tokenize'"),
+        ({"prompt": "a", "logit_bias": {10**9: 1}}, "invalid_job", "no token 1000000000"),
+    ],
+)
+def test_a_prompt_that_cannot_run_is_refused_with_the_cause(stepper, short, fields, code, cause):
+    error = stepper(short).run(**fields).error
+    assert error.code == code
+    assert cause in error.message
+
+
+def test_the_end_of_the_context_is_a_ceiling(stepper, short):
+    batch = stepper(short)
+    plain = batch.run(prompt=words(60), logit_bias={EOS: -100})
+    assert (plain.usage.completion_tokens, plain.finish_reason, plain.error) == (4, "length", None)
+    assert "context" in batch.run(prompt=words(60), regex=r"\d{9}").error.message
+
+
+def test_a_model_with_no_template_says_to_use_raw(tmp_path):
+    batch = Stepper(models.tiny(tmp_path / "base", template=""))
+    assert "raw=true" in batch.run(prompt="a").error.message
+    assert batch.run(prompt="a", raw=True, max_tokens=2).text

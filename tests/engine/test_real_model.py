@@ -1,0 +1,32 @@
+"""SmolLM2's real weights against plain mlx-lm under the same grammar."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from benchmarks.recipe import Recipe
+from benchmarks.workload import extraction
+from tests.engine.stepper import Stepper
+from tests.models import SMOL
+
+ROOT = Path(__file__).parents[2]
+E2E = ROOT.parent / "shared/data/e2e"
+
+
+def differences(folder, rows, forced_text):
+    jobs = extraction(SMOL, folder, rows, 200).jobs
+    batch = Stepper(SMOL, step_tokens=256, forced_text=forced_text)
+    results = batch.finish(*(batch.add(**job) for job in jobs))
+    recipe = Recipe(SMOL)
+    expected = [json.loads(recipe.tokenizer.decode(tokens)) for tokens in recipe.run(jobs, 32)]
+    return sum(result.parsed != plain for result, plain in zip(results, expected, strict=True))
+
+
+def test_without_forced_text_every_answer_is_plain_mlx_lms():
+    assert differences(ROOT / "examples/listings", 4, forced_text=False) == 0
+
+
+@pytest.mark.skipif(not E2E.exists(), reason="the E2E rows are not beside this checkout")
+def test_with_forced_text_nine_in_ten_answers_are():
+    assert differences(E2E, 10, forced_text=True) <= 1

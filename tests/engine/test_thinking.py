@@ -1,0 +1,87 @@
+import jsonschema
+import pytest
+
+from tests.engine.stepper import generated
+from tests.models import END_THINK, THINK
+from tests.support import EOS, PERSON
+
+BOUND = {"prompt": "a", "json_schema": PERSON, "show_schema": False}
+UNOPENED = {"chat_template_kwargs": {"opens": False}}
+LINE_BREAK = 198
+
+
+@pytest.fixture
+def batch(stepper, tiny_thinker):
+    return stepper(tiny_thinker)
+
+
+@pytest.mark.parametrize("budget", [0, 1, 7])
+@pytest.mark.parametrize("opening", [{}, {**UNOPENED, "logit_bias": {THINK: 100}}])
+def test_at_the_budget_thinking_closes_and_a_valid_answer_follows(batch, budget, opening):
+    sequence = batch.add(thinking_budget=budget, **BOUND, **opening)
+    (result,) = batch.finish(sequence)
+    assert result.usage.reasoning_tokens == budget
+    assert generated(sequence).index(END_THINK) == budget + bool(opening)
+    assert result.reasoning or opening or not budget
+    assert "think>" not in result.reasoning + result.text
+    jsonschema.validate(result.parsed, PERSON)
+
+
+@pytest.mark.parametrize("token", [EOS, END_THINK])
+def test_the_grammar_starts_when_the_model_ends_its_thinking(batch, token):
+    result = batch.run(logit_bias={token: 100}, **BOUND)
+    assert (result.reasoning, result.usage.reasoning_tokens) == ("", 0)
+    jsonschema.validate(result.parsed, PERSON)
+
+
+def test_a_model_that_does_not_open_its_thinking_answers_at_once(batch):
+    result = batch.run(logit_bias={THINK: -100}, thinking_budget=5, **BOUND, **UNOPENED)
+    assert result.reasoning is None
+    jsonschema.validate(result.parsed, PERSON)
+
+
+def test_a_template_that_closed_the_thinking_allows_no_more(batch):
+    off = {"chat_template_kwargs": {"enable_thinking": False}}
+    result = batch.run(logit_bias={THINK: 100}, **BOUND, **off)
+    assert result.reasoning is None
+    jsonschema.validate(result.parsed, PERSON)
+
+
+def test_a_marker_in_the_users_text_opens_nothing(batch):
+    result = batch.run(prompt="What is <think>", max_tokens=4, **UNOPENED)
+    assert result.reasoning is None
+    assert result.text
+
+
+def test_a_raw_prompt_can_open_the_thinking(batch):
+    result = batch.run(prompt="Q <think>", raw=True, thinking_budget=2, max_tokens=6)
+    assert result.usage.reasoning_tokens == 2
+
+
+def test_thinking_cannot_open_again_after_its_budget(batch):
+    sequence = batch.add(prompt="a", thinking_budget=0, max_tokens=6, logit_bias={THINK: 100})
+    batch.finish()
+    assert THINK not in generated(sequence)
+
+
+def test_the_blank_line_after_thinking_is_bounded_and_is_not_answer(batch):
+    sequence = batch.add(thinking_budget=0, logit_bias={LINE_BREAK: 100}, **BOUND)
+    (result,) = batch.finish(sequence)
+    assert generated(sequence)[:3] == [END_THINK, LINE_BREAK, LINE_BREAK]
+    assert result.text.startswith('{"name"')
+
+
+def test_max_tokens_covers_thinking_and_answer_together(batch):
+    result = batch.run(max_tokens=5, **BOUND)
+    assert (result.error.code, result.usage.reasoning_tokens, result.text) == ("cut_short", 5, "")
+    assert "thinking_budget" in result.error.message
+
+
+def test_stop_strings_do_not_apply_to_thinking(batch):
+    thought = batch.run(prompt="a", max_tokens=6).reasoning
+    assert batch.run(prompt="a", max_tokens=6, stop=thought[2:5]).reasoning == thought
+
+
+def test_a_model_that_never_thinks_meets_any_budget(stepper, tiny):
+    result = stepper(tiny).run(thinking_budget=0, **BOUND)
+    assert (result.reasoning, result.usage.reasoning_tokens, result.error) == (None, 0, None)

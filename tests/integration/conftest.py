@@ -1,0 +1,112 @@
+import contextlib
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from mlxq_api.processes import child, private_redis, private_worker
+from tests.integration.webapp import make_app
+from tests.support import ENDLESS, ONLY_MLXQ, wait_for
+
+
+@dataclass
+class System:
+    """A private Redis, and a plain Celery producer on it."""
+
+    url: str
+    app: object
+    folder: Path
+
+    def worker(self, model, *flags, log="worker.log"):
+        return private_worker(self.url, self.folder / log, "--model", model, *flags)
+
+    @contextlib.contextmanager
+    def app_worker(self):
+        log = self.folder / "webapp.log"
+        command = [
+            sys.executable,
+            "-m",
+            "celery",
+            "-A",
+            "webapp",
+            "--workdir",
+            str(Path(__file__).parent),
+        ]
+        command += ["worker", "--pool", "threads", "--without-mingle", "--loglevel", "info"]
+        with (
+            mock.patch.dict(os.environ, WEBAPP_REDIS=self.url),
+            child(command, log, lambda: b"ready." in log.read_bytes()),
+        ):
+            yield
+
+    def job(self, **fields):
+        return self.app.signature("mlxq.generate", kwargs=fields, queue="mlxq")
+
+    def task(self, name, *args, **kwargs):
+        return self.app.signature(f"webapp.{name}", args=args, kwargs=kwargs)
+
+    def send(self, fields, **options):
+        return self.app.send_task("mlxq.generate", kwargs=fields, **{"queue": "mlxq", **options})
+
+    def run(self, /, **fields):
+        return self.send(fields).get(timeout=60)
+
+    def statistics(self):
+        (worker,) = self.app.control.inspect(**ONLY_MLXQ).stats().values()
+        return worker["pool"]
+
+    def wait_for_batch(self, running, waiting=0):
+        """Until the engine holds this many jobs, and the running ones have written something."""
+
+        def holds():
+            pool = self.statistics()
+            return (pool["running"], pool["waiting"]) == (running, waiting) and pool
+
+        sampled = wait_for(holds)["sampled_tokens"]
+        wait_for(lambda: self.statistics()["sampled_tokens"] >= sampled + 5 * running)
+
+    @contextlib.contextmanager
+    def endless_jobs(self, running, waiting=0):
+        handles = [self.send(ENDLESS) for _ in range(running)]
+        try:
+            self.wait_for_batch(running)
+            handles += [self.send(ENDLESS) for _ in range(waiting)]
+            self.wait_for_batch(running, waiting)
+            yield handles
+        finally:
+            for handle in handles:
+                handle.revoke()
+            wait_for(lambda: all(handle.ready() for handle in handles))
+
+    def log(self):
+        return (self.folder / "worker.log").read_text()
+
+
+@contextlib.contextmanager
+def _system(folder):
+    with private_redis(folder) as url, make_app(url) as app:
+        yield System(url, app, folder)
+        app.backend.result_consumer.stop()
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """No worker yet."""
+    with _system(tmp_path) as system:
+        yield system
+
+
+@pytest.fixture(scope="session")
+def system(tmp_path_factory, tiny):
+    """A worker named `tiny` with two slots and two jobs prefetched, beside the app's own worker."""
+    with (
+        _system(tmp_path_factory.mktemp("system")) as system,
+        system.app_worker(),
+        system.worker(tiny, "--max-batch", "2") as worker,
+    ):
+        yield system
+        assert worker.poll() is None
+        assert system.log().count("ready:") == 1  # The model stayed loaded.

@@ -1,0 +1,153 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import psutil
+import pytest
+
+from mlxq_api.processes import free_port
+from tests.models import SMOL
+from tests.support import PERSON, wait_for
+
+MLXQ = str(Path(sys.executable).with_name("mlxq"))
+ROWS = [{"id": "007", "text": "Ann, 31"}, {"id": "008", "text": ""}, {"id": "009", "text": "Bo, 4"}]
+
+
+@pytest.fixture
+def mlxq(tmp_path):
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
+    (tmp_path / "schema.json").write_text(json.dumps(PERSON))
+    (tmp_path / "bad.json").write_text('{"type": "text"}')
+    (tmp_path / "torn.json").write_text('{"type": ')
+
+    def run(*args, stdin=None, **env):
+        done = subprocess.run(
+            [MLXQ, *args],
+            cwd=tmp_path,
+            env={**os.environ, **env},
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+def nowhere():
+    return f"redis://:hunter2@127.0.0.1:{free_port()}/0"
+
+
+def test_extract_gives_the_same_lines_here_and_through_the_queue(mlxq, system, tiny, tmp_path):
+    call = ["extract", "in.jsonl", "--schema", "schema.json", "--no-show-schema", "-o"]
+    here = mlxq(*call, "here.jsonl", "--model", tiny, MLXQ_REDIS_URL=nowhere())
+    there = mlxq(*call, "there.jsonl", "--remote", MLXQ_REDIS_URL=system.url)
+    assert (here.returncode, there.returncode) == (1, 1)
+    assert "2 of 3 rows succeeded" in there.stderr
+
+    def read(name):
+        lines = [json.loads(line) for line in (tmp_path / name).read_text().splitlines()]
+        return [{**line, "usage": line["usage"]["completion_tokens"]} for line in lines]
+
+    lines = read("here.jsonl")
+    assert lines == read("there.jsonl")
+    assert list(lines[0]) == ["row", "input", "output", "error", "model", "usage"]
+    assert [(line["row"], line["input"]) for line in lines] == list(enumerate(ROWS))
+    jsonschema.validate(lines[2]["output"], PERSON)
+    assert (lines[1]["output"], lines[1]["error"]["code"]) == (None, "invalid_job")
+
+
+def test_extract_exits_with_0_when_every_row_succeeds(mlxq, system, tmp_path):
+    call = ["extract", "in.jsonl", "--prompt", "Row {ID}", "--max-tokens", "2", "-o", "out.jsonl"]
+    assert mlxq(*call, "--redis", system.url, "--model", "tiny").returncode == 0
+    first = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])
+    assert first["output"] == system.run(prompt="Row 007", max_tokens=2)["text"]
+
+
+def test_extract_gives_up_on_a_schema_that_does_not_compile(mlxq, system):
+    done = mlxq("extract", "in.jsonl", "--schema", "bad.json", "-o", "o", "--redis", system.url)
+    assert done.returncode == 3
+    assert done.stderr.count("not valid at $.type") == 1
+
+
+@pytest.mark.usefixtures("mlxq")
+def test_interrupting_extract_revokes_what_is_out(system, tmp_path):
+    command = [MLXQ, "extract", "in.jsonl", "-o", "out.jsonl", "--max-tokens", "90000"]
+    with subprocess.Popen([*command, "--redis", system.url], cwd=tmp_path) as process:
+        system.wait_for_batch(2)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=30) == 130
+    wait_for(lambda: system.statistics()["running"] == 0, seconds=10)
+
+
+@pytest.mark.usefixtures("mlxq")
+def test_extract_gives_up_in_one_line_when_redis_goes_away(bare, tmp_path):
+    command = [MLXQ, "extract", "in.jsonl", "-o", "out.jsonl", "--model", "m", "--redis", bare.url]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        redis = bare.app.backend.client
+        wait_for(lambda: redis.keys("mlxq.m*"))
+        redis.shutdown(nosave=True)
+        notice, ending = process.communicate(timeout=60)[1].splitlines()
+    assert process.returncode == 3
+    assert "No worker named m is listening" in notice
+    assert "lost the connection to Redis" in ending
+
+
+def test_generate_prints_the_answer_or_the_result(mlxq, system, tiny):
+    here = mlxq("generate", "-", "--choice", "yes", "--model", tiny, stdin="Well?")
+    assert (here.returncode, here.stdout, here.stderr) == (0, "yes\n", "")
+    there = mlxq("generate", "Ann", "--schema", "schema.json", "--json", "--redis", system.url)
+    jsonschema.validate(json.loads(there.stdout)["parsed"], PERSON)
+    failed = mlxq("generate", "Ann", "--regex", "(", "--redis", system.url)
+    assert (failed.returncode, failed.stdout) == (1, "")
+    assert "schema_refused: regex does not compile" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["generate", " "], "prompt is empty"),
+        (["generate", "a", "--temperature", "-1"], "temperature"),
+        (["generate", "a", "--schema", "torn.json"], "torn.json is not JSON"),
+        (["generate", "a", "--system-file", "none.txt"], "cannot read none.txt"),
+        (["generate", "a", "--model", "./no/such/model"], "cannot load the model ./no/such/model"),
+        (["generate", "a", "--remote"], "cannot reach Redis at redis://:**@127.0.0.1"),
+        (["extract", "none.jsonl", "-o", "out.jsonl"], "cannot read none.jsonl"),
+        (["extract", "in.jsonl", "-o", "in.jsonl"], "exists already"),
+        (["extract", "in.jsonl", "-o", "o", "--prompt", "{body}"], "The columns are: id, text"),
+        (["worker"], "cannot reach Redis"),
+        (["worker", "--redis", "localhost"], "must look like redis://"),
+    ],
+)
+def test_a_wrong_call_names_the_cause_and_exits_with_2(mlxq, args, cause):
+    done = mlxq(*args, MLXQ_REDIS_URL=nowhere())
+    assert done.returncode == 2
+    assert cause in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+def test_a_worker_name_that_nobody_has_is_a_wrong_call(mlxq, system):
+    done = mlxq("generate", "a", "--redis", system.url, "--model", "tinny")
+    assert done.returncode == 2
+    assert "the names are tiny" in done.stderr
+
+
+def test_the_demo_prints_a_table_and_stops_what_it_started():
+    demo = Path(__file__).parents[2] / "examples/demo.py"
+    env = {**os.environ, "MLXQ_MODEL": SMOL}
+    with psutil.Popen(
+        [sys.executable, demo], env=env, stdout=subprocess.PIPE, text=True
+    ) as process:
+        wait_for(lambda: len(process.children()) == 2)
+        children = process.children()
+        output = process.communicate()[0]
+    assert process.returncode == 0
+    assert "8 jobs in" in output
+    assert output.count("Ludlow") == 2  # In its ad, and extracted.
+    assert not any(child.is_running() for child in children)

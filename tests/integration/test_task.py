@@ -1,0 +1,144 @@
+import os
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import jsonschema
+import pytest
+from celery.exceptions import TimeLimitExceeded
+
+from tests.support import ENDLESS, ONLY_MLXQ, PERSON, wait_for
+
+
+def test_a_producer_that_never_imports_mlxq_gets_results_and_errors(system):
+    script = """
+import sys, webapp
+send = lambda **job: webapp.app.send_task("mlxq.generate", kwargs=job, queue="mlxq").get(60)
+print(send(prompt="a", choices=["yes"])["text"])
+try:
+    send(prompt="")
+except ValueError as error:
+    print(error.args)
+print([name for name in sys.modules if name.startswith("mlxq")])
+"""
+    output = subprocess.check_output(
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parent,
+        env={**os.environ, "WEBAPP_REDIS": system.url},
+        text=True,
+    )
+    assert output.splitlines() == ["yes", "('prompt is empty', 'invalid_job')", "[]"]
+
+
+def test_the_result_has_every_key_of_the_contract(system):
+    metadata = {"row": [1, None, "£"]}
+    handle = system.send({"prompt": "Ann", "json_schema": PERSON, "metadata": metadata})
+    result = handle.get(timeout=60)
+    jsonschema.validate(result.pop("parsed"), PERSON)
+    timing, usage = result.pop("timing"), result.pop("usage")
+    assert 0 < timing["first_token"] <= timing["total"]
+    assert list(usage) == [
+        "prompt_tokens",
+        "completion_tokens",
+        "reasoning_tokens",
+        "cached_tokens",
+    ]
+    assert result.pop("text").startswith('{"name": ')
+    assert result == {
+        "version": 1,
+        "id": handle.id,
+        "model": "tiny",
+        "reasoning": None,
+        "tool_calls": [],
+        "finish_reason": "stop",
+        "error": None,
+        "logprobs": None,
+        "confidence": None,
+        "skipped_inputs": 0,
+        "metadata": metadata,
+    }
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "cause"),
+    [
+        ({"prompt": "a", "temprature": 1}, "invalid_job", "'temprature'"),
+        ({"prompt": "a", "self": 1}, "invalid_job", "'self'"),
+        ({"prompt": "a", "stream": True}, "invalid_job", "stream"),
+        ({"prompt": "1" * 100_001}, "context_exceeded", "100,000 tokens"),
+        ({"prompt": "a", "json_schema": {"type": "text"}}, "schema_refused", "$.type"),
+        ({"prompt": "a", "json_schema": PERSON, "max_tokens": 4}, "cut_short", "max_tokens"),
+        ({"prompt": "a", "model": "other"}, "wrong_model", "the names are tiny"),
+    ],
+)
+def test_a_failure_raises_or_is_returned_and_harms_no_other_job(system, fields, code, cause):
+    with system.endless_jobs(1) as (mate,):
+        with pytest.raises(ValueError, match=code) as caught:
+            system.run(**fields)
+        returned = system.send({**fields, "on_error": "return", "metadata": 7}).get(timeout=60)
+        assert mate.state == "STARTED"
+    message, raised_code = caught.value.args
+    assert raised_code == code
+    assert cause in message
+    assert returned["error"] == {"code": code, "message": message}
+    assert (returned["parsed"], returned["metadata"]) == (None, 7)
+    assert bool(returned["text"]) == (code == "cut_short")
+
+
+@pytest.mark.parametrize("limit", ["time_limit", "soft_time_limit"])
+def test_a_time_limit_ends_the_job_once(system, limit):
+    handle = system.send(ENDLESS, **{limit: 0.3})
+    with pytest.raises(TimeLimitExceeded):
+        handle.get(timeout=60)
+    returned = system.send({**ENDLESS, "on_error": "return"}, **{limit: 0.3}).get(timeout=60)
+    assert (returned["finish_reason"], returned["error"]["code"]) == ("timeout", "timeout")
+    assert returned["text"]
+    assert handle.state == "FAILURE"
+    assert system.log().count(handle.id) == 1
+
+
+def test_a_higher_priority_overtakes_queued_and_prefetched_jobs(system):
+    with system.endless_jobs(2) as (first, _):
+        bulk = [system.send({"prompt": "a", "max_tokens": 100}, priority=9) for _ in range(8)]
+        system.wait_for_batch(2, waiting=2)
+        live = system.send({"prompt": "a", "max_tokens": 1}, priority=0)
+        first.revoke()
+        for handle in (live, *bulk):
+            handle.get(timeout=60)
+    # One bulk job takes the freed slot before the live one is fetched.
+    assert sum(handle.date_done < live.date_done for handle in bulk) <= 1
+
+
+def test_a_job_delivered_twice_runs_once_and_fires_its_callback_once(system):
+    job_id, key = str(uuid.uuid4()), str(uuid.uuid4())
+    before = system.statistics()["jobs"]
+    for _ in range(2):
+        handle = system.send(
+            {"prompt": "a", "max_tokens": 50}, task_id=job_id, link=system.task("save", key=key)
+        )
+    handle.get(timeout=60)
+    redis = system.app.backend.client
+    wait_for(lambda: redis.get(key) and not redis.hlen("mlxq:v1:unacked"))
+    assert (system.statistics()["jobs"] - before, redis.get(key)) == (1, b"1")
+
+
+def test_the_worker_reads_its_two_queues_and_refuses_a_third(system):
+    assert system.send({"prompt": "a", "max_tokens": 1}, queue="mlxq.tiny").get(timeout=60)["text"]
+    (reply,) = system.app.control.add_consumer("celery", reply=True, **ONLY_MLXQ)
+    assert "only its own queues" in str(reply)
+    (queues,) = system.app.control.inspect(**ONLY_MLXQ).active_queues().values()
+    assert sorted(queue["name"] for queue in queues) == ["mlxq", "mlxq.tiny"]
+
+
+def test_an_ignored_result_is_not_stored(system):
+    handle = system.send({"prompt": "a", "max_tokens": 1}, ignore_result=True)
+    wait_for(lambda: handle.id in system.log())
+    assert not system.app.backend.client.exists(f"celery-task-meta-{handle.id}")
+
+
+def test_the_log_holds_no_prompt_and_no_answer(system):
+    handle = system.send({"prompt": "private-prompt", "choices": ["private-answer"]})
+    handle.get(timeout=60)
+    assert handle.id in system.log()
+    assert "private-" not in system.log()

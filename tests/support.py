@@ -1,0 +1,28 @@
+import time
+
+PERSON = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "maxLength": 12},
+        "age": {"type": "integer", "minimum": 0, "maximum": 120},
+        "pet": {"enum": ["cat", "dog", None]},
+    },
+    "required": ["name", "age", "pet"],
+    "additionalProperties": False,
+}
+
+EOS = 2
+
+ENDLESS = {"prompt": "Go on.", "max_tokens": 1_000_000, "logit_bias": {str(EOS): -100}}
+"""On a tiny model, a job that runs until it is stopped."""
+
+ONLY_MLXQ = {"pattern": "mlxq-*", "matcher": "glob", "limit": 1, "timeout": 30}
+"""Sends a control command to the mlxq worker, and not to the web app's."""
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return value

@@ -1,0 +1,47 @@
+import pytest
+
+from mlxq import Job
+from mlxq.errors import JobError
+from mlxq_worker.engine.check import Check
+
+
+def check(answer, **constraint):
+    return Check(Job(prompt="a", **constraint)).run(answer, lambda text: text == "in grammar")
+
+
+def test_a_valid_answer_is_parsed():
+    assert check('{"a": ["£", 1.5]}'.encode(), json_schema={"type": "object"}) == {"a": ["£", 1.5]}
+
+
+@pytest.mark.parametrize(
+    ("answer", "constraint", "cause"),
+    [
+        (b"[1, 1]", {"json_schema": {"uniqueItems": True}}, "'uniqueItems' at its top level"),
+        (b'"2026-06-31"', {"json_schema": {"format": "date"}}, "'format'"),
+        (b'"noon"', {"json_schema": {"format": "date-time"}}, "'format'"),
+        (
+            b'{"a": [0, 9]}',
+            {"json_schema": {"properties": {"a": {"items": {"maximum": 5}}}}},
+            "/a/1",
+        ),
+        (b"1e999", {"json_schema": {}}, "out of range"),
+        (b"NaN", {"json_schema": {}}, "out of range"),
+        (b'"\\ud800"', {"json_schema": {}}, "surrogate"),
+        (b'"\xff"', {"json_schema": {}}, "UTF-8"),
+        (b'"a\tb"', {"json_schema": {}}, "not JSON"),
+        (b"12a", {"regex": r"\d+"}, "does not match regex"),
+        (b"maybe", {"choices": ["yes", "no"]}, "does not match choices"),
+        (b"other", {"grammar": "root"}, "does not match grammar"),
+    ],
+)
+def test_an_invalid_answer_fails_with_the_rule(answer, constraint, cause):
+    with pytest.raises(JobError) as caught:
+        check(answer, **constraint)
+    assert caught.value.code == "constraint_failed"
+    assert cause in caught.value.message
+
+
+def test_a_failure_holds_no_generated_text():
+    with pytest.raises(JobError) as caught:
+        check(b'{"secret": "hidden"}', json_schema={"additionalProperties": {"type": "null"}})
+    assert caught.value.message == "the answer breaks the schema's rule 'type' at /*"

@@ -1,0 +1,21 @@
+import subprocess
+import sys
+
+import pytest
+
+from mlxq.errors import SetupError
+from mlxq_api.cli import extras
+
+
+def test_the_producer_side_and_the_command_line_import_no_model_library():
+    code = (
+        "import sys, mlxq, mlxq.remote, mlxq_api.cli.main;"
+        "print([name for name in ('mlx', 'torch', 'transformers', 'numpy') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_missing_extra_prints_the_line_that_installs_it(monkeypatch):
+    monkeypatch.setattr(extras, "find_spec", lambda module: None)
+    with pytest.raises(SetupError, match=r'pip install "mlxq\[worker\] @ file://'):
+        extras.require("worker")

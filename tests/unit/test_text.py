@@ -1,0 +1,27 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mlxq_worker.engine.text import Text
+
+
+@given(st.text("ab£ \n😀", max_size=30), st.integers(1, 4))
+def test_characters_and_stop_strings_may_span_tokens(whole, size):
+    text, data = Text(["£😀"], drop_leading_space=False), whole.encode()
+    for start in range(0, len(data), size):
+        text.add(data[start : start + size])
+        assert "\ufffd" not in text.value
+    assert text.value == whole.partition("£😀")[0]
+    assert text.is_stopped == ("£😀" in whole)
+
+
+def test_the_earliest_stop_string_wins():
+    text = Text(["c", "b"], drop_leading_space=False)
+    text.add(b"abc")
+    assert text.value == "a"
+
+
+def test_only_the_first_leading_space_is_dropped():
+    text = Text([], drop_leading_space=True)
+    for piece in (b"", b" a", b" b"):
+        text.add(piece)
+    assert text.value == "a b"
