@@ -73,7 +73,7 @@ def main(
             "alone": through_queue.revoke_delays(app, []),
             "in a full batch": through_queue.revoke_delays(app, load),
         }
-    with through_queue.serving(model, "--no-cpu-tuning") as app:
+    with through_queue.serving(model, "--without", "cpu_tuning") as app:
         untuned = through_queue.measure(app, workload)
     peer = run_recipe(workload, peer_batch)
 

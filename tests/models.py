@@ -17,6 +17,13 @@ THINKING_TEMPLATE = (
     "{% endif %}"
 )
 
+CHAT = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}"
+CORPUS = [
+    'The answer is {"name": "Ann", "age": 31, "pet": "cat"} and nothing else.',
+    'My thought on the final analysis: {"name": "Bo", "age": 4, "pet": null}, said the assistant.',
+    "Quick brown foxes jump over 1 2 5 6 7 8 9 0 lazy dogs in the north and in the south.",
+] * 3
+
 COMMON = {
     "vocab_size": TOKENIZER_SIZE + 64,  # Padded, as most real heads are.
     "hidden_size": 64,
@@ -32,10 +39,51 @@ COMMON = {
     "eos_token_id": 2,
 }
 
-FAMILIES = {
+WINDOW = {"sliding_window": 24}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+
+PACKED = {
     "llama": {},
-    "gemma3_text": {"sliding_window": 24, "sliding_window_pattern": 2, "query_pre_attn_scalar": 16},
-    "mamba": {
+    "mistral": {**WINDOW, "layer_types": ["sliding_attention", "full_attention"]},
+    "qwen2": {},
+    "qwen3": {},
+    "qwen3_moe": {
+        **EXPERTS,
+        "decoder_sparse_step": 1,
+        "mlp_only_layers": [],
+        "norm_topk_prob": True,
+    },
+    "qwen3_5": {
+        "num_hidden_layers": 4,
+        "full_attention_interval": 2,
+        "linear_num_value_heads": 4,
+        "linear_num_key_heads": 2,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+    },
+    "gemma3_text": {**WINDOW, "sliding_window_pattern": 2, "query_pre_attn_scalar": 16},
+    "gemma4_text": {
+        **WINDOW,
+        "num_hidden_layers": 4,
+        "sliding_window_pattern": 2,
+        "num_kv_shared_layers": 2,
+        "global_head_dim": 32,
+        "hidden_size_per_layer_input": 32,
+    },
+    "gpt_oss": {**WINDOW, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "phi3": {},
+}
+
+FALLBACK = {
+    "deepseek_v3": {  # Latent attention.
+        "num_key_value_heads": 4,
+        "kv_lora_rank": 32,
+        "q_lora_rank": 32,
+        "qk_rope_head_dim": 8,
+        "qk_nope_head_dim": 16,
+        "v_head_dim": 16,
+    },
+    "mamba": {  # Purely recurrent.
         "state_size": 8,
         "conv_kernel": 4,
         "use_bias": False,
@@ -53,24 +101,75 @@ def smol_folder():
 
 
 def tiny(folder, family="llama", thinks=False, template=None, **overrides):
-    import mlx.core as mx
-    from mlx.utils import tree_flatten
-
-    config = {"model_type": family, **COMMON, **FAMILIES[family], **overrides}
-    module = importlib.import_module(f"mlx_lm.models.{family}")
-    mx.random.seed(0)
-    network = module.Model(module.ModelArgs.from_dict(config))
-    # At the default scale every token follows from the last one alone, and a wrong mask would
-    # change nothing.
-    weights = {
-        name: weight * 3 if name.endswith("proj.weight") else weight
-        for name, weight in tree_flatten(network.parameters())
-    }
-    folder.mkdir(parents=True)
-    mx.save_safetensors(str(folder / "model.safetensors"), weights)
-    (folder / "config.json").write_text(json.dumps(config))
+    """With SmolLM2's tokenizer."""
+    _write_weights(folder, family, "float32", overrides)
     _write_tokenizer(folder, thinks, template)
     return str(folder)
+
+
+def smallest(folder, family="llama", kind="float32", markers=(), template=CHAT, **overrides):
+    """With a tokenizer of a few hundred SentencePiece tokens, so that it loads in a moment."""
+    _write_weights(folder, family, kind, {"vocab_size": 640, **overrides})
+    _write_sentencepiece(folder, markers, template)
+    return str(folder)
+
+
+def _write_weights(folder, family, kind, overrides):
+    import mlx.core as mx
+    from mlx.utils import tree_flatten, tree_unflatten
+    from mlx_lm.utils import MODEL_REMAPPING, quantize_model
+
+    config = {"model_type": family, **COMMON, **(PACKED | FALLBACK)[family], **overrides}
+    config["vocab_size_per_layer_input"] = config["vocab_size"]
+    module = importlib.import_module(f"mlx_lm.models.{MODEL_REMAPPING.get(family, family)}")
+    mx.random.seed(0)
+    network = module.Model(module.ModelArgs.from_dict(config))
+
+    def livelier(name, weight):
+        # At the default scale a token follows from the last one alone, and a wrong mask or a
+        # stale state would change nothing.
+        if name.endswith(("sinks", "A_log")):
+            return mx.random.normal(weight.shape) - 2 * name.endswith("A_log")
+        return weight * 3 if name.endswith("proj.weight") else weight
+
+    weights = tree_flatten(network.parameters())
+    network.update(tree_unflatten([(name, livelier(name, weight)) for name, weight in weights]))
+    if kind == "bfloat16":
+        network.set_dtype(mx.bfloat16)
+    if kind == "4-bit":
+        network, config = quantize_model(network, config, group_size=32, bits=4)
+    folder.mkdir(parents=True)
+    mx.save_safetensors(str(folder / "model.safetensors"), dict(tree_flatten(network.parameters())))
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def _write_sentencepiece(folder, markers, template):
+    """Llama 2's kind: a dummy space at the start, bytes as a fallback, and merges across spaces."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    control = ["<unk>", "<s>", "</s>", *markers]
+    trained = Tokenizer(models.BPE())
+    trained.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    trained.train_from_iterator(CORPUS, trainers.BpeTrainer(vocab_size=300, show_progress=False))
+    learned = json.loads(trained.to_str())["model"]
+    pieces = [*control, *(f"<0x{byte:02X}>" for byte in range(256)), *learned["vocab"]]
+    vocabulary = {piece: token for token, piece in enumerate(pieces)}
+    merges = [tuple(merge) for merge in learned["merges"]]
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1),
+        ]
+    )
+    tokenizer.add_special_tokens(control)
+    PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", chat_template=template
+    ).save_pretrained(folder)
 
 
 def thinking_smol(folder):

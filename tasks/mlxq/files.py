@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -23,6 +24,13 @@ def reading(path: Path) -> Iterator[TextIO]:
 def read_text(path: Path) -> str:
     with reading(path) as file:
         return file.read()
+
+
+def read_standard_input() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise SetupError("standard input is not UTF-8 text") from None
 
 
 def read_json(path: Path) -> Any:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from pathlib import PurePath
+import os
+from pathlib import Path
 
 TASK = "mlxq.generate"
 QUEUE = "mlxq"
@@ -17,7 +18,7 @@ UNACKED_KEY = f"{_KEYS}:unacked"
 
 def worker_name(model: str) -> str:
     """A worker's default name: the last part of its model's id or folder."""
-    return PurePath(model).name
+    return Path(os.path.abspath(model)).name  # noqa: PTH100 (a link keeps its own name)
 
 
 def queue_of(name: str) -> str:

@@ -14,7 +14,7 @@ from redis import RedisError
 from mlxq.connection import celery_app, connect
 from mlxq.errors import GaveUp, JobError, SetupError
 from mlxq.job import Job
-from mlxq.names import QUEUE, TASK, queue_of
+from mlxq.names import QUEUE, TASK, queue_of, worker_name
 from mlxq.records import Records
 from mlxq.result import Result
 
@@ -84,8 +84,9 @@ class QueueRunner:
                 names = ", ".join(listening)
                 raise SetupError(f"the workers run several models ({names}): choose with --model")
             return listening[0]
+        known = self._records.known_names()
+        name = name if name in known else worker_name(name)  # A model's id names its workers too.
         if name not in listening:
-            known = self._records.known_names()
             if known and name not in known:
                 raise SetupError(f"no worker is named {name!r}; the names are {', '.join(known)}")
             notify(f"No worker named {name} is listening. Its jobs wait in the queue.")

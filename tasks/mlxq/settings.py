@@ -1,6 +1,8 @@
 """Deployment settings, from `MLXQ_*` variables. A flag overrides its variable."""
 
-from pydantic import PositiveInt, ValidationError
+from typing import Annotated, Any
+
+from pydantic import ByteSize, Field, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from mlxq.errors import SetupError
@@ -14,13 +16,18 @@ class Settings(BaseSettings):
 
     redis_url: str = "redis://localhost:6379/0"
     model: str | None = None
+    adapter: str | None = None
+    memory: Annotated[ByteSize, Field(gt=0)] | None = None
     name: str | None = None
     max_batch: PositiveInt | None = None
 
 
-def read_settings() -> Settings:
+def read_settings(**flags: Any) -> Settings:
+    given = {name: value for name, value in flags.items() if value is not None}
     try:
-        return Settings()
+        return Settings(**given)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise SetupError(f"MLXQ_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
+        name = str(problem["loc"][0])
+        where = f"--{name.replace('_', '-')}" if name in given else f"MLXQ_{name.upper()}"
+        raise SetupError(f"{where}: {problem['msg']}") from None

@@ -10,7 +10,8 @@ from mlx_lm.generate import generate_step
 from mlxq import Job
 from mlxq_worker.engine.device import this_device
 from mlxq_worker.engine.grammar import Grammars
-from mlxq_worker.engine.loop import Limits, Loop
+from mlxq_worker.engine.loop import Loop
+from mlxq_worker.engine.memory import Limits
 from mlxq_worker.engine.model import load
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.prepare import Preparer
@@ -74,16 +75,16 @@ class Stepper:
 
 
 @functools.cache
-def stock(source):
-    network, tokenizer = mlx_lm.load(source)
-    if mx.default_device() == mx.cpu:
+def stock(source, cpu_float32=True, adapter=None):
+    network, tokenizer = mlx_lm.load(source, adapter_path=adapter)
+    if cpu_float32 and mx.default_device() == mx.cpu:
         network.set_dtype(mx.float32)
     return network, tokenizer
 
 
-def plain_tokens(source, prompt_tokens, count, processors=()):
+def plain_tokens(source, prompt_tokens, count, **options):
     """What mlx-lm decodes greedily, up to its first EOS."""
-    network, tokenizer = stock(source)
+    network, tokenizer = stock(source, **options)
 
     def known_ids_only(_, logits):
         return mx.where(mx.arange(logits.shape[-1]) < len(tokenizer), logits, -mx.inf)
@@ -92,7 +93,7 @@ def plain_tokens(source, prompt_tokens, count, processors=()):
         mx.array(prompt_tokens),
         network,
         max_tokens=count,
-        logits_processors=[known_ids_only, *processors],
+        logits_processors=[known_ids_only],
     )
     tokens = (token for token, _ in steps)
     return list(itertools.takewhile(lambda token: token not in tokenizer.eos_token_ids, tokens))

@@ -5,7 +5,7 @@ import pytest
 
 from mlxq_worker.engine.lanes import Lane
 from tests.engine.stepper import generated, plain_tokens, prompt_of, words
-from tests.support import ENDLESS, EOS
+from tests.support import ENDLESS
 
 
 @pytest.mark.parametrize(
@@ -53,31 +53,11 @@ def test_a_time_limit_counts_from_joining_the_batch(stepper, tiny):
     assert late.text
 
 
-def test_jobs_wait_for_memory_and_are_set_aside_when_it_runs_out(stepper, tiny):
-    per_token = stepper(tiny).model.footprint.per_token
-    batch = stepper(tiny, cache_bytes=700 * per_token)
-    sequences = [batch.add(prompt=f"{i}", raw=True, max_tokens=420) for i in range(3)]
-    batch.step()
-    assert (batch.statistics()["running"], batch.statistics()["waiting"]) == (2, 1)
-    batch.finish()
-    assert batch.statistics()["computed_tokens"] > 3 * 420  # One was computed twice.
-    for sequence in sequences:
-        assert generated(sequence) == plain_tokens(tiny, prompt_of(sequence), 420)
-
-
-def test_a_job_that_could_never_fit_is_refused_with_the_figures(stepper, tiny):
-    batch = stepper(tiny, cache_bytes=100 * stepper(tiny).model.footprint.per_token)
-    for fields in ({"prompt": words(101)}, {"prompt": words(95), "logit_bias": {EOS: -100}}):
-        error = batch.run(raw=True, **fields).error
-        assert error.code == "too_large"
-        assert "101 tokens need" in error.message
-
-
 def break_steps(batch, monkeypatch, breaks):
     forward = batch.model.runner.forward
 
-    def faulty(runs):
-        logits = forward(runs)
+    def faulty(runs, allowed):
+        logits = forward(runs, allowed)
         if breaks({run.id for run in runs}):
             raise RuntimeError("the device is on fire")
         return logits
@@ -110,6 +90,6 @@ def test_a_job_that_always_breaks_its_step_fails_alone(batch, monkeypatch):
 
 def test_logits_that_are_not_numbers_are_an_error_not_an_answer(batch, monkeypatch):
     forward = batch.model.runner.forward
-    monkeypatch.setattr(batch.model.runner, "forward", lambda runs: forward(runs) * mx.nan)
+    monkeypatch.setattr(batch.model.runner, "forward", lambda *args: forward(*args) * mx.nan)
     assert batch.run(prompt="a").error.code == "engine_error"
     assert batch.run(prompt="a", temperature=1.0).error.code == "engine_error"

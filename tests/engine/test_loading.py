@@ -1,11 +1,16 @@
-"""Loading, the probe and the fallback."""
+"""Loading, adapters and the probe."""
 
+import json
 import logging
 
 import mlx.core as mx
+import mlx_lm
 import pytest
+from mlx.utils import tree_flatten
+from mlx_lm.tuner.utils import linear_to_lora_layers
 
 from mlxq.errors import SetupError
+from mlxq_worker.engine import head
 from mlxq_worker.engine.device import this_device
 from mlxq_worker.engine.engine import Engine
 from mlxq_worker.engine.lanes import Lane
@@ -15,25 +20,6 @@ from mlxq_worker.engine.plain import PlainRunner
 from mlxq_worker.engine.step import PackedRunner
 from tests import models
 from tests.engine.stepper import generated, plain_tokens, prompt_of, words
-
-
-@pytest.fixture(scope="module")
-def folders(tmp_path_factory):
-    root = tmp_path_factory.mktemp("models")
-    return {family: models.tiny(root / family, family) for family in models.FAMILIES}
-
-
-@pytest.mark.parametrize(
-    ("family", "runner"), [("gemma3_text", PackedRunner), ("mamba", PlainRunner)]
-)
-def test_a_ragged_batch_matches_plain_mlx_lm(stepper, folders, family, runner):
-    batch = stepper(folders[family])
-    assert isinstance(batch.model.runner, runner)
-    prompts = [words(10), words(26, 1), words(90, 2) + " a", words(90, 2) + " b c", words(200, 3)]
-    sequences = [batch.add(prompt=prompt, raw=True, max_tokens=30) for prompt in prompts]
-    assert batch.finish(*sequences)[3].usage.cached_tokens == 90
-    for sequence in sequences:
-        assert generated(sequence) == plain_tokens(folders[family], prompt_of(sequence), 30)
 
 
 def test_a_model_that_mixes_positions_up_fails_the_probe_and_the_log_says_so(
@@ -51,13 +37,48 @@ def test_a_model_that_mixes_positions_up_fails_the_probe_and_the_log_says_so(
     assert "cannot use the packed step (on a ragged batch" in caplog.text
 
 
-def test_the_probe_goes_far_enough_to_pass_a_sliding_window(folders, monkeypatch, caplog):
+def test_the_probe_goes_far_enough_to_pass_a_sliding_window(tmp_path, monkeypatch, caplog):
     visible = Lane.visible
     monkeypatch.setattr(
         Lane, "visible", lambda lane, runs, _, first: visible(lane, runs, None, first)
     )
-    assert isinstance(load(folders["gemma3_text"], Options(), this_device()).runner, PlainRunner)
+    assert isinstance(
+        load(models.smallest(tmp_path / "m", "gemma3_text"), Options(), this_device()).runner,
+        PlainRunner,
+    )
     assert "its window of 24" in caplog.text
+
+
+def test_a_model_that_only_the_shortcuts_break_stays_on_the_packed_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(head, "_logits_of", lambda *_: 1 / 0)
+    runner = load(models.smallest(tmp_path / "m"), Options(), this_device()).runner
+    assert isinstance(runner, PackedRunner)
+
+
+@pytest.mark.parametrize("kind", ["float32", "4-bit"])
+def test_an_adapter_gives_what_it_gives_in_mlx_lm(stepper, tmp_path, kind):
+    source, adapter = models.smallest(tmp_path / "m", kind=kind), tmp_path / "adapter"
+    config = {"num_layers": 2, "lora_parameters": {"rank": 4, "scale": 2.0, "dropout": 0.5}}
+    network = mlx_lm.load(source)[0]
+    linear_to_lora_layers(network, config["num_layers"], config["lora_parameters"])
+    weights = {
+        name: mx.random.normal(weight.shape) * 0.2
+        for name, weight in tree_flatten(network.parameters())
+        if "lora_" in name
+    }
+    adapter.mkdir()
+    mx.save_safetensors(str(adapter / "adapters.safetensors"), weights)
+    (adapter / "adapter_config.json").write_text(json.dumps(config))
+
+    batch = stepper(source, adapter=str(adapter))
+    sequences = [batch.add(prompt=words(n, n), max_tokens=8) for n in (5, 40)]
+    batch.finish()
+    assert isinstance(batch.model.runner, PackedRunner)
+    for sequence in sequences:
+        adapted = plain_tokens(source, prompt_of(sequence), 8, adapter=str(adapter))
+        assert generated(sequence) == adapted != plain_tokens(source, prompt_of(sequence), 8)
+    with pytest.raises(SetupError, match=r"not a folder with an adapter_config\.json"):
+        Engine(Options(model=source, adapter=source))
 
 
 def test_a_folder_that_is_no_model_is_named(tmp_path):

@@ -40,7 +40,7 @@ def test_tokens_are_drawn_with_the_right_probabilities(batch, fields, weights):
     logits = {token: math.log(p) for token, p in PROBABILITIES.items()}
     counts = collections.Counter()
     for _ in range(1000):
-        counts[sample(logits_for(logits), [sequence], None)[0].token] += 1
+        counts[sample(logits_for(logits), [sequence])[0].token] += 1
         sequence.draft.tokens.append(7)
     assert set(counts) == {token for token, w in zip(PROBABILITIES, weights, strict=True) if w}
     shares = [counts[token] / 1000 for token in PROBABILITIES]
@@ -58,7 +58,7 @@ def test_penalties_follow_their_formulas(batch):
     )
     (in_prompt,) = prompt_of(sequence)
     sequence.draft.tokens += [500, 500, 501]
-    (pick,) = sample(logits_for({in_prompt: 3, 500: 6, 501: -1, 502: 0}), [sequence], None)
+    (pick,) = sample(logits_for({in_prompt: 3, 500: 6, 501: -1, 502: 0}), [sequence])
     top = dict(pick.top)
     assert {token: top[token] - top[502] for token in top} == pytest.approx(
         {in_prompt: 1.5, 500: 3 - 0.5 - 0.5, 501: -2 - 0.5 - 0.25, 502: 0}, abs=1e-5

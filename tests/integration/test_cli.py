@@ -65,7 +65,9 @@ def test_extract_gives_the_same_lines_here_and_through_the_queue(mlxq, system, t
 
 def test_extract_exits_with_0_when_every_row_succeeds(mlxq, system, tmp_path):
     call = ["extract", "in.jsonl", "--prompt", "Row {ID}", "--max-tokens", "2", "-o", "out.jsonl"]
-    assert mlxq(*call, "--redis", system.url, "--model", "tiny").returncode == 0
+    done = mlxq(*call, "--redis", f"{system.url}/", "--model", "org/tiny")
+    assert done.returncode == 0
+    assert "3 answer(s) were cut off" in done.stderr
     first = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])
     assert first["output"] == system.run(prompt="Row 007", max_tokens=2)["text"]
 
@@ -123,6 +125,9 @@ def test_generate_prints_the_answer_or_the_result(mlxq, system, tiny):
         (["extract", "in.jsonl", "-o", "o", "--prompt", "{body}"], "The columns are: id, text"),
         (["worker"], "cannot reach Redis"),
         (["worker", "--redis", "localhost"], "must look like redis://"),
+        (["worker", "--redis", "redis://:hunter2@127.0.0.1:1/0?db=2"], "must look like redis://"),
+        (["worker", "--memory", "plenty"], "--memory: "),
+        (["generate", "a", "--remote", "--adapter", "mine"], "--adapter has no effect"),
     ],
 )
 def test_a_wrong_call_names_the_cause_and_exits_with_2(mlxq, args, cause):

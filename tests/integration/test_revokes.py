@@ -4,7 +4,7 @@ import pytest
 from celery import chain
 from celery.exceptions import TaskRevokedError
 
-from tests.support import ENDLESS, wait_for
+from tests.support import ENDLESS, ONLY_MLXQ, wait_for
 
 
 def by_id(system, job_id):
@@ -101,6 +101,15 @@ def test_a_queued_job_is_revoked_at_once_and_ends_its_chain_when_it_is_taken(sys
         tail.parent.revoke()
         wait_for(lambda: tail.parent.state == "REVOKED")
     wait_for(lambda: tail.state == "REVOKED")
+
+
+def test_a_job_that_waits_for_its_countdown_is_revoked_at_once(system, revoke):
+    job = system.job(**ENDLESS).set(task_id=str(uuid.uuid4()), countdown=3000)
+    job.stamp(batch=f"stamp-{job.id}")
+    handle, inspect = job.apply_async(), system.app.control.inspect(**ONLY_MLXQ)
+    wait_for(lambda: handle.id in str(inspect.scheduled()))
+    revoke(handle.id)
+    wait_for(lambda: handle.state == "REVOKED")
 
 
 def test_a_stamp_stops_only_the_jobs_that_carry_it(system):

@@ -106,8 +106,16 @@ def test_a_higher_priority_overtakes_queued_and_prefetched_jobs(system):
         first.revoke()
         for handle in (live, *bulk):
             handle.get(timeout=60)
-    # One bulk job takes the freed slot before the live one is fetched.
-    assert sum(handle.date_done < live.date_done for handle in bulk) <= 1
+    assert all(live.date_done < handle.date_done for handle in bulk)
+
+
+def test_celerys_options_may_be_strings_and_a_bad_one_harms_no_other_job(system):
+    job = {"prompt": "a", "max_tokens": 3}
+    with system.endless_jobs(1) as (mate,):
+        assert system.send(job, priority="5", time_limit="30").get(timeout=60)["text"]
+        with pytest.raises(ValueError, match="soft_time_limit must be a number"):
+            system.send(job, soft_time_limit="soon").get(timeout=60)
+        assert mate.state == "STARTED"
 
 
 def test_a_job_delivered_twice_runs_once_and_fires_its_callback_once(system):
@@ -119,7 +127,7 @@ def test_a_job_delivered_twice_runs_once_and_fires_its_callback_once(system):
         )
     handle.get(timeout=60)
     redis = system.app.backend.client
-    wait_for(lambda: redis.get(key) and not redis.hlen("mlxq:v1:unacked"))
+    wait_for(lambda: redis.get(key) and job_id not in str(redis.hvals("mlxq:v1:unacked")))
     assert (system.statistics()["jobs"] - before, redis.get(key)) == (1, b"1")
 
 

@@ -66,7 +66,8 @@ def test_a_bad_row_is_one_error_line_and_loses_nothing(tmp_path):
     [
         (b"", "it is empty"),
         (b'{"body": "a", "id": 1}\n', "The columns are: body, id"),
-        (b'[\n  {\n    "text": "a"\n  }\n]', "line 1: it is not JSON"),
+        (b'[\n  {\n    "text": "a"\n  }\n]', "holds a JSON array"),
+        (b"text,id\na,1\n", "line 1: it is not JSON"),
         ('{"text": "a"}'.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -74,6 +75,12 @@ def test_a_file_with_no_usable_row_is_refused_before_the_run(tmp_path, data, cau
     with pytest.raises(SetupError, match=cause):
         run(tmp_path, data)
     assert not (tmp_path / "out.jsonl").exists()
+
+
+def test_the_input_comes_back_as_it_was_written(tmp_path):
+    row = '{"text":"a","id":0.12345678901234567890123,"far":1e999}'
+    run(tmp_path, row.encode())
+    assert f'"input": {row}, ' in (tmp_path / "out.jsonl").read_text()
 
 
 def test_an_existing_output_is_left_alone(tmp_path):

@@ -31,7 +31,7 @@ def test_only_the_methods_that_we_override_announce_a_revoke():
         for name, method in inspect.getmembers(Request, inspect.isfunction)
         if "self._announce_revoked(" in inspect.getsource(method)
     }
-    assert callers == {"revoked", "terminate"}
+    assert callers == {"revoked", "terminate", "on_failure"}  # The last is for a killed child.
 
 
 def test_we_replace_every_command_that_revokes():

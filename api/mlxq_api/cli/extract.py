@@ -29,6 +29,8 @@ def extract(
     thinking_budget: options.ThinkingBudget = None,
     max_batch: options.MaxBatch = None,
     model: options.Model = None,
+    adapter: options.Adapter = None,
+    memory: options.Memory = None,
     redis: options.Redis = None,
     remote: options.Remote = False,
 ) -> None:
@@ -46,10 +48,11 @@ def extract(
     extraction = Extraction(source, output, prompt, fields)
     rows = extraction.check()
 
-    failed, first = 0, None
-    with open_runner(model, redis, remote, max_batch, BULK_PRIORITY) as runner:
+    failed, cut_off, first = 0, 0, None
+    engine_flags = {"max_batch": max_batch, "adapter": adapter, "memory": memory}
+    with open_runner(redis, remote, model, BULK_PRIORITY, **engine_flags) as runner:
         start = time.monotonic()
-        errors = track(
+        outcomes = track(
             extraction.run(runner),
             "Extracting",
             total=rows,
@@ -57,13 +60,17 @@ def extract(
             transient=True,
             disable=not console.is_terminal,
         )
-        for row, error in enumerate(errors):
-            if error:
+        for row, outcome in enumerate(outcomes):
+            if error := outcome.error:
                 failed += 1
                 first = first or f"row {row}: {error.code}: {error.message}"
+            elif outcome.is_cut_off:
+                cut_off += 1
         seconds = time.monotonic() - start
 
     say(f"{rows - failed:,} of {rows:,} rows succeeded in {seconds:.1f} s; the output is {output}")
+    if cut_off:
+        say(f"{cut_off:,} answer(s) were cut off before the model had finished; see --max-tokens")
     if failed:
         say(f"{failed:,} failed. The first was {first}")
         raise typer.Exit(1)

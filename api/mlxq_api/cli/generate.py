@@ -1,6 +1,5 @@
 """`mlxq generate`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from mlxq.errors import JobError, SetupError
-from mlxq.files import read_text
+from mlxq.files import read_standard_input, read_text
 from mlxq.job import Job
 from mlxq_api.cli import options
 from mlxq_api.cli.jobs import job_fields, open_runner
@@ -32,6 +31,8 @@ def generate(
     stop: Annotated[list[str] | None, Option(help="End at this string. Repeat it.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the whole result.")] = False,
     model: options.Model = None,
+    adapter: options.Adapter = None,
+    memory: options.Memory = None,
     redis: options.Redis = None,
     remote: options.Remote = False,
 ) -> None:
@@ -40,7 +41,7 @@ def generate(
         schema,
         system,
         system_file,
-        prompt=sys.stdin.read() if prompt == "-" else prompt,
+        prompt=read_standard_input() if prompt == "-" else prompt,
         regex=regex,
         choices=choice or None,
         grammar=read_text(grammar) if grammar else None,
@@ -56,7 +57,7 @@ def generate(
         job = Job.parse(fields)
     except JobError as error:
         raise SetupError(error.message) from None
-    with open_runner(model, redis, remote, max_batch=None) as runner:
+    with open_runner(redis, remote, model, adapter=adapter, memory=memory) as runner:
         result = runner.submit(job)()
 
     has_failed = result.error is not None or result.finish_reason == "revoked"

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 from mlxq.errors import SetupError
 from mlxq.files import read_json, read_text
 from mlxq.job import Job
-from mlxq.names import worker_name
 from mlxq.result import Result
 from mlxq.runner import JobRunner
 from mlxq.settings import read_settings
-from mlxq_api.cli.extras import require
+from mlxq_api.cli.engine import engine_options
 from mlxq_api.cli.terminal import log_to_terminal, say
 
 if TYPE_CHECKING:
@@ -35,26 +34,24 @@ def job_fields(
 
 @contextlib.contextmanager
 def open_runner(
-    model: str | None, redis: str | None, remote: bool, max_batch: int | None, priority: int = 0
+    redis: str | None, remote: bool, model: str | None, priority: int = 0, **engine_flags: Any
 ) -> Iterator[JobRunner]:
     """The workers if a flag asks for them. Else this process, whatever the environment says."""
-    settings = read_settings()
-    if redis or remote:
+    settings = read_settings(redis_url=redis, model=model, **engine_flags)
+    if redis is not None or remote:
         from mlxq.remote import QueueRunner
 
-        if max_batch is not None:
-            raise SetupError("--max-batch has no effect through the queue: set it on the worker")
-        name = worker_name(model) if model else None
-        with QueueRunner(redis or settings.redis_url, name, say, priority) as runner:
+        for flag in (flag for flag, value in engine_flags.items() if value is not None):
+            flag = flag.replace("_", "-")
+            raise SetupError(f"--{flag} has no effect through the queue: set it on the worker")
+        with QueueRunner(settings.redis_url, model, say, priority) as runner:
             yield runner
         return
 
-    require("worker")
+    options = engine_options(settings)
     from mlxq_worker.engine.engine import Engine
-    from mlxq_worker.engine.options import Options
 
     log_to_terminal(logging.WARNING)
-    options = Options(model=model or settings.model, max_batch=max_batch or settings.max_batch)
     with Engine(options) as engine:
         yield _EngineRunner(engine)
 

@@ -1,5 +1,6 @@
 """The commands, and how their errors end the process."""
 
+import os
 import sys
 
 import typer
@@ -9,6 +10,8 @@ from mlxq_api.cli.extract import extract
 from mlxq_api.cli.generate import generate
 from mlxq_api.cli.terminal import say
 from mlxq_api.cli.worker import worker
+
+INTERRUPTED = 130
 
 app = typer.Typer(
     help="Batch inference on MLX, behind a Celery queue.",
@@ -30,3 +33,9 @@ def main() -> None:
     except GaveUp as error:
         say(f"mlxq: gave up: {error}")
         sys.exit(3)
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:
+            # The engine's thread may be loading a model, and aborts if Python shuts down under it.
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise

@@ -23,7 +23,12 @@ Remote = Annotated[
 ]
 MaxBatch = Annotated[
     int | None,
-    Option(min=1, help="Most jobs in the batch at once.", show_default="128 on a GPU, else 32"),
+    Option(min=1, help="Most jobs in the batch at once.", show_default="from the memory"),
+]
+Adapter = Annotated[str | None, Option(metavar="FOLDER", help="A LoRA adapter from mlx_lm.lora.")]
+Memory = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="The budget, such as 12GB.", show_default="from the device"),
 ]
 
 Schema = Annotated[Path | None, Option(help="A JSON Schema file that the answer must follow.")]

@@ -8,7 +8,7 @@ from typer import Option
 
 from mlxq.settings import read_settings
 from mlxq_api.cli import options
-from mlxq_api.cli.extras import require
+from mlxq_api.cli.engine import engine_options
 from mlxq_api.cli.terminal import log_to_terminal
 
 
@@ -23,23 +23,20 @@ def worker(
         Option(help="It also reads the queue mlxq.NAME.", show_default="the model's last part"),
     ] = None,
     max_batch: options.MaxBatch = None,
-    cpu_tuning: Annotated[bool, Option(hidden=True)] = True,
+    memory: options.Memory = None,
+    adapter: options.Adapter = None,
+    without: Annotated[list[str] | None, Option(hidden=True)] = None,
 ) -> None:
     """Keep a model loaded and run the jobs on the queue."""
-    settings = read_settings()
-    require("worker")
+    settings = read_settings(
+        model=model, redis_url=redis, name=name, max_batch=max_batch, memory=memory, adapter=adapter
+    )
+    # The benchmark turns optimisations off by name.
+    engine = engine_options(settings, **dict.fromkeys(without or (), False))
     from mlxq.connection import connect
 
-    url = redis or settings.redis_url
-    connect(url).close()  # Before the slow imports, and the slower model.
+    connect(settings.redis_url).close()  # Before the slow imports, and the slower model.
     from mlxq_worker.consumer.main import run_worker
-    from mlxq_worker.engine.options import Options
 
     log_to_terminal(logging.INFO)
-    engine = Options(
-        model=model or settings.model,
-        name=name or settings.name,
-        max_batch=max_batch or settings.max_batch,
-        cpu_tuning=cpu_tuning,
-    )
-    raise typer.Exit(run_worker(url, engine))
+    raise typer.Exit(run_worker(settings.redis_url, engine))

@@ -19,6 +19,12 @@ WINDOW = 512
 
 
 @dataclass(frozen=True)
+class Outcome:
+    error: Error | None
+    is_cut_off: bool
+
+
+@dataclass(frozen=True)
 class Extraction:
     source: Path
     target: Path
@@ -49,19 +55,19 @@ class Extraction:
             raise SetupError(f"{self.source} has no row to run: {first_problem or 'it is empty'}")
         return count
 
-    def run(self, runner: JobRunner) -> Iterator[Error | None]:
-        """Append a line to the target for each row, and yield its error as it is written."""
+    def run(self, runner: JobRunner) -> Iterator[Outcome]:
+        """Append a line to the target for each row, and yield its outcome as it is written."""
         try:
-            # A lone surrogate in a row goes back out as the JSON escape that it came in as.
             with self.target.open("a", encoding="utf-8", errors="backslashreplace") as target:
                 for index, (row, result) in enumerate(self._results(runner)):
                     error = _error_of(result)
                     if error and error.code == "schema_refused":  # Every row would say the same.
                         raise GaveUp(error.message)
-                    line = self._line(index, row, result, error)
-                    target.write(json.dumps(line, ensure_ascii=False) + "\n")
+                    target.write(self._line(index, row, result, error))
                     target.flush()
-                    yield error
+                    yield Outcome(
+                        error, isinstance(result, Result) and result.finish_reason == "length"
+                    )
         except OSError as failure:
             raise GaveUp(f"cannot write {self.target}: {failure.strerror}") from None
 
@@ -99,22 +105,22 @@ class Extraction:
                 problem = str(error)
         raise JobError("invalid_job", f"line {row.line}: {problem}")
 
-    def _line(
-        self, index: int, row: Row, result: Result | JobError, error: Error | None
-    ) -> dict[str, Any]:
+    def _line(self, index: int, row: Row, result: Result | JobError, error: Error | None) -> str:
         output, model, usage = None, None, Usage()
         if isinstance(result, Result):
             model, usage = result.model, result.usage
             if error is None:
                 output = result.text if self.fields.get("json_schema") is None else result.parsed
-        return {
-            "row": index,
-            "input": row.value,
+        rest = {
             "output": output,
             "error": error and error.model_dump(),
             "model": model,
             "usage": usage.model_dump(),
         }
+        # The input goes back as it was written: a number read and written again may change.
+        return (
+            f'{{"row": {index}, "input": {row.json}, {json.dumps(rest, ensure_ascii=False)[1:]}\n'
+        )
 
 
 def _error_of(result: Result | JobError) -> Error | None:

@@ -13,8 +13,9 @@ from mlxq.files import reading
 @dataclass(frozen=True)
 class Row:
     line: int
-    value: Any
-    """What the line holds; its text, if that is not JSON."""
+    json: str
+    """The line as it was written, or as a JSON string if it is not JSON itself."""
+    value: Any = None
     problem: str | None = None
 
 
@@ -23,21 +24,22 @@ def read_rows(path: Path) -> Iterator[Row]:
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
         raise SetupError(f"{path} is a table, and only JSONL can be read: one object on each line")
     with reading(path) as lines:
-        for number, line in enumerate(lines, start=1):
-            if line.strip():
-                yield _parse(number, line.rstrip("\n"))
+        filled = ((n, line.strip()) for n, line in enumerate(lines, start=1) if line.strip())
+        for index, (number, line) in enumerate(filled):
+            if index == 0 and line.startswith("["):
+                raise SetupError(f"{path} holds a JSON array; give JSONL, an object on each line")
+            yield _parse(number, line)
 
 
 def _parse(number: int, line: str) -> Row:
     try:
         value = json.loads(line, parse_constant=_refuse)
-    except json.JSONDecodeError as error:
-        return Row(number, line, f"it is not JSON: {error.msg} at column {error.colno}")
     except (ValueError, RecursionError) as error:
-        return Row(number, line, f"it is not JSON: {error}")
+        cause = str(error).replace(": line 1 column", " at column").partition(" (char")[0]
+        return Row(number, json.dumps(line), problem=f"it is not JSON: {cause}")
     if not isinstance(value, dict):
-        return Row(number, value, 'it is not an object such as {"text": "..."}')
-    return Row(number, value)
+        return Row(number, line, problem='it is not an object such as {"text": "..."}')
+    return Row(number, line, value)
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -31,12 +31,7 @@ def revoke(state: Any, task_id: str | list[str], **_: Any) -> Any:
     for job_id in job_ids:
         task.engine.stop(job_id)
     task.records.revoke(job_ids)
-    # As any Celery worker does, answer at once for a job that may be far back in the queue.
-    # Whoever takes its message later ends its chain.
-    for job_id in job_ids:
-        if job_id not in worker_state.requests and task.backend.get_state(job_id) == states.PENDING:
-            partial = Result(id=job_id, model=task.engine.name, finish_reason="revoked")
-            store_revoked(task.backend, partial)
+    _answer_early(task, job_ids)
     return ok(f"{len(job_ids)} job(s) flagged as revoked")
 
 
@@ -55,12 +50,26 @@ def revoke_by_stamped_headers(state: Any, headers: dict[str, Any] | list[str], *
     task.records.revoke(stamps=headers)
     revoked = stamp_keys(headers)
     # A copy, made in one call, since task threads remove entries as they finish.
-    for request in list(worker_state.requests.values()):
-        if revoked & stamp_keys(request.stamps):
-            task.engine.stop(request.id)
+    held = list(worker_state.requests.values())
+    job_ids = [request.id for request in held if revoked & stamp_keys(request.stamps)]
+    for job_id in job_ids:
+        task.engine.stop(job_id)
+    _answer_early(task, job_ids)
     return ok(f"headers {headers} flagged as revoked")
 
 
 def add_consumer(state: Any, queue: str, **_: Any) -> Any:
     """Refuse: the command is a broadcast, and is meant for the app's own workers."""
     return nok(f"an mlxq worker reads only its own queues; it would lose the tasks on {queue!r}")
+
+
+def _answer_early(task: Any, job_ids: list[str]) -> None:
+    """As any Celery worker does, mark a job that is far back in the queue or waits for its ETA.
+
+    Its chain ends later, when the task gets its message.
+    """
+    for job_id in job_ids:
+        is_due = worker_state.requests.get(job_id) in worker_state.reserved_requests
+        if not is_due and task.backend.get_state(job_id) == states.PENDING:
+            partial = Result(id=job_id, model=task.engine.name, finish_reason="revoked")
+            store_revoked(task.backend, partial)

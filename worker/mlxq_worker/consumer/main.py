@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import warnings
+from dataclasses import replace
 
 from celery import Celery, signals
 from celery.exceptions import SecurityWarning
@@ -21,12 +22,13 @@ from mlxq_worker.engine.options import Options
 log = logging.getLogger(__name__)
 
 ANNOUNCE_SECONDS = 600
+REFILL_SECONDS = 0.25
 
 
 def run_worker(url: str, options: Options) -> int:
     """Serve jobs until a signal, and return the exit status."""
     records = Records(connect(url))
-    with Engine(options, on_death=_shut_down) as engine:
+    with Engine(replace(options, refill_seconds=REFILL_SECONDS), on_death=_shut_down) as engine:
         app = _make_app(url)
         task = app.register_task(Generate(engine, records))
         signals.task_postrun.connect(task.release_turn, sender=task, weak=False)

@@ -3,12 +3,13 @@
 import logging
 import threading
 import time
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 from weakref import WeakValueDictionary
 
 from celery import Task, states
 from celery.exceptions import Ignore, Reject, TimeLimitExceeded
 from celery.utils.time import maybe_iso8601, maybe_make_aware
+from pydantic import Field, TypeAdapter, ValidationError
 
 from mlxq.errors import JobError
 from mlxq.job import Job
@@ -21,6 +22,8 @@ from mlxq_worker.engine.engine import Engine
 from mlxq_worker.engine.loop import HandedBack
 
 log = logging.getLogger(__name__)
+
+_NUMBER: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=0, allow_inf_nan=False)])
 
 
 class Generate(Task):  # type: ignore[misc]
@@ -78,19 +81,18 @@ class Generate(Task):  # type: ignore[misc]
         request = self.request
         if job.model not in (None, self.engine.name):
             self._forward(job.model)
+        # The threads pool ignores time limits, so the engine keeps them, soft and hard alike.
+        hard, soft = request.timelimit or (None, None)
+        limits = (
+            _number("time_limit", hard or self.time_limit),
+            _number("soft_time_limit", soft or self.soft_time_limit),
+        )
+        priority = int(_number("priority", request.delivery_info.get("priority")))
         if not request.ignore_result:
             # Celery's `track_started` would write this before the state is read, over a revoke.
             self.backend.mark_as_started(request.id, hostname=request.hostname)
-        # The threads pool ignores time limits, so the engine keeps them, soft and hard alike.
-        hard, soft = request.timelimit or (None, None)
-        limits = filter(None, (hard or self.time_limit, soft or self.soft_time_limit))
-        future = self.engine.submit(
-            request.id,
-            job,
-            priority=request.delivery_info.get("priority") or 0,
-            time_limit=min(limits, default=None),
-            expires=self._expires(),
-        )
+        time_limit = min(filter(None, limits), default=None)
+        future = self.engine.submit(request.id, job, priority, time_limit, self._expires())
         try:
             return future.result()
         except HandedBack as reason:
@@ -146,6 +148,14 @@ class Generate(Task):  # type: ignore[misc]
     def _is_expired(self) -> bool:
         expires = self._expires()
         return expires is not None and time.time() > expires
+
+
+def _number(option: str, value: Any) -> float:
+    """Celery passes its options on unchecked, and one read from a setting is often a string."""
+    try:
+        return _NUMBER.validate_python(value or 0)
+    except ValidationError:
+        raise JobError("invalid_job", f"{option} must be a number, 0 or more") from None
 
 
 def _log(result: Result) -> None:

@@ -5,49 +5,19 @@ writes to the lanes and hands back `LaneKeys`. mlx-lm's attention helper is rebo
 acts on those, and leaves every other call as it was.
 """
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import mlx.core as mx
-import numpy as np
 from mlx_lm.models.base import scaled_dot_product_attention as stock_attention
-from numpy.typing import NDArray
 
+from mlxq_worker.engine.hooks import rebind
 from mlxq_worker.engine.lanes import Lane
-from mlxq_worker.engine.runner import Run
+from mlxq_worker.engine.packing import Packing, Span
 
-
-class Span:
-    """One lane's part of a step. It makes each mask once, for all the layers."""
-
-    def __init__(self, lane: Lane, runs: list[Run], start: int) -> None:
-        self.lane = lane
-        self.runs = runs
-        self.count = sum(len(run.tokens) for run in runs)
-        self.rows = slice(start, start + self.count)
-        self.memo: dict[object, Any] = {}
-
-    def first_cell(self, window: int | None) -> int:
-        """No token of this step sees a cell before this one."""
-        if window is None or not self.lane.is_plain:
-            return 0
-        return max(0, len(self.lane.owner) - self.count - window + 1)
-
-    def visible(self, window: int | None) -> NDArray[np.bool_]:
-        return self.lane.visible(self.runs, window, self.first_cell(window))
-
-    def mask(self, window: int | None) -> mx.array | str | None:
-        if self.lane.is_plain and self.count == 1:
-            return None
-        if self.lane.is_plain and (window is None or len(self.lane.owner) <= window):
-            return "causal"
-        if window not in self.memo:
-            self.memo[window] = mx.array(self.visible(window))  # type: ignore[arg-type]
-        mask: mx.array = self.memo[window]
-        return mask
+LAUNCH_EVERY = 4
+"""The device is started every so many layers, and works while Python lays out the next ones."""
 
 
 @dataclass(frozen=True)
@@ -93,15 +63,15 @@ class LaneKeys:
     """Stands in for the keys, since a layer that shares another's keys passes no cache."""
 
     cache: "StepCache"
-    parts: list[tuple[mx.array, mx.array]]
+    parts: dict[Lane, tuple[mx.array, mx.array]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class StepCache:
-    """One layer's cache for one step."""
+    """One attention layer's cache for one step."""
 
     layer: int
-    spans: list[Span]
+    packing: Packing
     offset: mx.array  # [tokens]: each token's position
     window: int | None
     attend: Attend
@@ -111,26 +81,20 @@ class StepCache:
         return Window(window_size) if window_size else None
 
     def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[LaneKeys, LaneKeys]:
+        if self.layer % LAUNCH_EVERY == 1:
+            mx.async_eval(keys)
         keys, values = _swap_rows(keys), _swap_rows(values)
-        parts = [
-            span.lane.caches[self.layer].update_and_fetch(
+        parts = {
+            span.lane: span.lane.caches[self.layer].update_and_fetch(
                 keys[:, :, span.rows], values[:, :, span.rows]
             )
-            for span in self.spans
-        ]
+            for span in self.packing.spans
+        }
         return LaneKeys(self, parts), LaneKeys(self, parts)
 
 
-def model_files(network: Any) -> set[ModuleType]:
-    """The Python modules that define a model's layers. Some borrow from other families."""
-    classes = {base for layer in network.modules() for base in type(layer).__mro__}
-    return {sys.modules[name] for cls in classes if (name := cls.__module__) in sys.modules}
-
-
 def rebind_attention(network: Any) -> None:
-    for module in model_files(network):
-        if vars(module).get("scaled_dot_product_attention") is stock_attention:
-            vars(module)["scaled_dot_product_attention"] = _attention
+    rebind(network, stock_attention, _attention)
 
 
 def _attention(
@@ -150,8 +114,10 @@ def _attention(
     window = mask.size if mask else step.window
     if window:
         step.windows_seen.add(window)
+    packing = step.packing
     views = []
-    for span, (lane_keys, lane_values) in zip(step.spans, keys.parts, strict=True):
+    for span in packing.spans if packing.has_all(queries) else packing.sampled_spans:
+        lane_keys, lane_values = keys.parts[span.lane]
         if first := span.first_cell(window):
             lane_keys, lane_values = lane_keys[:, :, first:], lane_values[:, :, first:]
         views.append(LaneView(span, lane_keys, lane_values, window))

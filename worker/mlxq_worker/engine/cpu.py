@@ -13,11 +13,14 @@ from typing import Any, TypeVar
 import mlx.core as mx
 import numpy as np
 from mlx_lm.models.activations import swiglu as stock_swiglu
+from mlx_lm.utils import dequantize_model, get_total_parameters
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from mlxq_worker.engine.attention import LaneView, model_files
+from mlxq_worker.engine.attention import LaneView
 from mlxq_worker.engine.attention import attend as fused_attend
+from mlxq_worker.engine.hooks import intercept, rebind
+from mlxq_worker.engine.vocabulary import Bitmask
 
 Floats = NDArray[np.float32]
 T = TypeVar("T")
@@ -30,14 +33,24 @@ _this_thread = threading.local()
 _helpers = ThreadPoolExecutor(max(1, CORES - 1), "mlxq-cpu")
 
 
-def tune(network: Any) -> None:
-    """Swap the model's activation, for calls from this thread only."""
-    _this_thread.is_tuned = True
+def tune(network: Any, memory: int) -> None:
+    """Unpack quantized weights if there is room, and swap the activation for this model."""
+    # MLX's quantized matmul uses no BLAS, and is many times slower than float32.
+    if 4 * get_total_parameters(network) < memory * 2 // 3:
+        dequantize_model(network)
+        network.eval()
+    intercept(network, _tuned_call)
     # Attention's products are too small to split. Whole ones go to threads of our own instead.
     ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1)
-    for module in model_files(network):
-        if vars(module).get("swiglu") is stock_swiglu:
-            vars(module)["swiglu"] = _swiglu
+    rebind(network, stock_swiglu, _swiglu)
+
+
+def _tuned_call(network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    _this_thread.is_tuned = True
+    try:
+        return network(*args, **kwargs)
+    finally:
+        _this_thread.is_tuned = False
 
 
 def attend(
@@ -91,6 +104,15 @@ def _attend(queries: Floats, keys: Floats, values: Floats, bias: Floats, out: Fl
     mixed = scores @ values
     mixed /= scores.sum(axis=-1, keepdims=True)
     out[:] = mixed.reshape(out.shape)
+
+
+def mask(logits: mx.array, allowed: Bitmask) -> mx.array:
+    result = mx.full(logits.shape, -mx.inf)
+    logits = logits.astype(mx.float32)
+    mx.eval(result, logits)
+    keep = np.unpackbits(allowed.view(np.uint8), axis=1, count=logits.shape[1], bitorder="little")
+    np.copyto(np.asarray(result), np.asarray(logits), where=keep.view(np.bool_))
+    return result
 
 
 def _swiglu(gate: mx.array, x: mx.array) -> Any:

@@ -70,7 +70,7 @@ class Draft:
 
     def push(self, pick: Pick) -> None:
         """Append a sampled token, and then whatever the grammar or the budget now forces."""
-        if pick.token not in self._vocabulary.eos:
+        if not self._ends_turn(pick.token):
             self._append(pick)
         elif self.thinking.phase is Phase.THINKING:
             self._append_forced(self.thinking.rest_of_marker())
@@ -89,11 +89,17 @@ class Draft:
         pieces = (self._vocabulary.pieces[token] for token in self.thinking.tokens)
         return b"".join(pieces).decode(errors="ignore")
 
+    def _ends_turn(self, token: int) -> bool:
+        markers = self._vocabulary.markers
+        if markers and markers.follows and self.thinking.phase is Phase.ANSWER:
+            return token == markers.end[0] or token in self._vocabulary.eos  # It ends any message.
+        return token in self._vocabulary.eos
+
     def _force(self) -> None:
         constraint = self.constraint
         if constraint and self.thinking.is_opening:
             self._append_forced(self.thinking.rest_of_marker())
-        if self.thinking.is_spent:
+        if self.thinking.is_spent or self.thinking.closing_from in self._vocabulary.marker_tokens:
             self._append_forced(self.thinking.rest_of_marker())
         if constraint and self._forced_text and self.thinking.phase is Phase.ANSWER:
             self._append_forced(constraint.forced())

@@ -12,13 +12,13 @@ from typing import Self
 
 import mlx.core as mx
 
-from mlxq.errors import SetupError
 from mlxq.job import Job
 from mlxq.names import worker_name
 from mlxq.result import Result
 from mlxq_worker.engine.device import this_device
 from mlxq_worker.engine.grammar import Grammars
-from mlxq_worker.engine.loop import HandedBack, Limits, Loop
+from mlxq_worker.engine.loop import HandedBack, Loop
+from mlxq_worker.engine.memory import Limits
 from mlxq_worker.engine.model import load
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.prepare import Preparer
@@ -37,7 +37,7 @@ class Engine:
         self._device = this_device()
         self.source = options.model or self._device.model
         self.name = options.name or worker_name(self.source)
-        self.max_batch = options.max_batch or self._device.max_batch
+        self.max_batch = 0  # Chosen once the model has loaded.
         self.is_dead = False
 
         self._stops = Stops()
@@ -144,24 +144,14 @@ class Engine:
     def _load(self) -> tuple[Loop, Preparer]:
         options, device = self._options, self._device
         model = load(self.source, options, device)
-        memory = options.memory or device.memory
-        spare = memory - model.weight_bytes
-        if spare <= 0:
-            raise SetupError(
-                f"the model {self.source} needs {model.weight_bytes / 1e9:.2f} GB for its weights "
-                f"alone, and there are {memory / 1e9:.2f} GB to use; choose a smaller one"
-            )
-        limits = Limits(
-            max_batch=self.max_batch,
-            step_tokens=options.step_tokens or max(device.step_tokens, 2 * self.max_batch),
-            # The rest is for a step's activations and for MLX's pool of buffers.
-            cache_bytes=spare * 3 // 5,
-            prefix_bytes=spare // 5,
-        )
+        limits = Limits.within(model.spare_bytes, model.footprint, options, device)
+        self.max_batch = limits.max_batch
         self._statistics = {
             "model": self.name,
             "path": "packed" if isinstance(model.runner, PackedRunner) else "fallback",
             "max_batch": self.max_batch,
+            "cache_limit": limits.cache_bytes,
+            "prefix_limit": limits.prefix_bytes,
         }
         grammars = Grammars(model.vocabulary)
         preparer = Preparer(model, grammars, limits.cache_bytes, options.forced_text)
@@ -179,11 +169,12 @@ class Engine:
             if is_closed and not loop.running and not loop.waiting:
                 return
             if not is_busy:
-                self._wake.wait()
+                self._wake.wait((self._options.refill_seconds or None) if loop.waiting else None)
 
     def _publish(self, loop: Loop) -> None:
         self._statistics = {
             **self._statistics,
             **loop.statistics(),
+            "mlx_bytes": mx.get_active_memory(),
             "peak_mlx_bytes": mx.get_peak_memory(),
         }

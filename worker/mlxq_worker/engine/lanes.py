@@ -71,21 +71,22 @@ class Lane:
         self.prefix_length = length
         self.source = weakref.ref(prefix)
 
-    def extend(self, runs: list[Run]) -> None:
-        """Record the cells that these runs are about to write."""
+    def extend(self, runs: list[Run]) -> Cells:
+        """Record the cells that these runs are about to write, and return them."""
+        start = len(self.owner)
         owners = [np.full(len(run.tokens), self.seats[run.id].number) for run in runs]
         positions = [np.arange(run.start, run.start + len(run.tokens)) for run in runs]
         self.owner = np.concatenate([self.owner, *owners])
         self.position = np.concatenate([self.position, *positions])
         for run in runs:
             self.seats[run.id].held += len(run.tokens)
+        return np.arange(start, len(self.owner))
 
-    def visible(self, runs: list[Run], window: int | None, first: int) -> NDArray[np.bool_]:
-        """[tokens, cells from `first` on]: what each token of the runs just recorded may see."""
-        counts = [len(run.tokens) for run in runs]
-        tokens = sum(counts)
-        shared = np.repeat([self.seats[run.id].shared for run in runs], counts)[:, None]
-        me, here = self.owner[-tokens:, None], self.position[-tokens:, None]
+    def visible(self, cells: Cells, window: int | None, first: int) -> NDArray[np.bool_]:
+        """[cells, all cells from `first` on]: what the token in each of these cells may see."""
+        shared_by = {seat.number: seat.shared for seat in self.seats.values()}
+        shared = np.array([shared_by[number] for number in self.owner[cells].tolist()])[:, None]
+        me, here = self.owner[cells, None], self.position[cells, None]
         owner, position = self.owner[first:], self.position[first:]
         seen = np.where(owner == PREFIX, position < shared, (owner == me) & (position <= here))
         return seen if window is None else seen & (position > here - window)

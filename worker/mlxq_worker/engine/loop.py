@@ -4,7 +4,6 @@ import logging
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import mlx.core as mx
 
@@ -12,10 +11,11 @@ from mlxq.errors import JobError
 from mlxq_worker.engine import sampler
 from mlxq_worker.engine.draft import Pick
 from mlxq_worker.engine.grammar import Grammars
+from mlxq_worker.engine.memory import Limits
 from mlxq_worker.engine.model import Model
 from mlxq_worker.engine.prefix import Prefixes
 from mlxq_worker.engine.runner import Run
-from mlxq_worker.engine.scheduler import by_rank, plan
+from mlxq_worker.engine.scheduler import FreedSlots, by_rank, plan
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.stops import Stops
 
@@ -33,14 +33,6 @@ class HandedBack(Exception):
     """The engine gave a job up unfinished, through no fault of the job's. Run it elsewhere."""
 
 
-@dataclass(frozen=True)
-class Limits:
-    max_batch: int
-    step_tokens: int
-    cache_bytes: int
-    prefix_bytes: int
-
-
 class Loop:
     def __init__(
         self, name: str, model: Model, grammars: Grammars, stops: Stops, limits: Limits
@@ -54,6 +46,7 @@ class Loop:
         self._masker = ThreadPoolExecutor(1, "mlxq-mask")
         self._checker = ThreadPoolExecutor(2, "mlxq-check")
         self._prefixes = Prefixes(model.runner, model.footprint, limits.prefix_bytes)
+        self._freed = FreedSlots(limits.refill_seconds)
         self.waiting: dict[str, Sequence] = {}
         self.running: dict[str, Sequence] = {}
         self._counts: Counter[str] = Counter(dict.fromkeys(_COUNTS, 0))
@@ -131,15 +124,21 @@ class Loop:
         if held > budget and len(self.running) > 1:
             self._set_aside(by_rank(self.running.values())[-1])
             return
+        ready = by_rank(s for s in self.waiting.values() if s.is_ready and not s.is_finished)
+        for sequence in ready:
+            if sequence.is_new:
+                sequence.is_new = False
+                self._freed.refill()
         slots = self._limits.max_batch - len(self.running)
-        if not slots or not self.waiting:
+        if not slots or not ready:
             return
         room = budget - held
         for sequence in self.running.values():
             room -= footprint.per_token * (len(sequence.draft.tokens) - sequence.computed + GROWTH)
-        ready = (s for s in self.waiting.values() if s.is_ready and not s.is_finished)
         # A sequence that waits for a shared prefix keeps its slot and its room meanwhile.
-        for sequence in by_rank(ready)[:slots]:
+        for place, sequence in enumerate(ready[:slots]):
+            if sequence.priority > 0 and place >= slots - len(self._freed):
+                return
             room -= footprint.of(len(sequence.draft.tokens) + GROWTH)
             if room < 0 and self.running:
                 return
@@ -164,13 +163,15 @@ class Loop:
             sampler.allowed_tokens, sampling, self._model.vocabulary, self._grammars
         )
         try:
-            logits = self._runner.forward(runs)
+            logits = self._runner.forward(runs, masks.result)
         finally:
             allowed = masks.result()
         if logits is None:
             mx.synchronize()  # Otherwise steps would queue up on the device, ahead of any stop.
             return {}
-        picks = sampler.sample(logits, sampling, allowed)
+        if allowed is not None:
+            logits = self._model.mask(logits, allowed)
+        picks = sampler.sample(logits, sampling)
         return {sequence.id: pick for sequence, pick in zip(sampling, picks, strict=True)}
 
     def _advance(self, sequence: Sequence, pick: Pick | None) -> None:
@@ -215,6 +216,7 @@ class Loop:
             if not sequence.error:
                 self._prefixes.offer(sequence)
             self._set_aside(sequence)
+            self._freed.add()
         del self.waiting[sequence.id]
         self._stops.end_attempt(sequence.id)
         self._counts.update(jobs=1)

@@ -6,7 +6,7 @@ from typing import Any
 import mlx.core as mx
 from mlx_lm.models.cache import make_prompt_cache
 
-from mlxq_worker.engine.runner import Run, Snapshot
+from mlxq_worker.engine.runner import Allowed, Run, Snapshot, anything
 
 SHORT_RUN = 16
 """Up to this many tokens, a head over all of them costs less than a second call."""
@@ -37,7 +37,7 @@ class PlainRunner:
         layers = copy.deepcopy(self._caches[job_id])
         return Snapshot(length, sum(layer.nbytes for layer in layers), layers)
 
-    def forward(self, runs: list[Run]) -> mx.array | None:
+    def forward(self, runs: list[Run], allowed: Allowed = anything) -> mx.array | None:
         rows = []
         for run in runs:
             layers = self._caches[run.id]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlxq_worker.engine.model import Footprint
+from mlxq_worker.engine.memory import Footprint
 from mlxq_worker.engine.runner import Runner, Snapshot
 from mlxq_worker.engine.sequence import Sequence
 
@@ -72,6 +72,9 @@ class Prefixes:
                 entry, shared = self._longest(key)
         elif returning := [n for old in self._remembered if (n := _common(key, old, worthwhile))]:
             self._mark(sequence, _usual_length(returning))
+        elif worthwhile <= sequence.opening <= usable:
+            # A state that cannot be rewound has to be copied on the way, on a guess.
+            sequence.marks[sequence.opening] = False
 
         if entry:
             entry.is_proven = True
@@ -87,8 +90,7 @@ class Prefixes:
     def reached(self, sequence: Sequence) -> None:
         """Call after each step: keep the prefix that other jobs wanted, if it now ends here."""
         if sequence.computed in sequence.marks:
-            sequence.marks.remove(sequence.computed)
-            self._keep(sequence, sequence.computed, is_proven=True)
+            self._keep(sequence, sequence.computed, sequence.marks.pop(sequence.computed))
 
     def offer(self, sequence: Sequence) -> None:
         """Call before a sequence leaves: keep its prompt for a while, if much of it is new."""
@@ -101,8 +103,8 @@ class Prefixes:
         self._entries.clear()
 
     def _mark(self, sequence: Sequence, length: int) -> None:
-        if not any(length - MIN_SHARED < mark <= length for mark in sequence.marks):
-            sequence.marks.add(length)
+        near = (mark for mark in sequence.marks if length - MIN_SHARED < mark <= length)
+        sequence.marks[max(near, default=length)] = True
 
     def _longest(self, key: bytes) -> tuple[_Entry | None, int]:
         best, longest = None, 0

@@ -23,7 +23,9 @@ class Preparer:
         self._vocabulary = model.vocabulary
         self._context = model.context
         self._footprint = model.footprint
-        self._prompts = Prompts(model.tokenizer, model.vocabulary, model.context)
+        self._prompts = Prompts(
+            model.tokenizer, model.vocabulary, model.context, finds_opening=not model.runner.rewinds
+        )
         self._grammars = grammars
         self._cache_bytes = cache_bytes
         self._forced_text = forced_text
@@ -51,4 +53,5 @@ class Preparer:
             job, prompt, constraint, self._vocabulary, self._context, self._forced_text
         )
         sequence.prompt_key = key_of(prompt.tokens)
+        sequence.opening = prompt.opening
         sequence.is_ready = True

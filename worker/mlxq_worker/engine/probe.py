@@ -6,7 +6,7 @@ import mlx.core as mx
 import numpy as np
 
 from mlxq_worker.engine.plain import PlainRunner
-from mlxq_worker.engine.runner import Run, Runner
+from mlxq_worker.engine.runner import Allowed, Run, Runner, anything
 from mlxq_worker.engine.step import PackedRunner
 
 # Error in the log-probabilities, as a share of their spread over the vocabulary. Rounding in
@@ -24,6 +24,7 @@ SAMPLE_TEXT = (
 def probe(packed: PackedRunner, plain: PlainRunner, tokens: list[int], context: int) -> str | None:
     """Say how the two runners differ, or return None if they agree."""
     problem = _compare("a ragged batch", _ragged(packed, tokens), _ragged(plain, tokens))
+    problem = problem or _compare("a few tokens", _few(packed, tokens), _few(plain, tokens))
     window = max((size for size in packed.windows_seen if size + 8 < context), default=0)
     if problem or not window:
         return problem
@@ -60,6 +61,18 @@ def _ragged(runner: Runner, sample: list[int]) -> mx.array:
     return mx.concatenate(rows)
 
 
+def _few(runner: Runner, tokens: list[int]) -> mx.array:
+    """Rows that allow only the first 128 tokens."""
+    allowed = np.full((3, 4), -1, dtype=np.int32)
+    runs = [Run(name, tokens[i : i + 2], 0, samples=True) for i, name in enumerate("abc")]
+    for run in runs:
+        runner.join(run.id, 2, None, 0)
+    logits = _logits(runner, runs, lambda: allowed)
+    for run in runs:
+        runner.leave(run.id)
+    return logits[:, :128]
+
+
 def _long(runner: Runner, tokens: list[int]) -> mx.array:
     runner.join("a", len(tokens), None, 0)
     last = len(tokens) - 4
@@ -73,8 +86,8 @@ def _long(runner: Runner, tokens: list[int]) -> mx.array:
     return mx.concatenate(rows)
 
 
-def _logits(runner: Runner, runs: list[Run]) -> mx.array:
-    logits = runner.forward(runs)
+def _logits(runner: Runner, runs: list[Run], allowed: Allowed = anything) -> mx.array:
+    logits = runner.forward(runs, allowed)
     assert logits is not None
     return logits
 

@@ -1,6 +1,7 @@
 """From a job's fields to its prompt tokens."""
 
 import inspect
+import itertools
 import json
 from dataclasses import dataclass
 from os.path import commonprefix
@@ -18,10 +19,15 @@ Chat = list[dict[str, str]]
 class Prompt:
     tokens: list[int]
     phase: Phase
+    opening: int
+    """The tokens before the last message: the likeliest prefix for a later job to share."""
 
 
 class Prompts:
-    def __init__(self, tokenizer: Any, vocabulary: Vocabulary, context: int) -> None:
+    def __init__(
+        self, tokenizer: Any, vocabulary: Vocabulary, context: int, finds_opening: bool
+    ) -> None:
+        self._finds_opening = finds_opening
         self._tokenizer = tokenizer
         self._vocabulary = vocabulary
         self._context = context
@@ -32,7 +38,7 @@ class Prompts:
     def build(self, job: Job) -> Prompt:
         markers = self._vocabulary.markers
         if job.raw:
-            text = generation_prompt = job.prompt or ""
+            text, history, opening = job.prompt or "", "", ""
             bos = self._tokenizer.bos_token
             special_tokens = bos is None or not text.startswith(bos)
         else:
@@ -40,11 +46,20 @@ class Prompts:
             text = self._render(chat, job.chat_template_kwargs, generation_prompt=True)
             special_tokens = False
             # A marker in the user's own text opens nothing: only the template's ending counts.
-            without = self._render(chat, job.chat_template_kwargs, False) if markers else text
+            without = self._render(chat, job.chat_template_kwargs, False) if markers else ""
             history = commonprefix([text, without])  # noqa: RUF071 (these are not paths)
-            generation_prompt = text[len(history) :] or text[-32:]
-        phase = markers.phase_after(generation_prompt) if markers else Phase.ANSWER
-        return Prompt(self._tokenize(text, special_tokens), phase)
+            history = text[:-32] if without == text else history
+            opening = text[: max(0, text.rfind(chat[-1]["content"].strip()))]
+        phase = Phase.ANSWER
+        if markers:
+            text = markers.opened(text)
+            phase = markers.phase_after(text[len(history) :])
+        tokens = self._tokenize(text, special_tokens)
+        return Prompt(tokens, phase, self._length_of(opening, tokens) if self._finds_opening else 0)
+
+    def _length_of(self, opening: str, tokens: list[int]) -> int:
+        pairs = zip(self._vocabulary.encode(opening), tokens[:-1], strict=False)
+        return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     def _tokenize(self, text: str, special_tokens: bool) -> list[int]:
         # Tokenizing is slow, so a text that cannot fit is refused by its length alone.

@@ -1,9 +1,19 @@
 """What the loop needs from a way of running the model. step.py and plain.py each provide it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import mlx.core as mx
+
+from mlxq_worker.engine.vocabulary import Bitmask
+
+Allowed = Callable[[], Bitmask | None]
+"""Waits for the tokens that each sampling run may take. None is every token."""
+
+
+def anything() -> None:
+    return None
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,8 @@ class Snapshot:
     length: int
     nbytes: int
     layers: list[Any]
+    states: Any = None
+    """Those of the recurrent layers, where the runner keeps them apart."""
 
 
 class Runner(Protocol):
@@ -44,5 +56,8 @@ class Runner(Protocol):
 
     def snapshot(self, job_id: str, length: int) -> Snapshot: ...
 
-    def forward(self, runs: list[Run]) -> mx.array | None:
-        """Start the model. Return [rows, vocabulary]: a row for each run that samples, in order."""
+    def forward(self, runs: list[Run], allowed: Allowed = anything) -> mx.array | None:
+        """Start the model. Return [rows, vocabulary]: a row for each run that samples, in order.
+
+        Only the logits of allowed tokens have a meaning.
+        """

@@ -5,6 +5,7 @@ the sequence itself, so there is no second list that could fall out of step.
 """
 
 import math
+from collections.abc import Callable
 
 import mlx.core as mx
 import numpy as np
@@ -14,6 +15,8 @@ from mlxq_worker.engine.draft import Pick
 from mlxq_worker.engine.grammar import Grammars
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.vocabulary import Bitmask, Vocabulary
+
+Mask = Callable[[mx.array, Bitmask], mx.array]
 
 BLOCK = 256
 MIN_TEMPERATURE = 1e-6
@@ -39,14 +42,16 @@ def allowed_tokens(
     return bitmask
 
 
-def sample(
-    logits: mx.array, sequences: list[Sequence], allowed: Bitmask | None
-) -> list[Pick | None]:
-    """One pick for each row; None where no allowed token has a finite logit."""
-    logits = _adjust(logits.astype(mx.float32), sequences)  # [rows, vocabulary]
-    if allowed is not None:
-        logits = _mask(logits, allowed)
+def mask(logits: mx.array, allowed: Bitmask) -> mx.array:
+    bits = mx.array(1, mx.uint32) << mx.arange(32, dtype=mx.uint32)
+    words = mx.array(allowed.view(np.uint32))[:, :, None]  # [rows, words, 1]
+    keep = (words & bits).astype(mx.bool_).flatten(1)[:, : logits.shape[1]]
+    return mx.where(keep, logits, -mx.inf)
 
+
+def sample(logits: mx.array, sequences: list[Sequence]) -> list[Pick | None]:
+    """One pick for each row of masked logits; None where no token has a finite one."""
+    logits = _adjust(logits.astype(mx.float32), sequences)  # [rows, vocabulary]
     tokens = mx.argmax(logits, axis=-1)
     if warm := [row for row, s in enumerate(sequences) if s.job.temperature > 0]:
         rows = mx.array(warm)
@@ -70,13 +75,6 @@ def sample(
         finite = tuple(pair for pair in likeliest if math.isfinite(pair[1]))
         picks[row] = Pick(picked[row], logprob, finite)
     return [pick if math.isfinite(x) else None for pick, x in zip(picks, logit, strict=True)]
-
-
-def _mask(logits: mx.array, allowed: Bitmask) -> mx.array:
-    bits = mx.array(1, mx.uint32) << mx.arange(32, dtype=mx.uint32)
-    words = mx.array(allowed.view(np.uint32))[:, :, None]  # [rows, words, 1]
-    keep = (words & bits).astype(mx.bool_).flatten(1)[:, : logits.shape[1]]
-    return mx.where(keep, logits, -mx.inf)
 
 
 def _adjust(logits: mx.array, sequences: list[Sequence]) -> mx.array:

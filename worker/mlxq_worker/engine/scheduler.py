@@ -4,6 +4,8 @@ There is no prefill phase and no decode phase. A sequence has tokens and a count
 computed, and a step lets sequences catch up within a budget. One that catches up samples.
 """
 
+import time
+from collections import deque
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
@@ -32,6 +34,29 @@ S = TypeVar("S", bound=Schedulable)
 
 def by_rank(sequences: Iterable[S]) -> list[S]:
     return sorted(sequences, key=lambda sequence: sequence.rank)
+
+
+class FreedSlots:
+    """Keeps a slot that has just come free from the low priorities that already wait here.
+
+    The job that is fetched for it is the best in the whole queue, and may outrank them.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._since: deque[float] = deque()
+
+    def add(self) -> None:
+        self._since.append(time.monotonic())
+
+    def refill(self) -> None:
+        if self._since:
+            self._since.popleft()
+
+    def __len__(self) -> int:
+        while self._since and time.monotonic() - self._since[0] >= self._seconds:
+            self._since.popleft()
+        return len(self._since)
 
 
 def plan(running: Iterable[S], budget: int) -> list[tuple[S, int]]:

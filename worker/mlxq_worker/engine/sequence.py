@@ -32,15 +32,21 @@ class Sequence:
     draft: Draft = field(init=False)
     check: Check = field(init=False)
     prompt_key: bytes = b""
+    opening: int = 0
     is_ready: bool = False
     error: JobError | None = None
 
+    is_new: bool = True
     computed: int = 0
     cached: int = 0
-    marks: set[int] = field(default_factory=set)
-    """Lengths at which other jobs want a copy of its cache, so a step stops there."""
+    marks: dict[int, bool] = field(default_factory=dict)
+    """Lengths at which a step stops, to copy its cache; and whether another job wants the copy."""
     alone: bool = False
     failed_steps: int = 0
+
+    @property
+    def priority(self) -> int:
+        return self.rank[0]
 
     @property
     def seed(self) -> int:

@@ -1,93 +1,129 @@
 """The packed step: every scheduled token in one forward pass, with no padding."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
-import mlx.nn as nn
-from mlx_lm.models.cache import KVCache, RotatingKVCache, make_prompt_cache
+from mlx_lm.models.cache import ArraysCache, KVCache, RotatingKVCache
 
-from mlxq_worker.engine.attention import Attend, Span, StepCache, rebind_attention
-from mlxq_worker.engine.lanes import Lane, Lanes
-from mlxq_worker.engine.runner import Run, Snapshot
-
-_FINAL_NORMS = ("norm", "final_layernorm", "final_norm", "ln_f", "norm_f", "embedding_norm")
-
-
-class _PickRows(nn.Module):  # type: ignore[misc]
-    """The final norm, on only the rows that sample. The model's own head and soft cap follow."""
-
-    def __init__(self, norm: Any) -> None:
-        super().__init__()
-        self.norm = norm
-        self._rows: mx.array | None = None
-
-    def __call__(self, hidden: mx.array) -> Any:
-        return self.norm(hidden if self._rows is None else hidden[self._rows])
+from mlxq_worker.engine.attention import Attend, StepCache, rebind_attention
+from mlxq_worker.engine.head import find_head, run_head
+from mlxq_worker.engine.hooks import final_norm, intercept
+from mlxq_worker.engine.lanes import Lanes
+from mlxq_worker.engine.packing import Packing
+from mlxq_worker.engine.recurrent import Place, RecurrentStep, States, run_mixer
+from mlxq_worker.engine.runner import Allowed, Run, Snapshot, anything
+from mlxq_worker.engine.tail import NothingSamples, run_tail
 
 
 class PackedRunner:
-    rewinds = True
-
-    def __init__(self, network: Any, lane_cells: int, attend: Attend) -> None:
+    def __init__(
+        self,
+        network: Any,
+        used_caches: list[Any],
+        lane_cells: int,
+        attend: Attend,
+        short_tail: bool,
+        small_head: bool,
+    ) -> None:
+        """`used_caches` are mlx-lm's own after one token. They show what each layer keeps."""
         self._network = network
         self._attend = attend
-        self._windows = [_window_of(cache) for cache in make_prompt_cache(network)]
+        self._is_recurrent = [type(cache) is ArraysCache for cache in used_caches]
+        self._windows = [_window_of(c) for c in used_caches if type(c) is not ArraysCache]
+        if not self._windows:
+            raise TypeError("it has no attention layer")
         self._lanes = Lanes(len(self._windows), lane_cells)
-        self._picker = _wrap_final_norm(network)
+        self._blank = States(
+            [list(map(mx.zeros_like, c.cache)) for c in used_caches if type(c) is ArraysCache]
+        )
+        self._places: dict[str, Place] = {}
+        self.rewinds = not self._blank.layers
         self.windows_seen: set[int] = set()
+
+        # Set only during `forward`. At other times every hook steps aside.
+        self._packing: Packing | None = None
+        self._allowed: Allowed = anything
+
         rebind_attention(network)
+        intercept(final_norm(network), self._norm)
+        for layer, is_recurrent in zip(network.layers, self._is_recurrent, strict=False):
+            if is_recurrent:
+                intercept(layer["linear_attn"], run_mixer)
+        if short_tail and not self._is_recurrent[-1]:
+            for layer in network.layers[len(used_caches) - 1 :]:
+                intercept(layer, self._tail)
+        if small_head and (found := find_head(network)):
+            self._head_module, method = found
+            intercept(self._head_module, self._head, method)
 
     @property
     def nbytes(self) -> int:
-        return sum(cache.nbytes for lane in self._lanes for cache in lane.caches)
+        states = {states for states, _ in self._places.values()}
+        lanes = sum(cache.nbytes for lane in self._lanes for cache in lane.caches)
+        return lanes + sum(each.nbytes for each in states)
 
     def join(self, job_id: str, length: int, prefix: Snapshot | None, shared: int) -> int:
+        self._places[job_id] = (prefix.states if prefix else self._blank, 0)
         return self._lanes.join(job_id, length, prefix, shared)
 
     def leave(self, job_id: str) -> None:
         self._lanes.leave(job_id)
+        del self._places[job_id]
 
     def snapshot(self, job_id: str, length: int) -> Snapshot:
         lane = self._lanes[job_id]
         layers = lane.take(lane.cells_of(job_id, length))
-        return Snapshot(length, sum(k.nbytes + v.nbytes for k, v in layers), layers)
+        states, row = self._places[job_id]
+        states = states.copy_of(row)
+        mx.async_eval(states.layers)
+        nbytes = states.nbytes + sum(keys.nbytes + values.nbytes for keys, values in layers)
+        return Snapshot(length, nbytes, layers, states)
 
-    def forward(self, runs: list[Run]) -> mx.array | None:
-        spans = self._spans(runs)
-        tokens: list[int] = []
-        positions: list[int] = []
-        last_row = {}
-        for run in (run for span in spans for run in span.runs):
-            tokens += run.tokens
-            positions += range(run.start, run.start + len(run.tokens))
-            last_row[run.id] = len(tokens) - 1
-        rows = [last_row[run.id] for run in runs if run.samples]
-
-        offset = mx.array(positions)
-        caches = [
-            StepCache(layer, spans, offset, window, self._attend, self.windows_seen)
-            for layer, window in enumerate(self._windows)
-        ]
-        # With no row to sample, the logits are never evaluated and the head does not run.
-        self._picker._rows = mx.array(rows or [0])
-        try:
-            logits: mx.array = self._network(mx.array(tokens)[:, None], cache=caches)[:, 0]
-        finally:
-            self._picker._rows = None
-        written = [cache.state for span in spans for cache in span.lane.caches]
-        mx.async_eval([logits] if rows else [], written)
-        return logits if rows else None
-
-    def _spans(self, runs: list[Run]) -> list[Span]:
+    def forward(self, runs: list[Run], allowed: Allowed = anything) -> mx.array | None:
         self._lanes.tidy()
-        by_lane: dict[Lane, list[Run]] = {}
-        for run in runs:
-            by_lane.setdefault(self._lanes[run.id], []).append(run)
-        spans: list[Span] = []
-        for lane, lane_runs in by_lane.items():
-            lane.extend(lane_runs)
-            spans.append(Span(lane, lane_runs, spans[-1].rows.stop if spans else 0))
-        return spans
+        packing = Packing(runs, self._lanes)
+        recurrent = None if self.rewinds else RecurrentStep(self._places, packing)
+        attention = (
+            StepCache(layer, packing, packing.positions, window, self._attend, self.windows_seen)
+            for layer, window in enumerate(self._windows)
+        )
+        caches = [recurrent if is_it else next(attention) for is_it in self._is_recurrent]
+
+        logits: mx.array | None = None
+        self._packing, self._allowed = packing, allowed
+        try:
+            with contextlib.suppress(NothingSamples):
+                logits = self._network(mx.array(packing.tokens)[:, None], cache=caches)[:, 0]
+        finally:
+            self._packing, self._allowed = None, anything
+
+        # Whatever is left unevaluated here would grow into a graph as long as the job.
+        written = [cache.state for span in packing.spans for cache in span.lane.caches]
+        places = recurrent.places() if recurrent else {}
+        self._places |= places
+        mx.async_eval(logits, written, [each.layers for each in {s for s, _ in places.values()}])
+        return logits
+
+    def _tail(self, layer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._packing is None:
+            return layer(*args, **kwargs)
+        return run_tail(self._packing, layer, *args, **kwargs)
+
+    def _norm(self, norm: Callable[[mx.array], mx.array], hidden: mx.array) -> mx.array:
+        """Keep the rows that sample. The model's own head and soft cap follow."""
+        if self._packing is None:
+            return norm(hidden)
+        if not len(self._packing.sampled_rows):
+            raise NothingSamples
+        return norm(self._packing.sampled(hidden))
+
+    def _head(self, head: Callable[[mx.array], mx.array], hidden: mx.array) -> mx.array:
+        if self._packing is None:
+            return head(hidden)
+        mx.async_eval(hidden)  # So that the device is not idle if the masks are late.
+        return run_head(self._head_module, head, hidden, self._allowed())
 
 
 def _window_of(cache: Any) -> int | None:
@@ -96,15 +132,3 @@ def _window_of(cache: Any) -> int | None:
     if type(cache) is RotatingKVCache and not cache.keep:
         return int(cache.max_size)
     raise TypeError(f"lanes cannot stand in for its {type(cache).__name__}")
-
-
-def _wrap_final_norm(network: Any) -> _PickRows:
-    for module in network.modules():
-        if any(isinstance(module.get(name), list) for name in ("layers", "h", "blocks")):
-            for name in _FINAL_NORMS:
-                if name in module:
-                    if not isinstance(module[name], _PickRows):
-                        module[name] = _PickRows(module[name])
-                    picker: _PickRows = module[name]
-                    return picker
-    raise TypeError("its final norm has a name that mlxq does not know")

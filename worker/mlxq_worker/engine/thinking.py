@@ -7,6 +7,8 @@ from typing import Any, Self
 MAX_GAP = 2
 """Models leave a blank line after a closing marker. This many line breaks are let through."""
 
+_CHANNEL_TOKENS = {"<|start|>", "<|channel|>", "<|message|>", "<|end|>"}
+
 
 class Phase(Enum):
     UNDECIDED = auto()  # The model may open thinking, or start its answer.
@@ -21,9 +23,19 @@ class Markers:
     end_text: str
     start: tuple[int, ...]
     end: tuple[int, ...]
+    follows: str | None = None
+    """Where a prompt ends like this, the opening marker is the only way on."""
 
     @classmethod
     def of(cls, tokenizer: Any) -> Self | None:
+        if tokenizer.get_vocab().keys() >= _CHANNEL_TOKENS:
+            # gpt-oss thinks in one message, and answers in a second on another channel.
+            texts = (
+                "<|channel|>analysis<|message|>",
+                "<|end|><|start|>assistant<|channel|>final<|message|>",
+            )
+            start, end = (tuple(tokenizer.encode(t, add_special_tokens=False)) for t in texts)
+            return cls(*texts, start, end, follows="<|start|>assistant")
         if not tokenizer.has_thinking:
             return None
         return cls(
@@ -36,6 +48,11 @@ class Markers:
     @property
     def tokens(self) -> set[int]:
         return {*self.start, *self.end}
+
+    def opened(self, prompt: str) -> str:
+        return (
+            prompt + self.start_text if self.follows and prompt.endswith(self.follows) else prompt
+        )
 
     def phase_after(self, generation_prompt: str) -> Phase:
         if generation_prompt.rfind(self.start_text) > generation_prompt.rfind(self.end_text):
@@ -69,6 +86,11 @@ class Thinking:
     @property
     def is_opening(self) -> bool:
         return self.phase is Phase.UNDECIDED and bool(self._held)
+
+    @property
+    def closing_from(self) -> int | None:
+        """The first token of the closing marker, if the thinking ends with the start of one."""
+        return self._held[0] if self.phase is Phase.THINKING and self._held else None
 
     @property
     def takes_line_break(self) -> bool:

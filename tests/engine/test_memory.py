@@ -1,0 +1,76 @@
+import gc
+
+import mlx.core as mx
+import pytest
+
+from mlxq.errors import SetupError
+from mlxq_worker.engine.engine import Engine
+from mlxq_worker.engine.options import Options
+from tests import models
+from tests.engine.stepper import Stepper, generated, plain_tokens, prompt_of, words
+from tests.support import EOS
+
+NO_EOS = {"logit_bias": {EOS: -100}}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return models.smallest(tmp_path_factory.mktemp("models") / "small")
+
+
+def test_jobs_wait_for_memory_and_are_set_aside_when_it_runs_out(stepper, small):
+    per_token = stepper(small).model.footprint.per_token
+    batch = stepper(small, cache_bytes=700 * per_token)
+    sequences = [batch.add(prompt=f"{i}", raw=True, max_tokens=420) for i in range(3)]
+    batch.step()
+    assert (batch.statistics()["running"], batch.statistics()["waiting"]) == (2, 1)
+    batch.finish()
+    assert batch.statistics()["computed_tokens"] > 3 * 420  # One was computed twice.
+    for sequence in sequences:
+        assert generated(sequence) == plain_tokens(small, prompt_of(sequence), 420)
+
+
+def test_a_job_that_could_never_fit_is_refused_with_the_figures(stepper, small):
+    batch = stepper(small, cache_bytes=100 * stepper(small).model.footprint.per_token)
+    for fields in ({"prompt": words(100)}, {"prompt": words(90), "logit_bias": {EOS: -100}}):
+        error = batch.run(raw=True, **fields).error
+        assert error.code == "too_large"
+        assert "101 tokens need" in error.message
+
+
+def test_the_batch_size_follows_from_the_budget(small):
+    def max_batch(**options):
+        with Engine(Options(model=small, **options)) as engine:
+            return engine.max_batch
+
+    assert max_batch(memory=800_000) == 1 < max_batch(memory=4_000_000) < max_batch()
+    assert max_batch(memory=800_000, max_batch=7) == 7
+    with pytest.raises(SetupError, match="for its weights alone"):
+        max_batch(memory=1000)
+
+
+@pytest.mark.parametrize(
+    ("family", "steps"), [("llama", 20_000), ("qwen3_5", 1500), ("mamba", 1500)]
+)
+def test_memory_stays_flat_over_many_steps_and_distinct_prompts(tmp_path, family, steps):
+    layers = {"num_hidden_layers": 1} if family == "llama" else {}
+    source = models.smallest(tmp_path / "m", family, **layers)
+    batch = Stepper(source, prefix_bytes=200_000, cpu_tuning=False)
+
+    def held():
+        mx.synchronize()
+        gc.collect()
+        return mx.get_active_memory()
+
+    idle, levels = held(), []
+    for step in range(1, steps + 1):
+        if len(batch.loop.running) + len(batch.loop.waiting) < 3:  # The batch is never empty.
+            batch.add(system=words(40, step), prompt="a", max_tokens=5 + step % 31)
+        batch.step()
+        assert batch.statistics()["prefix_bytes"] <= 200_000
+        if step % (steps // 10) == 0:
+            levels.append(held() - idle)
+    assert max(levels) < 1_500_000
+    batch.finish()
+    assert batch.statistics()["jobs"] > steps // 10
+    assert held() - idle < batch.statistics()["prefix_bytes"] * 1.2 + 100_000

@@ -1,0 +1,46 @@
+"""Finding the parts of an mlx-lm model, and standing between it and one of them."""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+
+def intercept(module: Any, hook: Callable[..., Any], method: str = "__call__") -> None:
+    """From now on a call of the method is `hook(original, *args, **kwargs)`.
+
+    Only this object's class changes. A wrapper around it would hide the attributes that models
+    read from their layers, and rename its weights.
+    """
+    base = type(module)
+
+    def intercepted(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return hook(functools.partial(getattr(base, method), self), *args, **kwargs)
+
+    object.__setattr__(module, "__class__", type(base.__name__, (base,), {method: intercepted}))
+
+
+def child_named(network: Any, names: tuple[str, ...]) -> Any | None:
+    """The one part of the model with any of these names."""
+    found = [module[name] for module in network.modules() for name in names if name in module]
+    return found[0] if len(found) == 1 else None
+
+
+def final_norm(network: Any) -> Any:
+    names = ("norm", "final_layernorm", "final_norm", "ln_f", "norm_f", "embedding_norm")
+    for module in network.modules():
+        if any(isinstance(module.get(name), list) for name in ("layers", "h", "blocks")):
+            for name in names:
+                if name in module:
+                    return module[name]
+    raise TypeError("its final norm has a name that mlxq does not know")
+
+
+def rebind(network: Any, stock: Callable[..., Any], ours: Callable[..., Any]) -> None:
+    """Replace a function in each file that defines a layer. Some families borrow from others."""
+    classes = {base for layer in network.modules() for base in type(layer).__mro__}
+    files: set[ModuleType | None] = {sys.modules.get(cls.__module__) for cls in classes}
+    for names in (vars(file) for file in files if file):
+        for name in [name for name, value in names.items() if value is stock]:
+            names[name] = ours
