@@ -1,88 +1,61 @@
 import os
 import platform
-import statistics
-import subprocess
+import shlex
 import sys
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from typer import Option
+from typer import Argument, Option
 
-from benchmarks import through_queue
-from benchmarks.workload import Measurement, Workload, extraction
+from benchmarks.llama_server import LlamaServer
+from benchmarks.report import console, draw
+from benchmarks.sections import Sections
+from benchmarks.workload import Workloads
 from mlxq.errors import SetupError
 
-console = Console(width=110)
 
-
-def run_recipe(workload: Workload, batch: int) -> Measurement:
-    process = subprocess.run(
-        [sys.executable, "-m", "benchmarks.recipe", str(batch)],
-        input=workload.model_dump_json(),
-        capture_output=True,
-        text=True,
-    )
-    if process.returncode:
-        raise SetupError(f"the peer failed:\n{process.stderr[-2000:]}")
-    return Measurement.model_validate_json(process.stdout)
-
-
-def report(workload: Workload, measurements: dict[str, Measurement]) -> None:
-    """The first measurement is the peer that the others are held against."""
-    peer = next(iter(measurements.values()))
-    table = Table(
-        *("", "jobs/s", "ratio", "tokens/s", "peak GB", "of it MLX", "same answers", "accuracy"),
-        box=box.MARKDOWN,
-    )
-    for name, measured in measurements.items():
-        accuracy = measured.accuracy(workload.gold)
-        table.add_row(
-            name,
-            f"{measured.rate:.2f}",
-            f"{measured.rate / peer.rate:.2f}",
-            f"{measured.tokens / measured.seconds:.0f}",
-            f"{measured.peak_rss / 1e9:.2f}",
-            f"{measured.peak_mlx / 1e9:.2f}",
-            f"{measured.agreement(peer):.1%}",
-            "" if accuracy is None else f"{accuracy:.3f}",
-        )
-    console.print(table)
+class Section(StrEnum):
+    extraction = auto()
+    free_text = auto()
+    long_inputs = auto()
+    alone = auto()
+    latency = auto()
+    profile = auto()
+    scaling = auto()
+    optimisations = auto()
 
 
 def main(
     data: Annotated[Path, Option(help="A folder with rows.jsonl, schema.json and system.txt.")],
+    only: Annotated[list[Section] | None, Argument(show_default="all")] = None,
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
-    rows: Annotated[int, Option(min=1)] = 128,
-    max_tokens: int = 200,
+    rows: Annotated[int, Option(min=1, help="How many rows the extraction runs.")] = 256,
+    max_tokens: Annotated[int, Option(help="For each row of the extraction.")] = 200,
     peer_batch: Annotated[int, Option(help="The batch size of mlx-lm's BatchGenerator.")] = 32,
+    llama_server: Annotated[Path | None, Option(exists=True, help="Its binary.")] = None,
+    gguf: Annotated[Path | None, Option(exists=True, help="The same model, for it.")] = None,
+    llama_slots: Annotated[list[int] | None, Option(help="Repeat it; the best counts.")] = None,
+    llama_flags: Annotated[str, Option(help="More flags for llama-server.")] = "",
+    chart: Annotated[Path | None, Option(help="Draw the four workloads into this file.")] = None,
 ) -> None:
-    """Extract rows through mlxq's queue, and with the best plain use of mlx-lm."""
-    workload = extraction(model, data, rows, max_tokens)
-    console.print(
-        f"{len(workload.jobs)} rows, {model}, {platform.platform()}, {os.cpu_count()} cores"
+    """Measure mlxq through Redis and a worker, beside its peers."""
+    if (llama_server is None) != (gguf is None):
+        raise SetupError("give both --llama-server and --gguf, or neither")
+    peer = (
+        LlamaServer(llama_server, gguf, shlex.split(llama_flags)) if llama_server and gguf else None
     )
-
-    with through_queue.serving(model) as app:
-        tuned = through_queue.measure(app, workload)
-        load = (workload.jobs * 2000)[:2000]
-        delays = {
-            "alone": through_queue.revoke_delays(app, []),
-            "in a full batch": through_queue.revoke_delays(app, load),
-        }
-    with through_queue.serving(model, "--without", "cpu_tuning") as app:
-        untuned = through_queue.measure(app, workload)
-    peer = run_recipe(workload, peer_batch)
-
-    report(workload, {"mlx-lm recipe": peer, "mlxq": tuned, "mlxq, CPU file off": untuned})
-    for case, seconds in delays.items():
-        console.print(
-            f"A revoke ends a running job {case} in {statistics.median(seconds):.3f} s "
-            f"(median of {len(seconds)}; slowest {max(seconds):.3f} s)."
-        )
+    sections = Sections(
+        Workloads(model, data), rows, max_tokens, peer_batch, peer, llama_slots or [8]
+    )
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    console.print(f"{model} on {machine}")
+    for section in only or Section:
+        console.print(f"\n## {section}")
+        getattr(sections, section)()
+        if chart and sections.charted:
+            draw(sections.charted, f"Jobs a second: {Path(model).name}, {machine}", chart)
 
 
 if __name__ == "__main__":

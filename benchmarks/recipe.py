@@ -17,11 +17,12 @@ from mlxq_worker.engine.device import this_device  # First: it loads OpenBLAS.
 import mlx.core as mx
 import numpy as np
 import xgrammar
-from mlx_lm import load
+from mlx_lm import generate, load
 from mlx_lm.generate import BatchGenerator
 from mlx_lm.models.cache import make_prompt_cache
+from mlx_lm.utils import dequantize_model
 
-from benchmarks.workload import WARM_UP, Measurement, Workload, rss_bytes
+from benchmarks.workload import WARM_UP, Measurement, Workload, chat_of, rss_bytes
 
 
 class GrammarProcessor:
@@ -46,8 +47,11 @@ class Recipe:
     def __init__(self, source: str) -> None:
         device = this_device()
         mx.set_cache_limit(device.buffer_cache)
+        # On a CPU, short chunks of a prompt save attention over masked cells.
+        self._chunk = 2048 if device.is_gpu else 256
         self.model, self.tokenizer = load(source, lazy=True)
         if not device.is_gpu:
+            dequantize_model(self.model)
             self.model.set_dtype(mx.float32)
         mx.eval(self.model.parameters())
         info = xgrammar.TokenizerInfo.from_huggingface(
@@ -58,8 +62,9 @@ class Recipe:
         self._compiler = xgrammar.GrammarCompiler(info)
 
     def prompt(self, job: dict[str, Any]) -> list[int]:
-        chat = [{"role": "system", "content": job["system"]}] if job.get("system") else []
-        chat.append({"role": "user", "content": job["prompt"]})
+        if job.get("raw"):
+            return list(self.tokenizer.encode(job["prompt"]))
+        chat = chat_of(job)
         tokens: list[int] = self.tokenizer.apply_chat_template(chat, add_generation_prompt=True)
         return tokens
 
@@ -85,6 +90,7 @@ class Recipe:
             stop_tokens=[[token] for token in self.tokenizer.eos_token_ids],
             completion_batch_size=batch,
             prefill_batch_size=min(batch, 8),
+            prefill_step_size=self._chunk,
         )
         ids = generator.insert(
             [prompt[shared:] for prompt in prompts],
@@ -106,10 +112,20 @@ def main() -> None:
     recipe = Recipe(workload.model)
     recipe.run([WARM_UP], batch)
     start = time.perf_counter()
-    answers = recipe.run(workload.jobs, batch)
+    if workload.one_at_a_time:
+        texts = [
+            generate(recipe.model, recipe.tokenizer, job["prompt"], max_tokens=job["max_tokens"])
+            for job in workload.jobs
+        ]
+        seconds = time.perf_counter() - start
+        answers = [recipe.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+    else:
+        answers = recipe.run(workload.jobs, batch)
+        seconds = time.perf_counter() - start
+        texts = [recipe.tokenizer.decode(answer, skip_special_tokens=True) for answer in answers]
     measurement = Measurement(
-        seconds=time.perf_counter() - start,
-        texts=[recipe.tokenizer.decode(answer, skip_special_tokens=True) for answer in answers],
+        seconds=seconds,
+        texts=texts,
         tokens=sum(map(len, answers)),
         peak_rss=rss_bytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss),
         peak_mlx=mx.get_peak_memory(),

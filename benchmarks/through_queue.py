@@ -38,10 +38,17 @@ def send(app: Any, job: dict[str, Any], priority: int = 0) -> Any:
 
 
 def measure(app: Any, workload: Workload) -> Measurement:
+    before = _statistics(app)["pool"]
     start = time.perf_counter()
-    results = [handle.get() for handle in [send(app, job) for job in workload.jobs]]
+    if workload.one_at_a_time:
+        results = [send(app, job).get() for job in workload.jobs]
+    else:
+        results = [handle.get() for handle in [send(app, job) for job in workload.jobs]]
     seconds = time.perf_counter() - start
-    (worker,) = app.control.inspect(timeout=10, limit=1).stats().values()
+    worker = _statistics(app)
+    counts = {key: worker["pool"][key] for key in ("cache_bytes", "prefix_bytes")}
+    for key in ("steps", "computed_tokens", "sampled_tokens"):
+        counts[key] = worker["pool"][key] - before[key]
     redis = app.backend.client.info("memory")["used_memory_rss"]
     return Measurement(
         seconds=seconds,
@@ -49,7 +56,23 @@ def measure(app: Any, workload: Workload) -> Measurement:
         tokens=sum(result["usage"]["completion_tokens"] for result in results),
         peak_rss=rss_bytes(worker["rusage"]["maxrss"]) + redis,
         peak_mlx=worker["pool"]["peak_mlx_bytes"],
+        counts=counts,
     )
+
+
+def _statistics(app: Any) -> Any:
+    (worker,) = app.control.inspect(timeout=10, limit=1).stats().values()
+    return worker
+
+
+def queue_delays(app: Any, tries: int = 30) -> list[float]:
+    """Seconds from sending a job to having its result, less those that it spent in the engine."""
+    delays = []
+    for _ in range(tries):
+        start = time.perf_counter()
+        result = send(app, WARM_UP).get()
+        delays.append(time.perf_counter() - start - result["timing"]["total"])
+    return delays
 
 
 def revoke_delays(app: Any, load: list[dict[str, Any]], tries: int = 10) -> list[float]:

@@ -1,6 +1,8 @@
 """The jobs that every contender runs, and what is measured of them."""
 
+import itertools
 import json
+import random
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ class Workload(BaseModel):
     model: str
     jobs: list[dict[str, Any]]
     gold: list[dict[str, Any]] = []
+    one_at_a_time: bool = False
 
 
 class Measurement(BaseModel):
@@ -26,14 +29,18 @@ class Measurement(BaseModel):
     texts: list[str]
     tokens: int
     peak_rss: int
-    peak_mlx: int
+    peak_mlx: int | None = None
+    counts: dict[str, int] = {}
+    """mlxq's own statistics: what the run added to each counter, and each level at its end."""
 
     @property
     def rate(self) -> float:
         return len(self.texts) / self.seconds
 
     def agreement(self, other: "Measurement") -> float:
-        return sum(a == b for a, b in zip(self.texts, other.texts, strict=True)) / len(self.texts)
+        """Leading space aside, which mlx-lm's detokenizer drops."""
+        pairs = zip(self.texts, other.texts, strict=True)
+        return sum(a.lstrip() == b.lstrip() for a, b in pairs) / len(self.texts)
 
     def accuracy(self, gold: list[dict[str, Any]]) -> float | None:
         """The share of gold fields matched, ignoring case."""
@@ -48,23 +55,63 @@ class Measurement(BaseModel):
         return sum(hits) / len(hits) if hits else None
 
 
-def extraction(model: str, folder: Path, count: int, max_tokens: int) -> Workload:
-    rows = [row for row, _ in zip(read_rows(folder / "rows.jsonl"), range(count), strict=False)]
-    for row in rows:
-        if row.problem or "text" not in row.value:
-            raise SetupError(f"rows.jsonl, line {row.line}: {row.problem or 'it has no text'}")
-    system = folder / "system.txt"
-    shared = {
-        "system": read_text(system) if system.exists() else None,
-        "json_schema": read_json(folder / "schema.json"),
-        "show_schema": False,
-        "max_tokens": max_tokens,
-    }
-    return Workload(
-        model=model,
-        jobs=[{"prompt": row.value["text"], **shared} for row in rows],
-        gold=[row.value.get("gold", {}) for row in rows],
-    )
+class Workloads:
+    """Every workload is made from the rows of one folder. They repeat if there are too few."""
+
+    def __init__(self, model: str, folder: Path) -> None:
+        self._model = model
+        self._folder = folder
+        self._rows = []
+        for row in itertools.islice(read_rows(folder / "rows.jsonl"), 10_000):
+            if row.problem or "text" not in row.value:
+                raise SetupError(f"rows.jsonl, line {row.line}: {row.problem or 'it has no text'}")
+            self._rows.append(row.value)
+        if not self._rows:
+            raise SetupError("rows.jsonl is empty")
+
+    def extraction(self, count: int, max_tokens: int = 200) -> Workload:
+        system = self._folder / "system.txt"
+        shared = {
+            "system": read_text(system) if system.exists() else None,
+            "json_schema": read_json(self._folder / "schema.json"),
+            "show_schema": False,
+            "max_tokens": max_tokens,
+        }
+        rows = self._first(count)
+        return Workload(
+            model=self._model,
+            jobs=[{"prompt": row["text"], **shared} for row in rows],
+            gold=[row.get("gold", {}) for row in rows],
+        )
+
+    def free_text(self, count: int = 64, max_tokens: int = 64) -> Workload:
+        prompts = [
+            f"Review {i}. {row['text']} On my visit," for i, row in enumerate(self._first(count))
+        ]
+        return self._raw(prompts, max_tokens)
+
+    def long_inputs(self, count: int = 8, words: int = 1200) -> Workload:
+        prompts = []
+        for i in range(count):
+            texts = random.Random(i).choices([row["text"] for row in self._rows], k=words)
+            prompts.append(f"Page {i}. {' '.join(' '.join(texts).split()[:words])}\nIn short,")
+        return self._raw(prompts, 16)
+
+    def alone(self) -> Workload:
+        return self.free_text(4, 128).model_copy(update={"one_at_a_time": True})
+
+    def _first(self, count: int) -> list[dict[str, Any]]:
+        return list(itertools.islice(itertools.cycle(self._rows), count))
+
+    def _raw(self, prompts: list[str], max_tokens: int) -> Workload:
+        """With no chat template, so that the prompts share nothing."""
+        jobs = [{"prompt": prompt, "raw": True, "max_tokens": max_tokens} for prompt in prompts]
+        return Workload(model=self._model, jobs=jobs)
+
+
+def chat_of(job: dict[str, Any]) -> list[dict[str, str]]:
+    system = [{"role": "system", "content": job["system"]}] if job.get("system") else []
+    return [*system, {"role": "user", "content": job["prompt"]}]
 
 
 def rss_bytes(maxrss: int) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.recipe import Recipe
-from benchmarks.workload import extraction
+from benchmarks.workload import Workloads
 from tests.engine.stepper import Stepper
 from tests.models import SMOL
 
@@ -15,7 +15,7 @@ E2E = ROOT.parent / "shared/data/e2e"
 
 
 def differences(folder, rows, forced_text):
-    jobs = extraction(SMOL, folder, rows, 200).jobs
+    jobs = Workloads(SMOL, folder).extraction(rows).jobs
     batch = Stepper(SMOL, step_tokens=256, forced_text=forced_text)
     results = batch.finish(*(batch.add(**job) for job in jobs))
     recipe = Recipe(SMOL)

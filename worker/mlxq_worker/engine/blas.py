@@ -9,8 +9,9 @@ def load_openblas() -> bool:
     """Put the system's OpenBLAS ahead of MLX's own. False if MLX is left with the slow one."""
     if sys.platform != "linux":
         return True
-    # NumPy bundles a second OpenBLAS, and an idle pool spins on the cores that the other needs.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # By default an idle pool spins for 2**28 cycles, on cores that NumPy needs. This is just long
+    # enough to bridge two products in a row.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     if "mlx.core" in sys.modules:
         return hasattr(ctypes.CDLL(None), "openblas_get_config")
     try:

@@ -6,8 +6,9 @@ are written straight into an MLX buffer, because `mx.array` copies one element a
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import mlx.core as mx
@@ -26,8 +27,10 @@ Floats = NDArray[np.float32]
 T = TypeVar("T")
 
 CORES = min(8, os.cpu_count() or 1)
-TILE = 48
+TILE = 64
 """Most tokens in one piece of attention, so that its scores stay in the processor's cache."""
+SMALL = 2048
+"""Under this many numbers, MLX is done before a hand-over to NumPy would be."""
 
 _this_thread = threading.local()
 _helpers = ThreadPoolExecutor(max(1, CORES - 1), "mlxq-cpu")
@@ -56,54 +59,100 @@ def _tuned_call(network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def attend(
     queries: mx.array, views: list[LaneView], scale: float, sinks: mx.array | None
 ) -> mx.array:
-    """[1, heads, tokens, dim] in and out."""
-    if queries.dtype != mx.float32 or sinks is not None:
-        return fused_attend(queries, views, scale, sinks)
+    """[1, heads, tokens, dim] in and out.
+
+    Lanes with the same prefix attend to one copy of it together, and then each to its own cells.
+    The two softmaxes are merged by hand, which a fused kernel does not allow.
+    """
     _, heads, tokens, _ = queries.shape
+    size = heads * sum(view.span.count * view.keys.shape[2] for view in views)
+    if queries.dtype != mx.float32 or sinks is not None or size < SMALL:
+        return fused_attend(queries, views, scale, sinks)
     result = mx.zeros((tokens, heads, 1, views[0].values.shape[-1]))
     mx.eval(result, queries, [(view.keys, view.values) for view in views])
     out = np.asarray(result)[:, :, 0].swapaxes(0, 1)  # [heads, tokens, dim]
     scaled = np.asarray(queries)[0] * np.float32(scale)
+    caches = [(np.asarray(view.keys)[0], np.asarray(view.values)[0]) for view in views]
 
-    pieces = []
-    for view in views:
-        keys, values = np.asarray(view.keys)[0], np.asarray(view.values)[0]
-        for rows, cells, bias in _tiles(view):
-            pieces.append((scaled[:, rows], keys[:, cells], values[:, cells], bias, out[:, rows]))
-    pieces.sort(key=lambda piece: -piece[0].shape[1] * piece[1].shape[1])
-    _in_parallel(lambda piece: _attend(*piece), pieces)
+    memo, key = views[0].span.memo, ("tiles", views[0].window)
+    if key not in memo:
+        memo[key] = sorted(_tiles(views), key=lambda tile: -tile.size)
+    # For the shared cells and for the rest: the values mixed, the top score and the total weight.
+    mixed = np.zeros((2, *out.shape), dtype=np.float32)
+    top = np.full((2, heads, tokens, 1), -np.inf, dtype=np.float32)
+    total = np.zeros_like(top)
+
+    def run(tile: _Tile) -> None:
+        keys, values = (array[:, tile.cells] for array in caches[tile.view])
+        # The query heads that share a key head become rows of one product.
+        grouped = scaled[:, tile.rows].reshape(len(keys), -1, keys.shape[-1])
+        scores = (grouped @ keys.swapaxes(1, 2)).reshape(heads, len(tile.rows), -1)
+        if tile.bias is not None:
+            scores[:, :, -tile.bias.shape[1] :] += tile.bias
+        top[tile.part][:, tile.rows] = most = scores.max(axis=-1, keepdims=True)
+        scores -= most
+        np.exp(scores, out=scores)
+        total[tile.part][:, tile.rows] = np.einsum("htc->ht", scores)[..., None]
+        product = scores.reshape(len(keys), -1, keys.shape[1]) @ values
+        mixed[tile.part][:, tile.rows] = product.reshape(heads, len(tile.rows), -1)
+
+    _in_parallel(run, memo[key], is_worth_it=size > 16 * SMALL)
+    share = np.exp(top - top.max(axis=0))
+    mixed *= share / (share * total).sum(axis=0)
+    np.add(mixed[0], mixed[1], out=out)
     return result.swapaxes(0, 2)
 
 
-def _tiles(view: LaneView) -> list[tuple[slice, slice, Floats]]:
-    """A lane's tokens in pieces: their rows, the cells they can see, and a bias for the last."""
-    span, key = view.span, ("tiles", view.window)
-    if key not in span.memo:
-        span.memo[key] = []
-        start = span.rows.start
-        for visible in np.array_split(span.visible(view.window), -(-span.count // TILE)):
-            seen = np.flatnonzero(visible.any(axis=0))
-            cells = slice(seen[0], seen[-1] + 1)
-            visible = visible[:, cells]
-            hidden = np.flatnonzero(~visible.all(axis=0))
-            masked = visible[:, hidden[0] :] if len(hidden) else visible[:, :0]
-            bias = np.where(masked, 0, -np.inf).astype(np.float32)
-            span.memo[key].append((slice(start, start + len(visible)), cells, bias))
-            start += len(visible)
-    tiles: list[tuple[slice, slice, Floats]] = span.memo[key]
-    return tiles
+@dataclass(frozen=True)
+class _Tile:
+    """Some rows against a stretch of one lane's cells."""
+
+    part: int
+    view: int
+    rows: NDArray[np.int64]
+    cells: slice
+    bias: Floats | None = None
+    """For the last of the cells. Every row sees those before."""
+
+    @property
+    def size(self) -> int:
+        return len(self.rows) * int(self.cells.stop - self.cells.start)
 
 
-def _attend(queries: Floats, keys: Floats, values: Floats, bias: Floats, out: Floats) -> None:
-    heads, tokens, dim = queries.shape
-    # The query heads that share a key head become rows of one product.
-    scores = queries.reshape(len(keys), -1, dim) @ keys.swapaxes(1, 2)  # [key heads, rows, cells]
-    scores.reshape(heads, tokens, -1)[:, :, keys.shape[1] - bias.shape[1] :] += bias
-    scores -= scores.max(axis=-1, keepdims=True)
-    np.exp(scores, out=scores)
-    mixed = scores @ values
-    mixed /= scores.sum(axis=-1, keepdims=True)
-    out[:] = mixed.reshape(out.shape)
+def _tiles(views: list[LaneView]) -> Iterator[_Tile]:
+    by_prefix: dict[object, list[int]] = {}
+    for index, view in enumerate(views):
+        source = view.span.lane.source  # There is one weak reference for each prefix.
+        is_shared = source is not None and view.window is None
+        by_prefix.setdefault(id(source) if is_shared else view.span, []).append(index)
+    for members in by_prefix.values():
+        spans = [views[index].span for index in members]
+        rows = [np.arange(span.rows.start, span.rows.stop) for span in spans]
+        shared = 0
+        if len(members) > 1:
+            shared = min(seat.shared for span in spans for seat in span.lane.seats.values())
+        if shared:
+            for some in _pieces(np.concatenate(rows)):
+                yield _Tile(0, members[0], some, slice(0, shared))
+        for index, span, own in zip(members, spans, rows, strict=True):
+            visible = span.visible(views[index].window)
+            visible[:, :shared] = False
+            for some in _pieces(own):
+                yield _own_tile(index, some, visible[some - own[0]])
+
+
+def _own_tile(view: int, rows: NDArray[np.int64], visible: NDArray[np.bool_]) -> _Tile:
+    seen = np.flatnonzero(visible.any(axis=0))
+    cells = slice(seen[0], seen[-1] + 1)
+    hidden = np.flatnonzero(~visible[:, cells].all(axis=0))
+    if not len(hidden):
+        return _Tile(1, view, rows, cells)
+    bias = np.where(visible[:, cells][:, hidden[0] :], 0, -np.inf).astype(np.float32)
+    return _Tile(1, view, rows, cells, bias)
+
+
+def _pieces(rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    return np.array_split(rows, -(-len(rows) // TILE))
 
 
 def mask(logits: mx.array, allowed: Bitmask) -> mx.array:
@@ -116,7 +165,8 @@ def mask(logits: mx.array, allowed: Bitmask) -> mx.array:
 
 
 def _swiglu(gate: mx.array, x: mx.array) -> Any:
-    if gate.dtype != mx.float32 or not getattr(_this_thread, "is_tuned", False):
+    is_tuned = getattr(_this_thread, "is_tuned", False)
+    if not is_tuned or gate.dtype != mx.float32 or gate.size < SMALL:
         return stock_swiglu(gate, x)
     result = mx.zeros(gate.shape)
     mx.eval(result, gate, x)
@@ -128,7 +178,7 @@ def _swiglu(gate: mx.array, x: mx.array) -> Any:
     return result
 
 
-def _in_parallel(work: Callable[[T], None], pieces: list[T]) -> None:
+def _in_parallel(work: Callable[[T], None], pieces: list[T], is_worth_it: bool) -> None:
     """Each thread, this one too, takes the next piece until none is left."""
 
     def drain(queue: Iterable[T]) -> None:
@@ -136,7 +186,8 @@ def _in_parallel(work: Callable[[T], None], pieces: list[T]) -> None:
             work(piece)
 
     queue = iter(pieces)
-    helping = [_helpers.submit(drain, queue) for _ in range(min(CORES, len(pieces)) - 1)]
+    threads = min(CORES, len(pieces)) if is_worth_it else 1
+    helping = [_helpers.submit(drain, queue) for _ in range(threads - 1)]
     drain(queue)
     for helper in helping:
         helper.result()

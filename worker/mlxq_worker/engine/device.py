@@ -27,8 +27,8 @@ def this_device() -> Device:
             is_gpu=False,
             model="HuggingFaceTB/SmolLM2-360M-Instruct",
             memory=memory,
-            max_batch=32,
-            step_tokens=160,
+            max_batch=64,
+            step_tokens=192,
             lane_cells=640,
             buffer_cache=128 << 20,
         )

@@ -15,7 +15,7 @@ from mlxq_worker.engine.memory import Limits
 from mlxq_worker.engine.model import Model
 from mlxq_worker.engine.prefix import Prefixes
 from mlxq_worker.engine.runner import Run
-from mlxq_worker.engine.scheduler import FreedSlots, by_rank, plan
+from mlxq_worker.engine.scheduler import FreedSlots, by_rank, is_full, plan
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.stops import Stops
 
@@ -148,6 +148,8 @@ class Loop:
                     sequence.joined_at = time.monotonic()
                     sequence.cached = sequence.computed
                     self._counts.update(cached_tokens=sequence.cached)
+                if is_full(self.running.values(), self._limits.step_tokens):
+                    return
 
     def _compute(self, shares: list[tuple[Sequence, int]]) -> dict[str, Pick | None]:
         """One forward pass. The order of its rows does not outlive this call."""

@@ -80,6 +80,14 @@ def plan(running: Iterable[S], budget: int) -> list[tuple[S, int]]:
     return [(sequence, count) for sequence, count in zip(ranked, counts, strict=True) if count]
 
 
+def is_full(running: Iterable[Schedulable], budget: int) -> bool:
+    """Whether the next step has enough short runs already. A long prompt holds no one back.
+
+    More jobs would only wait in their lanes, and spread each lane's work over more steps.
+    """
+    return sum(s.pending for s in running if s.pending <= budget) >= budget
+
+
 def _wanted(sequence: Schedulable) -> int:
     keys = sequence.computed + sequence.pending
     return min(sequence.pending, max(1, MAX_SCORES // keys))

@@ -1,0 +1,96 @@
+"""The peer outside MLX: llama.cpp's server, on the same weights."""
+
+import contextlib
+import functools
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.workload import WARM_UP, Measurement, Workload, chat_of
+from mlxq_api.processes import child, free_port
+
+SLOT_CONTEXT = 1024
+
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass(frozen=True)
+class LlamaServer:
+    binary: Path
+    gguf: Path
+    flags: list[str]
+
+    def measure(self, workload: Workload, slots: int) -> Measurement:
+        port = free_port()
+        url = f"http://127.0.0.1:{port}"
+        command = [
+            str(self.binary),
+            "-m",
+            str(self.gguf),
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(port),
+        ]
+        command += ["--parallel", str(slots), "--ctx-size", str(slots * SLOT_CONTEXT), *self.flags]
+
+        def is_healthy() -> bool:
+            with contextlib.suppress(OSError), _direct.open(f"{url}/health"):
+                return True
+            return False
+
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            child(command, Path(folder) / "log", is_healthy) as process,
+            ThreadPoolExecutor(slots) as pool,
+        ):
+            _complete(url, {**WARM_UP, "json_schema": workload.jobs[0]["json_schema"]})
+            start, replies, peak = time.perf_counter(), [], 0
+            for reply in pool.map(lambda job: _complete(url, job), workload.jobs):
+                replies.append(reply)
+                peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+            seconds = time.perf_counter() - start
+        return Measurement(
+            seconds=seconds,
+            texts=[reply["choices"][0]["message"]["content"] for reply in replies],
+            tokens=sum(reply["usage"]["completion_tokens"] for reply in replies),
+            peak_rss=peak,
+        )
+
+
+@functools.cache
+def _gbnf(schema: str) -> str:
+    """mlxq's grammar in llama.cpp's spelling. From the schema, it spends tokens on indents."""
+    script = (
+        "import sys, xgrammar; print(xgrammar.Grammar.from_json_schema("
+        "sys.stdin.read(), any_whitespace=False, separators=(', ', ': ')))"
+    )
+    # In a process of its own, since a child's peak memory starts from its parent's.
+    ebnf = subprocess.check_output([sys.executable, "-c", script], input=schema, text=True)
+    ebnf = re.sub(r" \(=.*\)$", "", ebnf, flags=re.MULTILINE)  # Look-aheads are only hints.
+    ebnf = ebnf.replace("[^\\0-", "[^\\x00-").replace("\\-", "\\x2d").replace(", -1}", ",}")
+    literal_or_underscore = r'"(\\.|[^"\\])*"|\[(\\.|[^\]\\])*\]|_'
+    return re.sub(literal_or_underscore, lambda m: "-" if m[0] == "_" else m[0], ebnf)
+
+
+def _complete(url: str, job: dict[str, Any]) -> Any:
+    body = {"messages": chat_of(job), "temperature": 0, "max_tokens": job["max_tokens"]}
+    if "json_schema" in job:
+        body["grammar"] = _gbnf(json.dumps(job["json_schema"]))
+    request = urllib.request.Request(
+        f"{url}/v1/chat/completions",
+        json.dumps(body).encode(),
+        {"Content-Type": "application/json"},
+    )
+    with _direct.open(request) as response:
+        return json.load(response)

@@ -1,0 +1,136 @@
+"""The parts of the benchmark. Each runs its contenders one after another, and prints a table."""
+
+import json
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass, field
+
+from benchmarks import through_queue
+from benchmarks.llama_server import LlamaServer
+from benchmarks.report import Comparison, console, print_comparison, print_table
+from benchmarks.workload import Measurement, Workload, Workloads
+from mlxq.errors import SetupError
+
+UNTUNED = "mlxq, CPU file off"
+OPTIMISATIONS = ("shared_prefix", "packed", "forced_text", "short_tail", "small_head", "cpu_tuning")
+
+
+@dataclass
+class Sections:
+    workloads: Workloads
+    rows: int
+    max_tokens: int
+    peer_batch: int
+    llama_server: LlamaServer | None
+    llama_slots: list[int]
+    charted: dict[str, Comparison] = field(default_factory=dict)
+
+    def extraction(self) -> None:
+        workload = self.workloads.extraction(self.rows, self.max_tokens)
+        comparison = {"mlx-lm recipe": _mlx_lm(workload, self.peer_batch), **_on_and_off(workload)}
+        if self.llama_server:
+            runs = {n: self.llama_server.measure(workload, n) for n in self.llama_slots}
+            best = max(runs, key=lambda slots: runs[slots].rate)
+            comparison[f"llama-server, {best} slots"] = runs[best]
+            console.print(
+                f"mlxq does {comparison['mlxq'].rate / runs[best].rate:.2f} times llama-server."
+            )
+        self._report(f"Extraction, {self.rows} rows", workload, comparison)
+
+    def free_text(self) -> None:
+        workload = self.workloads.free_text()
+        peer = _mlx_lm(workload, len(workload.jobs))
+        self._report("Free text", workload, {"BatchGenerator": peer, **_on_and_off(workload)})
+
+    def long_inputs(self) -> None:
+        workload = self.workloads.long_inputs()
+        comparison = {"BatchGenerator": _mlx_lm(workload, self.peer_batch), **_on_and_off(workload)}
+        console.print(f"{comparison['mlxq'].counts['computed_tokens']:,} tokens were computed.")
+        self._report("Long inputs", workload, comparison)
+
+    def alone(self) -> None:
+        workload = self.workloads.alone()
+        comparison = {"mlx_lm.generate": _mlx_lm(workload, 1), **_on_and_off(workload)}
+        self._report("One job alone", workload, comparison)
+
+    def latency(self) -> None:
+        load = self.workloads.extraction(2000, self.max_tokens)
+        with through_queue.serving(load.model) as app:
+            delays = {
+                "What the queue adds to a job": through_queue.queue_delays(app),
+                "A revoke ends a lone running job": through_queue.revoke_delays(app, []),
+                "A revoke ends a job in a full batch": through_queue.revoke_delays(app, load.jobs),
+            }
+        rows = [
+            [
+                name,
+                str(len(times)),
+                f"{statistics.median(times) * 1e3:.0f}",
+                f"{max(times) * 1e3:.0f}",
+            ]
+            for name, times in delays.items()
+        ]
+        print_table(["", "tries", "median ms", "slowest ms"], rows)
+
+    def optimisations(self) -> None:
+        workload = self.workloads.extraction(max(1, self.rows // 8), self.max_tokens)
+        comparison = {"all on": _mlxq(workload)}
+        for name in OPTIMISATIONS:
+            comparison[f"without {name}"] = _mlxq(workload, "--without", name)
+        comparison["all on, again"] = _mlxq(workload)  # The gap between the two is the noise.
+        print_comparison(workload, comparison, ("steps", "computed_tokens", "sampled_tokens"))
+
+    def scaling(self) -> None:
+        rows = []
+        for count in (max(1, self.rows // 4), 10 * max(1, self.rows // 4)):
+            run = _mlxq(self.workloads.extraction(count, self.max_tokens))
+            sizes = (
+                run.peak_rss,
+                run.peak_mlx or 0,
+                run.counts["cache_bytes"],
+                run.counts["prefix_bytes"],
+            )
+            rows.append(
+                [str(count), f"{run.seconds:.1f}", *(f"{size / 1e6:,.0f}" for size in sizes)]
+            )
+        header = ["jobs", "seconds", "peak MB", "MLX MB", "idle: lanes MB", "idle: prefixes MB"]
+        print_table(header, rows)
+
+    def profile(self) -> None:
+        workload = self.workloads.extraction(max(1, self.rows // 2), self.max_tokens)
+        found = json.loads(_child("benchmarks.profile", workload))
+        jobs, limit = len(workload.jobs), found["flops"] / found["matmul_rate"]
+        console.print(
+            f"A job is {found['flops'] / jobs / 1e9:.1f} GFLOP, and this machine multiplies at "
+            f"{found['matmul_rate'] / 1e9:.0f} GFLOP/s: a limit of {jobs / limit:.2f} jobs/s. "
+            f"mlxq does {jobs / found['seconds']:.2f}, or {limit / found['seconds']:.0%}."
+        )
+        print_table(
+            ["", "share"], [[part, f"{share:.1%}"] for part, share in found["shares"].items()]
+        )
+
+    def _report(self, title: str, workload: Workload, comparison: Comparison) -> None:
+        self.charted[title] = comparison
+        print_comparison(workload, comparison)
+
+
+def _on_and_off(workload: Workload) -> Comparison:
+    return {"mlxq": _mlxq(workload), UNTUNED: _mlxq(workload, "--without", "cpu_tuning")}
+
+
+def _mlxq(workload: Workload, *flags: str) -> Measurement:
+    with through_queue.serving(workload.model, *flags) as app:
+        return through_queue.measure(app, workload)
+
+
+def _mlx_lm(workload: Workload, batch: int) -> Measurement:
+    return Measurement.model_validate_json(_child("benchmarks.recipe", workload, str(batch)))
+
+
+def _child(module: str, workload: Workload, *args: str) -> str:
+    command = [sys.executable, "-m", module, *args]
+    done = subprocess.run(command, input=workload.model_dump_json(), capture_output=True, text=True)
+    if done.returncode:
+        raise SetupError(f"{module} failed:\n{done.stderr[-2000:]}")
+    return done.stdout
