@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from mlxq.errors import SetupError
 
-_MODULES = {"worker": ("mlx", "mlx_lm", "xgrammar", "jsonschema", "psutil", "threadpoolctl")}
+_MODULES = {"worker": ("mlx", "mlx_lm", "xgrammar", "jsonschema", "psutil")}
 
 
 def require(extra: str) -> None:

@@ -74,6 +74,10 @@ class Lane:
     def extend(self, runs: list[Run]) -> Cells:
         """Record the cells that these runs are about to write, and return them."""
         start = len(self.owner)
+        # A full cache grows by a copy, so it takes room for all that is expected at once.
+        growth = max(KVCache.step, self.load - self.private, self.private // 2)
+        for cache in self.caches:
+            cache.step = growth
         owners = [np.full(len(run.tokens), self.seats[run.id].number) for run in runs]
         positions = [np.arange(run.start, run.start + len(run.tokens)) for run in runs]
         self.owner = np.concatenate([self.owner, *owners])

@@ -72,7 +72,7 @@ def load(source: str, options: Options, device: Device) -> Model:
         return PackedRunner(
             network,
             caches,
-            options.lane_cells or device.lane_cells,
+            options.lane_cells or (cpu.LANE_CELLS if is_tuned else device.lane_cells),
             cpu.attend if is_tuned else attention.attend,
             short_tail=options.short_tail and has_shortcuts,
             small_head=options.small_head and has_shortcuts,
