@@ -24,7 +24,6 @@ def test_a_schema_gives_one_line_of_json_in_the_schemas_order(batch):
     [
         ({"regex": r"£\d{2}\.\d\d (é|è)"}, r"£\d\d\.\d\d [éè]"),
         ({"regex": r"^\W.$"}, r"(?sa)\W."),
-        ({"regex": r"\w\s\d"}, r"\w\s\d"),
         ({"choices": ['a "b"\\', "a.*\n", "😀\t\x01"]}, r'a "b"\\|a\.\*\n|😀\t\x01'),
         ({"choices": ["<|im_end|>"]}, r"<\|im_end\|>"),
         ({"choices": [" a", " ab"]}, " ab?"),

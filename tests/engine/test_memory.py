@@ -7,7 +7,7 @@ from mlxq.errors import SetupError
 from mlxq_worker.engine.engine import Engine
 from mlxq_worker.engine.options import Options
 from tests import models
-from tests.engine.stepper import Stepper, generated, plain_tokens, prompt_of, words
+from tests.engine.stepper import Stepper, words
 from tests.support import EOS
 
 NO_EOS = {"logit_bias": {EOS: -100}}
@@ -21,13 +21,15 @@ def small(tmp_path_factory):
 def test_jobs_wait_for_memory_and_are_set_aside_when_it_runs_out(stepper, small):
     per_token = stepper(small).model.footprint.per_token
     batch = stepper(small, cache_bytes=700 * per_token)
-    sequences = [batch.add(prompt=f"{i}", raw=True, max_tokens=420) for i in range(3)]
+    jobs = [{"prompt": f"{i}", "raw": True, "max_tokens": 420, **NO_EOS} for i in range(3)]
+    roomy = stepper(small)
+    expected = [result.text for result in roomy.finish(*(roomy.add(**job) for job in jobs))]
+    sequences = [batch.add(**job) for job in jobs]
     batch.step()
     assert (batch.statistics()["running"], batch.statistics()["waiting"]) == (2, 1)
-    batch.finish()
-    assert batch.statistics()["computed_tokens"] > 3 * 420  # One was computed twice.
-    for sequence in sequences:
-        assert generated(sequence) == plain_tokens(small, prompt_of(sequence), 420)
+    assert [result.text for result in batch.finish(*sequences)] == expected
+    # One was computed twice.
+    assert batch.statistics()["computed_tokens"] > roomy.statistics()["computed_tokens"] + 200
 
 
 def test_a_job_that_could_never_fit_is_refused_with_the_figures(stepper, small):

@@ -13,6 +13,11 @@ def test_a_valid_answer_is_parsed():
     assert check('{"a": ["£", 1.5]}'.encode(), json_schema={"type": "object"}) == {"a": ["£", 1.5]}
 
 
+@pytest.mark.parametrize(("pattern", "text"), [(r"\w\s", "a\u00a0"), (r"\W.", "é\n")])
+def test_a_regex_is_read_as_xgrammar_reads_it(pattern, text):
+    assert check(text.encode(), regex=pattern) is None
+
+
 @pytest.mark.parametrize(
     ("answer", "constraint", "cause"),
     [

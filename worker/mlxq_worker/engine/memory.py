@@ -25,7 +25,7 @@ class Footprint:
     @classmethod
     def measure(cls, used_caches: list[Any]) -> Self:
         per_token = fixed = 0
-        for cache in _leaves(used_caches):
+        for cache in leaves(used_caches):
             keys = getattr(cache, "keys", None)
             if isinstance(keys, mx.array):
                 per_token += cache.nbytes // keys.shape[2]
@@ -71,6 +71,6 @@ class Limits:
         )
 
 
-def _leaves(caches: list[Any]) -> Iterator[Any]:
+def leaves(caches: list[Any]) -> Iterator[Any]:
     for cache in caches:
-        yield from _leaves(cache.caches) if isinstance(cache, CacheList) else [cache]
+        yield from leaves(cache.caches) if isinstance(cache, CacheList) else [cache]

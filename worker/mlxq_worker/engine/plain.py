@@ -4,8 +4,9 @@ import copy
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import make_prompt_cache
+from mlx_lm.models.cache import ArraysCache, make_prompt_cache
 
+from mlxq_worker.engine.memory import leaves
 from mlxq_worker.engine.runner import Allowed, Run, Snapshot, anything
 
 SHORT_RUN = 16
@@ -35,6 +36,10 @@ class PlainRunner:
 
     def snapshot(self, job_id: str, length: int) -> Snapshot:
         layers = copy.deepcopy(self._caches[job_id])
+        for cache in leaves(layers):
+            if isinstance(cache, ArraysCache):  # A state may be a view that holds a whole chunk.
+                cache.cache = [x if x is None else mx.contiguous(x) for x in cache.cache]
+        mx.async_eval([layer.state for layer in layers])
         return Snapshot(length, sum(layer.nbytes for layer in layers), layers)
 
     def forward(self, runs: list[Run], allowed: Allowed = anything) -> mx.array | None:
