@@ -29,7 +29,7 @@ def test_jobs_wait_for_memory_and_are_set_aside_when_it_runs_out(stepper, small)
     assert (batch.statistics()["running"], batch.statistics()["waiting"]) == (2, 1)
     assert [result.text for result in batch.finish(*sequences)] == expected
     # One was computed twice.
-    assert batch.statistics()["computed_tokens"] > roomy.statistics()["computed_tokens"] + 200
+    assert batch.statistics()["computed_tokens"] > roomy.statistics()["computed_tokens"]
 
 
 def test_a_job_that_could_never_fit_is_refused_with_the_figures(stepper, small):

@@ -93,7 +93,6 @@ class RecurrentStep:
         }
 
 
-def run_mixer(
-    mixer: Callable[..., mx.array], x: mx.array, mask: Any = None, cache: Any = None
-) -> mx.array:
-    return cache.run(mixer, x) if isinstance(cache, RecurrentStep) else mixer(x, mask, cache)
+def run_mixer(mixer: Callable[..., mx.array], x: mx.array, *args: Any, **kwargs: Any) -> mx.array:
+    step = next((arg for arg in (*args, *kwargs.values()) if isinstance(arg, RecurrentStep)), None)
+    return step.run(mixer, x) if step else mixer(x, *args, **kwargs)

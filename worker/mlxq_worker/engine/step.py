@@ -47,16 +47,16 @@ class PackedRunner:
         self._allowed: Allowed = anything
 
         rebind_attention(network)
-        intercept(final_norm(network), self._norm)
+        intercept(final_norm(network), self._in_step(_norm))
         for layer, is_recurrent in zip(network.layers, self._is_recurrent, strict=False):
             if is_recurrent:
                 intercept(layer["linear_attn"], run_mixer)
         if short_tail and not self._is_recurrent[-1]:
             for layer in network.layers[len(used_caches) - 1 :]:
-                intercept(layer, self._tail)
+                intercept(layer, self._in_step(run_tail))
         if small_head and (found := find_head(network)):
             self._head_module, method = found
-            intercept(self._head_module, self._head, method)
+            intercept(self._head_module, self._in_step(self._head), method)
 
     @property
     def nbytes(self) -> int:
@@ -106,24 +106,24 @@ class PackedRunner:
         mx.async_eval(logits, written, [each.layers for each in {s for s, _ in places.values()}])
         return logits
 
-    def _tail(self, layer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if self._packing is None:
-            return layer(*args, **kwargs)
-        return run_tail(self._packing, layer, *args, **kwargs)
+    def _in_step(self, hook: Callable[..., Any]) -> Callable[..., Any]:
+        def maybe(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if self._packing is None:
+                return original(*args, **kwargs)
+            return hook(self._packing, original, *args, **kwargs)
 
-    def _norm(self, norm: Callable[[mx.array], mx.array], hidden: mx.array) -> mx.array:
-        """Keep the rows that sample. The model's own head and soft cap follow."""
-        if self._packing is None:
-            return norm(hidden)
-        if not len(self._packing.sampled_rows):
-            raise NothingSamples
-        return norm(self._packing.sampled(hidden))
+        return maybe
 
-    def _head(self, head: Callable[[mx.array], mx.array], hidden: mx.array) -> mx.array:
-        if self._packing is None:
-            return head(hidden)
+    def _head(self, _: Packing, head: Callable[[mx.array], mx.array], hidden: mx.array) -> mx.array:
         mx.async_eval(hidden)  # So that the device is not idle if the masks are late.
         return run_head(self._head_module, head, hidden, self._allowed())
+
+
+def _norm(packing: Packing, norm: Callable[[mx.array], mx.array], hidden: mx.array) -> mx.array:
+    """Keep the rows that sample. The model's own head and soft cap follow."""
+    if not len(packing.sampled_rows):
+        raise NothingSamples
+    return norm(packing.sampled(hidden))
 
 
 def _window_of(cache: Any) -> int | None:
