@@ -3,7 +3,7 @@
 import json
 
 import jsonschema
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.engine.stepper import Stepper, generated, plain_tokens, prompt_of, words
@@ -59,7 +59,8 @@ def test_every_job_gives_what_it_gives_alone(tiny_thinker, cpu_tuning):
             lone.close()
         return alone[key]
 
-    @settings(max_examples=30, suppress_health_check=list(HealthCheck))
+    # Shrinking a failure would take minutes.
+    @settings(max_examples=30, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(
         st.lists(JOBS, min_size=4, max_size=12), st.sampled_from([2, 5, 16]), st.integers(16, 99)
     )
