@@ -41,8 +41,8 @@ def open_runner(
     if redis is not None or remote:
         from mlxq.remote import QueueRunner
 
-        for flag in (flag for flag, value in engine_flags.items() if value is not None):
-            flag = flag.replace("_", "-")
+        if given := [name for name, value in engine_flags.items() if value is not None]:
+            flag = given[0].replace("_", "-")
             raise SetupError(f"--{flag} has no effect through the queue: set it on the worker")
         with QueueRunner(settings.redis_url, model, say, priority) as runner:
             yield runner

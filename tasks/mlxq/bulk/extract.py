@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mlxq.bulk.rows import Row, read_rows
+from mlxq.bulk.rows import TABLE_SUFFIXES, Row, read_rows
 from mlxq.bulk.template import ColumnError, fill
 from mlxq.errors import GaveUp, JobError, SetupError
 from mlxq.job import Job
@@ -73,7 +73,7 @@ class Extraction:
 
     def _check_target(self) -> None:
         target = self.target
-        if target.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
+        if target.suffix.lower() in TABLE_SUFFIXES:
             raise SetupError(f"the output is JSONL: name it {target.with_suffix('.jsonl')}")
         if target.is_dir() or not target.parent.is_dir():
             raise SetupError(f"cannot write {target}: it must be a file in a folder that exists")

@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 from mlxq.errors import SetupError
 from mlxq.files import reading
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+
 
 @dataclass(frozen=True)
 class Row:
@@ -21,7 +23,7 @@ class Row:
 
 def read_rows(path: Path) -> Iterator[Row]:
     """A row for each line that is not blank. A bad line is a row with a problem."""
-    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
+    if path.suffix.lower() in TABLE_SUFFIXES:
         raise SetupError(f"{path} is a table, and only JSONL can be read: one object on each line")
     with reading(path) as lines:
         filled = ((n, line.strip()) for n, line in enumerate(lines, start=1) if line.strip())
