@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A folder with rows.jsonl, schema.json and system.txt. docs/performance.md describes them.
 DATA ?= $(firstword $(wildcard ../shared/data/e2e) examples/listings)
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test chaos lint bench
 
 setup:
 	@bash scripts/setup.sh
@@ -12,7 +12,10 @@ demo: setup
 	@$(BIN)/python examples/demo.py
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+chaos: setup
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

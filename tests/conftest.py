@@ -15,6 +15,12 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def smallest(tmp_path_factory):
+    """A random Llama with a few hundred tokens, which loads in a moment."""
+    return models.smallest(tmp_path_factory.mktemp("models") / "smallest")
+
+
+@pytest.fixture(scope="session")
 def tiny_thinker(tmp_path_factory):
     return models.tiny(tmp_path_factory.mktemp("models") / "tiny-thinker", thinks=True)
 

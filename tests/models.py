@@ -3,6 +3,7 @@
 import functools
 import importlib
 import json
+import sys
 from pathlib import Path
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -194,3 +195,7 @@ def _write_tokenizer(folder, thinks, template=None):
     elif thinks:
         config["chat_template"] += THINKING_TEMPLATE
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+if __name__ == "__main__":  # For the benchmark.
+    smallest(Path(sys.argv[1]))

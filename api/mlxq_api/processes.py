@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from mlxq.connection import connect
+from redis import Redis, RedisError
+
 from mlxq.errors import SetupError
 
 
@@ -60,8 +61,8 @@ def private_redis(folder: Path) -> Iterator[str]:
     url = f"redis://127.0.0.1:{port}/0"
 
     def answers() -> bool:
-        with contextlib.suppress(SetupError), connect(url):
-            return True
+        with contextlib.suppress(RedisError), Redis.from_url(url) as client:
+            return bool(client.ping())
         return False
 
     command = [

@@ -1,46 +1,103 @@
-"""Reaching Redis, with an error that says why not."""
+"""Reaching Redis as the web app does, with an error that says why not."""
 
 import os
 import re
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
-import redis
 from celery import Celery
 from kombu.utils.url import maybe_sanitize_url
+from redis import RedisError
 
+from mlxq.celery_config import read_celery_config
 from mlxq.errors import SetupError
-from mlxq.settings import RESULT_SECONDS
+from mlxq.names import QUEUE, TASK
+from mlxq.settings import RESULT_SECONDS, Settings
 
-# Celery and redis-py read options after a "?" differently, so there are none.
-_URL = re.compile(r"redis://([^/?#]*@)?([\w.-]+|\[[\da-fA-F:]+\])(:[1-6]?\d{1,4})?(/\d*/?)?")
+DEFAULT_URL = "redis://localhost:6379/0"
+CONNECT_SECONDS = 5
+REPLY_SECONDS = 10
 
-
-def connect(url: str) -> redis.Redis:
-    """A client for a Redis that has just answered."""
-    if not _URL.fullmatch(url):
-        # The URL is not quoted: in a malformed one the password cannot be found and hidden.
-        raise SetupError(
-            "the Redis URL must look like redis://localhost:6379/0 or redis://:PASSWORD@host:6379/0"
-        )
-    try:
-        client = redis.Redis.from_url(url.rstrip("/"), socket_connect_timeout=5, socket_timeout=10)
-    except ValueError:
-        raise SetupError("the Redis URL has a port or a host that is not valid") from None
-    try:
-        client.ping()
-    except redis.RedisError as error:
-        raise SetupError(
-            f"cannot reach Redis at {maybe_sanitize_url(url)}: {str(error).rstrip('.')}. "
-            "Start it, or name another with --redis or MLXQ_REDIS_URL."
-        ) from None
-    return client
+_URL = re.compile(
+    r"rediss?://([^/?#]*@)?([\w.-]*|\[[\da-fA-F:]+\])(:(?P<port>\d{1,5}))?(/\d*/?)?(\?[^#]*)?"
+)
+# Celery's broker and its result backend read any other option differently.
+_TLS_OPTIONS = {"ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile"}
 
 
-def celery_app(url: str) -> Celery:
-    """The app of one of mlxq's own processes, with `url` as its broker and result backend."""
+def celery_app(settings: Settings) -> Celery:
+    """The app of one of mlxq's own processes. It has not connected yet."""
+    shared = read_celery_config(settings.celery_config) if settings.celery_config else {}
     # Celery lets these variables beat any setting, and they may be meant for the web app.
     for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
         os.environ.pop(f"CELERY_{name}", None)
-    url = url.rstrip("/")
-    app = Celery("mlxq", broker=url, backend=url, fixups=[])
-    app.conf.update(accept_content=["json"], result_expires=RESULT_SECONDS)
+    broker = settings.redis_url or shared.get("broker_url") or DEFAULT_URL
+    backend = settings.result_backend or shared.get("result_backend")
+    if backend is None:
+        backend = broker
+        shared.setdefault("redis_backend_use_ssl", shared.get("broker_use_ssl"))
+    if settings.result_expires is not None:
+        shared["result_expires"] = settings.result_expires
+    routes = shared.get("task_routes") or []
+    app = Celery("mlxq", fixups=[])
+    app.conf.update(
+        {"result_expires": RESULT_SECONDS, **shared},
+        broker_url=_checked(broker, "the Redis URL", shared.get("broker_use_ssl")),
+        result_backend=_checked(backend, "the result backend", shared.get("redis_backend_use_ssl")),
+        accept_content=["json"],
+        task_routes=[
+            *(routes if isinstance(routes, list | tuple) else [routes]),
+            {TASK: {"queue": QUEUE}},
+        ],
+        broker_transport_options={
+            **shared.get("broker_transport_options", {}),
+            "socket_connect_timeout": CONNECT_SECONDS,
+            "socket_timeout": REPLY_SECONDS,
+            # Or kombu would put the app's unacknowledged tasks back on their queues.
+            "ack_emulation": False,
+        },
+        redis_socket_connect_timeout=CONNECT_SECONDS,
+        redis_socket_timeout=REPLY_SECONDS,
+        # One connection pool for all the threads. macOS allows a process 256 descriptors.
+        result_backend_thread_safe=True,
+    )
     return app
+
+
+def check_connection(app: Celery) -> None:
+    """Raise `SetupError` unless the broker and the result backend both answer."""
+    url, flags = app.conf.broker_url, "--redis or MLXQ_REDIS_URL"
+    try:
+        with app.connection_for_write() as connection:
+            connection.transport.create_channel(connection.transport).close()
+        url, flags = app.conf.result_backend, "--result-backend"
+        app.backend.client.ping()
+    except (RedisError, OSError, ValueError) as error:
+        raise SetupError(
+            f"cannot reach Redis at {maybe_sanitize_url(url.partition('?')[0])}: "
+            f"{' '.join(str(error).split()).rstrip('.')}. Start it, or name another with {flags}."
+        ) from None
+
+
+def _checked(url: Any, what: str, tls_settings: Any) -> str:
+    # No message quotes the URL: in a malformed one the password cannot be found and hidden.
+    match = _URL.fullmatch(url) if isinstance(url, str) else None
+    try:
+        options = dict(parse_qsl(urlsplit(url).query)) if match else {}
+    except ValueError:
+        match = None
+    is_tls = bool(match) and url.startswith("rediss:")
+    if not match or int(match["port"] or 0) > 65535 or options.keys() - (is_tls * [*_TLS_OPTIONS]):
+        raise SetupError(
+            f"{what} must look like redis://localhost:6379/0, redis://:PASSWORD@host:6379/0 or, "
+            f"for TLS, rediss://host:6379/0, with no options but {', '.join(sorted(_TLS_OPTIONS))}"
+        )
+    if is_tls and (options or not tls_settings):
+        # Left to itself, kombu would accept any certificate.
+        demand = options.get("ssl_cert_reqs", "required").removeprefix("CERT_").lower()
+        if demand not in ("required", "optional", "none"):
+            raise SetupError(f"{what}: ssl_cert_reqs must be required, optional or none")
+        options["ssl_cert_reqs"] = demand
+    address: str = url.partition("?")[0]
+    address = address if address.endswith("://") else address.rstrip("/")
+    return f"{address}?{urlencode(options)}" if options else address

@@ -19,6 +19,9 @@ from mlxq.errors import JobError
 
 CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
 
+MAX_ITEMS = {"messages": 10_000, "stop": 256}
+MAX_STOP_LENGTH = 1000
+
 # A length bound also makes pydantic refuse lone surrogates, which no tokenizer can take.
 Text = Annotated[str, Field(min_length=0)]
 Filled = Annotated[str, Field(min_length=1)]
@@ -76,6 +79,7 @@ class Job(_Strict):
     @classmethod
     def parse(cls, fields: Mapping[str, Any]) -> Self:
         """Build a job, or raise an `invalid_job` error that names each wrong field."""
+        _check_sizes(fields)
         try:
             return cls.model_validate(dict(fields))
         except ValidationError as error:
@@ -134,6 +138,19 @@ class Job(_Strict):
         if given and self.stop:
             raise ValueError(f"stop cannot go with {given[0]}: it could cut a valid answer short")
         return self
+
+
+def _check_sizes(fields: Mapping[str, Any]) -> None:
+    """Before validation, whose time grows with them."""
+    for name, most in MAX_ITEMS.items():
+        items = fields.get(name)
+        if isinstance(items, list) and len(items) > most:
+            raise JobError("too_large", f"{name} has {len(items):,} items; the limit is {most:,}")
+    stops = fields.get("stop")
+    for stop in stops if isinstance(stops, list) else [stops]:
+        if isinstance(stop, str) and len(stop) > MAX_STOP_LENGTH:
+            message = f"a stop string has {len(stop):,} characters; the limit is"
+            raise JobError("too_large", f"{message} {MAX_STOP_LENGTH:,}")
 
 
 def _describe(problem: ErrorDetails) -> str:

@@ -13,7 +13,11 @@ BULK_PRIORITY = 9
 # The version covers the layout and the values of every key below.
 _KEYS = "mlxq:v1"
 WORKERS_KEY = f"{_KEYS}:workers"
-UNACKED_KEY = f"{_KEYS}:unacked"
+UNACKED_KEY = f"{_KEYS}:unacked:messages"
+LEASES_KEY = f"{_KEYS}:unacked:leases"
+SCHEDULE_KEY = f"{_KEYS}:unacked:schedule"
+DEAD_KEY = "mlxq:dead"
+"""People read this one, so each entry has the version instead."""
 
 
 def worker_name(model: str) -> str:
@@ -27,6 +31,18 @@ def queue_of(name: str) -> str:
 
 def stop_key(job_id: str) -> str:
     return f"{_KEYS}:stop:{job_id}"
+
+
+def attempts_key(job_id: str) -> str:
+    return f"{_KEYS}:attempts:{job_id}"
+
+
+def ignored_key(job_id: str) -> str:
+    return f"{_KEYS}:ignored:{job_id}"
+
+
+def takers_key(queue: str) -> str:
+    return f"{_KEYS}:takers:{queue}"
 
 
 def stamp_key(header: str, value: object) -> str:

@@ -1,4 +1,4 @@
-"""What mlxq keeps in Redis beside Celery's own keys: revokes, and the names of workers."""
+"""What mlxq keeps beside the results: revokes, and the names of workers."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -11,37 +11,39 @@ from mlxq.names import WORKERS_KEY, stamp_key, stop_key
 from mlxq.settings import RESULT_SECONDS
 
 
-def stamp_keys(stamps: Mapping[str, Any] | None) -> set[str]:
-    """A key for each value of each stamp. A stamp holds one value or a list of them."""
-    return {
-        stamp_key(header, value)
-        for header, values in (stamps or {}).items()
-        for value in maybe_list(values) or []
-    }
-
-
 class Records:
-    def __init__(self, redis: Redis) -> None:
-        self._redis = redis
+    """They live in the result backend, so that one script can test a revoke and write an ending."""
 
-    def revoke(self, job_ids: Iterable[str] = (), stamps: Mapping[str, Any] | None = None) -> None:
-        with self._redis.pipeline(transaction=False) as pipeline:
-            for key in (*map(stop_key, job_ids), *stamp_keys(stamps)):
-                pipeline.set(key, "revoked", ex=RESULT_SECONDS)
+    def __init__(self, backend: Any) -> None:
+        self.redis: Redis = backend.client
+        self.prefix: str = backend.task_keyprefix.decode().removesuffix("celery-task-meta-")
+        # However briefly results are kept, a revoke has to outlast its job's wait in the queue.
+        self.seconds: int = max(RESULT_SECONDS, backend.expires or 0)
+
+    def stop_keys(
+        self, job_ids: Iterable[str] = (), stamps: Mapping[str, Any] | None = None
+    ) -> list[str]:
+        """A key for each id, and for each value of each stamp."""
+        keys = [stop_key(job_id) for job_id in job_ids]
+        for header, values in (stamps or {}).items():
+            keys += [stamp_key(header, value) for value in maybe_list(values) or []]
+        return [self.prefix + key for key in keys]
+
+    def revoke(self, stop_keys: Iterable[str]) -> None:
+        with self.redis.pipeline(transaction=False) as pipeline:
+            for key in stop_keys:
+                pipeline.set(key, "revoked", ex=self.seconds)
             pipeline.execute()
-
-    def is_revoked(self, job_id: str, stamps: Mapping[str, Any] | None) -> bool:
-        return bool(self._redis.exists(stop_key(job_id), *stamp_keys(stamps)))
 
     def announce(self, name: str) -> None:
         """A name stays known long after its last worker, so that a restart fails no job."""
-        now = time.time()
-        with self._redis.pipeline() as pipeline:
-            pipeline.zadd(WORKERS_KEY, {name: now})
-            pipeline.zremrangebyscore(WORKERS_KEY, "-inf", now - RESULT_SECONDS)
-            pipeline.expire(WORKERS_KEY, RESULT_SECONDS)
+        now, key = time.time(), self.prefix + WORKERS_KEY
+        with self.redis.pipeline() as pipeline:
+            pipeline.zadd(key, {name: now})
+            pipeline.zremrangebyscore(key, "-inf", now - RESULT_SECONDS)
+            pipeline.expire(key, RESULT_SECONDS)
             pipeline.execute()
 
     def known_names(self) -> list[str]:
-        names: Any = self._redis.zrange(WORKERS_KEY, 0, -1)
+        names: Any = self.redis.zrange(self.prefix + WORKERS_KEY, 0, -1)
         return sorted(name.decode() for name in names)

@@ -11,12 +11,13 @@ from celery.result import denied_join_result
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from mlxq.connection import celery_app, connect
+from mlxq.connection import celery_app, check_connection
 from mlxq.errors import GaveUp, JobError, SetupError
 from mlxq.job import Job
 from mlxq.names import QUEUE, TASK, queue_of, worker_name
 from mlxq.records import Records
 from mlxq.result import Result
+from mlxq.settings import Settings
 
 POLL_SECONDS = 0.02
 
@@ -25,10 +26,11 @@ class QueueRunner:
     """Sends every job to workers of one name. On leaving, it revokes those still out."""
 
     def __init__(
-        self, url: str, name: str | None, notify: Callable[[str], None], priority: int = 0
+        self, settings: Settings, name: str | None, notify: Callable[[str], None], priority: int = 0
     ) -> None:
-        self._records = Records(connect(url))
-        self._app = celery_app(url)
+        self._app = celery_app(settings)
+        check_connection(self._app)
+        self._records = Records(self._app.backend)
         self._priority = priority
         self._out: set[str] = set()
         self._name = self._choose(name, notify)
@@ -56,7 +58,7 @@ class QueueRunner:
         if self._out:
             with contextlib.suppress(RedisError, OperationalError):
                 # The keys hold even if no worker is up to hear the broadcast.
-                self._records.revoke(self._out)
+                self._records.revoke(self._records.stop_keys(self._out))
                 self._app.control.revoke(list(self._out))
         self._app.close()
 

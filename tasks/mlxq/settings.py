@@ -8,18 +8,28 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from mlxq.errors import SetupError
 
 RESULT_SECONDS = 7 * 24 * 3600
-"""How long a result is kept, and with it a revoke."""
+"""How long a result is kept by default, and a revoke at least."""
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="MLXQ_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(
+        env_prefix="MLXQ_", env_ignore_empty=True, allow_inf_nan=False
+    )
 
-    redis_url: str = "redis://localhost:6379/0"
+    redis_url: str | None = None
+    result_backend: str | None = None
+    result_expires: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    celery_config: str | None = None
+
     model: str | None = None
     adapter: str | None = None
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
     name: str | None = None
     max_batch: PositiveInt | None = None
+    step_timeout: Annotated[float, Field(ge=1)] = 300
+
+    drain: Annotated[float, Field(ge=0)] = 10
+    lease: Annotated[float, Field(ge=1)] = 15
 
 
 def read_settings(**flags: Any) -> Settings:

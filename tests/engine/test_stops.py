@@ -10,8 +10,9 @@ import pytest
 from mlxq import Job
 from mlxq_worker.engine.engine import Engine
 from mlxq_worker.engine.grammar import Grammars
-from mlxq_worker.engine.loop import HandedBack, Loop
+from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.options import Options
+from mlxq_worker.engine.stops import HandedBack
 from tests.engine.stepper import generated, plain_tokens, prompt_of, words
 from tests.support import ENDLESS, wait_for
 

@@ -7,8 +7,10 @@ from unittest import mock
 
 import pytest
 
-from mlxq_api.processes import child, private_redis, private_worker
+from mlxq_api.processes import child
 from tests.integration.webapp import make_app
+from tests.rig.servers import RedisServer, tasks_on
+from tests.rig.workers import WorkerProcess
 from tests.support import ENDLESS, ONLY_MLXQ, wait_for
 
 
@@ -19,9 +21,22 @@ class System:
     url: str
     app: object
     folder: Path
+    server: RedisServer
 
-    def worker(self, model, *flags, log="worker.log"):
-        return private_worker(self.url, self.folder / log, "--model", model, *flags)
+    def worker(self, model, *flags, log="worker.log", url=None, **options):
+        flags = ["--model", model, "--redis", url or self.url, *flags]
+        return WorkerProcess(self.folder / log, flags, **options)
+
+    @property
+    def redis(self):
+        return self.server.client
+
+    def is_settled(self):
+        """No message is on our queue or unacknowledged."""
+        return not self.redis.exists("mlxq", *self.redis.keys("mlxq:v1:unacked*"))
+
+    def sent_to_app(self):
+        return tasks_on(self.redis, "celery")
 
     @contextlib.contextmanager
     def app_worker(self):
@@ -58,6 +73,9 @@ class System:
         (worker,) = self.app.control.inspect(**ONLY_MLXQ).stats().values()
         return worker["pool"]
 
+    def wait_for(self, condition):
+        wait_for(lambda: condition(self.statistics()))
+
     def wait_for_batch(self, running, waiting=0):
         """Until the engine holds this many jobs, and the running ones have written something."""
 
@@ -87,8 +105,10 @@ class System:
 
 @contextlib.contextmanager
 def _system(folder):
-    with private_redis(folder) as url, make_app(url) as app:
-        yield System(url, app, folder)
+    with RedisServer(folder) as server, make_app(server.url) as app:
+        yield System(server.url, app, folder, server)
+        # Or a result that is freed later would wait for Redis, to unsubscribe.
+        app.backend.result_consumer.subscribed_to.clear()
         app.backend.result_consumer.stop()
 
 
@@ -108,5 +128,5 @@ def system(tmp_path_factory, tiny):
         system.worker(tiny, "--max-batch", "2") as worker,
     ):
         yield system
-        assert worker.poll() is None
+        assert worker.is_alive()
         assert system.log().count("ready:") == 1  # The model stayed loaded.

@@ -85,3 +85,44 @@ def test_a_revoked_job_ends_its_chord_without_logging_its_text(system, key):
     wait_for(body.ready)
     assert isinstance(body.result, ChordError)
     assert endless.result.args[1]["text"][:12] not in system.log() + str(body.result)
+
+
+def test_a_revoked_job_ends_the_group_and_the_chord_that_follow_it(system, key):
+    members = group(system.job(**SHORT), system.job(**SHORT))
+    body = chain(system.job(**ENDLESS), members, system.task("save", key=key))()
+    system.wait_for_batch(1)
+    body.parent.parent.revoke()
+    wait_for(lambda: {r.state for r in (body, *body.parent.results)} == {"REVOKED"})
+
+
+def test_a_chord_ends_when_every_link_of_one_of_its_chains_is_revoked(system, key):
+    first, second = str(uuid.uuid4()), str(uuid.uuid4())
+    page = system.job(**ENDLESS).set(task_id=first) | system.job(**SHORT).set(task_id=second)
+    body = chord([page, system.job(prompt="a", **SHORT)])(system.task("save", key=key))
+    wait_for(lambda: system.app.AsyncResult(first).state == "STARTED")
+    system.app.control.revoke([second, first])
+    wait_for(body.ready)
+    assert isinstance(body.result, ChordError)
+
+
+def test_a_chord_keeps_the_shape_of_a_group_within_it(system, key):
+    a, b, c = (system.job(prompt="x", choices=[text]) for text in "abc")
+    inner = system.job(prompt="x", choices=["first"]) | group(
+        job.clone().set(immutable=True) for job in (b, c)
+    )
+    saved = chord([a, inner])(system.task("save", key=key)).get(timeout=60)["value"]
+    assert [saved[0]["text"], [result["text"] for result in saved[1]]] == ["a", ["b", "c"]]
+
+
+def test_a_callback_is_a_child_of_its_job(system, key):
+    handle = system.send({"prompt": "a", **SHORT}, link=system.task("save", key=key))
+    result = handle.get(timeout=60)
+    (child,) = handle.children
+    assert child.get(timeout=60)["value"] == result
+
+
+def test_a_job_whose_result_is_ignored_still_feeds_its_chain(system, key):
+    job = system.job(prompt="a", choices=["hello"]).set(ignore_result=True)
+    tail = chain(job, system.task("save", key=key))()
+    wait_for(tail.ready)
+    assert tail.result["value"]["text"] == "hello"

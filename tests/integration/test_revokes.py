@@ -4,7 +4,7 @@ import pytest
 from celery import chain
 from celery.exceptions import TaskRevokedError
 
-from tests.support import ENDLESS, ONLY_MLXQ, wait_for
+from tests.support import ENDLESS, wait_for
 
 
 def by_id(system, job_id):
@@ -103,13 +103,33 @@ def test_a_queued_job_is_revoked_at_once_and_ends_its_chain_when_it_is_taken(sys
     wait_for(lambda: tail.state == "REVOKED")
 
 
-def test_a_job_that_waits_for_its_countdown_is_revoked_at_once(system, revoke):
-    job = system.job(**ENDLESS).set(task_id=str(uuid.uuid4()), countdown=3000)
-    job.stamp(batch=f"stamp-{job.id}")
-    handle, inspect = job.apply_async(), system.app.control.inspect(**ONLY_MLXQ)
-    wait_for(lambda: handle.id in str(inspect.scheduled()))
-    revoke(handle.id)
+def test_a_job_that_waits_for_its_countdown_is_revoked_at_once(system):
+    handle = system.send(ENDLESS, countdown=3000)
+    wait_for(lambda: handle.id in str(system.redis.hvals("mlxq:v1:unacked:messages")))
+    handle.revoke()
     wait_for(lambda: handle.state == "REVOKED")
+
+
+def test_a_job_revoked_during_its_countdown_never_runs(system, revoke):
+    job = system.job(**ENDLESS, metadata="mine").set(task_id=str(uuid.uuid4()), countdown=1)
+    job.stamp(batch=f"stamp-{job.id}")
+    job.apply_async()
+    revoke(job.id)
+    assert partial_of(system, job.id)["usage"]["prompt_tokens"] == 0
+
+
+def test_a_revoke_whose_broadcast_was_missed_stops_a_running_job(system):
+    handle = send(system)
+    system.wait_for_batch(1)
+    system.redis.set(f"mlxq:v1:stop:{handle.id}", "revoked", ex=7 * 24 * 3600)
+    assert partial_of(system, handle.id)["text"]
+
+
+def test_a_revoke_that_only_the_apps_worker_stored_stops_a_running_job(system):
+    handle = send(system)
+    system.wait_for_batch(1)
+    system.app.backend.mark_as_revoked(handle.id, "revoked")
+    assert partial_of(system, handle.id)["text"]
 
 
 def test_a_stamp_stops_only_the_jobs_that_carry_it(system):
@@ -148,5 +168,5 @@ def test_our_keys_expire(system):
     by_id(system, "some-id")
     redis = system.app.backend.client
     wait_for(lambda: redis.exists("mlxq:v1:stop:some-id"))
-    keys = [key for key in redis.keys("mlxq:*") if b"unacked" not in key]
-    assert all(redis.ttl(key) > 6 * 24 * 3600 for key in keys)
+    assert redis.ttl("mlxq:v1:stop:some-id") > 6 * 24 * 3600
+    assert all(redis.ttl(key) != -1 for key in redis.keys("mlxq:v1:*") if b"unacked" not in key)

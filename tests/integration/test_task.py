@@ -2,12 +2,14 @@ import os
 import subprocess
 import sys
 import uuid
+from datetime import UTC, datetime
 from pathlib import Path
 
 import jsonschema
 import pytest
 from celery.exceptions import TimeLimitExceeded
 
+from tests.integration.webapp import make_app
 from tests.support import ENDLESS, ONLY_MLXQ, PERSON, wait_for
 
 
@@ -127,7 +129,7 @@ def test_a_job_delivered_twice_runs_once_and_fires_its_callback_once(system):
         )
     handle.get(timeout=60)
     redis = system.app.backend.client
-    wait_for(lambda: redis.get(key) and job_id not in str(redis.hvals("mlxq:v1:unacked")))
+    wait_for(lambda: redis.get(key) and job_id not in str(redis.hvals("mlxq:v1:unacked:messages")))
     assert (system.statistics()["jobs"] - before, redis.get(key)) == (1, b"1")
 
 
@@ -150,3 +152,64 @@ def test_the_log_holds_no_prompt_and_no_answer(system):
     handle.get(timeout=60)
     assert handle.id in system.log()
     assert "private-" not in system.log()
+
+
+def test_a_countdown_is_kept(system):
+    sent = datetime.now(UTC)
+    handle = system.send({"prompt": "a", "max_tokens": 1}, countdown=0.7)
+    handle.get(timeout=60)
+    assert (handle.date_done - sent).total_seconds() >= 0.7
+
+
+@pytest.mark.parametrize("compression", ["zlib", "bzip2", "lzma"])
+def test_a_compressed_job_runs(system, compression):
+    handle = system.send({"prompt": "a", "choices": ["b"]}, compression=compression)
+    assert handle.get(timeout=60)["text"] == "b"
+
+
+def test_a_job_in_celerys_first_protocol_runs(system):
+    with make_app(system.url) as app:
+        app.conf.task_protocol = 1
+        sent = app.send_task(
+            "mlxq.generate", kwargs={"prompt": "a", "choices": ["b"]}, queue="mlxq"
+        )
+        assert sent.get(timeout=60)["text"] == "b"
+
+
+def test_monitors_see_each_job_and_its_ending(system):
+    seen = []
+    with system.app.connection() as connection:
+        receiver = system.app.events.Receiver(connection, handlers={"*": seen.append})
+        handles = []
+        for _ in receiver.consume(limit=None, timeout=30, wakeup=True):
+            if not handles:
+                handles = [system.send({"prompt": prompt, "max_tokens": 1}) for prompt in ("a", "")]
+            kinds = [[e["type"] for e in seen if e.get("uuid") == h.id] for h in handles]
+            if sum(map(len, kinds)) == 6:
+                break
+    assert kinds == [
+        ["task-received", "task-started", ending] for ending in ("task-succeeded", "task-failed")
+    ]
+
+
+def test_a_queue_can_be_paused_and_resumed(system):
+    control, job = system.app.control, {"prompt": "a", "max_tokens": 1}
+    control.cancel_consumer("mlxq.tiny", reply=True, **ONLY_MLXQ)
+    wait_for(lambda: "mlxq.tiny" not in str(control.inspect(**ONLY_MLXQ).active_queues()))
+    system.run(**job)
+    paused = system.send(job, queue="mlxq.tiny")
+    system.run(**job)
+    assert paused.state == "PENDING"
+    control.add_consumer("mlxq.tiny", reply=True, **ONLY_MLXQ)
+    assert paused.get(timeout=60)["text"]
+
+
+def test_a_rate_limit_is_kept(system):
+    system.app.control.rate_limit("mlxq.generate", "4/s", reply=True, **ONLY_MLXQ)
+    try:
+        handles = [system.send({"prompt": "a", "max_tokens": 1}) for _ in range(5)]
+        sent = datetime.now(UTC)
+        assert all(handle.get(timeout=60) for handle in handles)
+        assert (max(handle.date_done for handle in handles) - sent).total_seconds() > 0.5
+    finally:
+        system.app.control.rate_limit("mlxq.generate", 0, reply=True, **ONLY_MLXQ)

@@ -1,15 +1,12 @@
 """Workers that start, stop and share a Redis."""
 
 import json
-import signal
-import sys
 import time
 
 import jsonschema
 import pytest
 from celery.exceptions import TaskRevokedError
 
-from mlxq_api.processes import child
 from tests.support import ENDLESS, EOS, PERSON, wait_for
 
 
@@ -61,32 +58,30 @@ def test_a_job_for_another_model_is_forwarded_with_its_chain_and_its_stamps(bare
                 stamped.get(timeout=60)
 
 
-def test_a_worker_that_is_told_to_stop_hands_its_jobs_back(bare, tiny):
-    redis = bare.app.backend.client
-    for ending in (signal.SIGTERM, signal.SIGINT):
-        with bare.worker(tiny, "--max-batch", "2") as worker:
-            if ending == signal.SIGTERM:
-                handles = [bare.send(ENDLESS) for _ in range(5)]
-            bare.wait_for_batch(2, waiting=2)
-            worker.send_signal(ending)
-            assert worker.wait(timeout=30) == 0
-        assert (redis.llen("mlxq"), redis.hlen("mlxq:v1:unacked")) == (5, 0)
-        assert [handle.state for handle in handles] == ["PENDING"] * 5
-        assert "Traceback" not in bare.log()
+def test_workers_share_a_queue_evenly_whatever_their_models(bare, smallest):
+    def held():
+        replies = bare.app.control.inspect(limit=2, timeout=30).active()
+        return sorted(len(jobs) for jobs in replies.values())
+
+    flags = ("--max-batch", "32", "--drain", "0")
+    with (
+        bare.worker(smallest, "--name", "a", *flags, log="a.log"),
+        bare.worker(smallest, "--name", "b", *flags, log="b.log"),
+    ):
+        wait_for(lambda: bare.redis.hlen("mlxq:v1:takers:mlxq") == 2)
+        for _ in range(20):
+            bare.send(ENDLESS, queue="parked")
+        bare.redis.rename("parked", "mlxq")  # Either worker has room for all, and sees all at once.
+        wait_for(lambda: sum(held()) == 20)
+        assert held() == [10, 10]
 
 
-def test_a_worker_whose_engine_dies_hands_its_job_back_and_exits(bare, tiny):
-    script = """
-from mlxq_api.cli.main import main
-from mlxq_worker.engine.loop import Loop
-admit = Loop._admit
-Loop._admit = lambda self: 1 / 0 if self.running else admit(self)
-main()
-"""
-    log = bare.folder / "worker.log"
-    command = [sys.executable, "-c", script, "worker", "--model", tiny, "--redis", bare.url]
-    with child(command, log, lambda: "ready:" in log.read_text()) as worker:
-        bare.send(ENDLESS)
-        assert worker.wait(timeout=30) == 1
-    assert "the engine has died" in bare.log()
-    assert bare.app.backend.client.llen("mlxq") == 1
+def test_a_workers_own_queue_does_not_starve_the_shared_one(bare, smallest):
+    job = {"prompt": "a", "max_tokens": 1}
+    own = [bare.send(job, queue="mlxq.smallest") for _ in range(40)]
+    shared = [bare.send(job) for _ in range(40)]
+    with bare.worker(smallest, "--max-batch", "1"):
+        for handle in own + shared:
+            handle.get(timeout=60)
+    assert shared[0].date_done < own[20].date_done
+    assert own[0].date_done < shared[20].date_done

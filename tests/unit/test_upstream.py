@@ -7,10 +7,10 @@ from celery.backends.redis import RedisBackend
 from celery.concurrency.thread import TaskPool
 from celery.worker import control, state
 from celery.worker.request import Request
-
-from mlxq_worker.consumer import control as our_control
 from mlxq_worker.consumer.pool import BatchPool
 from mlxq_worker.consumer.request import JobRequest
+
+from mlxq_worker.consumer import control as our_control
 
 
 def parameters(function):

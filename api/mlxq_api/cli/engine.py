@@ -1,5 +1,6 @@
 """From flags and `MLXQ_*` variables to an engine's options."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from mlxq.settings import Settings
@@ -13,4 +14,5 @@ def engine_options(settings: Settings, **switches: Any) -> "Options":
     require("worker")
     from mlxq_worker.engine.options import Options
 
-    return Options(**settings.model_dump(exclude={"redis_url"}), **switches)
+    shared = {field.name for field in dataclasses.fields(Options)}
+    return Options(**settings.model_dump(include=shared), **switches)

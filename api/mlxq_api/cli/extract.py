@@ -11,7 +11,7 @@ from typer import Argument, Option
 from mlxq.bulk.extract import Extraction
 from mlxq.names import BULK_PRIORITY
 from mlxq_api.cli import options
-from mlxq_api.cli.jobs import job_fields, open_runner
+from mlxq_api.cli.jobs import QueueFlags, job_fields, open_runner
 from mlxq_api.cli.terminal import console, say
 
 
@@ -33,6 +33,8 @@ def extract(
     memory: options.Memory = None,
     redis: options.Redis = None,
     remote: options.Remote = False,
+    result_backend: options.ResultBackend = None,
+    celery_config: options.CeleryConfig = None,
 ) -> None:
     """Run one job for each row of a file."""
     fields = job_fields(
@@ -50,7 +52,8 @@ def extract(
 
     failed, cut_off, first = 0, 0, None
     engine_flags = {"max_batch": max_batch, "adapter": adapter, "memory": memory}
-    with open_runner(redis, remote, model, BULK_PRIORITY, **engine_flags) as runner:
+    queue = QueueFlags(redis, remote, result_backend, celery_config)
+    with open_runner(queue, model, BULK_PRIORITY, **engine_flags) as runner:
         start = time.monotonic()
         outcomes = track(
             extraction.run(runner),

@@ -10,7 +10,7 @@ from mlxq.errors import JobError, SetupError
 from mlxq.files import read_standard_input, read_text
 from mlxq.job import Job
 from mlxq_api.cli import options
-from mlxq_api.cli.jobs import job_fields, open_runner
+from mlxq_api.cli.jobs import QueueFlags, job_fields, open_runner
 from mlxq_api.cli.terminal import say
 
 
@@ -35,6 +35,8 @@ def generate(
     memory: options.Memory = None,
     redis: options.Redis = None,
     remote: options.Remote = False,
+    result_backend: options.ResultBackend = None,
+    celery_config: options.CeleryConfig = None,
 ) -> None:
     """Run one job and print its answer."""
     fields = job_fields(
@@ -57,7 +59,8 @@ def generate(
         job = Job.parse(fields)
     except JobError as error:
         raise SetupError(error.message) from None
-    with open_runner(redis, remote, model, adapter=adapter, memory=memory) as runner:
+    queue = QueueFlags(redis, remote, result_backend, celery_config)
+    with open_runner(queue, model, adapter=adapter, memory=memory) as runner:
         result = runner.submit(job)()
 
     has_failed = result.error is not None or result.finish_reason == "revoked"

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,21 @@ if TYPE_CHECKING:
     from mlxq_worker.engine.engine import Engine
 
 
+@dataclass(frozen=True)
+class QueueFlags:
+    redis_url: str | None
+    remote: bool
+    result_backend: str | None
+    celery_config: str | None
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.remote or any(value is not None for value in self.settings().values())
+
+    def settings(self) -> dict[str, str | None]:
+        return {name: value for name, value in vars(self).items() if name != "remote"}
+
+
 def job_fields(
     schema: Path | None, system: str | None, system_file: Path | None, **fields: Any
 ) -> dict[str, Any]:
@@ -34,17 +50,17 @@ def job_fields(
 
 @contextlib.contextmanager
 def open_runner(
-    redis: str | None, remote: bool, model: str | None, priority: int = 0, **engine_flags: Any
+    queue: QueueFlags, model: str | None, priority: int = 0, **engine_flags: Any
 ) -> Iterator[JobRunner]:
     """The workers if a flag asks for them. Else this process, whatever the environment says."""
-    settings = read_settings(redis_url=redis, model=model, **engine_flags)
-    if redis is not None or remote:
+    settings = read_settings(model=model, **queue.settings(), **engine_flags)
+    if queue.is_wanted:
         from mlxq.remote import QueueRunner
 
         if given := [name for name, value in engine_flags.items() if value is not None]:
             flag = given[0].replace("_", "-")
             raise SetupError(f"--{flag} has no effect through the queue: set it on the worker")
-        with QueueRunner(settings.redis_url, model, say, priority) as runner:
+        with QueueRunner(settings, model, say, priority) as runner:
             yield runner
         return
 

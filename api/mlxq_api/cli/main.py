@@ -1,6 +1,5 @@
 """The commands, and how their errors end the process."""
 
-import os
 import sys
 
 import typer
@@ -8,7 +7,7 @@ import typer
 from mlxq.errors import GaveUp, SetupError
 from mlxq_api.cli.extract import extract
 from mlxq_api.cli.generate import generate
-from mlxq_api.cli.terminal import say
+from mlxq_api.cli.terminal import leave, say
 from mlxq_api.cli.worker import worker
 
 INTERRUPTED = 130
@@ -35,7 +34,5 @@ def main() -> None:
         sys.exit(3)
     except SystemExit as ending:
         if ending.code == INTERRUPTED:
-            # The engine's thread may be loading a model, and aborts if Python shuts down under it.
-            sys.stdout.flush()
-            os._exit(INTERRUPTED)
+            leave(INTERRUPTED)
         raise

@@ -21,6 +21,23 @@ Redis = Annotated[
 Remote = Annotated[
     bool, Option("--remote", help="Use the workers on MLXQ_REDIS_URL.", rich_help_panel=WHERE)
 ]
+ResultBackend = Annotated[
+    str | None,
+    Option(
+        metavar="URL",
+        help="The Redis that holds the results.",
+        show_default="the broker",
+        rich_help_panel=WHERE,
+    ),
+]
+CeleryConfig = Annotated[
+    str | None,
+    Option(
+        metavar="MODULE",
+        help="The web app's Celery settings: a module, module:app, or a .py or .json file.",
+        rich_help_panel=WHERE,
+    ),
+]
 MaxBatch = Annotated[
     int | None,
     Option(min=1, help="Most jobs in the batch at once.", show_default="from the memory"),

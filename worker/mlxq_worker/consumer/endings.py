@@ -3,12 +3,13 @@
 Exceptions are builtins or Celery's, so that a producer without mlxq can catch them.
 """
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from celery import states
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded
 
-from mlxq.result import Error, Result
+from mlxq.result import Result
 
 _EXCEPTIONS = {
     "timeout": TimeLimitExceeded,
@@ -17,30 +18,22 @@ _EXCEPTIONS = {
 }
 
 
-def exception_for(error: Error) -> Exception:
-    exception: Exception = _EXCEPTIONS.get(error.code, ValueError)(error.message, error.code)
-    return exception
+@dataclass(frozen=True)
+class Ending:
+    state: str
+    value: Any
+    delivery: str | None = None
+    """The message that ended the job. Only that one sends what follows it."""
 
+    @classmethod
+    def of(cls, result: Result, delivery: str | None, returns_errors: bool = False) -> Self:
+        error = result.error
+        if error and not returns_errors:
+            exception = _EXCEPTIONS.get(error.code, ValueError)(error.message, error.code)
+            return cls(states.FAILURE, exception, delivery)
+        return cls(states.SUCCESS, result.model_dump(), delivery)
 
-def store_revoked(backend: Any, result: Result, request: Any = None, why: str = "revoked") -> None:
-    """End a job as REVOKED with its partial result, and with it its chain and its chord."""
-    with_partial = TaskRevokedError(why, result.model_dump())
-    if request is None or not request.ignore_result:
-        backend.store_result(result.id, with_partial, states.REVOKED, request=request)
-    if request is None:
-        return
-    # A chord logs the exception of a part that failed, so it gets one without generated text.
-    bare = TaskRevokedError(why)
-    if request.chord:
-        backend.on_chord_part_return(request, states.REVOKED, bare)
-    ends_in_chord = any("chord" in link.get("options", {}) for link in request.chain or ())
-    # Celery's own revoke leaves the rest of a chain PENDING for ever.
-    backend._fail_chain(
-        request.chain, bare if ends_in_chord else with_partial, state=states.REVOKED
-    )
-
-
-def stored_partial(meta: dict[str, Any]) -> Result | None:
-    """The partial result in a REVOKED state, if mlxq wrote it."""
-    args: tuple[Any, ...] = getattr(meta["result"], "args", ())
-    return Result.model_validate(args[1]) if len(args) > 1 and isinstance(args[1], dict) else None
+    @classmethod
+    def revoked(cls, so_far: Result, delivery: str | None, why: str = "revoked") -> Self:
+        partial = {"finish_reason": "revoked", "parsed": None, "confidence": None, "error": None}
+        return cls(states.REVOKED, TaskRevokedError(why, so_far.model_dump() | partial), delivery)

@@ -3,11 +3,13 @@
 One thread loads the model, runs it and frees it. Only Python values cross to the others.
 """
 
+import contextlib
 import itertools
 import logging
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from typing import Self
 
 import mlx.core as mx
@@ -17,21 +19,23 @@ from mlxq.names import worker_name
 from mlxq.result import Result
 from mlxq_worker.engine.device import this_device
 from mlxq_worker.engine.grammar import Grammars
-from mlxq_worker.engine.loop import HandedBack, Loop
+from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.memory import Limits
 from mlxq_worker.engine.model import load
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.prepare import Preparer
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.step import PackedRunner
-from mlxq_worker.engine.stops import Reason, Stops
+from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason, Stops
 
 log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 0.5
 
 
 class Engine:
     def __init__(self, options: Options, on_death: Callable[[], None] = lambda: None) -> None:
-        """Load the model, or raise `SetupError`. `on_death` is called if the loop ever crashes."""
+        """Load the model, or raise `SetupError`. `on_death` is called if it crashes or hangs."""
         self._options = options
         self._on_death = on_death
         self._device = this_device()
@@ -46,6 +50,7 @@ class Engine:
         self._arrived: list[Sequence] = []
         self._is_closed = False
         self._wake = threading.Event()
+        self._step_began: float | None = None
         self._serial = itertools.count()
         self._statistics: dict[str, int | str] = {}
         self._helpers = ThreadPoolExecutor(4, "mlxq-prepare")
@@ -56,6 +61,8 @@ class Engine:
         )
         self._thread.start()
         self._preparer = loaded.result()
+        self._watchdog = threading.Thread(target=self._watch, name="mlxq-watchdog", daemon=True)
+        self._watchdog.start()
 
     def submit(
         self,
@@ -87,17 +94,26 @@ class Engine:
         self._stops.set(job_id, reason)
         self._wake.set()
 
+    def drain(self) -> None:
+        """Hand back the jobs that wait, and let those in the batch go on."""
+        self._stops.drain()
+        self._wake.set()
+
     def statistics(self) -> dict[str, int | str]:
         """As of the last step."""
         return dict(self._statistics)
 
-    def close(self) -> None:
-        """Hand back every unfinished job, and free the model."""
+    def shut_down(self) -> None:
+        """Hand back every unfinished job, at the next step."""
         self._stops.shut_down()
         with self._lock:
             self._is_closed = True
         self._wake.set()
-        self._thread.join()
+
+    def close(self) -> None:
+        """Shut down, and wait until the model is freed or the engine is found to hang."""
+        self.shut_down()
+        self._watchdog.join()
 
     def __enter__(self) -> Self:
         return self
@@ -127,19 +143,34 @@ class Engine:
             self._serve(loop)
         except BaseException:
             log.critical("the engine has died, and hands back its jobs", exc_info=True)
-            self.is_dead = True
-            self._on_death()
+            self._die()
         finally:
-            with self._lock:
-                self._is_closed = True
             loop.close()
             self._helpers.shutdown(wait=False, cancel_futures=True)
-            with self._lock:
-                unfinished = [s for s in self._live.values() if not s.future.done()]
-            for sequence in unfinished:
-                sequence.future.set_exception(HandedBack("the engine has died"))
             del loop
             mx.clear_cache()
+
+    def _watch(self) -> None:
+        """It counts its own ticks and not the clock's, which run on while the machine sleeps."""
+        step, seconds = None, 0.0
+        while self._thread.is_alive():
+            self._thread.join(WATCH_SECONDS)
+            began = self._step_began
+            step, seconds = began, seconds + WATCH_SECONDS if began and began == step else 0
+            if seconds >= self._options.step_timeout:
+                log.critical("the engine has hung for %d s, and hands back its jobs", seconds)
+                self._die()
+                return
+
+    def _die(self) -> None:
+        self.is_dead = True
+        self._on_death()
+        with self._lock:
+            self._is_closed = True
+            unfinished = list(self._live.values())
+        for sequence in unfinished:
+            with contextlib.suppress(InvalidStateError):
+                sequence.future.set_exception(EngineDied("the engine has died"))
 
     def _load(self) -> tuple[Loop, Preparer]:
         options, device = self._options, self._device
@@ -164,7 +195,9 @@ class Engine:
                 arrived, self._arrived = self._arrived, []
                 is_closed = self._is_closed
             loop.waiting.update((sequence.id, sequence) for sequence in arrived)
+            self._step_began = time.monotonic()
             is_busy = loop.step()
+            self._step_began = None
             self._publish(loop)
             if is_closed and not loop.running and not loop.waiting:
                 return

@@ -11,13 +11,13 @@ from mlxq.errors import JobError
 from mlxq_worker.engine import sampler
 from mlxq_worker.engine.draft import Pick
 from mlxq_worker.engine.grammar import Grammars
-from mlxq_worker.engine.memory import Limits
+from mlxq_worker.engine.memory import Limits, is_out_of_memory
 from mlxq_worker.engine.model import Model
 from mlxq_worker.engine.prefix import Prefixes
 from mlxq_worker.engine.runner import Run
-from mlxq_worker.engine.scheduler import FreedSlots, by_rank, is_full, plan
+from mlxq_worker.engine.scheduler import BatchSize, FreedSlots, by_rank, is_full, plan
 from mlxq_worker.engine.sequence import Sequence
-from mlxq_worker.engine.stops import Stops
+from mlxq_worker.engine.stops import HandedBack, Stops
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +27,6 @@ MAX_FAILED_STEPS = 3
 """After this many, a sequence stays alone: it is the company that makes the step fail."""
 
 _COUNTS = ("jobs", "steps", "failed_steps", "computed_tokens", "sampled_tokens", "cached_tokens")
-
-
-class HandedBack(Exception):
-    """The engine gave a job up unfinished, through no fault of the job's. Run it elsewhere."""
 
 
 class Loop:
@@ -46,6 +42,7 @@ class Loop:
         self._masker = ThreadPoolExecutor(1, "mlxq-mask")
         self._checker = ThreadPoolExecutor(2, "mlxq-check")
         self._prefixes = Prefixes(model.runner, model.footprint, limits.prefix_bytes)
+        self._size = BatchSize(limits.max_batch, limits.step_tokens)
         self._freed = FreedSlots(limits.refill_seconds)
         self.waiting: dict[str, Sequence] = {}
         self.running: dict[str, Sequence] = {}
@@ -55,7 +52,7 @@ class Loop:
         """Run one step. Return False if there was nothing to compute."""
         self._retire()
         self._admit()
-        shares = plan(self.running.values(), self._limits.step_tokens)
+        shares = plan(self.running.values(), self._size.tokens)
         if not shares:
             return False
         try:
@@ -63,6 +60,7 @@ class Loop:
         except Exception as error:
             self._recover([sequence for sequence, _ in shares], error)
             return True
+        self._size.step_fitted()
         for sequence, count in shares:
             sequence.computed += count
             self._prefixes.reached(sequence)
@@ -76,6 +74,7 @@ class Loop:
     def statistics(self) -> dict[str, int]:
         return {
             **self._counts,
+            "slots": self._size.jobs,
             "running": len(self.running),
             "waiting": len(self.waiting),
             "cache_bytes": self._runner.nbytes,
@@ -89,7 +88,7 @@ class Loop:
     def _retire(self) -> None:
         """End the sequences that are over. This is the one place that reads a stop."""
         for sequence in [*self.running.values(), *self.waiting.values()]:
-            stop = self._stops.reason(sequence.id)
+            stop = self._stops.reason(sequence.id, has_joined=sequence.joined_at is not None)
             future = sequence.future
             if stop == "revoked" or sequence.is_expired():
                 self._remove(sequence)
@@ -129,7 +128,7 @@ class Loop:
             if sequence.is_new:
                 sequence.is_new = False
                 self._freed.refill()
-        slots = self._limits.max_batch - len(self.running)
+        slots = self._size.jobs - len(self.running)
         if not slots or not ready:
             return
         room = budget - held
@@ -148,7 +147,7 @@ class Loop:
                     sequence.joined_at = time.monotonic()
                     sequence.cached = sequence.computed
                     self._counts.update(cached_tokens=sequence.cached)
-                if is_full(self.running.values(), self._limits.step_tokens):
+                if is_full(self.running.values(), self._size.tokens):
                     return
 
     def _compute(self, shares: list[tuple[Sequence, int]]) -> dict[str, Pick | None]:
@@ -192,19 +191,36 @@ class Loop:
             sequence.error = JobError("engine_error", f"a step raised {type(error).__name__}")
 
     def _recover(self, suspects: list[Sequence], error: Exception) -> None:
-        """A step raised, so no cache can be trusted. Compute afresh, each suspect by itself."""
-        log.error("a step with %d job(s) raised", len(suspects), exc_info=error)
+        """A step raised, so no cache can be trusted. Every sequence is computed afresh."""
         self._counts.update(failed_steps=1)
+        if is_out_of_memory(error):
+            self._shrink()
+        else:
+            log.error("a step with %d job(s) raised", len(suspects), exc_info=error)
+            self._isolate(suspects, error)
+        for sequence in list(self.running.values()):
+            self._set_aside(sequence)
+        self._prefixes.clear()
+        mx.clear_cache()
+
+    def _shrink(self) -> None:
+        if self._size.shrink(len(self.running)):
+            size = self._size
+            log.warning(
+                "out of memory: trying %d job(s) and %d tokens a step", size.jobs, size.tokens
+            )
+        else:
+            message = "the device ran out of memory with this job alone; shorten it, or free some"
+            (sequence,) = self.running.values()
+            sequence.error = JobError("too_large", message)
+
+    def _isolate(self, suspects: list[Sequence], error: Exception) -> None:
         for sequence in suspects:
             if sequence.alone:
                 message = f"a step raised {type(error).__name__}: {str(error)[:300]}"
                 sequence.error = JobError("engine_error", message)
             sequence.alone = True
             sequence.failed_steps += 1
-        for sequence in list(self.running.values()):
-            self._set_aside(sequence)
-        self._prefixes.clear()
-        mx.clear_cache()
 
     def _set_aside(self, sequence: Sequence) -> None:
         """Free a sequence's cache. It keeps its tokens, and goes on from them when it rejoins."""

@@ -1,5 +1,6 @@
 """The memory budget: what a sequence takes, and how the rest is shared out."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,6 +14,8 @@ from mlxq_worker.engine.options import Options
 
 SHORT_JOB = 384
 """The tokens of a short job. The batch is sized so that jobs like it fill the budget."""
+
+_NO_MEMORY = re.compile(r"malloc\]|unable to allocate|out ?of ?memory|insufficient memory", re.I)
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,11 @@ class Limits:
             prefix_bytes=spare_bytes // 5 if options.shared_prefix else 0,
             refill_seconds=options.refill_seconds,
         )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """MLX has no class for it, only words, which differ between Metal, CUDA and the CPU."""
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def leaves(caches: list[Any]) -> Iterator[Any]:

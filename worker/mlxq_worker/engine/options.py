@@ -13,6 +13,8 @@ class Options:
     max_batch: int | None = None
     memory: int | None = None
     """Bytes for the weights, the caches and a step's work together."""
+    step_timeout: float = 300
+    """Seconds after which a step counts as hung, and the engine as dead."""
     refill_seconds: float = 0.0
     """How long a freed slot waits for the next job to be fetched, before a low priority gets it."""
 

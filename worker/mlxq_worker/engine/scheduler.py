@@ -36,6 +36,34 @@ def by_rank(sequences: Iterable[S]) -> list[S]:
     return sorted(sequences, key=lambda sequence: sequence.rank)
 
 
+class BatchSize:
+    """The most jobs and tokens in a step: halved when memory runs out, and won back slowly."""
+
+    CALM_STEPS = 200
+    FEWEST_TOKENS = 16
+
+    def __init__(self, jobs: int, tokens: int) -> None:
+        self._full = jobs, tokens
+        self.jobs, self.tokens = jobs, tokens
+        self._calm = 0
+
+    def shrink(self, jobs: int) -> bool:
+        """A batch of so many did not fit. False if there is no smaller step to try."""
+        self._calm = 0
+        if self.jobs == 1 and self.tokens <= self.FEWEST_TOKENS:
+            self.jobs, self.tokens = self._full  # The one job was the trouble, and it is leaving.
+            return False
+        self.jobs = max(1, jobs // 2)
+        self.tokens = max(self.FEWEST_TOKENS, self.jobs, self.tokens // 2)
+        return True
+
+    def step_fitted(self) -> None:
+        self._calm += 1
+        if self._calm % self.CALM_STEPS == 0:
+            self.jobs = min(self._full[0], self.jobs + max(1, self.jobs // 2))
+            self.tokens = min(self._full[1], max(self.jobs, self.tokens * 3 // 2))
+
+
 class FreedSlots:
     """Keeps a slot that has just come free from the low priorities that already wait here.
 

@@ -1,4 +1,4 @@
-"""Stop flags, by job id."""
+"""Stop flags, by job id, and what a job gets when the engine stops under it."""
 
 import threading
 import time
@@ -10,6 +10,14 @@ from mlxq.settings import RESULT_SECONDS
 Reason = Literal["revoked", "shutdown"]
 
 
+class HandedBack(Exception):
+    """The engine gave a job up unfinished. Run it elsewhere."""
+
+
+class EngineDied(HandedBack):
+    """It crashed or hung, and this job may be the cause."""
+
+
 class Stops:
     """Any thread may set a stop, before or after the job arrives. Starting a job clears nothing."""
 
@@ -18,6 +26,7 @@ class Stops:
         self._lock = threading.Lock()
         self._revoked: OrderedDict[str, float] = OrderedDict()  # Oldest first.
         self._attempts: set[str] = set()
+        self._newcomers = False
         self._everything = False
 
     def set(self, job_id: str, reason: Reason) -> None:
@@ -32,16 +41,22 @@ class Stops:
             while now - next(iter(self._revoked.values())) > self._keep_seconds:
                 self._revoked.popitem(last=False)
 
+    def drain(self) -> None:
+        """Stop every job that has not joined the batch, present or to come."""
+        with self._lock:
+            self._newcomers = True
+
     def shut_down(self) -> None:
         """Stop every job, present or to come."""
         with self._lock:
             self._everything = True
 
-    def reason(self, job_id: str) -> Reason | None:
+    def reason(self, job_id: str, has_joined: bool = False) -> Reason | None:
         with self._lock:
             if job_id in self._revoked:
                 return "revoked"
-            return "shutdown" if self._everything or job_id in self._attempts else None
+            is_closed = self._everything or (self._newcomers and not has_joined)
+            return "shutdown" if is_closed or job_id in self._attempts else None
 
     def end_attempt(self, job_id: str) -> None:
         with self._lock:

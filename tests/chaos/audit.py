@@ -1,0 +1,85 @@
+"""What a producer finds afterwards, and what Redis's own history shows."""
+
+import json
+from collections import Counter, defaultdict
+
+from celery import states
+
+from tests.rig.servers import tasks_on
+
+RESULT = b"celery-task-meta-"
+STOP = b"mlxq:v1:stop:"
+
+
+class Audit:
+    def __init__(self, work, server):
+        self._work = work
+        self._redis = server.client
+        self._results = {task_id: work.app.AsyncResult(task_id) for task_id in work.before}
+        self._states = {task_id: result.state for task_id, result in self._results.items()}
+        self.problems = []
+        self.lost = [job for job in work.answers if self._states[job] not in states.READY_STATES]
+        self.problems += [f"{job} is lost: it is {self._states[job]}" for job in self.lost]
+        self.endings = Counter(self._states[job] for job in work.answers)
+        self._check_answers()
+        self._check_callbacks()
+        self._check_history(server.history())
+        self._check_keys()
+
+    def _is_due(self, task_id):
+        return all(self._states[job] == "SUCCESS" for job in self._work.before[task_id])
+
+    def _check_answers(self):
+        for job, answer in self._work.answers.items():
+            state, value = self._states[job], self._results[job].result
+            if state == "SUCCESS":
+                is_right = (value["id"], value["metadata"], value["text"]) == (job, job, answer)
+                is_right = is_right and self._is_due(job)
+            else:
+                is_right = not self._is_due(job) or (
+                    state == "REVOKED" and job in self._work.revoked
+                )
+            if not is_right and job not in self.lost:
+                self.problems.append(f"{job} ended wrongly: {state} {value!r:.200}")
+
+    def _check_callbacks(self):
+        sent = defaultdict(list)
+        for task_id, (argument,) in tasks_on(self._redis, "celery"):
+            sent[task_id].append(argument if isinstance(argument, list) else [argument])
+        self.callbacks_twice = sum(len(copies) > 1 for copies in sent.values())
+        for task_id in self._work.callbacks:
+            if self._is_due(task_id):
+                wanted = [[self._results[job].result for job in self._work.before[task_id]]]
+            else:
+                wanted = []
+                if self._states[task_id] not in states.PROPAGATE_STATES:
+                    self.problems.append(f"the chain or chord of {task_id} never ended")
+            if sent[task_id] != wanted:
+                self.problems.append(f"{task_id} was sent {len(sent[task_id])} times, or wrongly")
+
+    def _check_history(self, history):
+        starts, endings, revoked = Counter(), defaultdict(set), set()
+        for command, *arguments in history:
+            if command.upper() not in (b"SET", b"SETEX"):
+                continue
+            key, value = arguments[0], arguments[1 + (command.upper() == b"SETEX")]
+            if key.startswith(STOP):
+                revoked.add(key.removeprefix(STOP))
+            elif key.startswith(RESULT):
+                job, state = key.removeprefix(RESULT), json.loads(value)["status"]
+                if state == "STARTED":
+                    starts[job] += 1
+                    if endings[job]:
+                        self.problems.append(f"{job.decode()} started after its ending")
+                else:  # A revoke is first noted, and later given its partial result.
+                    endings[job].add(state if state == "REVOKED" else value)
+                if state == "SUCCESS" and job in revoked:
+                    self.problems.append(f"{job.decode()} succeeded after its revoke was stored")
+        self.jobs_twice = sum(count > 1 for count in starts.values())
+        self.problems += [f"{j.decode()} has two endings" for j, e in endings.items() if len(e) > 1]
+
+    def _check_keys(self):
+        for key in self._redis.scan_iter(count=1000):
+            is_celerys = key == b"celery" or key.startswith(b"_kombu.")
+            if not is_celerys and self._redis.ttl(key) == -1:
+                self.problems.append(f"the key {key.decode()} is left, and never expires")

@@ -1,0 +1,117 @@
+"""Three workers and a Redis, and the things that go wrong with them."""
+
+import contextlib
+import json
+import signal
+import time
+from collections import Counter
+
+from tests.rig.servers import Network
+from tests.rig.workers import WorkerProcess
+
+FAULTS = ("kill", "kill_in_take", "freeze", "stop", "restart_redis", "cut", "cut_in_take")
+
+
+class Fleet:
+    def __init__(self, server, folder, flags, lease, fault, random):
+        self._server, self._folder, self._random = server, folder, random
+        self._flags, self._lease, self._fault = flags, lease, fault
+        self._stack = contextlib.ExitStack()
+        self._networks = [self._stack.enter_context(Network(server)) for _ in range(3)]
+        self._started = 0
+        self._workers = [self._start(place) for place in range(3)]
+        self._wake_at = {}
+        self._doomed = set()
+        self._orphans = {}  # By the key of each job that a victim had started: its state, and when.
+        self.injected = Counter()
+        self.recoveries = []
+        self.surprises = []
+
+    def inject(self, name, send_jobs):
+        """Do it to a worker that is busy with the jobs of `send_jobs`."""
+        while not (ready := [p for p in range(3) if self._is_ready(p)]):
+            self.tend()
+        place = self._random.choices(range(3), [p in ready for p in range(3)])[0]
+        worker, network = self._workers[place], self._networks[place]
+        delay, length = self._random.uniform(0, 0.15), self._random.random()
+        if name in ("kill", "kill_in_take", "stop"):
+            self._doomed.add(worker.pid)
+        if name.endswith("_in_take"):  # Redis has popped a message, and the worker never hears.
+            action = worker.kill if name == "kill_in_take" else network.cut
+            sprung = network.ambush(b"delivery_tag", action)
+            send_jobs()
+            if not sprung.wait(5):
+                name = name.removesuffix("_in_take")
+                action()
+        else:
+            send_jobs()
+            time.sleep(delay)
+            self._strike(name, worker, network, length)
+        if name in ("kill", "kill_in_take", "freeze"):
+            self._note_orphans(worker)
+        self.injected[name] += 1
+
+    def tend(self):
+        """Replace the dead, wake the frozen, and time the recovery of their jobs."""
+        time.sleep(0.05)
+        now = time.monotonic()
+        for place, worker in enumerate(self._workers):
+            if not worker.is_alive():
+                if worker.pid not in self._doomed or worker.wait() > 0:
+                    self.surprises.append(f"a worker exited with {worker.wait()}: {worker.log()}")
+                self._workers[place] = self._start(place)
+            elif self._wake_at.get(worker.pid, now) < now:
+                del self._wake_at[worker.pid]
+                worker.signal(signal.SIGCONT)
+        keys = list(self._orphans)
+        for key, state in zip(keys, self._server.client.mget(keys) if keys else [], strict=True):
+            if state and state != self._orphans[key][0]:
+                self.recoveries.append(now - self._orphans.pop(key)[1])
+
+    @property
+    def has_sleepers(self):
+        return bool(self._wake_at)
+
+    def _strike(self, name, worker, network, length):
+        if name == "kill":
+            worker.kill()
+        elif name == "stop":
+            worker.signal(signal.SIGTERM)
+        elif name == "cut":
+            network.cut()
+        elif name == "freeze":
+            worker.signal(signal.SIGSTOP)
+            self._wake_at[worker.pid] = time.monotonic() + self._lease * (0.5 + length)
+        else:
+            self._server.kill()
+            time.sleep(self._lease * length / 5)
+            self._server.start()
+
+    def _note_orphans(self, worker):
+        redis, now = self._server.client, time.monotonic()
+        ids = [key.rpartition(b":")[2] for key in redis.keys("mlxq:v1:attempts:*")]
+        keys = [b"celery-task-meta-" + job_id for job_id in ids]
+        for key, state in zip(keys, redis.mget(keys) if keys else [], strict=True):
+            meta = json.loads(state or "{}")
+            if meta.get("status") == "STARTED" and f"-{worker.pid}@" in meta["result"]["hostname"]:
+                self._orphans[key] = state, now
+
+    def _is_ready(self, place):
+        worker = self._workers[place]
+        is_hurt = worker.pid in self._doomed or worker.pid in self._wake_at
+        return not is_hurt and "ready:" in worker.log()
+
+    def _start(self, place):
+        self._started += 1
+        flags = [*self._flags, "--lease", str(self._lease), "--redis", self._networks[place].url]
+        worker = WorkerProcess(self._folder / f"worker-{self._started}.log", flags, self._fault)
+        self._stack.push(worker)
+        return worker
+
+    def __enter__(self):
+        for worker in self._workers:
+            worker.__enter__()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()

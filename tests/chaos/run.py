@@ -1,0 +1,68 @@
+"""A seeded run of jobs through workers that are killed, frozen, stopped and cut off."""
+
+import itertools
+import random
+import time
+
+from celery import Celery
+from celery.result import denied_join_result
+
+from tests.chaos.audit import Audit
+from tests.chaos.fleet import FAULTS, Fleet
+from tests.chaos.work import Work
+from tests.rig.servers import RedisServer
+
+
+def run(folder, model, jobs, rounds, seed, lease, without=None):
+    """Return the audit, and the lines of a report."""
+    began, dice = time.monotonic(), random.Random(seed)
+    faults = itertools.chain.from_iterable(iter(lambda: dice.sample(FAULTS, len(FAULTS)), None))
+    flags = ["--model", model, "--max-batch", "16", "--drain", "0.2"]
+    fault = without and f"no_{without}"
+    with (
+        RedisServer(folder) as server,
+        Celery(broker=server.url, backend=server.url) as app,
+        denied_join_result(),  # The producer subscribes to no result.
+    ):
+        app.backend.add_pending_result = lambda result, **_: result
+        work = Work(app, random.Random(seed))
+        with Fleet(server, folder, flags, lease, fault, random.Random(seed)) as fleet:
+            for turn in range(1, rounds + 1):
+                count = jobs * turn // rounds - len(work.answers)
+                fleet.inject(next(faults), lambda count=count: work.send(count))
+                work.revoke()
+                _tend(fleet, lambda: not server.client.exists("mlxq"), 4 * lease)
+                _tend(fleet, lambda: False, lease / 8)
+            keys = ("mlxq", "mlxq:v1:unacked:messages")
+            patience = 2 * lease + (5 if without else 60)
+            _tend(
+                fleet, lambda: not server.client.exists(*keys) and not fleet.has_sleepers, patience
+            )
+            _tend(fleet, lambda: False, 1)  # What a worker that has just woken does counts too.
+        audit = Audit(work, server)
+    audit.problems += fleet.surprises
+    audit.injected = fleet.injected
+    return audit, [
+        f"seed {seed}: {len(work.answers):,} jobs, {len(work.callbacks):,} callbacks, "
+        f"{work.chords:,} chords, {len(work.revoked):,} revokes, {time.monotonic() - began:.0f} s",
+        f"faults injected: {_listed(fleet.injected)}",
+        f"endings: {_listed(audit.endings)}",
+        f"jobs lost: {len(audit.lost)}",
+        f"jobs run twice: {audit.jobs_twice}",
+        f"callbacks run twice: {audit.callbacks_twice}",
+        f"longest recovery: {max(fleet.recoveries, default=0):.1f} s, with a lease of {lease:g} s",
+        f"problems: {len(audit.problems)}",
+        *(f"  {problem}" for problem in audit.problems[:20]),
+    ]
+
+
+def _tend(fleet, condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        fleet.tend()
+
+
+def _listed(counts):
+    return ", ".join(
+        f"{count:,} {name.replace('_', ' ')}" for name, count in sorted(counts.items())
+    )

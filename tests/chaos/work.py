@@ -1,0 +1,85 @@
+"""The jobs of a chaos run. Each has an answer that only it can give."""
+
+import string
+from dataclasses import dataclass, field
+
+from celery import chain, chord
+
+from mlxq.records import Records
+
+FIRST_BYTE_TOKEN = 3
+
+
+@dataclass
+class Work:
+    app: object
+    random: object
+    answers: dict = field(default_factory=dict)
+    """By job id. None for a job that goes on until it is revoked."""
+    before: dict = field(default_factory=dict)
+    """For a job or a callback, the jobs that must succeed before it is sent."""
+    callbacks: set = field(default_factory=set)
+    """The web app's tasks. No worker takes them, so they can be counted on its queue."""
+    chords: int = 0
+    revoked: set = field(default_factory=set)
+    _to_revoke: list = field(default_factory=list)
+
+    def send(self, count):
+        goal = len(self.answers) + count
+        while (left := goal - len(self.answers)) > 0:
+            kinds = [self._lone] * 6 + [self._doomed] + [self._chain, self._chord] * (left >= 6)
+            self.random.choice(kinds)()
+
+    def revoke(self):
+        """A job with no end gets mlxq's own revoke, since a broadcast can go unheard."""
+        records = Records(self.app.backend)
+        for job_id in self._to_revoke:
+            if self.answers[job_id] is None:
+                records.revoke(records.stop_keys([job_id]))
+            else:
+                self.app.control.revoke(job_id)
+            self.revoked.add(job_id)
+        self._to_revoke.clear()
+
+    def _lone(self):
+        self._job().apply_async()
+
+    def _doomed(self):
+        self._job(is_doomed=True).apply_async()
+
+    def _chain(self):
+        first = self._job(is_doomed=self.random.random() < 0.15)
+        second = self._job(after=[first])
+        chain(first, second, self._callback(after=[second]))()
+
+    def _chord(self):
+        self.chords += 1
+        size = self.random.randint(2, 5)
+        parts = [self._job(is_doomed=self.random.random() < 0.05) for _ in range(size)]
+        chord(parts)(self.random.choice([self._job, self._callback])(after=parts))
+
+    def _callback(self, after):
+        task_id = f"callback-{len(self.callbacks)}"
+        self.callbacks.add(task_id)
+        self.before[task_id] = [job.id for job in after]
+        return self.app.signature("webapp.save", task_id=task_id)
+
+    def _job(self, after=(), is_doomed=False):
+        job_id = f"job-{len(self.answers)}"
+        letter, length = self.random.choice(string.ascii_letters), self.random.randint(5, 60)
+        plain = {"logit_bias": {FIRST_BYTE_TOKEN + ord(letter): 100}, "max_tokens": length}
+        schema = {"type": "object", "properties": {"id": {"const": job_id}}, "required": ["id"]}
+        kinds = [
+            (plain, letter * length),
+            ({**plain, "temperature": 0.5}, letter * length),
+            ({"choices": [job_id]}, job_id),
+            ({"json_schema": schema, "show_schema": False}, f'{{"id": "{job_id}"}}'),
+            ({**plain, "regex": f"{job_id}[a-zA-Z]{{9}}", "max_tokens": 99}, job_id + letter * 9),
+        ]
+        if is_doomed:
+            self._to_revoke.append(job_id)
+            kinds += [({**plain, "max_tokens": 90_000}, None)] * 3
+        fields, self.answers[job_id] = self.random.choice(kinds)
+        self.before[job_id] = [job.id for job in after]
+        fields = {"prompt": "{input}" if after else job_id, "metadata": job_id, **fields}
+        return self.app.signature("mlxq.generate", kwargs=fields, queue="mlxq", task_id=job_id)

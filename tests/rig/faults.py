@@ -1,0 +1,90 @@
+"""Faults that a test can put into a worker's process. Each is given the test's folder."""
+
+import os
+import signal
+import threading
+import time
+
+from mlxq import connection
+from mlxq_worker.consumer import worker
+from mlxq_worker.consumer.leases import Lease, Leases
+from mlxq_worker.engine import engine
+from mlxq_worker.engine.loop import Loop
+from tests.support import wait_for
+
+
+def _on_poison(action):
+    compute = Loop._compute
+
+    def poisoned(self, shares):
+        if any(sequence.job.metadata == "poison" for sequence, _ in shares):
+            action()
+        return compute(self, shares)
+
+    Loop._compute = poisoned
+
+
+def _exit_loop():
+    raise SystemExit
+
+
+def poison_kills(folder):
+    _on_poison(lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def poison_hangs(folder):
+    _on_poison(threading.Event().wait)
+
+
+def poison_ends_the_engine(folder):
+    _on_poison(_exit_loop)
+
+
+def held_by_a_file(folder):
+    """No step computes anything, and so no job ends, until the file `go` exists."""
+    compute = Loop._compute
+
+    def held(self, shares):
+        if not (folder / "go").exists() and any(s.draft.generated for s, _ in shares):
+            time.sleep(0.01)
+            for sequence, count in shares:
+                sequence.computed -= count
+            return {}
+        return compute(self, shares)
+
+    Loop._compute = held
+
+
+def loads_slowly(folder):
+    load = engine.load
+    engine.load = lambda *args: wait_for((folder / "go").exists) and load(*args)
+
+
+def impatient(folder):
+    """Shorter timeouts, for a shorter test."""
+    connection.REPLY_SECONDS = worker.HAND_BACK_SECONDS = 1
+
+
+def no_lease(folder):
+    """Nothing puts back the messages of a worker that has died."""
+    Leases.renew = lambda self: (set(), 0)
+
+
+def no_atomic_take(folder):
+    """As kombu does it: pop, and then record."""
+
+    def take(self, queues, room):
+        name = self._broker.lists("mlxq")[0]
+        message = self._redis.rpop(name)
+        if message is None:
+            return []
+        self._serial += 1
+        lease = Lease(f"{self._worker}:{self._serial}", "mlxq", 0, message)
+        with self._redis.pipeline() as pipeline:
+            pipeline.hset(self._keys[0], lease.id, name.encode() + b"\n" + message)
+            pipeline.zadd(self._keys[1], {lease.id: time.time() + self.seconds})
+            pipeline.execute()
+        self._mine.add(lease.id)
+        return [lease]
+
+    Leases.take = take

@@ -1,0 +1,132 @@
+"""A Redis that can be killed and started again, and a network to it that can fail."""
+
+import base64
+import contextlib
+import json
+import socket
+import subprocess
+import threading
+
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from mlxq_api.processes import free_port
+from tests.support import wait_for
+
+
+class RedisServer:
+    """Its append-only file is never rewritten, so it is also the history of every write."""
+
+    def __init__(self, folder, *flags, password=None):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = Redis("127.0.0.1", self.port, password=password, retry=Retry(NoBackoff(), 1))
+        self._folder = folder
+        self._flags = [*flags, *(["--requirepass", password] if password else [])]
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]
+        command += ["--appendonly", "yes", "--auto-aof-rewrite-percentage", "0", "--save", ""]
+        command += ["--logfile", "redis.log", *self._flags]
+        self._process = subprocess.Popen(command, cwd=self._folder)
+        wait_for(self._answers)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def history(self):
+        """Every command that changed something, as a list of bytes."""
+        (path,) = [*self._folder.glob("*.aof"), *self._folder.glob("*/*.incr.aof")]
+        with path.open("rb") as file:
+            while line := file.readline():
+                if line.startswith(b"*"):
+                    yield [
+                        file.read(int(file.readline()[1:]) + 2)[:-2] for _ in range(int(line[1:]))
+                    ]
+
+    def _answers(self):
+        with contextlib.suppress(RedisError):
+            return self.client.ping() and not self.client.info("persistence")["loading"]
+        return False
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Network:
+    """A TCP relay between one worker and Redis."""
+
+    def __init__(self, server):
+        self._server = server
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        self._sockets = set()
+        self._silenced = set()
+        self._ambush = None
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        for one in self._sockets.copy():
+            with contextlib.suppress(OSError):
+                one.shutdown(socket.SHUT_RDWR)
+
+    def silence(self):
+        """Today's connections swallow everything from now on, as they do after a sleep."""
+        self._silenced |= self._sockets.copy()
+
+    def ambush(self, text, action, in_reply=True):
+        """Drop the next reply, or request, that holds `text`, and call `action` instead."""
+        sprung = threading.Event()
+        self._ambush = text, action, in_reply, sprung
+        return sprung
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                try:
+                    far = socket.create_connection(("127.0.0.1", self._server.port))
+                except OSError:
+                    near.close()
+                    continue
+                for ends in ((near, far, False), (far, near, True)):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    self._sockets.add(ends[0])
+                    threading.Thread(target=self._relay, args=ends, daemon=True).start()
+
+    def _relay(self, source, target, is_reply):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                ambush = self._ambush
+                if ambush and ambush[2] == is_reply and ambush[0] in data:
+                    self._ambush = None
+                    ambush[1]()
+                    ambush[3].set()
+                    break
+                if source not in self._silenced:
+                    target.sendall(data)
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+        self._sockets.discard(source)
+        source.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
+
+
+def tasks_on(redis, queue):
+    """The id and the arguments of each message, oldest first."""
+    messages = [json.loads(raw) for raw in reversed(redis.lrange(queue, 0, -1))]
+    return [(m["headers"]["id"], json.loads(base64.b64decode(m["body"]))[0]) for m in messages]

@@ -1,0 +1,30 @@
+-- Replaces a job's state, if it is as the caller last saw it and none of KEYS[3...] revokes the job.
+-- With an attempt it starts the job, and returns the earlier attempts that vanished. Without, it
+-- ends it.
+local state, attempts = KEYS[1], KEYS[2]
+local expected, new, seconds, attempt, company, attempt_seconds = unpack(ARGV)
+
+local current = redis.call('GET', state) or ''
+if current ~= new then -- Else this call is a repeat of one whose reply was lost.
+  if current ~= expected then return {'changed', current} end
+  for i = 3, #KEYS do
+    if redis.call('EXISTS', KEYS[i]) == 1 then return {'revoked'} end
+  end
+end
+
+-- Deleting first is what lets a Redis that is out of memory run the rest, and so drain its queue.
+local vanished = {}
+if attempt then
+  redis.call('HDEL', attempts, attempt)
+  vanished = redis.call('HVALS', attempts)
+  redis.call('HSET', attempts, attempt, company)
+  redis.call('EXPIRE', attempts, attempt_seconds)
+else
+  redis.call('DEL', attempts)
+end
+if current ~= new then
+  redis.call('SET', state, new)
+  if seconds ~= '0' then redis.call('EXPIRE', state, seconds) end
+  redis.call('PUBLISH', state, new)
+end
+return {'done', vanished}

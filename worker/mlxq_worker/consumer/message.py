@@ -1,0 +1,148 @@
+"""From the bytes on a queue to a Celery request. Only JSON is ever decoded."""
+
+import base64
+import bz2
+import json
+import lzma
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from celery.app.task import Context
+from celery.utils.time import maybe_iso8601, maybe_make_aware
+from kombu.utils.json import loads
+from pydantic import BaseModel, Field, ValidationError
+
+from mlxq.errors import Code
+from mlxq.names import TASK
+
+MAX_BYTES = 16 << 20
+"""Of a job's arguments as JSON. A million tokens of text take about a quarter of it."""
+
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "application/x-gzip": zlib.decompressobj,
+    "application/x-bz2": bz2.BZ2Decompressor,
+    "application/x-lzma": lzma.LZMADecompressor,
+}
+
+Id = Annotated[str, Field(min_length=1, max_length=1000)]
+
+
+class Garbage(Exception):
+    """A message that cannot run. `request` has its headers, if they name a task's id."""
+
+    def __init__(self, reason: str, code: Code = "invalid_job") -> None:
+        super().__init__(reason)
+        self.code: Code = code
+        self.request: Any = None
+
+
+class _Headers(BaseModel):
+    """Those that the worker itself relies on."""
+
+    id: Id
+    task: str
+    eta: str | None = None
+    expires: str | None = None
+    timelimit: tuple[Any, Any] | None = None
+    group: Id | None = None
+    group_index: int | None = None
+    stamps: dict[str, Any] | None = None
+
+
+class _Workflow(BaseModel):
+    callbacks: list[dict[str, Any]] | None = None
+    errbacks: list[dict[str, Any]] | None = None
+    chain: list[dict[str, Any]] | None = None
+    chord: dict[str, Any] | None = None
+
+
+class _Body(BaseModel):
+    args: list[Any]
+    keywords: dict[str, Any]
+    workflow: _Workflow | None
+
+
+@dataclass(frozen=True)
+class Message:
+    request: Any
+    """Celery's `Context`."""
+    first_lease: str | None
+    size: int
+    eta: float | None
+    expires: float | None
+
+
+def read_message(raw: bytes, timezone: Any) -> Message:
+    try:
+        envelope = json.loads(raw)
+        headers = {**(envelope["headers"] or {})}
+        properties = {**envelope["properties"]}
+    except (ValueError, RecursionError):
+        raise Garbage("it is not JSON") from None
+    except (KeyError, TypeError):
+        raise Garbage("it is not a Celery message: it lacks headers or properties") from None
+    try:
+        return _read(envelope, headers, properties, timezone)
+    except Garbage as error:
+        garbage = error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        garbage = Garbage(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
+    except Exception as error:  # Each decoder has errors of its own, and they may quote the text.
+        garbage = Garbage(f"its body cannot be decoded ({type(error).__name__})")
+    job_id = headers.get("id")
+    if isinstance(job_id, str) and job_id and job_id.isprintable():
+        garbage.request = Context(id=job_id, ignore_result=bool(headers.get("ignore_result")))
+    raise garbage
+
+
+def _read(envelope: Any, headers: dict[str, Any], properties: Any, timezone: Any) -> Message:
+    body = _body(envelope, headers.get("compression"), properties.get("body_encoding"))
+    payload = loads(body)
+    if isinstance(payload, dict):  # Celery's first protocol has everything in the body.
+        headers = {**payload, **headers}
+        workflow = {name: payload.get(name) for name in _Workflow.model_fields}
+        payload = payload.get("args", []), payload.get("kwargs", {}), workflow
+    known = _Headers.model_validate(headers)
+    if known.task != TASK:
+        raise Garbage(f"its task is {known.task[:200]!r}, and this queue is for {TASK} alone")
+    parts = _Body.model_validate(dict(zip(_Body.model_fields, payload, strict=True)))
+    request = Context(
+        {**headers, **vars(known), **vars(parts.workflow or _Workflow())},
+        args=parts.args,
+        kwargs=parts.keywords,
+        children=[],
+        delivery_info={
+            **properties.get("delivery_info", {}),
+            "priority": properties.get("priority"),
+        },
+    )
+    first_lease = envelope.get("mlxq_v1")
+    eta, expires = (_moment(name, getattr(known, name), timezone) for name in ("eta", "expires"))
+    return Message(request, first_lease and str(first_lease), len(body), eta, expires)
+
+
+def _body(envelope: Any, compression: Any, encoding: Any) -> bytes:
+    kind = envelope.get("content-type")
+    if kind != "application/json":
+        raise Garbage(f"its content type is {kind!r:.100}; send the job with serializer='json'")
+    body: bytes = envelope["body"].encode()
+    if encoding == "base64":
+        body = base64.b64decode(body)
+    if compression:
+        if compression not in _DECOMPRESSORS:
+            raise Garbage(f"its compression is {compression!r:.100}; use zlib, bzip2, lzma or none")
+        body = _DECOMPRESSORS[compression]().decompress(body, 4 * MAX_BYTES + 1)
+    # One that is merely too large is still read, so that its chain and its chord can be ended.
+    if len(body) > 4 * MAX_BYTES:
+        raise Garbage(f"it is far past the limit of {MAX_BYTES >> 20} MiB", "too_large")
+    return body
+
+
+def _moment(name: str, text: str | None, timezone: Any) -> float | None:
+    try:
+        return maybe_make_aware(maybe_iso8601(text), timezone).timestamp() if text else None
+    except (ValueError, OverflowError):
+        raise Garbage(f"{name}: it is not a date and time") from None

@@ -1,0 +1,62 @@
+"""Telling the log and Celery's monitors, such as Flower, what becomes of each job."""
+
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+from celery import states
+
+from mlxq.names import TASK
+from mlxq.result import Result
+from mlxq_worker.consumer.endings import Ending
+
+log = logging.getLogger(__name__)
+
+SHOWN_CHARACTERS = 200
+
+
+class Reports:
+    def __init__(self, hostname: str, send_event: Callable[..., None]) -> None:
+        self.hostname = hostname
+        self.pid = os.getpid()
+        self._send = send_event
+
+    def received(self, request: Any) -> None:
+        self._send(
+            "task-received",
+            uuid=request.id,
+            name=request.get("shadow") or TASK,
+            args=request.get("argsrepr"),
+            kwargs=request.get("kwargsrepr"),
+            **{
+                name: request.get(name)
+                for name in ("root_id", "parent_id", "retries", "eta", "expires")
+            },
+        )
+
+    def started(self, job_id: str) -> None:
+        self._send("task-started", uuid=job_id)
+
+    def ended(self, result: Result, ending: Ending) -> None:
+        error, usage, outcome = result.error, result.usage, result.finish_reason
+        if ending.state == states.REVOKED:
+            error, outcome = None, ending.value.args[0]
+            details = {"terminated": bool(result.text), "expired": outcome == "expired"}
+            self._send("task-revoked", uuid=result.id, signum=None, **details)
+        elif ending.state == states.FAILURE:
+            self._send("task-failed", uuid=result.id, exception=repr(ending.value), traceback=None)
+        else:
+            shown = {"text": result.text[:SHOWN_CHARACTERS], "finish_reason": outcome}
+            seconds = result.timing.total
+            self._send("task-succeeded", uuid=result.id, result=repr(shown), runtime=seconds)
+        log.info(
+            "job %s %s: %d prompt tokens (%d cached), %d generated, %.2f s%s",
+            result.id,
+            error.code if error else outcome,
+            usage.prompt_tokens,
+            usage.cached_tokens,
+            usage.completion_tokens,
+            result.timing.total,
+            f": {error.message}" if error else "",
+        )

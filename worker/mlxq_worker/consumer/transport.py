@@ -1,0 +1,87 @@
+"""Extends `kombu.transport.redis`: it takes no message, and can hold back those that it sends.
+
+kombu pops a message and records it afterwards, which loses it in a crash, and ties it to one
+connection. So `Leases` takes the jobs, and kombu carries only control commands and events.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from celery import Celery
+from kombu import transport
+from kombu.transport import redis as stock
+from kombu.utils.json import dumps
+from redis import BlockingConnectionPool, Redis
+
+CONNECTIONS = 16
+"""To the broker, and again to the result backend. macOS allows a process 256 descriptors."""
+
+
+@dataclass
+class Outbox:
+    """What follows a job. It is sent in the step that acknowledges the job, and so exactly once."""
+
+    delivery: str
+    messages: list[tuple[str, str]] = field(default_factory=list)
+    clean_ups: dict[str, Callable[[], object]] = field(default_factory=dict)
+    """For each chord that this job completes, what to do once the messages have gone."""
+
+
+current_outbox: ContextVar[Outbox | None] = ContextVar("outbox", default=None)
+
+
+@contextlib.contextmanager
+def collecting(outbox: Outbox) -> Iterator[Outbox]:
+    """Tasks that this thread sends meanwhile go into the outbox."""
+    token = current_outbox.set(outbox)
+    try:
+        yield outbox
+    finally:
+        current_outbox.reset(token)
+
+
+class Channel(stock.Channel):  # type: ignore[misc]
+    @property
+    def active_queues(self) -> list[str]:
+        return []
+
+    def _put(self, queue: str, message: Any, **kwargs: Any) -> None:
+        outbox = current_outbox.get()
+        if outbox is None:
+            super()._put(queue, message, **kwargs)
+        else:
+            name = self._q_for_pri(queue, self._get_message_priority(message))
+            outbox.messages.append((self.global_keyprefix + name, dumps(message)))
+
+
+class Transport(stock.Transport):  # type: ignore[misc]
+    Channel = Channel
+
+
+def replace_transport() -> None:
+    """For the whole process, before its first connection."""
+    transport.TRANSPORT_ALIASES.update(dict.fromkeys(("redis", "rediss"), f"{__name__}:Transport"))
+
+
+class Broker:
+    """Where kombu would connect, and what it would call a queue's lists."""
+
+    def __init__(self, app: Celery) -> None:
+        with app.connection_for_write() as connection:
+            self._channel = connection.default_channel
+            self._parameters = self._channel._connparams()
+        self.prefix: str = self._channel.global_keyprefix
+        self.priorities: list[int] = self._channel.priority_steps
+
+    def lists(self, queue: str) -> list[str]:
+        """Best priority first."""
+        return [self.prefix + self._channel._q_for_pri(queue, step) for step in self.priorities]
+
+    def client(self, reply_seconds: float | None = None) -> Redis:
+        parameters = {**self._parameters, "max_connections": CONNECTIONS, "timeout": None}
+        if reply_seconds:
+            parameters.update(socket_timeout=reply_seconds, socket_connect_timeout=reply_seconds)
+        return Redis(connection_pool=BlockingConnectionPool(**parameters))
