@@ -24,6 +24,7 @@ class Section(StrEnum):
     latency = auto()
     profile = auto()
     scaling = auto()
+    queue = auto()
     optimisations = auto()
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass, field
 
-from benchmarks import through_queue
+from benchmarks import queue_load, through_queue
 from benchmarks.llama_server import LlamaServer
 from benchmarks.report import Comparison, console, print_comparison, print_table
 from benchmarks.workload import Measurement, Workload, Workloads
@@ -96,6 +96,18 @@ class Sections:
             )
         header = ["jobs", "seconds", "peak MB", "MLX MB", "idle: lanes MB", "idle: prefixes MB"]
         print_table(header, rows)
+
+    def queue(self) -> None:
+        with queue_load.tiny_model() as model:
+            rates = {
+                "mlxq, one token from a tiny model": queue_load.mlxq_rate(model),
+                "stock Celery, threads, an empty task": queue_load.stock_rate(),
+            }
+            print_table(["", "jobs/s"], [[name, f"{rate:,.0f}"] for name, rate in rates.items()])
+            sizes = queue_load.memory_under_backlog(model)
+        print_table(
+            ["", "worker MB"], [[when, f"{size / 1e6:,.1f}"] for when, size in sizes.items()]
+        )
 
     def profile(self) -> None:
         workload = self.workloads.extraction(max(1, self.rows // 2), self.max_tokens)

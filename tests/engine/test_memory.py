@@ -76,3 +76,35 @@ def test_memory_stays_flat_over_many_steps_and_distinct_prompts(tmp_path, family
     batch.finish()
     assert batch.statistics()["jobs"] > steps // 10
     assert held() - idle < batch.statistics()["prefix_bytes"] * 1.2 + 100_000
+
+
+def run_out_of_memory(monkeypatch, runner, when):
+    forward = runner.forward
+
+    def limited(runs, masks):
+        if when(runs):
+            # Metal's words. On a CPU, MLX does not survive an allocation that fails.
+            raise RuntimeError("[METAL] Command buffer execution failed: Insufficient Memory")
+        return forward(runs, masks)
+
+    monkeypatch.setattr(runner, "forward", limited)
+
+
+def test_a_step_that_runs_out_of_memory_is_tried_again_with_a_smaller_batch(batch, monkeypatch):
+    jobs = [{"prompt": words(40, start=i), "max_tokens": 12} for i in range(8)]
+    expected = [batch.run(**job).text for job in jobs]
+    run_out_of_memory(monkeypatch, batch.model.runner, lambda runs: len(runs) > 3)
+    results = batch.finish(*(batch.add(**job) for job in jobs))
+    assert [result.text for result in results] == expected
+    assert 1 <= batch.statistics()["failed_steps"] <= 2
+    assert batch.statistics()["slots"] <= 3
+
+
+def test_a_job_that_runs_out_of_memory_alone_is_too_large(batch, monkeypatch):
+    run_out_of_memory(
+        monkeypatch, batch.model.runner, lambda runs: any(r.start > 200 for r in runs)
+    )
+    long, short = batch.add(prompt=words(400)), batch.add(prompt="a", max_tokens=30)
+    long, short = batch.finish(long, short)
+    assert (long.error.code, short.error) == ("too_large", None)
+    assert batch.statistics()["slots"] == 16

@@ -33,7 +33,7 @@ class System:
 
     def is_settled(self):
         """No message is on our queue or unacknowledged."""
-        return not self.redis.exists("mlxq", *self.redis.keys("mlxq:v1:unacked*"))
+        return not self.redis.exists("mlxq", "mlxq:v1:unacked:messages")
 
     def sent_to_app(self):
         return tasks_on(self.redis, "celery")

@@ -71,3 +71,22 @@ def test_everyday_spellings_are_understood():
 def test_a_result_from_a_later_release_can_be_read():
     later = {"version": 1, "id": "a", "model": "m", "finish_reason": "new", "another_key": 1}
     assert Result.model_validate(later).finish_reason == "new"
+
+
+@pytest.mark.parametrize(
+    ("at_limit", "past_it", "cause"),
+    [
+        ({"stop": ["a"] * 256}, {"stop": [None] * 257}, "stop has 257 items; the limit is 256"),
+        ({"stop": "a" * 1000}, {"stop": "a" * 1001}, "1,001 characters; the limit is 1,000"),
+        (
+            {"prompt": None, "messages": [{"role": "user", "content": "a"}] * 10_000},
+            {"messages": [None] * 10_001},
+            "messages has 10,001 items; the limit is 10,000",
+        ),
+    ],
+)
+def test_a_size_limit_refuses_before_anything_is_validated(at_limit, past_it, cause):
+    Job.parse({"prompt": "a", **at_limit})
+    with pytest.raises(JobError, match=cause) as caught:
+        Job.parse({"prompt": "a", **past_it})
+    assert caught.value.code == "too_large"

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlxq_worker.engine.scheduler import MAX_SCORES, plan
+from mlxq_worker.engine.scheduler import MAX_SCORES, BatchSize, plan
 
 
 @dataclass(eq=False)
@@ -54,3 +54,12 @@ def test_the_budget_is_used_up_and_never_passed(pending, budget):
     shares = plan([Fake((0, i), n) for i, n in enumerate(pending)], budget)
     assert sum(count for _, count in shares) == min(budget, sum(pending))
     assert all(0 < count <= sequence.pending for sequence, count in shares)
+
+
+def test_a_batch_that_ran_out_of_memory_is_halved_and_grows_back():
+    size = BatchSize(64, 768)
+    assert size.shrink(jobs=40)
+    assert (size.jobs, size.tokens) == (20, 384)
+    for _ in range(5 * BatchSize.CALM_STEPS):
+        size.step_fitted()
+    assert (size.jobs, size.tokens) == (64, 768)

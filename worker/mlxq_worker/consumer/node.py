@@ -15,6 +15,7 @@ from celery.worker.consumer import Consumer
 from mlxq.names import TASK
 from mlxq_worker.consumer.outage import RETRY_SECONDS
 
+EVENT_SECONDS = 0.1
 STOP_SECONDS = 2
 
 
@@ -35,6 +36,9 @@ class LastingConsumer(Consumer):  # type: ignore[misc]
         return conn.ensure_connection(
             interval_start=RETRY_SECONDS, interval_step=0, callback=worker_state.maybe_shutdown
         )
+
+    def on_send_event_buffered(self) -> None:
+        """Celery wakes its loop to send each event. Here they go out together, on a timer."""
 
     def on_close(self) -> None:
         """Celery's forgets the requests, whose messages it takes to have gone back."""
@@ -104,6 +108,7 @@ class Node:
         self._thread.join(STOP_SECONDS)
 
     def _on_ready(self, consumer: Any) -> None:
+        consumer.hub.call_repeatedly(EVENT_SECONDS, consumer._flush_events)
         # The loop subscribes to broadcasts in its first turn, before it reads any reply.
         consumer.hub.call_later(0.05, self._is_listening.set)
 

@@ -1,6 +1,7 @@
 """A worker's life: listen, load, serve, drain."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -99,7 +100,9 @@ class Worker:
     def _load(self) -> "Engine":
         from mlxq_worker.engine.engine import Engine  # It takes seconds, so the node starts first.
 
-        return Engine(self._options, on_death=self._fail)
+        engine = Engine(self._options, on_death=self._fail)
+        gc.freeze()  # Each full collection would walk the million objects of the libraries again.
+        return engine
 
     def _serve(self, engine: "Engine") -> None:
         services = Services(
