@@ -26,6 +26,10 @@ class Section(StrEnum):
     scaling = auto()
     queue = auto()
     optimisations = auto()
+    schemas = auto()
+    confidence = auto()
+    confidence_cost = auto()
+    wording = auto()
 
 
 def main(
@@ -40,6 +44,7 @@ def main(
     llama_slots: Annotated[list[int] | None, Option(help="Repeat it; the best counts.")] = None,
     llama_flags: Annotated[str, Option(help="More flags for llama-server.")] = "",
     chart: Annotated[Path | None, Option(help="Draw the four workloads into this file.")] = None,
+    calibration: Annotated[Path | None, Option(help="Draw confidence into this file.")] = None,
 ) -> None:
     """Measure mlxq through Redis and a worker, beside its peers."""
     if (llama_server is None) != (gguf is None):
@@ -48,7 +53,7 @@ def main(
         LlamaServer(llama_server, gguf, shlex.split(llama_flags)) if llama_server and gguf else None
     )
     sections = Sections(
-        Workloads(model, data), rows, max_tokens, peer_batch, peer, llama_slots or [8]
+        Workloads(model, data), rows, max_tokens, peer_batch, peer, llama_slots or [8], calibration
     )
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     console.print(f"{model} on {machine}")

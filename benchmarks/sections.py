@@ -5,8 +5,9 @@ import statistics
 import subprocess
 import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from benchmarks import queue_load, through_queue
+from benchmarks import queue_load, through_queue, trust
 from benchmarks.llama_server import LlamaServer
 from benchmarks.report import Comparison, console, print_comparison, print_table
 from benchmarks.workload import Measurement, Workload, Workloads
@@ -24,6 +25,7 @@ class Sections:
     peer_batch: int
     llama_server: LlamaServer | None
     llama_slots: list[int]
+    calibration: Path | None
     charted: dict[str, Comparison] = field(default_factory=dict)
 
     def extraction(self) -> None:
@@ -108,6 +110,22 @@ class Sections:
         print_table(
             ["", "worker MB"], [[when, f"{size / 1e6:,.1f}"] for when, size in sizes.items()]
         )
+
+    def schemas(self) -> None:
+        path = self.workloads.folder.parent / "schemas/schemas.jsonl"
+        if path.exists():
+            trust.real_schemas(self.workloads.model, path)
+        else:
+            console.print(f"Skipped: there is no {path}, with `id` and `schema` on each line.")
+
+    def confidence(self) -> None:
+        trust.confidence(self.workloads.extraction(self.rows, self.max_tokens), self.calibration)
+
+    def confidence_cost(self) -> None:
+        trust.confidence_cost(self.workloads.extraction(max(1, self.rows // 4), self.max_tokens))
+
+    def wording(self) -> None:
+        trust.wordings(self.workloads.extraction(max(1, self.rows // 4), self.max_tokens))
 
     def profile(self) -> None:
         workload = self.workloads.extraction(max(1, self.rows // 2), self.max_tokens)

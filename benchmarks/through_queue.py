@@ -38,14 +38,14 @@ def send(app: Any, job: dict[str, Any], priority: int = 0) -> Any:
 
 
 def measure(app: Any, workload: Workload) -> Measurement:
-    before = _statistics(app)["pool"]
+    before = statistics_of(app)["pool"]
     start = time.perf_counter()
     if workload.one_at_a_time:
         results = [send(app, job).get() for job in workload.jobs]
     else:
         results = [handle.get() for handle in [send(app, job) for job in workload.jobs]]
     seconds = time.perf_counter() - start
-    worker = _statistics(app)
+    worker = statistics_of(app)
     counts = {key: worker["pool"][key] for key in ("cache_bytes", "prefix_bytes")}
     for key in ("steps", "computed_tokens", "sampled_tokens"):
         counts[key] = worker["pool"][key] - before[key]
@@ -54,13 +54,13 @@ def measure(app: Any, workload: Workload) -> Measurement:
         seconds=seconds,
         texts=[result["text"] for result in results],
         tokens=sum(result["usage"]["completion_tokens"] for result in results),
-        peak_rss=rss_bytes(worker["rusage"]["maxrss"]) + redis,
+        peak_rss=rss_bytes(worker["rusage"]["maxrss"]) + redis + worker["pool"]["sandbox_bytes"],
         peak_mlx=worker["pool"]["peak_mlx_bytes"],
         counts=counts,
     )
 
 
-def _statistics(app: Any) -> Any:
+def statistics_of(app: Any) -> Any:
     (worker,) = app.control.inspect(timeout=10, limit=1).stats().values()
     return worker
 

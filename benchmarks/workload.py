@@ -51,7 +51,7 @@ class Measurement(BaseModel):
             except ValueError:
                 hits += [False] * len(fields)
             else:
-                hits += [str(answer.get(k)).lower() == str(v).lower() for k, v in fields.items()]
+                hits += [is_right(answer.get(key), value) for key, value in fields.items()]
         return sum(hits) / len(hits) if hits else None
 
 
@@ -59,8 +59,8 @@ class Workloads:
     """Every workload is made from the rows of one folder. They repeat if there are too few."""
 
     def __init__(self, model: str, folder: Path) -> None:
-        self._model = model
-        self._folder = folder
+        self.model = model
+        self.folder = folder
         self._rows = []
         for row in itertools.islice(read_rows(folder / "rows.jsonl"), 10_000):
             if row.problem or "text" not in row.value:
@@ -70,16 +70,16 @@ class Workloads:
             raise SetupError("rows.jsonl is empty")
 
     def extraction(self, count: int, max_tokens: int = 200) -> Workload:
-        system = self._folder / "system.txt"
+        system = self.folder / "system.txt"
         shared = {
             "system": read_text(system) if system.exists() else None,
-            "json_schema": read_json(self._folder / "schema.json"),
+            "json_schema": read_json(self.folder / "schema.json"),
             "show_schema": False,
             "max_tokens": max_tokens,
         }
         rows = self._first(count)
         return Workload(
-            model=self._model,
+            model=self.model,
             jobs=[{"prompt": row["text"], **shared} for row in rows],
             gold=[row.get("gold", {}) for row in rows],
         )
@@ -106,7 +106,11 @@ class Workloads:
     def _raw(self, prompts: list[str], max_tokens: int) -> Workload:
         """With no chat template, so that the prompts share nothing."""
         jobs = [{"prompt": prompt, "raw": True, "max_tokens": max_tokens} for prompt in prompts]
-        return Workload(model=self._model, jobs=jobs)
+        return Workload(model=self.model, jobs=jobs)
+
+
+def is_right(answer: Any, gold: Any) -> bool:
+    return str(answer).lower() == str(gold).lower()
 
 
 def chat_of(job: dict[str, Any]) -> list[dict[str, str]]:

@@ -1,8 +1,13 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
 import mlxq_worker.engine  # noqa: F401  (it loads OpenBLAS, which has to come before MLX)
 from tests import models
+
+# A shell ignores Ctrl-C for a command in the background, and its children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -103,7 +103,7 @@ class Job(_Strict):
     def _one_stop_string(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
-    @field_validator("confidence", "stream", "tools", "tool_choice")
+    @field_validator("stream", "tools", "tool_choice")
     @classmethod
     def _not_supported(cls, value: Any) -> Any:
         if value:
@@ -137,6 +137,10 @@ class Job(_Strict):
             raise ValueError(f"give one constraint at most, not {' and '.join(given)}")
         if given and self.stop:
             raise ValueError(f"stop cannot go with {given[0]}: it could cut a valid answer short")
+        if self.confidence and self.constraint not in ("json_schema", "choices"):
+            raise ValueError(
+                "confidence needs json_schema or choices; for other text, use logprobs"
+            )
         return self
 
 

@@ -1,15 +1,18 @@
 """The engine's loop turned by hand, a step at a time, and plain mlx-lm to hold it against."""
 
+import contextlib
 import functools
 import itertools
+import queue
 
 import mlx.core as mx
 import mlx_lm
 from mlx_lm.generate import generate_step
 
 from mlxq import Job
+from mlxq_worker.engine.check import Checker
+from mlxq_worker.engine.compiler import Compiler
 from mlxq_worker.engine.device import this_device
-from mlxq_worker.engine.grammar import Grammars
 from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.memory import Limits
 from mlxq_worker.engine.model import load
@@ -18,11 +21,13 @@ from mlxq_worker.engine.prepare import Preparer
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.stops import Stops
 
+_compilers = {}
+
 
 @functools.cache
 def loaded(source, **options):
     model = load(source, Options(**{"lane_cells": 256, **options}), this_device())
-    return model, Grammars(model.vocabulary)
+    return model, _compilers.setdefault(source, Compiler(model.vocabulary))
 
 
 class Stepper:
@@ -36,17 +41,19 @@ class Stepper:
         forced_text=True,
         **options,
     ):
-        self.model, grammars = loaded(source, **options)
+        self.model, self.compiler = loaded(source, **options)
         self.stops = Stops()
         limits = Limits(max_batch, step_tokens, cache_bytes, prefix_bytes)
-        self.loop = Loop("test", self.model, grammars, self.stops, limits)
-        self._preparer = Preparer(self.model, grammars, cache_bytes, forced_text)
+        self._retries = queue.SimpleQueue()
+        checker = Checker("test", self.compiler.sandbox, self._retries.put)
+        self.loop = Loop("test", self.model, checker, self.stops, limits)
+        self._preparer = Preparer(self.model, cache_bytes, forced_text)
         self._serial = itertools.count()
 
     def add(self, priority=0, **fields):
         serial = next(self._serial)
         sequence = Sequence(f"job-{serial}", Job.parse(fields), (priority, serial))
-        self._preparer.prepare(sequence)
+        self._preparer.prepare(sequence, self.compiler.compile(sequence.job))
         self.loop.waiting[sequence.id] = sequence
         return sequence
 
@@ -55,8 +62,11 @@ class Stepper:
             self.loop.step()
 
     def finish(self, *sequences):
-        while self.loop.step():
-            pass
+        while self.loop.step() or not all(sequence.future.done() for sequence in sequences):
+            if not self.loop.running:
+                with contextlib.suppress(queue.Empty):
+                    again = self._retries.get(timeout=0.002)
+                    self.loop.waiting[again.id] = again
         assert not self.loop.running
         assert not self.loop.waiting
         assert self.statistics()["cache_bytes"] == 0

@@ -106,8 +106,8 @@ def test_either_eos_ends_a_job_and_neither_ends_unfinished_json(stepper, two_eos
 @pytest.mark.parametrize(
     ("constraint", "cause"),
     [
-        ({"json_schema": {"type": "text"}}, "not valid at $.type"),
-        ({"json_schema": {"enum": []}}, "enum array must not be empty"),
+        ({"json_schema": {"type": "text"}}, "not valid at #/type"),
+        ({"json_schema": {"enum": []}}, "no answer can meet enum at #"),
         ({"json_schema": {"$ref": "#/$defs/missing"}}, "missing"),
         ({"json_schema": {"items": {"$ref": "other.json"}}}, "'other.json' is outside the schema"),
         ({"regex": "(a"}, "regex does not compile"),

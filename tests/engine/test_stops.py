@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mlxq import Job
+from mlxq_worker.engine.compiler import Compiler
 from mlxq_worker.engine.engine import Engine
-from mlxq_worker.engine.grammar import Grammars
 from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.stops import HandedBack
@@ -85,16 +85,12 @@ def test_a_shutdown_stop_belongs_to_one_attempt(engine):
 
 
 def test_a_job_stops_while_its_grammar_is_still_compiling(engine, monkeypatch):
-    release, compile_ = threading.Event(), Grammars.compile
-    monkeypatch.setattr(
-        Grammars,
-        "compile",
-        lambda self, job: (job.regex and release.wait(), compile_(self, job))[1],
-    )
+    release, build = threading.Event(), Compiler._build
+    monkeypatch.setattr(Compiler, "_build", lambda *args: (release.wait(), build(*args))[1])
     try:
-        slow = engine.submit("slow", Job(prompt="a", regex="a+"))
+        slow, *_ = (engine.submit(f"slow{i}", Job(prompt="a", regex=f"a+{i}")) for i in range(8))
         assert engine.submit("other", Job(prompt="a", max_tokens=2)).result(30).text
-        engine.stop("slow")
+        engine.stop("slow0")
         assert slow.result(30).finish_reason == "revoked"
     finally:
         release.set()

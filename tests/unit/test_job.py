@@ -36,7 +36,7 @@ USER = [{"role": "user", "content": "hi"}]
         ({"prompt": "a", "json_schema": {}, "regex": "a"}, "json_schema and regex"),
         ({"prompt": "a", "json_schema": {}, "stop": "}"}, "stop cannot go with json_schema"),
         ({"prompt": "a", "on_error": "ignore"}, "on_error"),
-        ({"prompt": "a", "confidence": True}, "confidence: this version"),
+        ({"prompt": "a", "confidence": True}, "confidence needs json_schema or choices"),
         ({"prompt": "a", "stream": True}, "stream: this version"),
         ({"prompt": "a", "tools": [{"type": "function"}]}, "tools: this version"),
         ({"prompt": "a", "tool_choice": "auto"}, "tool_choice: this version"),

@@ -6,7 +6,8 @@ from typing import Literal
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Alternative, TokenLogprob
-from mlxq_worker.engine.grammar import Constraint
+from mlxq_worker.engine.confidence import Decision
+from mlxq_worker.engine.grammar import Constraint, Grammar
 from mlxq_worker.engine.prompt import Prompt
 from mlxq_worker.engine.text import Text
 from mlxq_worker.engine.thinking import Phase, Thinking
@@ -20,6 +21,8 @@ class Pick:
     token: int
     logprob: float = 0.0
     top: tuple[tuple[int, float], ...] = ()
+    options: dict[int, float] | None = None
+    """For a job's confidence: the probabilities of this token and of its strongest rivals."""
 
 
 class Draft:
@@ -27,24 +30,32 @@ class Draft:
         self,
         job: Job,
         prompt: Prompt,
-        constraint: Constraint | None,
+        grammar: Grammar | None,
         vocabulary: Vocabulary,
         context: int,
         forced_text: bool,
     ) -> None:
         self._job = job
+        self._prompt = prompt
         self._vocabulary = vocabulary
         self._forced_text = forced_text
         self._limit = min(len(prompt.tokens) + job.max_tokens, context)
-        self.constraint = constraint
+        self.constraint = Constraint(grammar, vocabulary) if grammar else None
         self.tokens = list(prompt.tokens)
         self.prompt_length = len(prompt.tokens)
         self.thinking = Thinking(vocabulary.markers, prompt.phase, job.thinking_budget)
-        starts_text = vocabulary.adds_leading_space and not job.raw and constraint is None
+        starts_text = vocabulary.adds_leading_space and not job.raw and grammar is None
         self.text = Text(job.stop, drop_leading_space=starts_text)
         self.logprobs: list[TokenLogprob] = []
+        self.decisions: list[Decision] = []
         self.finish: Literal["stop", "length"] | None = None
         self._force()
+
+    def afresh(self) -> "Draft":
+        grammar = self.constraint.grammar if self.constraint else None
+        return Draft(
+            self._job, self._prompt, grammar, self._vocabulary, self._limit, self._forced_text
+        )
 
     @property
     def generated(self) -> int:
@@ -70,6 +81,8 @@ class Draft:
 
     def push(self, pick: Pick) -> None:
         """Append a sampled token, and then whatever the grammar or the budget now forces."""
+        if pick.options and self.binding:
+            self._record_decision(pick.token, pick.options)
         if not self._ends_turn(pick.token):
             self._append(pick)
         elif self.thinking.phase is Phase.THINKING:
@@ -137,3 +150,11 @@ class Draft:
         spell = self._vocabulary.spell
         top = [Alternative(token=spell(t), logprob=p) for t, p in pick.top[: self._job.logprobs]]
         self.logprobs.append(TokenLogprob(token=spell(pick.token), logprob=pick.logprob, top=top))
+
+    def _record_decision(self, token: int, options: dict[int, float]) -> None:
+        """Whether to think first is no decision about the answer."""
+        aside, pieces = self.also_allowed(), self._vocabulary.pieces
+        if token not in aside:
+            kept = [(pieces[t], share) for t, share in options.items() if t not in aside]
+            total = 1 - sum(options.get(t, 0) for t in aside)
+            self.decisions.append(Decision(len(self.text.raw), kept, total))

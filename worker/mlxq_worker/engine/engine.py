@@ -17,8 +17,9 @@ import mlx.core as mx
 from mlxq.job import Job
 from mlxq.names import worker_name
 from mlxq.result import Result
+from mlxq_worker.engine.check import Checker
+from mlxq_worker.engine.compiler import Compiler, Compiling
 from mlxq_worker.engine.device import this_device
-from mlxq_worker.engine.grammar import Grammars
 from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.memory import Limits
 from mlxq_worker.engine.model import load
@@ -84,7 +85,7 @@ class Engine:
                 raise ValueError(f"job {job_id} is in the engine already")
             self._live[job_id] = sequence
             self._arrived.append(sequence)
-            self._helpers.submit(self._prepare, sequence)
+            self._helpers.submit(self._compile, sequence)
         sequence.future.add_done_callback(lambda _: self._forget(sequence))
         self._wake.set()
         return sequence.future
@@ -121,10 +122,31 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _prepare(self, sequence: Sequence) -> None:
+    def _compile(self, sequence: Sequence) -> None:
+        """No thread waits for a grammar, so a slow one holds up only its own jobs."""
+
+        def prepare_later(compiling: Compiling) -> None:
+            with contextlib.suppress(RuntimeError):  # The engine has shut down meanwhile.
+                self._helpers.submit(self._prepare, sequence, compiling)
+
+        compiling = self._compiler.compile(sequence.job)
+        if compiling.done():
+            self._prepare(sequence, compiling)
+        else:
+            compiling.add_done_callback(prepare_later)
+
+    def _prepare(self, sequence: Sequence, compiling: Compiling) -> None:
         if not sequence.future.done():
-            self._preparer.prepare(sequence)
+            self._preparer.prepare(sequence, compiling)
             self._wake.set()
+
+    def _retry(self, sequence: Sequence) -> None:
+        with self._lock:
+            if is_open := not self._is_closed:
+                self._arrived.append(sequence)
+        if not is_open:
+            sequence.future.set_exception(HandedBack("the engine has shut down"))
+        self._wake.set()
 
     def _forget(self, sequence: Sequence) -> None:
         with self._lock:
@@ -147,6 +169,7 @@ class Engine:
         finally:
             loop.close()
             self._helpers.shutdown(wait=False, cancel_futures=True)
+            self._compiler.close()
             del loop
             mx.clear_cache()
 
@@ -184,9 +207,10 @@ class Engine:
             "cache_limit": limits.cache_bytes,
             "prefix_limit": limits.prefix_bytes,
         }
-        grammars = Grammars(model.vocabulary)
-        preparer = Preparer(model, grammars, limits.cache_bytes, options.forced_text)
-        return Loop(self.name, model, grammars, self._stops, limits), preparer
+        self._compiler = Compiler(model.vocabulary)
+        checker = Checker(self.name, self._compiler.sandbox, self._retry)
+        preparer = Preparer(model, limits.cache_bytes, options.forced_text)
+        return Loop(self.name, model, checker, self._stops, limits), preparer
 
     def _serve(self, loop: Loop) -> None:
         while True:
@@ -208,6 +232,8 @@ class Engine:
         self._statistics = {
             **self._statistics,
             **loop.statistics(),
+            "grammar_bytes": self._compiler.nbytes,
+            "sandbox_bytes": self._compiler.sandbox.nbytes,
             "mlx_bytes": mx.get_active_memory(),
             "peak_mlx_bytes": mx.get_peak_memory(),
         }

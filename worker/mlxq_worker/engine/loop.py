@@ -3,14 +3,14 @@
 import logging
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import mlx.core as mx
 
 from mlxq.errors import JobError
 from mlxq_worker.engine import sampler
+from mlxq_worker.engine.check import Checker
 from mlxq_worker.engine.draft import Pick
-from mlxq_worker.engine.grammar import Grammars
+from mlxq_worker.engine.masks import Masks
 from mlxq_worker.engine.memory import Limits, is_out_of_memory
 from mlxq_worker.engine.model import Model
 from mlxq_worker.engine.prefix import Prefixes
@@ -26,21 +26,28 @@ GROWTH = 256
 MAX_FAILED_STEPS = 3
 """After this many, a sequence stays alone: it is the company that makes the step fail."""
 
-_COUNTS = ("jobs", "steps", "failed_steps", "computed_tokens", "sampled_tokens", "cached_tokens")
+_COUNTS = (
+    "jobs",
+    "retries",
+    "steps",
+    "failed_steps",
+    "computed_tokens",
+    "sampled_tokens",
+    "cached_tokens",
+)
 
 
 class Loop:
     def __init__(
-        self, name: str, model: Model, grammars: Grammars, stops: Stops, limits: Limits
+        self, name: str, model: Model, checker: Checker, stops: Stops, limits: Limits
     ) -> None:
         self._name = name
         self._model = model
         self._runner = model.runner
-        self._grammars = grammars
+        self._checker = checker
         self._stops = stops
         self._limits = limits
-        self._masker = ThreadPoolExecutor(1, "mlxq-mask")
-        self._checker = ThreadPoolExecutor(2, "mlxq-check")
+        self._masks = Masks(model.vocabulary)
         self._prefixes = Prefixes(model.runner, model.footprint, limits.prefix_bytes)
         self._size = BatchSize(limits.max_batch, limits.step_tokens)
         self._freed = FreedSlots(limits.refill_seconds)
@@ -49,12 +56,12 @@ class Loop:
         self._counts: Counter[str] = Counter(dict.fromkeys(_COUNTS, 0))
 
     def step(self) -> bool:
-        """Run one step. Return False if there was nothing to compute."""
+        """Run one step. Return False if there is nothing to compute."""
         self._retire()
         self._admit()
-        shares = plan(self.running.values(), self._size.tokens)
+        shares = plan(self._masks.unhindered(self.running.values()), self._size.tokens)
         if not shares:
-            return False
+            return bool(self.running)
         try:
             picks = self._compute(shares)
         except Exception as error:
@@ -82,8 +89,8 @@ class Loop:
         }
 
     def close(self) -> None:
-        self._masker.shutdown()
-        self._checker.shutdown()
+        self._masks.close()
+        self._checker.close()
 
     def _retire(self) -> None:
         """End the sequences that are over. This is the one place that reads a stop."""
@@ -98,7 +105,7 @@ class Loop:
                 future.set_result(sequence.result(self._name, "error", sequence.error))
             elif sequence.is_finished:
                 self._remove(sequence)
-                self._checker.submit(self._deliver, sequence)
+                self._checker.submit(sequence)
             elif sequence.is_overdue():
                 self._remove(sequence)
                 error = JobError("timeout", f"the job passed its limit of {sequence.time_limit} s")
@@ -106,15 +113,6 @@ class Loop:
             elif stop == "shutdown":
                 self._remove(sequence)
                 future.set_exception(HandedBack("the engine is shutting down"))
-
-    def _deliver(self, sequence: Sequence) -> None:
-        try:
-            result = sequence.checked_result(self._name)
-        except Exception as error:
-            log.exception("job %s: checking the answer raised", sequence.id)
-            failure = JobError("engine_error", f"checking the answer raised {type(error).__name__}")
-            result = sequence.result(self._name, "error", failure)
-        sequence.future.set_result(result)
 
     def _admit(self) -> None:
         """Fill the batch by priority while memory allows. Shrink it if memory has run out."""
@@ -159,10 +157,7 @@ class Loop:
             runs.append(Run(sequence.id, tokens[start : start + count], start, catches_up))
             if catches_up:
                 sampling.append(sequence)
-        # Started first, so that the masks are filled while the model runs.
-        masks = self._masker.submit(
-            sampler.allowed_tokens, sampling, self._model.vocabulary, self._grammars
-        )
+        masks = self._masks.start(sampling)  # First, so that they are filled while the model runs.
         try:
             logits = self._runner.forward(runs, masks.result)
         finally:
@@ -237,4 +232,4 @@ class Loop:
             self._freed.add()
         del self.waiting[sequence.id]
         self._stops.end_attempt(sequence.id)
-        self._counts.update(jobs=1)
+        self._counts.update(["jobs" if sequence.tries == 1 else "retries"])

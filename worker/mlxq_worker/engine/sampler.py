@@ -6,40 +6,22 @@ the sequence itself, so there is no second list that could fall out of step.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
 from mlxq_worker.engine.draft import Pick
-from mlxq_worker.engine.grammar import Grammars
 from mlxq_worker.engine.sequence import Sequence
-from mlxq_worker.engine.vocabulary import Bitmask, Vocabulary
+from mlxq_worker.engine.vocabulary import Bitmask
 
 Mask = Callable[[mx.array, Bitmask], mx.array]
 
 BLOCK = 256
 MIN_TEMPERATURE = 1e-6
-
-
-def allowed_tokens(
-    sequences: list[Sequence], vocabulary: Vocabulary, grammars: Grammars
-) -> Bitmask | None:
-    """[rows, words], or None if every row may take any token. It uses no MLX."""
-    drafts = [sequence.draft for sequence in sequences]
-    bound = {row: draft.binding for row, draft in enumerate(drafts) if draft.binding}
-    if not bound and not vocabulary.is_padded and not any(draft.banned() for draft in drafts):
-        return None
-    bitmask = np.tile(vocabulary.known, (len(drafts), 1))
-    if bound:
-        grammars.fill(bound, bitmask)
-    words = bitmask.view(np.uint32)
-    for row, draft in enumerate(drafts):
-        for token in draft.also_allowed():
-            words[row, token >> 5] |= np.uint32(1 << (token & 31))
-        for token in draft.banned():
-            words[row, token >> 5] &= ~np.uint32(1 << (token & 31))
-    return bitmask
+RIVALS = 64
+LEAST_RIVAL = 1e-5
 
 
 def mask(logits: mx.array, allowed: Bitmask) -> mx.array:
@@ -66,7 +48,9 @@ def sample(logits: mx.array, sequences: list[Sequence]) -> list[Pick | None]:
         top = mx.argpartition(-logits[rows], most - 1, axis=-1)[:, :most]
         top_logprobs = mx.take_along_axis(logits[rows], top, axis=-1) - total
         outputs += [(chosen[rows] - total)[:, 0], top, top_logprobs]
-    mx.eval(outputs)
+    doubting = [row for row, s in enumerate(sequences) if s.job.confidence]
+    rivals = _rivals(logits[mx.array(doubting)], tokens[mx.array(doubting)]) if doubting else ()
+    mx.eval(outputs, rivals)
 
     picked, logit, *details = (np.asarray(output).tolist() for output in outputs)
     picks = [Pick(token) for token in picked]
@@ -74,7 +58,22 @@ def sample(logits: mx.array, sequences: list[Sequence]) -> list[Pick | None]:
         likeliest = sorted(zip(ids, logprobs, strict=True), key=lambda pair: (-pair[1], pair[0]))
         finite = tuple(pair for pair in likeliest if math.isfinite(pair[1]))
         picks[row] = Pick(picked[row], logprob, finite)
+    for row, ids, shares in zip(doubting, *map(np.asarray, rivals), strict=True) if rivals else ():
+        kept = (shares > LEAST_RIVAL) | (ids == picked[row])
+        options = dict(zip(ids[kept].tolist(), shares[kept].tolist(), strict=True))
+        picks[row] = replace(picks[row], options=options)
     return [pick if math.isfinite(x) else None for pick, x in zip(picks, logit, strict=True)]
+
+
+def _rivals(logits: mx.array, chosen: mx.array) -> tuple[mx.array, ...]:
+    """[rows, 1 + RIVALS], twice: the chosen token and strong others, and their probabilities.
+
+    Each is the best of the ids that leave one remainder. That misses few, and needs no sort.
+    """
+    logits = mx.pad(logits, [(0, 0), (0, -logits.shape[1] % RIVALS)], constant_values=-math.inf)
+    best = logits.reshape(len(logits), -1, RIVALS).argmax(axis=1)  # [rows, RIVALS]
+    ids = mx.concatenate([chosen[:, None], best * RIVALS + mx.arange(RIVALS, dtype=best.dtype)], 1)
+    return ids, mx.take_along_axis(mx.softmax(logits, axis=-1), ids, axis=-1)
 
 
 def _adjust(logits: mx.array, sequences: list[Sequence]) -> mx.array:
@@ -154,6 +153,6 @@ def _least_kept(weights: mx.array, sequences: list[Sequence]) -> mx.array:
 
 
 def _noise(sequence: Sequence, count: int) -> NDArray[np.float32]:
-    """A function of the job's seed and its place alone, so a repeated step draws the same."""
-    random = np.random.default_rng([sequence.seed, sequence.draft.generated])
+    """A function of the job's seed, place and try alone, so a repeated step draws the same."""
+    random = np.random.default_rng([sequence.seed, sequence.draft.generated, sequence.tries - 1])
     return np.maximum(random.standard_exponential(count, dtype=np.float32), np.float32(1e-30))

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Error, FinishReason, Result, Timing, Usage
-from mlxq_worker.engine.check import Check
 from mlxq_worker.engine.draft import Draft
 
 
@@ -30,7 +29,6 @@ class Sequence:
 
     # A helper thread sets these while the sequence waits, and `is_ready` last.
     draft: Draft = field(init=False)
-    check: Check = field(init=False)
     prompt_key: bytes = b""
     opening: int = 0
     is_ready: bool = False
@@ -43,6 +41,7 @@ class Sequence:
     """Lengths at which a step stops, to copy its cache; and whether another job wants the copy."""
     alone: bool = False
     failed_steps: int = 0
+    tries: int = 1
 
     @property
     def priority(self) -> int:
@@ -68,24 +67,16 @@ class Sequence:
             return False
         return time.monotonic() - self.joined_at > self.time_limit
 
-    def checked_result(self, model: str) -> Result:
-        """A finished sequence's result. Checking may be slow: call it off the engine's thread."""
-        draft = self.draft
-        if draft.constraint is None:
-            return self.result(model, draft.finish or "stop")
-        if draft.finish == "length":
-            at_max_tokens = draft.generated >= self.job.max_tokens
-            message = (
-                f"the answer was unfinished after {draft.generated:,} tokens, at "
-                + ("max_tokens; raise it" if at_max_tokens else "the end of the model's context")
-                + (", or lower thinking_budget" if draft.thinking.tokens else "")
-            )
-            return self.result(model, "length", JobError("cut_short", message))
-        try:
-            parsed = self.check.run(bytes(draft.text.raw), draft.constraint.matches)
-        except JobError as error:
-            return self.result(model, "error", error)
-        return self.result(model, "stop").model_copy(update={"parsed": parsed})
+    @property
+    def can_differ(self) -> bool:
+        """Whether another try could give another answer."""
+        job = self.job
+        is_greedy = job.temperature == 0 or job.top_k == 1 or job.min_p == 1
+        return not is_greedy and self.first_token_at is not None
+
+    def start_over(self) -> None:
+        self.tries += 1
+        self.draft = self.draft.afresh()
 
     def result(self, model: str, reason: FinishReason, error: JobError | None = None) -> Result:
         """Whatever has been written so far, under this ending."""

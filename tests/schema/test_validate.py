@@ -1,12 +1,15 @@
+import json
+
 import pytest
 
-from mlxq import Job
 from mlxq.errors import JobError
-from mlxq_worker.engine.check import Check
+from mlxq_worker.engine.schema.validate import match_answer, parse_answer
 
 
-def check(answer, **constraint):
-    return Check(Job(prompt="a", **constraint)).run(answer, lambda text: text == "in grammar")
+def check(answer, json_schema=None, regex=None):
+    if regex:
+        return match_answer(regex, answer.decode())
+    return parse_answer(json.dumps(json_schema), answer.decode())
 
 
 def test_a_valid_answer_is_parsed():
@@ -32,11 +35,9 @@ def test_a_regex_is_read_as_xgrammar_reads_it(pattern, text):
         (b"1e999", {"json_schema": {}}, "out of range"),
         (b"NaN", {"json_schema": {}}, "out of range"),
         (b'"\\ud800"', {"json_schema": {}}, "surrogate"),
-        (b'"\xff"', {"json_schema": {}}, "UTF-8"),
+        (b"[" * 129 + b"]" * 129, {"json_schema": {}}, "deeper than 128"),
         (b'"a\tb"', {"json_schema": {}}, "not JSON"),
         (b"12a", {"regex": r"\d+"}, "does not match regex"),
-        (b"maybe", {"choices": ["yes", "no"]}, "does not match choices"),
-        (b"other", {"grammar": "root"}, "does not match grammar"),
     ],
 )
 def test_an_invalid_answer_fails_with_the_rule(answer, constraint, cause):

@@ -1,0 +1,217 @@
+"""For each kind of schema: what its grammar admits and does not, and random paths through it."""
+
+import datetime
+import decimal
+import enum
+import json
+import uuid
+from typing import Annotated, Literal
+
+import pydantic
+import pytest
+
+from mlxq.errors import JobError
+from mlxq_worker.engine.schema.formats import FORMATS
+from mlxq_worker.engine.schema.validate import parse_answer
+from tests.schema.walk import admits, matcher, walk
+
+DRAFT4 = "http://json-schema.org/draft-04/schema#"
+STRING, INTEGER, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
+
+
+def record(required=True, **properties):
+    return {"type": "object", "properties": properties, "required": [*properties] * required}
+
+
+CASES = {
+    "escapes in a bounded string": ({**STRING, "maxLength": 40}, ['a "b"\n'], ["a" * 41]),
+    "escapes in a short string": ({**STRING, "minLength": 2, "maxLength": 3}, ['"\n\\'], ["\n"]),
+    "a long least length": (
+        {**STRING, "minLength": 30},
+        ["é" * 30, 'line "one"\n' * 9],
+        ["a" * 29],
+    ),
+    "a pattern and a length": ({"pattern": "^[a-z]+$", "maxLength": 3}, ["abc"], ["abcd", ""]),
+    "a pattern and a long length": ({"pattern": "^[a-z]+$", "maxLength": 99}, ["a"], ["a" * 100]),
+    "an unanchored pattern": ({**STRING, "pattern": r"\d\d"}, ["a 12 b", "12"], ["1 2"]),
+    "a pattern with one anchor": ({"pattern": "^a|b$"}, ["ax", "xb"], ["xa", "bx"]),
+    "a pattern that needs escapes": ({"pattern": r'^"\\\n$'}, ['"\\\n'], ["n"]),
+    "a lookahead": ({"pattern": r"^(?!no)(?=.*\d)\w{2,4}$"}, ["ab1"], ["no1", "abc"]),
+    "a Decimal of pydantic 2.12": (
+        {"pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"},
+        ["-1.50", ".5"],
+        ["", "-."],
+    ),
+    "a Unicode property": ({"pattern": r"^\p{Lu}\p{Ll}$"}, ["Éa", "Жж"], ["aa"]),
+    "a named group": ({"pattern": r"^(?<year>\d{4})$"}, ["2026"], ["26"]),
+    "a nested count": ({"pattern": r"^(\w+\s?){1,100}$"}, ["a b c"], ["a  b"]),
+    "real dates": ({"format": "date"}, ["2024-02-29"], ["2026-06-31", "2100-02-29"]),
+    "a format and a length": ({"format": "email", "maxLength": 8}, ["a@b.co"], ["abcde@f.co"]),
+    "an unknown format": ({**STRING, "format": "colour"}, ["anything"], [1]),
+    "bounds": ({**NUMBER, "minimum": -1.5, "exclusiveMaximum": 2}, [-1.5, 0, 1.99], [-1.51, 2]),
+    "old bounds": ({**INTEGER, "minimum": 1, "exclusiveMinimum": True}, [2], [1]),
+    "bounds past int64": ({**INTEGER, "minimum": 2**64, "maximum": 2**70}, [2**65], [2**63]),
+    "the largest float": ({**NUMBER, "maximum": 1.7976931348623157e308}, [-3.5, 7], ["a"]),
+    "multiples": ({**INTEGER, "multipleOf": 7, "maximum": 99}, [-14, 0, 98], [15, 105]),
+    "cents": ({**NUMBER, "multipleOf": 0.01}, [19.99, 3], [0.001]),
+    "beside enum": ({**STRING, "enum": ["a", "bb", 1], "minLength": 2}, ["bb"], ["a", 1]),
+    "beside anyOf": ({"anyOf": [INTEGER, STRING], "maximum": 3, "maxLength": 1}, [3], [4, "ab"]),
+    "beside $ref": ({"$defs": {"n": INTEGER}, "$ref": "#/$defs/n", "minimum": 5}, [5], [4]),
+    "beside an old $ref": (
+        {"$schema": DRAFT4, "definitions": {"n": INTEGER}, "$ref": "#/definitions/n", "minimum": 5},
+        [4],
+        ["a"],
+    ),
+    "allOf": (
+        {"allOf": [record(a=INTEGER), record(b=STRING, a={"minimum": 3})]},
+        [{"a": 3, "b": ""}],
+        [{"a": 3}, {"a": 2, "b": ""}],
+    ),
+    "oneOf numbers": ({"oneOf": [INTEGER, {**INTEGER, "minimum": 2}]}, [1], [2]),
+    "oneOf keys": (
+        {**record(False, a=INTEGER, b=INTEGER), "oneOf": [{"required": [k]} for k in "ab"]},
+        [{"a": 1}, {"b": 1}],
+        [{}, {"a": 1, "b": 1}],
+    ),
+    "not": ({**STRING, "not": {"enum": ["a", ""]}}, ["ab"], ["a", ""]),
+    "if": (
+        {
+            **record(kind={"enum": ["a", "b"]}, size=INTEGER),
+            "if": {"properties": {"kind": {"const": "a"}}},
+            "then": {"properties": {"size": {"maximum": 5}}},
+            "else": {"properties": {"size": {"minimum": 6}}},
+        },
+        [{"kind": "a", "size": 5}, {"kind": "b", "size": 6}],
+        [{"kind": "a", "size": 6}, {"kind": "b", "size": 5}],
+    ),
+    "dependentRequired": (
+        {**record(False, a=INTEGER, b=INTEGER), "dependentRequired": {"a": ["b"]}},
+        [{"b": 1}, {"a": 1, "b": 1}],
+        [{"a": 1}],
+    ),
+    "minItems alone": ({"type": "array", "minItems": 2}, [[1, "a"]], [[1]]),
+    "item counts": ({"items": INTEGER, "minItems": 1, "maxItems": 2}, [[1, 2]], [[], [1, 2, 3]]),
+    "an old tuple": ({"items": [INTEGER, STRING], "additionalItems": False}, [[1, ""]], [["", 1]]),
+    "a tuple and more": ({"prefixItems": [STRING], "items": INTEGER}, [["", 1, 2]], [["", ""]]),
+    "a required key with no schema": ({"type": "object", "required": ["a"]}, [{"a": [1]}], [{}]),
+    "a map": ({"additionalProperties": INTEGER, "maxProperties": 1}, [{"x": 1}], [{"x": ""}]),
+    "keys by pattern": (
+        {"patternProperties": {"^x": INTEGER}, "minProperties": 1, "additionalProperties": False},
+        [{"xa": 1}],
+        [{}, {"a": 1}],
+    ),
+    "a further key is not a declared one": (
+        {**record(False, a=INTEGER), "additionalProperties": STRING},
+        [{"a": 1, "ab": ""}],
+        [{"a": ""}],
+    ),
+    "odd keys": (record(**{'a"/\\\n£': INTEGER}), [{'a"/\\\n£': 1}], [{}]),
+    "a false key": (record(False, a=False, b=INTEGER), [{"b": 1}], [{"a": 1}]),
+    "recursion": (record(False, next={"$ref": "#"}), [{"next": {"next": {}}}], [{"next": 1}]),
+    "an anchor": ({"$defs": {"n": {"$anchor": "n", **INTEGER}}, "$ref": "#n"}, [1], [""]),
+    "its own address": (
+        {"$id": "urn:mine", "$defs": {"n": INTEGER}, "items": {"$ref": "urn:mine#/$defs/n"}},
+        [[1]],
+        [[""]],
+    ),
+    "anything": ({}, [None, {"a": [1.5, True, "é"]}], []),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_grammar_admits_what_is_valid_and_nothing_else(name):
+    schema, valid, invalid = CASES[name]
+    assert [value for value in valid if not admits(schema, value)] == []
+    assert [value for value in invalid if admits(schema, value)] == []
+    assert_walks_are_valid(schema)
+
+
+def assert_walks_are_valid(schema, count=25):
+    answers = [text for seed in range(count) if (text := walk(schema, seed))]
+    assert answers
+    for text in answers:
+        print(text)
+        parse_answer(json.dumps(schema), text)
+    return answers
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_path_through_a_format_is_valid(name):
+    assert_walks_are_valid({**STRING, "format": name}, count=4 if "iri" in name else 40)
+
+
+@pytest.mark.parametrize("text", ['"a\tb"', r'"\ud800"', "1e999", "1" * 21, " 1", "[1,2]", "01"])
+def test_no_grammar_admits(text):
+    assert not admits({}, text=text)
+    assert not admits({**STRING, "maxLength": 40}, text=text)
+
+
+class Colour(enum.Enum):
+    red = "red"
+    blue = "blue"
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"]
+    colour: Colour = Colour.red
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"]
+    puppies: list["Dog"] = pydantic.Field(max_length=1)
+
+
+class Order(pydantic.BaseModel):
+    id: uuid.UUID
+    key: pydantic.UUID4
+    price: decimal.Decimal | None
+    day: datetime.date
+    at: datetime.datetime
+    pet: Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]
+    pair: tuple[int, bool]
+    counts: dict[Colour, pydantic.PositiveInt]
+
+
+class WithDecimalPatterns(pydantic.json_schema.GenerateJsonSchema):
+    def get_decimal_pattern(self, schema):
+        return self.build_decimal_pattern(schema)
+
+
+def test_pydantic_reads_what_its_own_schema_gives():
+    schema = Order.model_json_schema(schema_generator=WithDecimalPatterns)
+    for text in assert_walks_are_valid(schema):
+        Order.model_validate_json(text)
+
+
+def test_a_model_with_only_optional_fields_cannot_answer_with_an_empty_object():
+    class Contact(pydantic.BaseModel):
+        name: str | None = None
+        tags: list[str] = pydantic.Field(default_factory=list)
+
+    schema = Contact.model_json_schema()
+    assert admits(schema, {"name": None, "tags": []})
+    assert not admits(schema, {})
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        (record(a={"type": "text"}), "not valid at #/properties/a/type"),
+        (record(a={"$ref": "http://localhost:1/a.json"}), "$ref at #/properties/a: 'http"),
+        ({"items": {"$ref": "#/$defs/gone"}}, "$ref at #/items: '#/$defs/gone' points at nothing"),
+        ({"$ref": "#"}, "$ref at # leads back to itself"),
+        (record(a={"pattern": "("}), "pattern at #/properties/a is not a regular expression"),
+        (record(a={"enum": []}), "enum at #/properties/a"),
+        (record(a={**INTEGER, "minimum": 2, "maximum": 1}), "minimum, maximum at #/properties/a"),
+        (record(a={**STRING, "minLength": 2, "maxLength": 1}), "maxLength at #/properties/a"),
+        ({"allOf": [STRING, INTEGER]}, "type at #/allOf/0 and type at #/allOf/1"),
+        (record(next={"$ref": "#"}), "without nesting for ever"),
+        ({"type": "array", "minItems": 10**9}, "in 100,000 characters"),
+        ({"allOf": [{"anyOf": [{"minimum": i}, {"maximum": i}]} for i in range(13)]}, "4,096"),
+    ],
+)
+def test_a_schema_that_cannot_be_served_is_refused_with_the_keyword_and_its_place(schema, cause):
+    with pytest.raises(JobError) as caught:
+        matcher(schema)
+    assert caught.value.code == "schema_refused"
+    assert cause in caught.value.message

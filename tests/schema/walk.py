@@ -1,0 +1,52 @@
+"""A schema's grammar over single bytes, with no model."""
+
+import functools
+import json
+import random
+
+import numpy as np
+import xgrammar
+
+from mlxq_worker.engine.schema.convert import to_ebnf
+from mlxq_worker.engine.schema.document import read_document
+
+END = 256
+CLOSERS = [*b'"]},', END]
+
+_compiler = xgrammar.GrammarCompiler(
+    xgrammar.TokenizerInfo([bytes([byte]) for byte in range(END)] + [b""], stop_token_ids=[END])
+)
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(text):
+    return _compiler.compile_grammar(to_ebnf(read_document(text)))
+
+
+def matcher(schema):
+    return xgrammar.GrammarMatcher(_compiled(json.dumps(schema)))
+
+
+def admits(schema, value=None, text=None):
+    one = matcher(schema)
+    return one.accept_string(text or json.dumps(value, ensure_ascii=False)) and one.is_completed()
+
+
+def walk(schema, seed, most=2000):
+    """A random answer, or None if it does not end in time or is not UTF-8."""
+    one, chance = matcher(schema), random.Random(seed)
+    mask, answer = np.empty((1, 9), np.int32), bytearray()
+    while len(answer) < most:
+        one.fill_next_token_bitmask(mask)
+        bits = np.unpackbits(mask.view(np.uint8), count=END + 1, bitorder="little")
+        allowed = np.flatnonzero(bits).tolist()
+        assert allowed, f"a dead end after {bytes(answer)}"
+        closers = [byte for byte in CLOSERS if byte in allowed] if chance.random() < 0.35 else []
+        plain = [byte for byte in allowed if byte < 128] if chance.random() < 0.97 else []
+        byte = chance.choice(closers or plain or allowed)
+        if byte == END:
+            text = answer.decode(errors="replace")
+            return text if text.encode() == answer else None
+        assert one.accept_token(byte)
+        answer.append(byte)
+    return None

@@ -1,0 +1,84 @@
+"""Which tokens each row of a step may take. It uses no MLX, and works on threads of its own."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+import numpy as np
+import xgrammar
+
+from mlxq_worker.engine.draft import Draft
+from mlxq_worker.engine.grammar import Constraint, Grammar
+from mlxq_worker.engine.sequence import Sequence
+from mlxq_worker.engine.vocabulary import Bitmask, Vocabulary
+
+SLOW_SECONDS = 0.1
+"""For all the masks of one grammar in one step."""
+GRACE_SECONDS = 0.005
+"""Most masks of a slow grammar are quick too, so a step waits this long for new ones."""
+IDLE_SECONDS = 0.02
+
+
+class Masks:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._batch = xgrammar.BatchGrammarMatcher()
+        self._in_step = ThreadPoolExecutor(1, "mlxq-mask")
+        self._ahead = ThreadPoolExecutor(2, "mlxq-slow-mask")
+
+    def unhindered(self, sequences: Iterable[Sequence]) -> list[Sequence]:
+        """Those that can take this step. One with a slow grammar sits out until it has its mask."""
+        bindings = {sequence: sequence.draft.binding for sequence in sequences}
+        awaited, started = {}, []
+        for sequence, constraint in bindings.items():
+            if constraint and constraint.grammar.is_slow:
+                if constraint.mask_ahead is None:
+                    constraint.mask_ahead = self._ahead.submit(constraint.mask)
+                    started.append(constraint.mask_ahead)
+                awaited[sequence] = constraint.mask_ahead
+        if awaited:
+            wait(started, GRACE_SECONDS)
+            if len(awaited) == len(bindings):
+                wait(awaited.values(), IDLE_SECONDS, FIRST_COMPLETED)
+        return [s for s in bindings if s not in awaited or awaited[s].done()]
+
+    def start(self, sequences: list[Sequence]) -> Future[Bitmask | None]:
+        """[rows, words], or None if every row may take any token."""
+        return self._in_step.submit(self._allowed, [sequence.draft for sequence in sequences])
+
+    def close(self) -> None:
+        self._in_step.shutdown()
+        self._ahead.shutdown(wait=False, cancel_futures=True)
+
+    def _allowed(self, drafts: list[Draft]) -> Bitmask | None:
+        bound = {row: draft.binding for row, draft in enumerate(drafts) if draft.binding}
+        if not bound and not self._vocabulary.is_padded and not any(d.banned() for d in drafts):
+            return None
+        bitmask = np.tile(self._vocabulary.known, (len(drafts), 1))
+        for row, constraint in bound.items():
+            if constraint.mask_ahead:
+                bitmask[row] = constraint.mask_ahead.result()
+        if quick := {row: each for row, each in bound.items() if not each.mask_ahead}:
+            self._fill(quick, bitmask)
+        words = bitmask.view(np.uint32)
+        for row, draft in enumerate(drafts):
+            for token in draft.also_allowed():
+                words[row, token >> 5] |= np.uint32(1 << (token & 31))
+            for token in draft.banned():
+                words[row, token >> 5] &= ~np.uint32(1 << (token & 31))
+        return bitmask
+
+    def _fill(self, constraints: dict[int, Constraint], bitmask: Bitmask) -> None:
+        """In one call without the GIL. If that is slow, each is timed to find which."""
+        start = time.monotonic()
+        matchers = [constraint.matcher for constraint in constraints.values()]
+        self._batch.batch_fill_next_token_bitmask(matchers, bitmask, list(constraints))
+        if time.monotonic() - start > SLOW_SECONDS:
+            spent: defaultdict[Grammar, float] = defaultdict(float)
+            for constraint in constraints.values():
+                grammar = constraint.grammar
+                if not grammar.is_slow:
+                    constraint.mask()
+                    spent[grammar] += constraint.mask_seconds
+                    grammar.is_slow = spent[grammar] > SLOW_SECONDS

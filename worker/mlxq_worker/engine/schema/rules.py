@@ -1,0 +1,137 @@
+"""A grammar under construction, and its text in xgrammar's EBNF."""
+
+import heapq
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+MAX_SHORTEST = 100_000
+"""A way that takes more characters than this is dropped: no job has the tokens to finish it."""
+
+
+@dataclass(eq=False)
+class Rule:
+    ways: list[list["Symbol"]] = field(default_factory=list)
+    reason: str | None = None
+    """What to tell the user if no text fits it."""
+    most_characters: int | None = None
+    is_in_string: bool = False
+    """A closing quote is all that follows. Told so, xgrammar makes masks far faster."""
+
+
+@dataclass(frozen=True)
+class Terminal:
+    ebnf: str
+    length: int = 1
+
+
+@dataclass(frozen=True)
+class Repeat:
+    rule: Rule
+    least: int
+    most: int | None
+
+
+Symbol = Rule | Terminal | Repeat
+
+
+def literal(text: str) -> Terminal:
+    return Terminal(json.dumps(text, ensure_ascii=False), len(text))
+
+
+def json_literal(value: Any) -> Terminal:
+    return literal(json.dumps(value, ensure_ascii=False))
+
+
+class Unsatisfiable(Exception):
+    pass
+
+
+def write(root: Rule) -> str:
+    """Less every way that cannot end, where a model would be stuck."""
+    shortest = _shortest(root)
+    if root not in shortest:
+        raise Unsatisfiable(_reason(root, shortest))
+    names, order, lines = {root: "root"}, [root], []
+
+    def spell(symbol: Symbol) -> str:
+        if isinstance(symbol, Terminal):
+            return symbol.ebnf
+        if isinstance(symbol, Repeat):
+            if symbol.rule not in shortest or symbol.most == 0:
+                return '""'
+            most = "" if symbol.most is None or symbol.most > MAX_SHORTEST else symbol.most
+            return f"{spell(symbol.rule)}{{{symbol.least},{most}}}"
+        if symbol not in names:
+            names[symbol] = f"r{len(order)}"
+            order.append(symbol)
+        return names[symbol]
+
+    for rule in order:
+        ways = (way for way in rule.ways if _length(way, shortest) <= MAX_SHORTEST)
+        body = " | ".join(dict.fromkeys(" ".join(map(spell, way)) or '""' for way in ways))
+        budget = "" if rule.most_characters is None else f"[max_chars={rule.most_characters}]"
+        ahead = r' (="\"")' if rule.is_in_string else ""
+        lines.append(f"{names[rule]}{budget} ::= {body}{ahead}")
+    return "\n".join(lines)
+
+
+def _needs(way: list[Symbol]) -> set[Rule]:
+    repeated = {symbol.rule for symbol in way if isinstance(symbol, Repeat) and symbol.least}
+    return repeated | {symbol for symbol in way if isinstance(symbol, Rule)}
+
+
+def _length(way: list[Symbol], shortest: dict[Rule, int]) -> int:
+    total = 0
+    for symbol in way:
+        if isinstance(symbol, Terminal):
+            total += symbol.length
+        else:
+            rule, times = (symbol, 1) if isinstance(symbol, Rule) else (symbol.rule, symbol.least)
+            total += times * shortest.get(rule, MAX_SHORTEST + 1)
+    return total
+
+
+def _shortest(root: Rule) -> dict[Rule, int]:
+    """The length of each rule's shortest text, by Knuth's form of Dijkstra's algorithm."""
+    rules, places = [root], {root: 0}
+    users: defaultdict[Rule, list[tuple[Rule, list[Symbol], set[Rule]]]] = defaultdict(list)
+    ready: list[tuple[int, int]] = []
+    for rule in rules:
+        for way in rule.ways:
+            for symbol in way:
+                inner = symbol.rule if isinstance(symbol, Repeat) else symbol
+                if isinstance(inner, Rule) and inner not in places:
+                    places[inner] = len(rules)
+                    rules.append(inner)
+            missing = _needs(way)
+            for need in missing:
+                users[need].append((rule, way, missing))
+            if not missing:
+                heapq.heappush(ready, (_length(way, {}), places[rule]))
+    shortest: dict[Rule, int] = {}
+    while ready:
+        length, place = heapq.heappop(ready)
+        if rules[place] not in shortest and length <= MAX_SHORTEST:
+            shortest[rules[place]] = length
+            for user, way, missing in users[rules[place]]:
+                missing.remove(rules[place])
+                if not missing:
+                    heapq.heappush(ready, (_length(way, shortest), places[user]))
+    return shortest
+
+
+def _reason(root: Rule, shortest: dict[Rule, int]) -> str:
+    """That of the innermost rule that has no text."""
+    rule, seen, reason = root, {root}, root.reason
+    while rule.ways:
+        stuck = [need for way in rule.ways for need in _needs(way) if need not in shortest]
+        if not stuck:
+            return f"{reason} in {MAX_SHORTEST:,} characters, which is the limit"
+        rule = next((need for need in stuck if need not in seen), stuck[0])
+        if rule in seen:
+            return f"{reason} without nesting for ever" if rule.reason else str(reason)
+        seen.add(rule)
+        reason = rule.reason or reason
+    return str(reason)
