@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks import queue_load, through_queue, trust
+from benchmarks import bulk, over_http, queue_load, through_queue, trust
 from benchmarks.llama_server import LlamaServer
 from benchmarks.report import Comparison, console, print_comparison, print_table
 from benchmarks.workload import Measurement, Workload, Workloads
@@ -111,6 +111,15 @@ class Sections:
             ["", "worker MB"], [[when, f"{size / 1e6:,.1f}"] for when, size in sizes.items()]
         )
 
+    def files(self) -> None:
+        bulk.without_a_model()
+
+    def extract(self) -> None:
+        bulk.beside_the_engine(self.workloads.extraction(max(1, self.rows // 2), self.max_tokens))
+
+    def http(self) -> None:
+        over_http.measure(self.workloads.extraction(1000, self.max_tokens))
+
     def schemas(self) -> None:
         path = self.workloads.folder.parent / "schemas/schemas.jsonl"
         if path.exists():
@@ -125,7 +134,7 @@ class Sections:
         trust.confidence_cost(self.workloads.extraction(max(1, self.rows // 4), self.max_tokens))
 
     def wording(self) -> None:
-        trust.wordings(self.workloads.extraction(max(1, self.rows // 4), self.max_tokens))
+        trust.wordings(self.workloads.extraction(max(1, self.rows // 2), self.max_tokens))
 
     def profile(self) -> None:
         workload = self.workloads.extraction(max(1, self.rows // 2), self.max_tokens)

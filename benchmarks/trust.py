@@ -12,22 +12,21 @@ from referencing import Registry
 
 from benchmarks import through_queue
 from benchmarks.report import console, print_table
-from benchmarks.workload import Workload, is_right
-from mlxq.bulk.rows import read_rows
+from benchmarks.workload import Workload, is_right, read_rows
 
 ONE_LINE = "Extract the details from the text."
 WORDINGS = (
     "Answer with JSON that follows this schema:\n{schema}",
-    "{schema}",
     "Answer with JSON that follows this schema:\n{schema}\n"
-    "Use only what the text says. Where it says nothing, use null if the schema allows it.",
-    "Fill in these fields, as JSON:\n{fields}",
+    "Use null for any value that is not given.",
+    "Answer with JSON that follows this schema:\n{schema}\n"
+    "If nothing is known, the answer is:\n{blank}",
 )
 BINS = 10
 
 
 def real_schemas(model: str, path: Path) -> None:
-    rows = [row.value for row in read_rows(path)]
+    rows = [json.loads(row.json) for row in read_rows(path)]
     job = {"prompt": "Write an example as JSON.", "show_schema": False, "max_tokens": 300}
     with through_queue.serving(model) as app:
         handles = [
@@ -129,17 +128,14 @@ def _draw_calibration(scores: Any, right: Any, model: str, path: Path) -> None:
 
 def wordings(workload: Workload) -> None:
     schema = workload.jobs[0]["json_schema"]
-    fields = "\n".join(
-        f"{key}: " + (", ".join(map(json.dumps, rule["enum"])) if "enum" in rule else "text")
-        for key, rule in schema["properties"].items()
-    )
+    blank = json.dumps(dict.fromkeys(schema["properties"]))
     text = json.dumps(schema, ensure_ascii=False)
     settings: dict[str, dict[str, Any]] = {
         "off": {"system": ONE_LINE},
         "on": {"system": ONE_LINE, "show_schema": True},
     }
     for wording in WORDINGS:
-        shown = wording.format(schema=text, fields=fields)
+        shown = wording.format(schema=text, blank=blank)
         settings[repr(wording)] = {"system": f"{ONE_LINE}\n\n{shown}"}
     rows = []
     with through_queue.serving(workload.model) as app:

@@ -4,12 +4,14 @@ import itertools
 import json
 import random
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from mlxq.bulk.rows import read_rows
+from mlxq.bulk.rows import Reading, Row
+from mlxq.bulk.source import Source
 from mlxq.errors import SetupError
 from mlxq.files import read_json, read_text
 
@@ -63,9 +65,9 @@ class Workloads:
         self.folder = folder
         self._rows = []
         for row in itertools.islice(read_rows(folder / "rows.jsonl"), 10_000):
-            if row.problem or "text" not in row.value:
-                raise SetupError(f"rows.jsonl, line {row.line}: {row.problem or 'it has no text'}")
-            self._rows.append(row.value)
+            if row.problem or "text" not in row.cells:
+                raise SetupError(f"rows.jsonl, {row.place}: {row.problem or 'it has no text'}")
+            self._rows.append(row.cells)
         if not self._rows:
             raise SetupError("rows.jsonl is empty")
 
@@ -107,6 +109,10 @@ class Workloads:
         """With no chat template, so that the prompts share nothing."""
         jobs = [{"prompt": prompt, "raw": True, "max_tokens": max_tokens} for prompt in prompts]
         return Workload(model=self.model, jobs=jobs)
+
+
+def read_rows(path: Path) -> Iterator[Row]:
+    return Source(path, str(path), Reading()).rows()
 
 
 def is_right(answer: Any, gold: Any) -> bool:

@@ -1,4 +1,9 @@
+import sys
 import time
+from pathlib import Path
+
+MLXQ = str(Path(sys.executable).with_name("mlxq"))
+ROOT = Path(__file__).parents[1]
 
 PERSON = {
     "type": "object",

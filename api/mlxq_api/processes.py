@@ -51,12 +51,15 @@ def child(
             process.wait()
 
 
+def redis_command(folder: Path, port: int) -> list[str]:
+    if (server := shutil.which("redis-server")) is None:
+        raise SetupError("install Redis: `brew install redis`, or `apt-get install redis-server`")
+    return [server, "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
+
+
 @contextlib.contextmanager
 def private_redis(folder: Path) -> Iterator[str]:
     """The URL of a Redis on a free loopback port. It keeps nothing once it stops."""
-    server = shutil.which("redis-server")
-    if server is None:
-        raise SetupError("redis-server is not installed; `make setup` installs it")
     port = free_port()
     url = f"redis://127.0.0.1:{port}/0"
 
@@ -65,18 +68,7 @@ def private_redis(folder: Path) -> Iterator[str]:
             return bool(client.ping())
         return False
 
-    command = [
-        server,
-        "--bind",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--dir",
-        str(folder),
-        "--save",
-        "",
-    ]
-    with child(command, folder / "redis.log", answers):
+    with child(redis_command(folder, port), folder / "redis.log", answers):
         yield url
 
 

@@ -1,6 +1,43 @@
 """What a producer may import. It needs none of it: plain Celery can send a job."""
 
-from mlxq.job import Job
-from mlxq.result import Result
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Job", "Result"]
+if TYPE_CHECKING:
+    from mlxq.async_client import AsyncClient, AsyncHandle
+    from mlxq.client import Client, Handle
+    from mlxq.errors import GaveUp, JobError, JobRevoked, SetupError
+    from mlxq.events import Event
+    from mlxq.job import Job
+    from mlxq.result import Result
+
+__all__ = [
+    "AsyncClient",
+    "AsyncHandle",
+    "Client",
+    "Event",
+    "GaveUp",
+    "Handle",
+    "Job",
+    "JobError",
+    "JobRevoked",
+    "Result",
+    "SetupError",
+]
+
+_MODULES = {
+    "async_client": ("AsyncClient", "AsyncHandle"),
+    "client": ("Client", "Handle"),
+    "errors": ("GaveUp", "JobError", "JobRevoked", "SetupError"),
+    "events": ("Event",),
+    "job": ("Job",),
+    "result": ("Result",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Each is imported when it is first used, so that a command starts without Celery."""
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

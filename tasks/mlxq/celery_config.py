@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from celery import Celery
+from celery.app.defaults import DEFAULTS
 
 from mlxq.errors import SetupError
 from mlxq.files import read_json
@@ -88,8 +89,7 @@ def _load(source: str) -> Mapping[str, Any]:
     app = next((value for value in values if isinstance(value, Celery)), None)
     if app is None:
         return found
-    defaults = Celery(set_as_current=False, fixups=[]).conf.defaults[-1]
-    return {name: app.conf[name] for name in SHARED if app.conf.get(name) != defaults.get(name)}
+    return {name: app.conf[name] for name in SHARED if app.conf.get(name) != DEFAULTS.get(name)}
 
 
 def _spellings(name: str) -> list[str]:

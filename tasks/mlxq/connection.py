@@ -1,17 +1,18 @@
 """Reaching Redis as the web app does, with an error that says why not."""
 
-import os
 import re
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
+from celery.app.utils import Settings as CelerySettings
 from kombu.utils.url import maybe_sanitize_url
-from redis import RedisError
+from redis import Redis, RedisError, ResponseError
 
 from mlxq.celery_config import read_celery_config
 from mlxq.errors import SetupError
 from mlxq.names import QUEUE, TASK
+from mlxq.records import Records
 from mlxq.settings import RESULT_SECONDS, Settings
 
 DEFAULT_URL = "redis://localhost:6379/0"
@@ -25,12 +26,16 @@ _URL = re.compile(
 _TLS_OPTIONS = {"ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile"}
 
 
+class _Unswayed(CelerySettings):  # type: ignore[misc]
+    """Celery lets `CELERY_*` variables beat these settings, and they may be meant for the app."""
+
+    broker_url = broker_read_url = broker_write_url = property(lambda self: self.get("broker_url"))
+    result_backend = property(lambda self: self.get("result_backend"))
+
+
 def celery_app(settings: Settings) -> Celery:
-    """The app of one of mlxq's own processes. It has not connected yet."""
+    """An app of mlxq's own. It has not connected yet, and does not become Celery's current one."""
     shared = read_celery_config(settings.celery_config) if settings.celery_config else {}
-    # Celery lets these variables beat any setting, and they may be meant for the web app.
-    for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
-        os.environ.pop(f"CELERY_{name}", None)
     broker = settings.redis_url or shared.get("broker_url") or DEFAULT_URL
     backend = settings.result_backend or shared.get("result_backend")
     if backend is None:
@@ -39,7 +44,8 @@ def celery_app(settings: Settings) -> Celery:
     if settings.result_expires is not None:
         shared["result_expires"] = settings.result_expires
     routes = shared.get("task_routes") or []
-    app = Celery("mlxq", fixups=[])
+    app = Celery("mlxq", fixups=[], set_as_current=False)
+    object.__setattr__(app.conf, "__class__", _Unswayed)
     app.conf.update(
         {"result_expires": RESULT_SECONDS, **shared},
         broker_url=_checked(broker, "the Redis URL", shared.get("broker_use_ssl")),
@@ -77,6 +83,32 @@ def check_connection(app: Celery) -> None:
             f"cannot reach Redis at {maybe_sanitize_url(url.partition('?')[0])}: "
             f"{' '.join(str(error).split()).rstrip('.')}. Start it, or name another with {flags}."
         ) from None
+
+
+def wiring_of(app: Celery) -> dict[str, str]:
+    """What a producer and a worker must have in common, beside their servers."""
+    options, backend = app.conf.broker_transport_options, app.backend
+    return {
+        "broker database": urlsplit(app.conf.broker_url).path.strip("/") or "0",
+        "broker key prefix": options.get("global_keyprefix", ""),
+        "priority separator": options.get("sep", "\x06\x16"),
+        "priority steps": str(list(options.get("priority_steps", (0, 3, 6, 9)))),
+        "result database": str(backend.connparams["db"]),
+        "result key prefix": Records(backend).prefix,
+    }
+
+
+def ways_to_forget(redis: Redis) -> list[str]:
+    try:
+        info: Any = redis.info()
+    except ResponseError:  # A hosted Redis may not say.
+        return []
+    ways = []
+    if info.get("aof_enabled") == 0:
+        ways.append("Redis has appendonly off, so it can lose jobs when it restarts: set it to yes")
+    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+        ways.append("Redis drops keys when it is full: set its maxmemory-policy to noeviction")
+    return ways
 
 
 def _checked(url: Any, what: str, tls_settings: Any) -> str:

@@ -1,6 +1,9 @@
 """The ways a job or a command can fail."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from mlxq.result import Result
 
 Code = Literal[
     "invalid_job",
@@ -14,6 +17,7 @@ Code = Literal[
     "timeout",
     "engine_error",
     "worker_crashed",
+    "revoked",
 ]
 
 
@@ -24,6 +28,15 @@ class JobError(Exception):
         super().__init__(message)
         self.code: Code = code
         self.message = message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JobError, (self.code, self.message)
+
+
+class JobRevoked(JobError):
+    def __init__(self, partial: "Result") -> None:
+        super().__init__("revoked", f"job {partial.id} was revoked")
+        self.partial = partial
 
 
 class SetupError(Exception):

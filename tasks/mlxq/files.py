@@ -1,36 +1,56 @@
 """Opening the files that a user names, with an error that says what is wrong with one."""
 
 import contextlib
+import io
 import json
+import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
+
+from charset_normalizer import from_bytes
 
 from mlxq.errors import SetupError
 
+log = logging.getLogger(__name__)
+
+UTF8 = "utf_8_sig"
+
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[TextIO]:
+def opened(path: Path) -> Iterator[BinaryIO]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open("rb") as file:
             yield file
     except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        raise SetupError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def encoding_of(file: BinaryIO) -> str:
+    """Judged by its first megabyte that is not plain ASCII, since a file may not fit in memory."""
+    sample = next(
+        (block for block in iter(lambda: file.read(1 << 20), b"") if not block.isascii()), b""
+    )
+    while sample and (len(sample) % 2 or sample[-1] > 127) and (byte := file.read(1)):
+        sample += byte  # To the end of a character.
+    best = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    return best.encoding if best and best.encoding != "utf_8" else UTF8
+
+
+@contextlib.contextmanager
+def reading(path: Path, encoding: str) -> Iterator[TextIO]:
+    with opened(path) as file:
+        yield io.TextIOWrapper(file, encoding)
 
 
 def read_text(path: Path) -> str:
-    with reading(path) as file:
-        return file.read()
+    with opened(path) as file:
+        return _decode(file.read(), str(path))
 
 
 def read_standard_input() -> str:
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise SetupError("standard input is not UTF-8 text") from None
+    return _decode(sys.stdin.buffer.read(), "standard input")
 
 
 def read_json(path: Path) -> Any:
@@ -38,3 +58,17 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not JSON: {error}") from None
+
+
+def _decode(data: bytes, name: str) -> str:
+    if (encoding := encoding_of(io.BytesIO(data))) != UTF8:
+        log.warning("%s is not UTF-8, and is read as %s", name, spelled(encoding))
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except UnicodeError:
+        raise SetupError(f"{name} is not text; save it as UTF-8") from None
+
+
+def spelled(encoding: str) -> str:
+    names = {UTF8: "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252 (cp1252)"}
+    return names.get(encoding, encoding)

@@ -19,7 +19,7 @@ from mlxq.errors import JobError
 
 CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
 
-MAX_ITEMS = {"messages": 10_000, "stop": 256}
+MAX_ITEMS = {"messages": 10_000, "stop": 256, "tools": 256}
 MAX_STOP_LENGTH = 1000
 
 # A length bound also makes pydantic refuse lone surrogates, which no tokenizer can take.
@@ -32,9 +32,47 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
+class Function(_Strict):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
+    description: Text | None = None
+    parameters: dict[str, JsonValue] | None = None
+    strict: bool | None = None
+    """Arguments are always held to `parameters`."""
+
+
+class Tool(_Strict):
+    type: Literal["function"]
+    function: Function
+
+
+class Call(_Strict):
+    name: Filled
+    arguments: Text
+    """A JSON object, as text."""
+
+
+class ToolCall(_Strict):
+    id: Text
+    type: Literal["function"] = "function"
+    function: Call
+
+
 class Message(_Strict):
-    role: Literal["system", "user", "assistant"]
-    content: Text
+    role: Literal["system", "user", "assistant", "tool"]
+    content: Text | None = None
+    name: Text | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: Text | None = None
+
+    @model_validator(mode="after")
+    def _suits_its_role(self) -> Self:
+        if self.tool_calls and self.role != "assistant":
+            raise ValueError("only an assistant's message has tool_calls")
+        if self.content is None and not self.tool_calls:
+            raise ValueError("it needs content")
+        if self.name is not None and self.role != "tool":
+            raise ValueError("only a tool's message takes a name; put others in the content")
+        return self
 
 
 class Job(_Strict):
@@ -73,8 +111,9 @@ class Job(_Strict):
 
     confidence: bool = False
     stream: bool = False
-    tools: JsonValue = None
-    tool_choice: JsonValue = None
+    tools: list[Tool] = []
+    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any]) -> Self:
@@ -85,6 +124,21 @@ class Job(_Strict):
         except ValidationError as error:
             problems = "; ".join(_describe(problem) for problem in error.errors()[:5])
             raise JobError("invalid_job", problems) from None
+
+    def fields(self) -> dict[str, Any]:
+        """As keyword arguments for the task, less the defaults."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    @property
+    def callable_tools(self) -> list[Function]:
+        functions = [tool.function for tool in self.tools]
+        if isinstance(self.tool_choice, Tool):
+            return [each for each in functions if each.name == self.tool_choice.function.name]
+        return [] if self.tool_choice == "none" else functions
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature == 0 or self.top_k == 1 or self.min_p == 1
 
     @property
     def constraint(self) -> str | None:
@@ -103,13 +157,6 @@ class Job(_Strict):
     def _one_stop_string(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
-    @field_validator("stream", "tools", "tool_choice")
-    @classmethod
-    def _not_supported(cls, value: Any) -> Any:
-        if value:
-            raise ValueError("this version of mlxq does not support it; leave it out")
-        return value
-
     @model_validator(mode="after")
     def _has_one_prompt(self) -> Self:
         if self.messages is None:
@@ -119,7 +166,7 @@ class Job(_Strict):
                 raise ValueError("prompt is empty")
         elif self.prompt is not None:
             raise ValueError("give prompt or messages, not both")
-        elif not any(message.content.strip() for message in self.messages):
+        elif not any((message.content or "").strip() for message in self.messages):
             raise ValueError("messages are all empty")
         elif self.system is not None and self.messages[0].role == "system":
             raise ValueError("give system or a system message in messages, not both")
@@ -141,6 +188,19 @@ class Job(_Strict):
             raise ValueError(
                 "confidence needs json_schema or choices; for other text, use logprobs"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _can_call_its_tools(self) -> Self:
+        if len({tool.function.name for tool in self.tools}) < len(self.tools):
+            raise ValueError("tools: two have one name")
+        if not self.callable_tools:
+            if self.tool_choice not in ("none", "auto"):
+                raise ValueError("tool_choice asks for a tool that is not in tools")
+            return self
+        beside = ("raw", "stop", "confidence", "regex", "choices", "grammar")
+        if given := [name for name in beside if getattr(self, name)]:
+            raise ValueError(f"{given[0]} cannot go with tools")
         return self
 
 

@@ -13,6 +13,7 @@ BULK_PRIORITY = 9
 # The version covers the layout and the values of every key below.
 _KEYS = "mlxq:v1"
 WORKERS_KEY = f"{_KEYS}:workers"
+LIVE_KEY = f"{_KEYS}:live"
 UNACKED_KEY = f"{_KEYS}:unacked:messages"
 LEASES_KEY = f"{_KEYS}:unacked:leases"
 SCHEDULE_KEY = f"{_KEYS}:unacked:schedule"
@@ -31,6 +32,18 @@ def queue_of(name: str) -> str:
 
 def stop_key(job_id: str) -> str:
     return f"{_KEYS}:stop:{job_id}"
+
+
+def sent_key(job_id: str) -> str:
+    return f"{_KEYS}:sent:{job_id}"
+
+
+def partial_key(job_id: str) -> str:
+    return f"{_KEYS}:partial:{job_id}"
+
+
+def stream_key(job_id: str) -> str:
+    return f"{_KEYS}:stream:{job_id}"
 
 
 def attempts_key(job_id: str) -> str:

@@ -1,109 +1,105 @@
-"""Running jobs on the workers, for the commands."""
+"""Running jobs on the workers, for the commands. It waits out a Redis or a worker that is away."""
 
 import contextlib
+import logging
 import time
-import uuid
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Callable
 
-from celery.exceptions import TaskRevokedError
-from celery.result import denied_join_result
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
 from mlxq.connection import celery_app, check_connection
-from mlxq.errors import GaveUp, JobError, SetupError
+from mlxq.errors import SetupError
 from mlxq.job import Job
-from mlxq.names import QUEUE, TASK, queue_of, worker_name
-from mlxq.records import Records
+from mlxq.link import Link
+from mlxq.names import queue_of, worker_name
+from mlxq.outage import Outages
 from mlxq.result import Result
 from mlxq.settings import Settings
 
+log = logging.getLogger(__name__)
+
 POLL_SECONDS = 0.02
+LOOK_FOR_WORKERS_SECONDS = 2
 
 
 class QueueRunner:
-    """Sends every job to workers of one name. On leaving, it revokes those still out."""
+    """Sends every job to workers of one name."""
 
-    def __init__(
-        self, settings: Settings, name: str | None, notify: Callable[[str], None], priority: int = 0
-    ) -> None:
-        self._app = celery_app(settings)
-        check_connection(self._app)
-        self._records = Records(self._app.backend)
+    def __init__(self, settings: Settings, name: str | None, priority: int = 0) -> None:
+        app = celery_app(settings)
+        check_connection(app)
+        self._link = Link(app)
+        self._outlast = Outages().outlast
         self._priority = priority
-        self._out: set[str] = set()
-        self._name = self._choose(name, notify)
+        self._name = name or ""
+        self._is_heard = True
+        self._looked_at = 0.0
 
-    def submit(self, job: Job) -> Callable[[], Result]:
-        job_id = str(uuid.uuid4())
-        self._out.add(job_id)
-        fields = {**job.model_dump(mode="json", exclude_defaults=True), "on_error": "return"}
-        # Celery would subscribe to each result, and complain of each if Redis went away.
-        with _connection_errors(), denied_join_result():
-            handle = self._app.send_task(
-                TASK,
-                kwargs=fields,
-                task_id=job_id,
-                queue=queue_of(self._name),
-                priority=self._priority,
-                kwargsrepr="{...}",  # Keeps the prompt out of Flower.
-            )
-        return lambda: self._collect(handle)
+    def identify(self, earlier_name: str | None) -> dict[str, str]:
+        live = self._outlast(self._link.records.live_names)
+        if not self._name:
+            goes_on = earlier_name and (earlier_name in live or not live)
+            self._name = str(earlier_name) if goes_on else self._only_name()
+        else:
+            known = self._outlast(self._link.records.known_names)
+            # A model's id names its workers too.
+            self._name = self._name if self._name in known else worker_name(self._name)
+            if known and self._name not in known:
+                names = ", ".join(known)
+                raise SetupError(f"no worker is named {self._name!r}; the names are {names}")
+        return {"model": self._name}
 
-    def __enter__(self) -> Self:
-        return self
+    def start(self) -> None:
+        self._look_for_workers()
 
-    def __exit__(self, *_: object) -> None:
-        if self._out:
-            with contextlib.suppress(RedisError, OperationalError):
-                # The keys hold even if no worker is up to hear the broadcast.
-                self._records.revoke(self._records.stop_keys(self._out))
-                self._app.control.revoke(list(self._out))
-        self._app.close()
+    def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
+        job = job.model_copy(update={"on_error": "return", "model": self._name})
 
-    def _collect(self, handle: Any) -> Result:
-        with _connection_errors():
-            while not handle.ready():
+        def look() -> Result | None:
+            """An id that Redis does not know was never sent, or Redis has lost it."""
+            (status,) = self._link.look([job_id])
+            if not status.is_known:
+                self._link.send(job_id, job, self._priority, queue=queue_of(self._name))
+            return status.result
+
+        def wait() -> Result:
+            while (result := self._outlast(look)) is None:
+                self._look_for_workers()
                 time.sleep(POLL_SECONDS)
-            value = handle.result
-            handle.forget()
-        self._out.remove(handle.id)
-        if isinstance(value, TaskRevokedError):
-            return Result(id=handle.id, model=self._name, finish_reason="revoked")
-        if isinstance(value, Exception):
-            return Result.refusal(handle.id, self._name, JobError("engine_error", repr(value)))
-        return Result.model_validate(value)
+            return result
 
-    def _choose(self, name: str | None, notify: Callable[[str], None]) -> str:
-        listening = self._listening()
-        if name is None and not listening:
-            notify("No worker is listening. Waiting for one: start it with `mlxq worker`.")
-            while not listening:
-                listening = self._listening()
-        if name is None:
-            if len(listening) > 1:
-                names = ", ".join(listening)
-                raise SetupError(f"the workers run several models ({names}): choose with --model")
-            return listening[0]
-        known = self._records.known_names()
-        name = name if name in known else worker_name(name)  # A model's id names its workers too.
-        if name not in listening:
-            if known and name not in known:
-                raise SetupError(f"no worker is named {name!r}; the names are {', '.join(known)}")
-            notify(f"No worker named {name} is listening. Its jobs wait in the queue.")
-        return name
+        self._outlast(look)
+        return wait
 
-    def _listening(self) -> list[str]:
-        with _connection_errors():
-            replies = self._app.control.inspect(timeout=1).active_queues() or {}
-        queues = {queue["name"] for queues in replies.values() for queue in queues}
-        return sorted(q.removeprefix(f"{QUEUE}.") for q in queues if q.startswith(f"{QUEUE}."))
+    def release(self, job_id: str) -> None:
+        self._outlast(lambda: self._link.forget(job_id))
 
+    def revoke(self, job_ids: list[str]) -> None:
+        with contextlib.suppress(RedisError, OperationalError):
+            self._link.revoke(job_ids)
 
-@contextlib.contextmanager
-def _connection_errors() -> Iterator[None]:
-    try:
-        yield
-    except (RedisError, OperationalError) as error:
-        raise GaveUp(f"lost the connection to Redis: {error.__cause__ or error}") from None
+    def close(self) -> None:
+        self._link.app.close()
+
+    def _only_name(self) -> str:
+        if not (live := self._outlast(self._link.records.live_names)):
+            log.warning("No worker is listening. Waiting for one: start it with `mlxq worker`.")
+        while not live:
+            time.sleep(0.2)
+            live = self._outlast(self._link.records.live_names)
+        if len(live) > 1:
+            raise SetupError(
+                f"the workers run several models ({', '.join(live)}): choose with --model"
+            )
+        return live[0]
+
+    def _look_for_workers(self) -> None:
+        if time.monotonic() - self._looked_at < LOOK_FOR_WORKERS_SECONDS:
+            return
+        self._looked_at, was_heard = time.monotonic(), self._is_heard
+        self._is_heard = self._name in self._outlast(self._link.records.live_names)
+        if was_heard and not self._is_heard:
+            log.warning("No worker named %s is listening. Its jobs wait in the queue.", self._name)
+        elif self._is_heard and not was_heard:
+            log.warning("A worker named %s is listening now.", self._name)

@@ -1,8 +1,8 @@
 """Deployment settings, from `MLXQ_*` variables. A flag overrides its variable."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import ByteSize, Field, PositiveInt, ValidationError
+from pydantic import ByteSize, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from mlxq.errors import SetupError
@@ -30,6 +30,14 @@ class Settings(BaseSettings):
 
     drain: Annotated[float, Field(ge=0)] = 10
     lease: Annotated[float, Field(ge=1)] = 15
+
+    api_key: SecretStr | None = None
+    log_format: Literal["text", "json"] = "text"
+
+    def variables(self) -> dict[str, str]:
+        """Those that would give another process the same settings."""
+        given = self.model_dump(exclude_unset=True, exclude={"api_key"})
+        return {f"MLXQ_{name.upper()}": str(value) for name, value in given.items()}
 
 
 def read_settings(**flags: Any) -> Settings:

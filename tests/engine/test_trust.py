@@ -62,7 +62,7 @@ def test_tries_are_bounded_and_a_greedy_job_has_one(engine, temperature, retries
 def test_bytes_that_are_not_utf8_are_never_a_success(batch):
     pieces = batch.model.vocabulary.pieces
     bias = {pieces.index(b"\xed"): 100, pieces.index(b"\xa0"): 90}
-    result = batch.run(json_schema={"type": "string", "maxLength": 1}, logit_bias=bias, **BARE)
+    result = batch.run(regex="[^a]", logit_bias=bias, **BARE)
     assert result.error.message == "the answer is not valid UTF-8"
 
 

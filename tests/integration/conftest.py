@@ -1,5 +1,6 @@
 import contextlib
 import os
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,11 @@ from unittest import mock
 
 import pytest
 
-from mlxq_api.processes import child
+from mlxq_api.processes import child, free_port
 from tests.integration.webapp import make_app
 from tests.rig.servers import RedisServer, tasks_on
 from tests.rig.workers import WorkerProcess
-from tests.support import ENDLESS, ONLY_MLXQ, wait_for
+from tests.support import ENDLESS, MLXQ, ONLY_MLXQ, wait_for
 
 
 @dataclass
@@ -56,6 +57,19 @@ class System:
             child(command, log, lambda: b"ready." in log.read_bytes()),
         ):
             yield
+
+    @contextlib.contextmanager
+    def api(self, **variables):
+        """Its address."""
+        port, log = free_port(), self.folder / f"api{len(variables)}.log"
+        command = [MLXQ, "api", "--redis", self.url, "--port", str(port)]
+        with (
+            mock.patch.dict(os.environ, variables),
+            child(command, log, lambda: b"ready:" in log.read_bytes()),
+        ):
+            os.environ.pop("MLXQ_API_KEY", None)
+            yield f"http://127.0.0.1:{port}"
+        assert "Traceback" not in log.read_text(), log.read_text()
 
     def job(self, **fields):
         return self.app.signature("mlxq.generate", kwargs=fields, queue="mlxq")
@@ -130,3 +144,23 @@ def system(tmp_path_factory, tiny):
         yield system
         assert worker.is_alive()
         assert system.log().count("ready:") == 1  # The model stayed loaded.
+
+
+@pytest.fixture
+def mlxq(tmp_path):
+    """Runs the command in the test's folder."""
+
+    def run(*args, stdin=None, **env):
+        done = subprocess.run(
+            [MLXQ, *map(str, args)],
+            cwd=tmp_path,
+            env={**os.environ, **env},
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run

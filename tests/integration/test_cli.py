@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,31 +12,15 @@ from mlxq_api.processes import free_port
 from tests.models import SMOL
 from tests.support import PERSON, wait_for
 
-MLXQ = str(Path(sys.executable).with_name("mlxq"))
 ROWS = [{"id": "007", "text": "Ann, 31"}, {"id": "008", "text": ""}, {"id": "009", "text": "Bo, 4"}]
 
 
-@pytest.fixture
-def mlxq(tmp_path):
+@pytest.fixture(autouse=True)
+def files(tmp_path):
     (tmp_path / "in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
     (tmp_path / "schema.json").write_text(json.dumps(PERSON))
     (tmp_path / "bad.json").write_text('{"type": "text"}')
     (tmp_path / "torn.json").write_text('{"type": ')
-
-    def run(*args, stdin=None, **env):
-        done = subprocess.run(
-            [MLXQ, *args],
-            cwd=tmp_path,
-            env={**os.environ, **env},
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
-        assert "Traceback" not in done.stderr
-        return done
-
-    return run
 
 
 def nowhere():
@@ -75,30 +58,27 @@ def test_extract_exits_with_0_when_every_row_succeeds(mlxq, system, tmp_path):
 def test_extract_gives_up_on_a_schema_that_does_not_compile(mlxq, system):
     done = mlxq("extract", "in.jsonl", "--schema", "bad.json", "-o", "o", "--redis", system.url)
     assert done.returncode == 3
-    assert done.stderr.count("not valid at $.type") == 1
+    assert done.stderr.count("not valid at #/type") == 1
 
 
-@pytest.mark.usefixtures("mlxq")
-def test_interrupting_extract_revokes_what_is_out(system, tmp_path):
-    command = [MLXQ, "extract", "in.jsonl", "-o", "out.jsonl", "--max-tokens", "90000"]
-    with subprocess.Popen([*command, "--redis", system.url], cwd=tmp_path) as process:
-        system.wait_for_batch(2)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(timeout=30) == 130
-    wait_for(lambda: system.statistics()["running"] == 0, seconds=10)
+def test_a_sample_is_shown_with_a_projection_and_writes_nothing(mlxq, system, tmp_path):
+    call = ["extract", "in.jsonl", "--prompt", "[b]{id}", "--schema", "id:007|008", "--gold", "id"]
+    done = mlxq(*call, "--sample", "2", "--confidence", "--redis", system.url, "-o", "out.csv")
+    assert done.returncode == 0
+    assert "all fields" in done.stdout
+    assert "009" not in done.stdout
+    assert "so all 3 would take about" in done.stderr
+    assert not list(tmp_path.glob("out*"))
 
 
-@pytest.mark.usefixtures("mlxq")
-def test_extract_gives_up_in_one_line_when_redis_goes_away(bare, tmp_path):
-    command = [MLXQ, "extract", "in.jsonl", "-o", "out.jsonl", "--model", "m", "--redis", bare.url]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
-        redis = bare.app.backend.client
-        wait_for(lambda: redis.keys("mlxq.m*"))
-        redis.shutdown(nosave=True)
-        notice, ending = process.communicate(timeout=60)[1].splitlines()
-    assert process.returncode == 3
-    assert "No worker named m is listening" in notice
-    assert "lost the connection to Redis" in ending
+def test_batch_runs_a_file_of_requests(mlxq, system, tmp_path):
+    body = {"model": "gpt", "prompt": "a", "max_tokens": 2}
+    line = json.dumps({"custom_id": "x", "method": "POST", "url": "/v1/completions", "body": body})
+    done = mlxq("batch", "-", "-o", "out.jsonl", "--redis", system.url, stdin=line)
+    assert done.returncode == 0
+    assert "asks for the model 'gpt', and tiny answers" in done.stderr
+    reply = json.loads((tmp_path / "out.jsonl").read_text())["response"]["body"]
+    assert reply["choices"][0]["text"] == system.run(prompt="a", raw=True, max_tokens=2)["text"]
 
 
 def test_generate_prints_the_answer_or_the_result(mlxq, system, tiny):
@@ -123,6 +103,9 @@ def test_generate_prints_the_answer_or_the_result(mlxq, system, tiny):
         (["extract", "none.jsonl", "-o", "out.jsonl"], "cannot read none.jsonl"),
         (["extract", "in.jsonl", "-o", "in.jsonl"], "exists already"),
         (["extract", "in.jsonl", "-o", "o", "--prompt", "{body}"], "The columns are: id, text"),
+        (["extract", "in.jsonl"], "name the output with -o"),
+        (["api", "--host", "0.0.0.0"], "set MLXQ_API_KEY"),
+        (["status"], "cannot reach Redis"),
         (["worker"], "cannot reach Redis"),
         (["worker", "--redis", "localhost"], "must look like redis://"),
         (["worker", "--redis", "redis://:hunter2@127.0.0.1:1/0?db=2"], "must look like redis://"),

@@ -22,3 +22,8 @@ def save(self, value, key):
     """Counts its runs under `key`, and says where it ran."""
     self.backend.client.incr(key)
     return {"value": value, "queue": self.request.delivery_info["routing_key"]}
+
+
+@app.task(name="webapp.echo")
+def echo(value):
+    return value

@@ -40,12 +40,12 @@ def poison_ends_the_engine(folder):
     _on_poison(_exit_loop)
 
 
-def held_by_a_file(folder):
+def held_by_a_file(folder, tokens=1):
     """No step computes anything, and so no job ends, until the file `go` exists."""
     compute = Loop._compute
 
     def held(self, shares):
-        if not (folder / "go").exists() and any(s.draft.generated for s, _ in shares):
+        if not (folder / "go").exists() and any(s.draft.generated >= tokens for s, _ in shares):
             time.sleep(0.01)
             for sequence, count in shares:
                 sequence.computed -= count
@@ -53,6 +53,10 @@ def held_by_a_file(folder):
         return compute(self, shares)
 
     Loop._compute = held
+
+
+def stalls_midway(folder):
+    held_by_a_file(folder, tokens=50)
 
 
 def loads_slowly(folder):

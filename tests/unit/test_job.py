@@ -37,9 +37,8 @@ USER = [{"role": "user", "content": "hi"}]
         ({"prompt": "a", "json_schema": {}, "stop": "}"}, "stop cannot go with json_schema"),
         ({"prompt": "a", "on_error": "ignore"}, "on_error"),
         ({"prompt": "a", "confidence": True}, "confidence needs json_schema or choices"),
-        ({"prompt": "a", "stream": True}, "stream: this version"),
-        ({"prompt": "a", "tools": [{"type": "function"}]}, "tools: this version"),
-        ({"prompt": "a", "tool_choice": "auto"}, "tool_choice: this version"),
+        ({"prompt": "a", "tools": [{"type": "function"}]}, "tools.0.function: Field required"),
+        ({"prompt": "a", "tool_choice": "required"}, "tool_choice asks for a tool"),
     ],
 )
 def test_a_bad_job_is_refused_with_the_cause(fields, named):

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from mlxq import extras
 from mlxq.errors import SetupError
-from mlxq_api.cli import extras
 
 
 def test_the_producer_side_and_the_command_line_import_no_model_library():

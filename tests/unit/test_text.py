@@ -25,3 +25,11 @@ def test_only_the_first_leading_space_is_dropped():
     for piece in (b"", b" a", b" b"):
         text.add(piece)
     assert text.value == "a b"
+
+
+def test_neither_half_a_character_nor_the_start_of_a_stop_string_is_settled():
+    text, seen = Text(["END"], drop_leading_space=False), []
+    for piece in (b"a\xc2", b"\xa3E", b"Nx", b"EN", b"D!"):
+        text.add(piece)
+        seen.append(text.settled())
+    assert seen == ["a", "a£", "a£ENx", "a£ENx", "a£ENx"]

@@ -1,23 +1,30 @@
 """`mlxq extract`."""
 
-import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
-from rich.progress import track
 from typer import Argument, Option
 
-from mlxq.bulk.extract import Extraction
-from mlxq.names import BULK_PRIORITY
 from mlxq_api.cli import options
-from mlxq_api.cli.jobs import QueueFlags, job_fields, open_runner
-from mlxq_api.cli.terminal import console, say
+
+_INPUT, _CHECKING = "Reading the input", "Before and after the run"
+
+
+def _reading(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel=_INPUT, **more)
+
+
+def _checking(help: str, **more: Any) -> Any:
+    return Option(help=help, rich_help_panel=_CHECKING, **more)
 
 
 def extract(
-    source: Annotated[Path, Argument(metavar="IN", help="A JSONL file: an object on each line.")],
-    output: Annotated[Path, Option("--output", "-o", help="The JSONL file to write.")],
+    source: Annotated[
+        str, Argument(metavar="IN", help="CSV, TSV, JSONL, JSON, Parquet, xlsx, a folder, or -.")
+    ],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .jsonl, .csv, .tsv, .parquet or .xlsx file.")
+    ] = None,
     schema: options.Schema = None,
     prompt: Annotated[str, Option(help="Each {column} is filled from the row.")] = "{text}",
     show_schema: options.ShowSchema = True,
@@ -27,6 +34,25 @@ def extract(
     temperature: options.Temperature = None,
     seed: options.Seed = None,
     thinking_budget: options.ThinkingBudget = None,
+    confidence: options.Confidence = False,
+    format: Annotated[str | None, _reading("csv, jsonl, json, parquet, xlsx or lines.")] = None,
+    encoding: Annotated[str | None, _reading("Such as utf-8, cp1252 or mac-roman.")] = None,
+    delimiter: Annotated[str | None, _reading("One character, or tab.")] = None,
+    header_row: Annotated[int | None, _reading("Counted from 1.", min=1)] = None,
+    sheet: Annotated[str | None, _reading("A workbook's sheet, by name.")] = None,
+    quotes: Annotated[bool, _reading("Whether quotes enclose cells.")] = True,
+    sample: Annotated[
+        int | None, _checking("Show the first N rows, and write nothing.", min=1, metavar="N")
+    ] = None,
+    gold: Annotated[
+        list[str] | None, _checking("Score against known answers.", metavar="[FIELD=]COLUMN")
+    ] = None,
+    doubt_below: Annotated[
+        float, _checking("In xlsx, shade cells below this confidence.", min=0, max=1)
+    ] = 0.8,
+    retry_failed: options.RetryFailed = False,
+    keep_going: options.KeepGoing = False,
+    window: options.Window = 512,
     max_batch: options.MaxBatch = None,
     model: options.Model = None,
     adapter: options.Adapter = None,
@@ -36,44 +62,23 @@ def extract(
     result_backend: options.ResultBackend = None,
     celery_config: options.CeleryConfig = None,
 ) -> None:
-    """Run one job for each row of a file."""
-    fields = job_fields(
-        schema,
-        system,
-        system_file,
-        show_schema=show_schema,
-        max_tokens=max_tokens,
-        temperature=temperature,
-        seed=seed,
-        thinking_budget=thinking_budget,
-    )
-    extraction = Extraction(source, output, prompt, fields)
-    rows = extraction.check()
+    """Run one job for each row of a file. The same command resumes a broken run."""
+    flags = dict(locals())
+    from mlxq.errors import SetupError
+    from mlxq_api import bulk
+    from mlxq_api.cli.progress import finish, showing_progress
+    from mlxq_api.cli.review import show_sample, show_scores
 
-    failed, cut_off, first = 0, 0, None
-    engine_flags = {"max_batch": max_batch, "adapter": adapter, "memory": memory}
-    queue = QueueFlags(redis, remote, result_backend, celery_config)
-    with open_runner(queue, model, BULK_PRIORITY, **engine_flags) as runner:
-        start = time.monotonic()
-        outcomes = track(
-            extraction.run(runner),
-            "Extracting",
-            total=rows,
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
-        for row, outcome in enumerate(outcomes):
-            if error := outcome.error:
-                failed += 1
-                first = first or f"row {row}: {error.code}: {error.message}"
-            elif outcome.is_cut_off:
-                cut_off += 1
-        seconds = time.monotonic() - start
-
-    say(f"{rows - failed:,} of {rows:,} rows succeeded in {seconds:.1f} s; the output is {output}")
-    if cut_off:
-        say(f"{cut_off:,} answer(s) were cut off before the model had finished; see --max-tokens")
-    if failed:
-        say(f"{failed:,} failed. The first was {first}")
-        raise typer.Exit(1)
+    flags["system"] = options.system_message(system, flags.pop("system_file"))
+    del flags["sample"]
+    if sample:
+        for name in ("output", "doubt_below", "retry_failed", "keep_going", "window"):
+            del flags[name]
+        show_sample(sample, **flags)
+        return
+    if output is None:
+        raise SetupError("name the output with -o, or try some rows with --sample N")
+    with showing_progress() as on_progress:
+        summary = bulk.extract(**flags, on_progress=on_progress)
+    show_scores(summary.scores)
+    finish(summary.tally, output)

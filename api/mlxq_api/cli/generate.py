@@ -1,16 +1,13 @@
 """`mlxq generate`."""
 
+import uuid
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from mlxq.errors import JobError, SetupError
-from mlxq.files import read_standard_input, read_text
-from mlxq.job import Job
 from mlxq_api.cli import options
-from mlxq_api.cli.jobs import QueueFlags, job_fields, open_runner
 from mlxq_api.cli.terminal import say
 
 
@@ -21,6 +18,7 @@ def generate(
     choice: Annotated[list[str] | None, Option(help="An allowed answer. Repeat it.")] = None,
     grammar: Annotated[Path | None, Option(help="An EBNF file for the answer.")] = None,
     show_schema: options.ShowSchema = True,
+    confidence: options.Confidence = False,
     system: options.System = None,
     system_file: options.SystemFile = None,
     raw: Annotated[bool, Option("--raw", help="Use no chat template.")] = False,
@@ -39,10 +37,16 @@ def generate(
     celery_config: options.CeleryConfig = None,
 ) -> None:
     """Run one job and print its answer."""
-    fields = job_fields(
-        schema,
-        system,
-        system_file,
+    from mlxq.bulk.schema_argument import read_schema
+    from mlxq.errors import JobError, SetupError
+    from mlxq.files import read_standard_input, read_text
+    from mlxq.job import Job
+    from mlxq_api.runners import Where
+
+    fields = dict(  # noqa: C408
+        json_schema=None if schema is None else read_schema(schema),
+        system=options.system_message(system, system_file),
+        confidence=confidence,
         prompt=read_standard_input() if prompt == "-" else prompt,
         regex=regex,
         choices=choice or None,
@@ -59,9 +63,19 @@ def generate(
         job = Job.parse(fields)
     except JobError as error:
         raise SetupError(error.message) from None
-    queue = QueueFlags(redis, remote, result_backend, celery_config)
-    with open_runner(queue, model, adapter=adapter, memory=memory) as runner:
-        result = runner.submit(job)()
+    if confidence and not as_json:
+        raise SetupError("--confidence is part of the whole result: add --json")
+    with Where(
+        model, redis, remote, result_backend, celery_config, adapter, memory
+    ).open() as runner:
+        runner.identify(None)
+        runner.start()
+        job_id = str(uuid.uuid4())
+        try:
+            result = runner.submit(job_id, job)()
+        except KeyboardInterrupt:
+            runner.revoke([job_id])
+            raise
 
     has_failed = result.error is not None or result.finish_reason == "revoked"
     if as_json:

@@ -5,9 +5,15 @@ import sys
 import typer
 
 from mlxq.errors import GaveUp, SetupError
+from mlxq_api.cli.api import api
+from mlxq_api.cli.batch import batch
+from mlxq_api.cli.doctor import doctor
 from mlxq_api.cli.extract import extract
 from mlxq_api.cli.generate import generate
-from mlxq_api.cli.terminal import leave, say
+from mlxq_api.cli.service import service
+from mlxq_api.cli.status import result, revoke, status
+from mlxq_api.cli.terminal import leave, say, show_notices
+from mlxq_api.cli.up import up
 from mlxq_api.cli.worker import worker
 
 INTERRUPTED = 130
@@ -18,12 +24,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(worker)
-app.command()(generate)
-app.command()(extract)
+for command in (up, worker, api, extract, batch, generate, status, result, revoke, doctor):
+    app.command()(command)
+app.add_typer(service, name="service")
 
 
 def main() -> None:
+    show_notices()
     try:
         app()
     except SetupError as error:

@@ -18,6 +18,15 @@ Redis = Annotated[
     str | None,
     Option(metavar="URL", help="Use the workers on this Redis.", rich_help_panel=WHERE),
 ]
+OwnModel = Annotated[str | None, Option(help="A Hugging Face id or a folder.")]
+Name = Annotated[
+    str | None,
+    Option(help="It also reads the queue mlxq.NAME.", show_default="the model's last part"),
+]
+Broker = Annotated[
+    str | None, Option("--redis", metavar="URL", help="The broker.", show_default="localhost")
+]
+LogFormat = Annotated[str | None, Option(metavar="text|json", help="How log lines look.")]
 Remote = Annotated[
     bool, Option("--remote", help="Use the workers on MLXQ_REDIS_URL.", rich_help_panel=WHERE)
 ]
@@ -48,7 +57,22 @@ Memory = Annotated[
     Option(metavar="SIZE", help="The budget, such as 12GB.", show_default="from the device"),
 ]
 
-Schema = Annotated[Path | None, Option(help="A JSON Schema file that the answer must follow.")]
+RUN = "A long run"
+RetryFailed = Annotated[
+    bool, Option("--retry-failed", help="Run only the failed rows again.", rich_help_panel=RUN)
+]
+KeepGoing = Annotated[
+    bool, Option("--keep-going", help="Even if the first rows all fail.", rich_help_panel=RUN)
+]
+Window = Annotated[int, Option(min=1, help="Most rows that are out at once.", rich_help_panel=RUN)]
+
+Schema = Annotated[
+    str | None,
+    Option(
+        help="A JSON Schema file, a pydantic module:Class, or 'name, stars:int, kind:pub|cafe'."
+    ),
+]
+Confidence = Annotated[bool, Option("--confidence", help="Give a probability for each field.")]
 ShowSchema = Annotated[bool, Option(help="Add the schema or the choices to the system message.")]
 System = Annotated[str | None, Option(help="The system message.")]
 SystemFile = Annotated[Path | None, Option(help="A file that holds the system message.")]
@@ -58,3 +82,12 @@ MaxTokens = Annotated[
 Temperature = Annotated[float | None, Option(help="0 is greedy.", show_default="0")]
 Seed = Annotated[int | None, Option(help="Makes sampling repeatable.")]
 ThinkingBudget = Annotated[int | None, Option(help="Most thinking tokens.")]
+
+
+def system_message(system: str | None, system_file: Path | None) -> str | None:
+    from mlxq.errors import SetupError
+    from mlxq.files import read_text
+
+    if system is not None and system_file is not None:
+        raise SetupError("give --system or --system-file, not both")
+    return read_text(system_file) if system_file else system

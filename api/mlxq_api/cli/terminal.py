@@ -1,23 +1,65 @@
 """Messages for the person at the terminal. Standard output is kept for results."""
 
+import json
 import logging
 import os
+import re
 import sys
+from datetime import UTC, datetime
 from typing import NoReturn
 
 from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 console = Console(stderr=True)
+output = Console(width=None if sys.stdout.isatty() else 250)
 
 
-def say(message: str) -> None:
-    console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+def say(message: str, on: Console = console) -> None:
+    on.print(_harmless(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def log_to_terminal(level: int) -> None:
+def show_table(header: list[str], rows: list[list[str]]) -> None:
+    table = Table()
+    for name in header:
+        table.add_column(Text(_harmless(name)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_harmless(cell)) for cell in row))
+    output.print(table)
+
+
+def _harmless(text: str) -> str:
+    """A user's text could hold commands to the terminal."""
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(self.format(record))
+
+
+def show_notices() -> None:
+    """Warnings as plain lines, which a progress bar makes room for."""
+    logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Notices()])
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": time, "level": record.levelname, "message": super().format(record)}
+        return json.dumps(line | getattr(record, "fields", {}))
+
+
+def log_to_terminal(level: int, form: str) -> None:
     """Our own logs from `level` up. Libraries give only warnings: Celery's info quotes results."""
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("mlxq_worker").setLevel(level)
+    handler = logging.StreamHandler()
+    plain = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    handler.setFormatter(_JsonLines() if form == "json" else plain)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    for name in ("mlxq", "mlxq_worker", "mlxq_api"):
+        logging.getLogger(name).setLevel(level)
 
 
 def leave(status: int) -> NoReturn:

@@ -1,48 +1,75 @@
-"""Reading a JSONL file's rows."""
+"""A row of a file, and its values as text."""
 
+import base64
+import datetime
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NoReturn
-
-from mlxq.errors import SetupError
-from mlxq.files import reading
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+import math
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Row:
-    line: int
+    place: str
+    """Where a person would look for it: "line 3"."""
     json: str
-    """The line as it was written, or as a JSON string if it is not JSON itself."""
-    value: Any = None
+    cells: dict[str, Any]
     problem: str | None = None
+    formats: dict[str, str] = field(default_factory=dict)
+    """A workbook's number formats."""
+
+    @classmethod
+    def of(cls, place: str, cells: dict[str, Any], **rest: Any) -> "Row":
+        return cls(place, as_json(cells), cells, **rest)
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    """A row for each line that is not blank. A bad line is a row with a problem."""
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        raise SetupError(f"{path} is a table, and only JSONL can be read: one object on each line")
-    with reading(path) as lines:
-        filled = ((n, line.strip()) for n, line in enumerate(lines, start=1) if line.strip())
-        for index, (number, line) in enumerate(filled):
-            if index == 0 and line.startswith("["):
-                raise SetupError(f"{path} holds a JSON array; give JSONL, an object on each line")
-            yield _parse(number, line)
+@dataclass(frozen=True)
+class Reading:
+    """What settles how a file is read. None leaves it to the file."""
+
+    columns: tuple[str, ...] = ()
+    """Those that the prompt needs. They show which row is the header."""
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    quotes: bool = True
 
 
-def _parse(number: int, line: str) -> Row:
+def as_json(value: Any) -> str:
+    """A decimal keeps its digits, and what JSON lacks becomes text."""
     try:
-        value = json.loads(line, parse_constant=_refuse)
-    except (ValueError, RecursionError) as error:
-        cause = str(error).replace(": line 1 column", " at column").partition(" (char")[0]
-        return Row(number, json.dumps(line), problem=f"it is not JSON: {cause}")
-    if not isinstance(value, dict):
-        return Row(number, line, problem='it is not an object such as {"text": "..."}')
-    return Row(number, line, value)
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError):
+        if isinstance(value, dict):
+            return f"{{{', '.join(f'{as_json(str(k))}: {as_json(v)}' for k, v in value.items())}}}"
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(as_json, value))}]"
+        if isinstance(value, Decimal) and value.is_finite():
+            return str(value)
+        return "null" if _is_nan(value) else as_json(as_text(value))
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a JSON value")
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or _is_nan(value):
+        return ""
+    if isinstance(value, bool | dict | list | tuple):
+        return as_json(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return str(value)
+
+
+def whole_text(value: Any) -> str:
+    """JSON can hold half of a surrogate pair, and a table cannot."""
+    return as_text(value).encode(errors="backslashreplace").decode()
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)

@@ -1,9 +1,10 @@
 """A prompt with `{column}` in it. Any other brace is literal."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
+
+from mlxq.bulk.rows import as_text
 
 _BRACES = re.compile(r"\{([^{}\n]+)\}")
 _NAME = re.compile(r"[^\W\d][\w.-]*( [\w.-]+)*")
@@ -13,15 +14,23 @@ class ColumnError(Exception):
     pass
 
 
+def columns_of(template: str) -> tuple[str, ...]:
+    """What is surely meant as a column or, if nothing is, what may be."""
+    names = list(dict.fromkeys(_BRACES.findall(template)))
+    return tuple(
+        [name for name in names if _NAME.fullmatch(name)] or [n for n in names if '"' not in n]
+    )
+
+
 def fill(template: str, row: Mapping[str, Any]) -> str:
     """Fill the template in one pass, so that braces inside a value stay text."""
     values: list[str] = []
 
     def replace(match: re.Match[str]) -> str:
-        column = _column(match[1], row)
+        column = find_column(match[1], row)
         if column is None:
             return match[0]
-        values.append(_as_text(row[column]))
+        values.append(as_text(row[column]))
         return values[-1]
 
     prompt = _BRACES.sub(replace, template)
@@ -30,26 +39,18 @@ def fill(template: str, row: Mapping[str, Any]) -> str:
     return prompt if any(value.strip() for value in values) else ""
 
 
-def _column(name: str, row: Mapping[str, Any]) -> str | None:
+def find_column(name: str, row: Mapping[str, Any]) -> str | None:
     if name in row:
         return name
-    alike = [column for column in row if column.strip().casefold() == name.casefold()]
+    alike = [column for column in row if column.strip().casefold() == name.strip().casefold()]
     if len(alike) == 1:
         return alike[0]
     if alike:
         raise ColumnError(f"{{{name}}} could be any of the columns {', '.join(map(repr, alike))}")
     if _NAME.fullmatch(name):
-        raise ColumnError(
-            f"there is no column {name!r} for the prompt's {{{name}}}. {_columns(row)}"
-        )
+        raise ColumnError(f"there is no column {name!r}. {_columns(row)}")
     return None
 
 
 def _columns(row: Mapping[str, Any]) -> str:
     return f"The columns are: {', '.join(list(row)[:50]) or 'none'}"
-
-
-def _as_text(value: Any) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.names import TASK, queue_of
+from mlxq.outage import Outages
 from mlxq.result import Result
 from mlxq_worker.consumer import follow_ups
 from mlxq_worker.consumer.endings import Ending
@@ -19,9 +20,10 @@ from mlxq_worker.consumer.gate import Gate
 from mlxq_worker.consumer.inputs import read_input, with_input
 from mlxq_worker.consumer.leases import Lease, Leases
 from mlxq_worker.consumer.message import MAX_BYTES, Message
-from mlxq_worker.consumer.outage import Outages
 from mlxq_worker.consumer.reports import Reports
 from mlxq_worker.consumer.states import Company, Ended, JobState, LeaseLost, Revoked, States
+from mlxq_worker.consumer.stream import Stream
+from mlxq_worker.engine.feed import Feed
 from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason
 
 if TYPE_CHECKING:
@@ -70,6 +72,10 @@ class Attempt:
         self.state = JobState(
             services.states, self.request, lease.id, lambda: services.leases.is_held(lease)
         )
+        streams = self.request.kwargs.get("stream") is True
+        self._stream = (
+            Stream(services.states.records, services.outages, self.id) if streams else None
+        )
 
     def stop(self, reason: Reason) -> None:
         """From any thread, at any time."""
@@ -98,6 +104,8 @@ class Attempt:
             )
             self._release(lambda: leases.hand_back(self.lease), isinstance(reason, EngineDied))
             return
+        if self._stream:
+            self._stream.end(ending.state)
         if ending.delivery != self._delivery:
             self._outlast(lambda: leases.acknowledge(self.lease))
             return
@@ -190,7 +198,16 @@ class Attempt:
             if self._stop:
                 self._engine.stop(self.id, self._stop)
             expires = self._message.expires
-            return self._engine.submit(self.id, job, priority, time_limit, expires).result()
+            feed = Feed() if self._stream else None
+            future = self._engine.submit(self.id, job, priority, time_limit, expires, feed)
+            if self._stream and feed:
+                future.add_done_callback(feed.close)
+                self._stream.start()
+                for so_far in feed:
+                    self._stream.update(*so_far)
+                if (result := future.result()).finish_reason in ("stop", "length", "tool_calls"):
+                    self._stream.update(result.reasoning or "", result.text)
+            return future.result()
         finally:
             self._is_submitted = False
 
@@ -209,7 +226,7 @@ class Attempt:
     def _store(self, ending: Ending, result: Result) -> Ending:
         children = follow_ups.name_children(self.request, self._delivery)
         encoded = self.state.encode(ending, children if ending.state == states.SUCCESS else [])
-        self._outlast(lambda: self.state.end(encoded, ending.state == states.REVOKED))
+        self._outlast(lambda: self.state.end(encoded, ending))
         self._services.reports.ended(result, ending)
         return ending
 

@@ -14,8 +14,9 @@ from celery.exceptions import ChordError, TaskRevokedError
 from celery.result import ResultSet
 from redis import BlockingConnectionPool
 
+from mlxq.broker import CONNECTIONS
 from mlxq.settings import RESULT_SECONDS
-from mlxq_worker.consumer.transport import CONNECTIONS, current_outbox
+from mlxq_worker.consumer.transport import current_outbox
 
 log = logging.getLogger(__name__)
 

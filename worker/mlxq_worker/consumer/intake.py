@@ -22,7 +22,7 @@ from mlxq_worker.consumer.states import Ended, JobState, LeaseLost, Revoked
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.02
-"""A script cannot block, so an empty queue is polled."""
+"""A script cannot block, so an empty queue is polled: more often just after a job has ended."""
 
 
 class Intake:
@@ -46,13 +46,15 @@ class Intake:
         self._turn = 0
 
     def run(self) -> None:
+        pause = POLL_SECONDS
         while not self._is_closed:
             self._has_room.clear()
             leases = self._services.outages.outlast(self._take)
             for lease in leases:
                 self._accept(lease)
             if not leases:
-                self._has_room.wait(POLL_SECONDS)
+                has_ended = self._has_room.wait(pause)
+                pause = POLL_SECONDS / 8 if has_ended else min(2 * pause, POLL_SECONDS)
 
     def close(self) -> None:
         self._is_closed = True
@@ -118,7 +120,7 @@ class Intake:
         state = JobState(services.states, bare, lease.id, lambda: services.leases.is_held(lease))
         encoded = state.encode(ending, [])
         with contextlib.suppress(Ended, LeaseLost, Revoked):
-            services.outages.outlast(lambda: state.end(encoded, is_revoke=False))
+            services.outages.outlast(lambda: state.end(encoded, ending))
         services.outages.outlast(
             lambda: services.app.backend._fail_chain(request.chain, ending.value)
         )

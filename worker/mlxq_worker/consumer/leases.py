@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from mlxq.broker import Broker
 from mlxq.names import DEAD_KEY, LEASES_KEY, SCHEDULE_KEY, UNACKED_KEY, takers_key
 from mlxq_worker.consumer.scripts import script
-from mlxq_worker.consumer.transport import Broker
 
 TAKE_BYTES = 8 << 20
 """One call stops taking here, so that Redis is never busy for long."""

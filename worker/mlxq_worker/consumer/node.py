@@ -13,7 +13,7 @@ from celery.worker import state as worker_state
 from celery.worker.consumer import Consumer
 
 from mlxq.names import TASK
-from mlxq_worker.consumer.outage import RETRY_SECONDS
+from mlxq.outage import RETRY_SECONDS
 
 EVENT_SECONDS = 0.1
 STOP_SECONDS = 2

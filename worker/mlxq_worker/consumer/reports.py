@@ -10,6 +10,7 @@ from celery import states
 from mlxq.names import TASK
 from mlxq.result import Result
 from mlxq_worker.consumer.endings import Ending
+from mlxq_worker.consumer.presence import Presence
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +18,8 @@ SHOWN_CHARACTERS = 200
 
 
 class Reports:
-    def __init__(self, hostname: str, send_event: Callable[..., None]) -> None:
+    def __init__(self, hostname: str, send_event: Callable[..., None], presence: Presence) -> None:
+        self._presence = presence
         self.hostname = hostname
         self.pid = os.getpid()
         self._send = send_event
@@ -40,6 +42,7 @@ class Reports:
 
     def ended(self, result: Result, ending: Ending) -> None:
         error, usage, outcome = result.error, result.usage, result.finish_reason
+        seconds = result.timing.total
         if ending.state == states.REVOKED:
             error, outcome = None, ending.value.args[0]
             details = {"terminated": bool(result.text), "expired": outcome == "expired"}
@@ -48,15 +51,17 @@ class Reports:
             self._send("task-failed", uuid=result.id, exception=repr(ending.value), traceback=None)
         else:
             shown = {"text": result.text[:SHOWN_CHARACTERS], "finish_reason": outcome}
-            seconds = result.timing.total
             self._send("task-succeeded", uuid=result.id, result=repr(shown), runtime=seconds)
+        code = error.code if error else outcome
+        self._presence.count(code, result.timing)
         log.info(
             "job %s %s: %d prompt tokens (%d cached), %d generated, %.2f s%s",
             result.id,
-            error.code if error else outcome,
+            code,
             usage.prompt_tokens,
             usage.cached_tokens,
             usage.completion_tokens,
-            result.timing.total,
+            seconds,
             f": {error.message}" if error else "",
+            extra={"fields": {"job": result.id, "ending": code, **vars(usage), "seconds": seconds}},
         )

@@ -1,11 +1,12 @@
 """A job's state in the result backend. Every write is a compare-and-swap, so one ending stands."""
 
+import json
 from collections.abc import Callable
 from typing import Any, Literal
 
 from celery import states
 
-from mlxq.names import attempts_key, ignored_key
+from mlxq.names import attempts_key, ignored_key, partial_key, sent_key
 from mlxq.records import Records
 from mlxq_worker.consumer.endings import Ending
 from mlxq_worker.consumer.scripts import script
@@ -51,11 +52,11 @@ class States:
         return Ending(meta["status"], meta["result"], meta.get(_DELIVERY))
 
     def end_if_pending(self, request: Any, ending: Ending) -> None:
-        keys = [self.backend.get_key_for_task(request.id), self.attempts_key(request.id)]
-        self.swap(keys, ["", self.encode(request, ending), self.backend.expires or 0])
+        keys = [self.backend.get_key_for_task(request.id), *self.own_keys(request.id)]
+        self.swap(keys, ["", self.encode(request, ending), self.backend.expires or 0, ""])
 
-    def attempts_key(self, job_id: str) -> str:
-        return self.records.prefix + attempts_key(job_id)
+    def own_keys(self, job_id: str) -> list[str]:
+        return [self.records.prefix + key(job_id) for key in (attempts_key, sent_key, partial_key)]
 
 
 class JobState:
@@ -68,7 +69,7 @@ class JobState:
         self._request = request
         self._attempt = attempt
         self._holds_lease = holds_lease
-        self._attempts = store.attempts_key(request.id)
+        self._own_keys = store.own_keys(request.id)
         self.stop_keys = store.records.stop_keys([request.id], request.stamps)
         self.key: str = store.backend.get_key_for_task(request.id).decode()
         self._seconds = store.backend.expires or 0
@@ -85,23 +86,26 @@ class JobState:
         started = Ending(states.STARTED, {"hostname": hostname}, self._attempt)
         self._started = self._store.encode(self._request, started)
         record = self._attempt, company, self._store.records.seconds
-        return [kind.decode() for kind in self._swap(self._started, True, *record)]
+        return [kind.decode() for kind in self._swap(self._started, True, "", *record)]
 
     def encode(self, ending: Ending, children: list[str]) -> bytes:
         return self._store.encode(self._request, ending, children)
 
-    def end(self, encoded: bytes, is_revoke: bool) -> None:
-        self._swap(encoded, not is_revoke)
+    def end(self, encoded: bytes, ending: Ending) -> None:
+        """The app's own workers write over a revoked job's state, so its result is copied."""
+        is_revoke = ending.state == states.REVOKED
+        partial = json.dumps(ending.value.args[1], default=str) if is_revoke else ""
+        self._swap(encoded, not is_revoke, partial)
 
     def withdraw(self, is_suspect: bool) -> None:
         """Back to PENDING. A suspect's attempt stays on record, as a killed worker's does."""
         if self._started:
             attempt = [] if is_suspect else [self._attempt]
-            self._store.withdraw([self.key, self._attempts], [self._started, *attempt])
+            self._store.withdraw([self.key, self._own_keys[0]], [self._started, *attempt])
             self.seen = self._started = b""
 
     def _swap(self, new: bytes, yields_to_revoke: bool, *record: Any) -> list[Any]:
-        keys = [self.key, self._attempts, *(self.stop_keys if yields_to_revoke else ())]
+        keys = [self.key, *self._own_keys, *(self.stop_keys if yields_to_revoke else ())]
         while True:
             verdict, *rest = self._store.swap(keys, [self.seen, new, self._seconds, *record])
             if verdict == b"done":

@@ -10,14 +10,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from celery import Celery
 from kombu import transport
 from kombu.transport import redis as stock
 from kombu.utils.json import dumps
-from redis import BlockingConnectionPool, Redis
-
-CONNECTIONS = 16
-"""To the broker, and again to the result backend. macOS allows a process 256 descriptors."""
 
 
 @dataclass
@@ -64,24 +59,3 @@ class Transport(stock.Transport):  # type: ignore[misc]
 def replace_transport() -> None:
     """For the whole process, before its first connection."""
     transport.TRANSPORT_ALIASES.update(dict.fromkeys(("redis", "rediss"), f"{__name__}:Transport"))
-
-
-class Broker:
-    """Where kombu would connect, and what it would call a queue's lists."""
-
-    def __init__(self, app: Celery) -> None:
-        with app.connection_for_write() as connection:
-            self._channel = connection.default_channel
-            self._parameters = self._channel._connparams()
-        self.prefix: str = self._channel.global_keyprefix
-        self.priorities: list[int] = self._channel.priority_steps
-
-    def lists(self, queue: str) -> list[str]:
-        """Best priority first."""
-        return [self.prefix + self._channel._q_for_pri(queue, step) for step in self.priorities]
-
-    def client(self, reply_seconds: float | None = None) -> Redis:
-        parameters = {**self._parameters, "max_connections": CONNECTIONS, "timeout": None}
-        if reply_seconds:
-            parameters.update(socket_timeout=reply_seconds, socket_connect_timeout=reply_seconds)
-        return Redis(connection_pool=BlockingConnectionPool(**parameters))

@@ -1,6 +1,5 @@
 """A worker's life: listen, load, serve, drain."""
 
-import contextlib
 import gc
 import logging
 import os
@@ -13,11 +12,13 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from redis import Redis, RedisError, ResponseError
+from redis import RedisError
 
-from mlxq.connection import celery_app, check_connection
+from mlxq.broker import Broker
+from mlxq.connection import celery_app, check_connection, ways_to_forget, wiring_of
 from mlxq.errors import SetupError
 from mlxq.names import QUEUE, queue_of, worker_name
+from mlxq.outage import Outages
 from mlxq.records import Records
 from mlxq.settings import Settings
 from mlxq_worker.consumer.attempt import Services
@@ -28,10 +29,10 @@ from mlxq_worker.consumer.holdings import Holdings
 from mlxq_worker.consumer.intake import Intake
 from mlxq_worker.consumer.leases import Leases
 from mlxq_worker.consumer.node import Node
-from mlxq_worker.consumer.outage import Outages
+from mlxq_worker.consumer.presence import REPORT_SECONDS, Presence
 from mlxq_worker.consumer.reports import Reports
 from mlxq_worker.consumer.states import States
-from mlxq_worker.consumer.transport import Broker, replace_transport
+from mlxq_worker.consumer.transport import replace_transport
 from mlxq_worker.engine.device import this_device
 from mlxq_worker.engine.options import Options
 
@@ -55,16 +56,17 @@ class Worker:
         self._queues = [QUEUE, queue_of(self._name)]
         self._requests_to_leave = 0
         self._has_failed = False
-        self._statistics: Callable[[], dict[str, Any]] = lambda: {"loading": self._name}
 
         replace_transport()
         self._app = app = celery_app(settings)
         backend = f"{Backend.__module__}:{Backend.__name__}"
         app.loader.override_backends = {"redis": backend, "rediss": backend}
         app.set_default()
+        app.set_current()
         check_connection(app)
         broker = Broker(app)
-        _warn_if_it_forgets(broker.client())
+        for way in ways_to_forget(broker.client()):
+            log.warning("%s", way)
         self._outages = Outages()
         self._leases = Leases(broker, settings.lease)
         self._states = States(app.backend, Records(app.backend))
@@ -76,8 +78,9 @@ class Worker:
 
         Commands(self._holdings, self._queues, self._ask_to_leave).install()
         hostname = f"mlxq-{self._name}-{os.getpid()}@{socket.gethostname()}"
-        self._node = Node(app, hostname, self._queues, lambda: self._statistics())
-        self._reports = Reports(hostname, self._node.send_event)
+        self._presence = Presence(self._states.records, hostname, self._name, wiring_of(app))
+        self._node = Node(app, hostname, self._queues, self._presence.statistics)
+        self._reports = Reports(hostname, self._node.send_event, self._presence)
 
     def run(self) -> int:
         """Serve jobs until told to leave, and return the exit status. Threads are left behind."""
@@ -87,13 +90,17 @@ class Worker:
         self._repeat(self._holdings.renew, min(1, self._leases.seconds / 10))
         self._repeat(self._holdings.look_for_revokes, REVOKE_POLL_SECONDS)
         self._repeat(lambda: self._states.records.announce(self._name), ANNOUNCE_SECONDS)
+        self._repeat(self._presence.report, REPORT_SECONDS)
         _wait(lambda: self._node.is_listening or self._must_leave())
 
         log.info("loading %s; revokes are heard from now on", self._name)
         loading = _in_thread(self._load)
         _wait(lambda: loading.done() or self._must_leave())
-        if not self._must_leave():
-            self._serve(loading.result())
+        try:
+            if not self._must_leave():
+                self._serve(loading.result())
+        finally:
+            _wait(_in_thread(self._presence.leave).done, 1)
         self._node.stop()
         return int(self._has_failed)
 
@@ -109,7 +116,8 @@ class Worker:
             self._app, engine, self._leases, self._states, self._outages, self._reports, Gate()
         )
         intake = Intake(services, self._holdings, self._node.queues, self._node.rate_limit)
-        self._statistics = lambda: {"max-concurrency": intake.capacity, **engine.statistics()}
+        self._presence.engine = lambda: {"max-concurrency": intake.capacity, **engine.statistics()}
+        _wait(_in_thread(self._presence.report).done, 1)
         taking = _in_thread(intake.run)
         message = "ready: %s, up to %d jobs at once, from the queues %s and %s"
         log.info(message, engine.source, engine.max_batch, *self._queues)
@@ -124,6 +132,7 @@ class Worker:
             return taking.done() and not self._holdings
 
         intake.close()
+        _in_thread(self._presence.leave)
         engine.drain()
         if not self._has_failed:
             seconds = self._settings.drain
@@ -176,12 +185,3 @@ def _wait(condition: Callable[[], bool], seconds: float = float("inf")) -> bool:
     while not (is_met := condition()) and time.monotonic() < deadline:
         time.sleep(0.03)
     return is_met
-
-
-def _warn_if_it_forgets(redis: Redis) -> None:
-    with contextlib.suppress(ResponseError):  # A hosted Redis may not say.
-        info: Any = redis.info()
-        if info.get("aof_enabled") == 0:
-            log.warning("Redis has appendonly off, so it can lose jobs when it restarts")
-        if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
-            log.warning("Redis drops keys when it is full: set its maxmemory-policy to noeviction")

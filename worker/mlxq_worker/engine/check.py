@@ -2,8 +2,10 @@
 
 import json
 import logging
+import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from mlxq.errors import JobError
 from mlxq.result import Result
@@ -57,18 +59,26 @@ class Checker:
     def _result(self, sequence: Sequence, constraint: Constraint) -> Result:
         draft, job = sequence.draft, sequence.job
         if draft.finish == "length":
-            return sequence.result(self._name, "length", _cut_short(sequence))
+            return sequence.result(
+                self._name, "length", None if draft.is_prose else _cut_short(sequence)
+            )
         try:
             text = draft.text.raw.decode()
         except UnicodeDecodeError:
             raise JobError("constraint_failed", "the answer is not valid UTF-8") from None
         grammar = constraint.grammar
-        if grammar.field in ("json_schema", "regex"):
-            self._sandbox.call("check", grammar.field, grammar.source, text)
+        result = sequence.result(self._name, "stop")
+        if grammar.field not in ("choices", "grammar"):
+            found = self._sandbox.call("check", grammar.field, grammar.source, text)
+            result.text, result.tool_calls = (
+                found["text"],
+                [_call(*pair) for pair in found["calls"]],
+            )
         elif not (text in job.choices if job.choices else constraint.matches(text)):
             raise JobError("constraint_failed", f"the answer does not match {grammar.field}")
-        result = sequence.result(self._name, "stop")
-        if job.json_schema is not None:
+        if result.tool_calls:
+            result.finish_reason = "tool_calls"
+        elif job.json_schema is not None:
             result.parsed = json.loads(text)
         if job.confidence:
             result.confidence = confidence_of(text, draft.decisions, is_json=not job.choices)
@@ -76,6 +86,11 @@ class Checker:
 
     def _failure(self, sequence: Sequence, error: JobError) -> Result:
         return sequence.result(self._name, "error", error)
+
+
+def _call(name: str, arguments: str) -> dict[str, Any]:
+    function = {"name": name, "arguments": arguments}
+    return {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
 
 
 def _cut_short(sequence: Sequence) -> JobError:

@@ -17,6 +17,7 @@ from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq_worker.engine.grammar import Grammar
 from mlxq_worker.engine.sandbox import OverLimit, Sandbox
+from mlxq_worker.engine.tool_format import ToolFormat
 from mlxq_worker.engine.vocabulary import Vocabulary
 
 MAX_SOURCE_BYTES = 1 << 20
@@ -48,6 +49,7 @@ class Compiler:
         info = xgrammar.TokenizerInfo(pieces, stop_token_ids=eos or None)
         self._xgrammar = xgrammar.GrammarCompiler(info, max_threads=2, cache_enabled=False)
         self.sandbox = Sandbox([[piece.decode("latin-1") for piece in pieces], eos])
+        self._tool_format = vocabulary.tool_format
         self._threads = ThreadPoolExecutor(2, "mlxq-compile")
         self._lock = threading.Lock()
         self._entries: OrderedDict[tuple[str, bytes], _Entry] = OrderedDict()  # Oldest first.
@@ -55,17 +57,18 @@ class Compiler:
 
     def compile(self, job: Job) -> Compiling:
         """The future gives None for a job with no constraint, or raises a `JobError`."""
-        if job.constraint is None:
+        name = "tools" if job.callable_tools else job.constraint
+        if name is None:
             nothing: Compiling = Future()
             nothing.set_result(None)
             return nothing
-        source = _source(job)
-        key = job.constraint, hashlib.sha256(source.encode(errors="surrogatepass")).digest()
+        source = _tools(job, self._tool_format) if name == "tools" else _source(job)
+        key = name, hashlib.sha256(source.encode(errors="surrogatepass")).digest()
         with self._lock:
             entry = self._entries.get(key)
             if entry is None or time.monotonic() > entry.expires:
                 entry = self._entries[key] = _Entry()
-                self._threads.submit(self._fill, entry, job.constraint, source)
+                self._threads.submit(self._fill, entry, name, source)
             self._entries.move_to_end(key)
         return entry.compiling
 
@@ -112,3 +115,17 @@ def _source(job: Job) -> str:
     if job.choices is not None:
         return "root ::= " + " | ".join(json.dumps(c, ensure_ascii=False) for c in job.choices)
     return job.regex or job.grammar or ""
+
+
+def _tools(job: Job, form: ToolFormat) -> str:
+    """As schema/calls.py reads it."""
+    return json.dumps(
+        {
+            "format": vars(form),
+            "tools": {function.name: function.parameters for function in job.callable_tools},
+            "required": job.tool_choice != "auto",
+            "parallel": job.parallel_tool_calls and isinstance(job.tool_choice, str),
+            "otherwise": None if job.json_schema is None else _source(job),
+        },
+        ensure_ascii=False,
+    )

@@ -44,7 +44,7 @@ class Draft:
         self.tokens = list(prompt.tokens)
         self.prompt_length = len(prompt.tokens)
         self.thinking = Thinking(vocabulary.markers, prompt.phase, job.thinking_budget)
-        starts_text = vocabulary.adds_leading_space and not job.raw and grammar is None
+        starts_text = vocabulary.adds_leading_space and not job.raw and job.constraint is None
         self.text = Text(job.stop, drop_leading_space=starts_text)
         self.logprobs: list[TokenLogprob] = []
         self.decisions: list[Decision] = []
@@ -65,6 +65,18 @@ class Draft:
     def binding(self) -> Constraint | None:
         """The constraint, if it applies to the next token. Thinking is free."""
         return None if self.thinking.phase is Phase.THINKING else self.constraint
+
+    @property
+    def is_prose(self) -> bool:
+        """The job may call tools, but so far it has written only text."""
+        job, form = self._job, self._vocabulary.tool_format
+        is_free = bool(job.callable_tools) and job.tool_choice == "auto" and not job.constraint
+        return is_free and form.start_of_calls(self.text.value) is None
+
+    def settled_text(self) -> str:
+        """What the answer is sure to begin with. Any thread may ask."""
+        text = self.text.settled()
+        return self._vocabulary.tool_format.before_calls(text) if self._job.callable_tools else text
 
     def also_allowed(self) -> list[int]:
         """Tokens that may come before the answer, though the constraint does not allow them."""
@@ -136,7 +148,9 @@ class Draft:
         else:
             answer = self.thinking.route(token, token in self._vocabulary.line_breaks)
             if answer and constraint:
-                raise JobError("constraint_failed", f"{self._job.constraint} reached a dead end")
+                raise JobError(
+                    "constraint_failed", f"{constraint.grammar.field} reached a dead end"
+                )
             for part in answer:
                 self.text.add(self._vocabulary.pieces[part])
             if self.text.is_stopped:

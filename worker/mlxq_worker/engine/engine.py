@@ -20,6 +20,7 @@ from mlxq.result import Result
 from mlxq_worker.engine.check import Checker
 from mlxq_worker.engine.compiler import Compiler, Compiling
 from mlxq_worker.engine.device import this_device
+from mlxq_worker.engine.feed import Feed
 from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.memory import Limits
 from mlxq_worker.engine.model import load
@@ -72,9 +73,10 @@ class Engine:
         priority: int = 0,
         time_limit: float | None = None,
         expires: float | None = None,
+        feed: Feed | None = None,
     ) -> Future[Result]:
         """The future gives a result for every ending, or raises `HandedBack`."""
-        sequence = Sequence(job_id, job, (priority, next(self._serial)), time_limit, expires)
+        sequence = Sequence(job_id, job, (priority, next(self._serial)), time_limit, expires, feed)
         sequence.future.set_running_or_notify_cancel()  # Only a stop can end it early.
         with self._lock:
             if self._is_closed:

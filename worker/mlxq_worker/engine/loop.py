@@ -27,13 +27,11 @@ MAX_FAILED_STEPS = 3
 """After this many, a sequence stays alone: it is the company that makes the step fail."""
 
 _COUNTS = (
-    "jobs",
-    "retries",
-    "steps",
-    "failed_steps",
-    "computed_tokens",
-    "sampled_tokens",
-    "cached_tokens",
+    *("jobs", "retries", "steps", "failed_steps"),
+    *(
+        f"{kind}_tokens"
+        for kind in ("prompt", "cached", "computed", "generated", "sampled", "forced")
+    ),
 )
 
 
@@ -144,7 +142,13 @@ class Loop:
                 if sequence.joined_at is None:
                     sequence.joined_at = time.monotonic()
                     sequence.cached = sequence.computed
-                    self._counts.update(cached_tokens=sequence.cached)
+                    draft = sequence.draft
+                    self._counts.update(
+                        cached_tokens=sequence.cached, prompt_tokens=draft.prompt_length
+                    )
+                    self._counts.update(
+                        forced_tokens=draft.generated, generated_tokens=draft.generated
+                    )
                 if is_full(self.running.values(), self._size.tokens):
                     return
 
@@ -176,7 +180,12 @@ class Loop:
         try:
             if pick is None:
                 raise JobError("engine_error", "the model gave no allowed token a finite logit")
+            before = sequence.draft.generated
             sequence.draft.push(pick)
+            added = sequence.draft.generated - before
+            self._counts.update(generated_tokens=added, forced_tokens=max(0, added - 1))
+            if sequence.feed:
+                sequence.feed.post(sequence.draft)
             if not sequence.is_finished:
                 self._model.footprint.require(len(sequence.draft.tokens), self._limits.cache_bytes)
         except JobError as error:

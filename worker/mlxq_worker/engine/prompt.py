@@ -2,17 +2,15 @@
 
 import inspect
 import itertools
-import json
 from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
 from mlxq.errors import JobError
 from mlxq.job import Job
+from mlxq_worker.engine.chat import Chat, chat_of, described
 from mlxq_worker.engine.thinking import Phase
 from mlxq_worker.engine.vocabulary import Vocabulary
-
-Chat = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,13 @@ class Prompts:
             special_tokens = bos is None or not text.startswith(bos)
         else:
             chat = self._chat(job)
-            text = self._render(chat, job.chat_template_kwargs, generation_prompt=True)
+            variables: dict[str, Any] = dict(job.chat_template_kwargs)
+            if job.callable_tools and self._vocabulary.tool_format.is_native:
+                variables["tools"] = [{"type": "function", "function": f} for f in described(job)]
+            text = self._render(chat, variables, generation_prompt=True)
             special_tokens = False
             # A marker in the user's own text opens nothing: only the template's ending counts.
-            without = self._render(chat, job.chat_template_kwargs, False) if markers else ""
+            without = self._render(chat, variables, False) if markers else ""
             history = commonprefix([text, without])  # noqa: RUF071 (these are not paths)
             history = text[:-32] if without == text else history
             opening = text[: max(0, text.rfind(chat[-1]["content"].strip()))]
@@ -84,11 +85,7 @@ class Prompts:
         if reserved := sorted(self._reserved & job.chat_template_kwargs.keys()):
             raise JobError("invalid_job", f"chat_template_kwargs cannot set {reserved[0]!r}")
 
-        chat = [message.model_dump() for message in job.messages or []]
-        chat = chat or [{"role": "user", "content": job.prompt or ""}]
-        system = chat.pop(0)["content"] if chat[0]["role"] == "system" else job.system
-        if shown := _shown_constraint(job):
-            system = f"{system}\n\n{shown}" if system else shown
+        system, chat = chat_of(job, self._vocabulary.tool_format)
         if system is None:
             return chat
         if self._takes_system or not chat:
@@ -113,14 +110,3 @@ class Prompts:
             return "mlxq" in self._render(chat, {}, generation_prompt=True)
         except JobError:
             return False
-
-
-def _shown_constraint(job: Job) -> str | None:
-    if not job.show_schema:
-        return None
-    if job.json_schema is not None:
-        schema = json.dumps(job.json_schema, ensure_ascii=False)
-        return f"Answer with JSON that follows this schema:\n{schema}"
-    if job.choices is not None:
-        return "Answer with exactly one of these:\n" + "\n".join(job.choices)
-    return None

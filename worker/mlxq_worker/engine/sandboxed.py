@@ -16,6 +16,7 @@ import numpy as np
 
 from mlxq.errors import Code, JobError
 from mlxq_worker.engine.schema import validate
+from mlxq_worker.engine.schema.calls import Calls
 from mlxq_worker.engine.schema.convert import to_ebnf
 from mlxq_worker.engine.schema.document import read_document
 
@@ -50,6 +51,8 @@ class Functions:
         """The text to give xgrammar, and whether its masks are slow."""
         if field == "json_schema":
             text = to_ebnf(read_document(text))
+        elif field == "tools":
+            text = Calls(text).to_ebnf()
         try:
             if field == "regex":
                 validate.compile_regex(text)
@@ -64,8 +67,11 @@ class Functions:
             raise JobError("schema_refused", f"{field} compiles to more than the limit of {limit}")
         return text, self._is_slow(grammar)
 
-    def check(self, field: str, text: str, answer: str) -> None:
+    def check(self, field: str, text: str, answer: str) -> dict[str, Any]:
+        if field == "tools":
+            return Calls(text).read(answer)
         (validate.match_answer if field == "regex" else validate.parse_answer)(text, answer)
+        return {"text": answer, "calls": []}
 
     def _is_slow(self, grammar: Any) -> bool:
         """A grammar that hangs or crashes from its first tokens does so here."""

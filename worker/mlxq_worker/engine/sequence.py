@@ -9,6 +9,7 @@ from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Error, FinishReason, Result, Timing, Usage
 from mlxq_worker.engine.draft import Draft
+from mlxq_worker.engine.feed import Feed
 
 
 @dataclass(eq=False)
@@ -20,6 +21,7 @@ class Sequence:
     """Seconds from joining the batch. As in Celery, waiting for a slot does not count."""
     expires: float | None = None
     """The Unix time by which it must have joined the batch."""
+    feed: Feed | None = None
 
     future: Future[Result] = field(default_factory=Future)
     random_seed: int = field(default_factory=lambda: secrets.randbits(64))
@@ -70,9 +72,7 @@ class Sequence:
     @property
     def can_differ(self) -> bool:
         """Whether another try could give another answer."""
-        job = self.job
-        is_greedy = job.temperature == 0 or job.top_k == 1 or job.min_p == 1
-        return not is_greedy and self.first_token_at is not None
+        return not self.job.is_greedy and self.first_token_at is not None
 
     def start_over(self) -> None:
         self.tries += 1

@@ -22,8 +22,14 @@ class Text:
             self._drop_leading_space = False
         self.raw += piece
         start = max(0, len(self.value) - self._overlap)
-        self.value += self._decoder.decode(piece)
-        found = [at for stop in self._stop if (at := self.value.find(stop, start)) >= 0]
-        if found:
-            self.value = self.value[: min(found)]
-            self.is_stopped = True
+        value = self.value + self._decoder.decode(piece)
+        found = [at for stop in self._stop if (at := value.find(stop, start)) >= 0]
+        self.value = value[: min(found, default=len(value))]
+        self.is_stopped = bool(found)
+
+    def settled(self) -> str:
+        """Less an ending that may yet become a stop string."""
+        value = self.value
+        starts = range(max(0, len(value) - self._overlap), len(value))
+        begun = (at for at in starts if any(stop.startswith(value[at:]) for stop in self._stop))
+        return value[: next(begun, len(value))]

@@ -8,6 +8,7 @@ import xgrammar
 from numpy.typing import NDArray
 
 from mlxq_worker.engine.thinking import Markers
+from mlxq_worker.engine.tool_format import ToolFormat
 
 Bitmask = NDArray[np.int32]
 """One bit for each token id, set where the token is allowed: xgrammar's layout."""
@@ -26,12 +27,16 @@ class Vocabulary:
         )
         self.adds_leading_space = info.add_prefix_space
         self.pieces = info.decoded_vocab
-        """The bytes that each token adds to a text. A control token adds none."""
+        """The bytes that each token adds. A control token adds none, unless tool calls use it."""
         added = tokenizer.added_tokens_decoder
         control = {token for token, entry in added.items() if entry.special} | self.eos
         self.marker_tokens = frozenset(self.markers.tokens & added.keys() if self.markers else ())
         """The tokens that serve only to open or close thinking."""
-        for token in control:
+        self.tool_format = ToolFormat.of(tokenizer)
+        in_calls = {t for t, entry in added.items() if entry.content in self.tool_format.text}
+        if in_calls & (self.eos | self.marker_tokens):  # Each of those has a meaning already.
+            self.tool_format, in_calls = ToolFormat(), set()
+        for token in control - in_calls:
             if token < size:
                 self.pieces[token] = b""
         self.longest_piece = max(map(len, self.pieces))

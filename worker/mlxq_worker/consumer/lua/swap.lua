@@ -1,13 +1,13 @@
--- Replaces a job's state, if it is as the caller last saw it and none of KEYS[3...] revokes the job.
+-- Replaces a job's state, if it is as the caller last saw it and none of KEYS[5...] revokes the job.
 -- With an attempt it starts the job, and returns the earlier attempts that vanished. Without, it
--- ends it.
-local state, attempts = KEYS[1], KEYS[2]
-local expected, new, seconds, attempt, company, attempt_seconds = unpack(ARGV)
+-- ends it, and keeps a copy of any partial result.
+local state, attempts, sent, copy = unpack(KEYS, 1, 4)
+local expected, new, seconds, partial, attempt, company, attempt_seconds = unpack(ARGV)
 
 local current = redis.call('GET', state) or ''
 if current ~= new then -- Else this call is a repeat of one whose reply was lost.
   if current ~= expected then return {'changed', current} end
-  for i = 3, #KEYS do
+  for i = 5, #KEYS do
     if redis.call('EXISTS', KEYS[i]) == 1 then return {'revoked'} end
   end
 end
@@ -20,11 +20,15 @@ if attempt then
   redis.call('HSET', attempts, attempt, company)
   redis.call('EXPIRE', attempts, attempt_seconds)
 else
-  redis.call('DEL', attempts)
+  redis.call('DEL', attempts, sent)
 end
 if current ~= new then
   redis.call('SET', state, new)
-  if seconds ~= '0' then redis.call('EXPIRE', state, seconds) end
+  if partial ~= '' then redis.call('SET', copy, partial) end
+  if seconds ~= '0' then
+    redis.call('EXPIRE', state, seconds)
+    redis.call('EXPIRE', copy, seconds)
+  end
   redis.call('PUBLISH', state, new)
 end
 return {'done', vanished}

@@ -29,35 +29,36 @@ _RULES = {"type", "enum", "const", "not", "if", "allOf", "anyOf", "oneOf", "$ref
 
 
 def to_ebnf(document: Document) -> str:
-    try:
-        return write(_Converter().convert(document.root))
-    except Unsatisfiable as error:
-        refuse(str(error))
+    converter = Converter()
+    return converter.write(converter.value([document.root], [], is_root=True))
 
 
-class _Converter:
+class Converter:
     def __init__(self) -> None:
         self._rules: dict[tuple[frozenset[Node], frozenset[Node]], Rule] = {}
-        self._open: list[tuple[Rule, list[Node], list[Node]]] = []
+        self._open: list[tuple[Rule, list[Node], list[Node], bool]] = []
         self._strings = Strings()
         self._digits = Spelling(is_in_string=False)
-        self._objects = Objects(self._value, self._strings)
+        self._objects = Objects(self.value, self._strings)
 
-    def convert(self, root: Node) -> Rule:
-        start = self._value([root], [])
-        for rule, nodes, avoided in self._open:  # It grows as values name those within them.
-            for shape in shapes_of(nodes):
-                rule.ways += self._ways(shape & Shape(avoided=tuple(avoided)), rule is start)
-                if not rule.ways:
-                    rule.reason = _reason(shape.parts)
-        return Rule([[start]])  # xgrammar's root may not be recursive.
-
-    def _value(self, nodes: list[Node], avoided: list[Node]) -> Rule:
+    def value(self, nodes: list[Node], avoided: list[Node], is_root: bool = False) -> Rule:
+        """It is empty until `write` fills it."""
         key = frozenset(nodes), frozenset(avoided)
         if key not in self._rules:
             self._rules[key] = Rule(reason=_reason(tuple(nodes)))
-            self._open.append((self._rules[key], nodes, avoided))
+            self._open.append((self._rules[key], nodes, avoided, is_root))
         return self._rules[key]
+
+    def write(self, start: Rule) -> str:
+        for rule, nodes, avoided, is_root in self._open:  # It grows as values name those within.
+            for shape in shapes_of(nodes):
+                rule.ways += self._ways(shape & Shape(avoided=tuple(avoided)), is_root)
+                if not rule.ways:
+                    rule.reason = _reason(shape.parts)
+        try:
+            return write(Rule([[start]]))  # xgrammar's root may not be recursive.
+        except Unsatisfiable as error:
+            refuse(str(error))
 
     def _ways(self, shape: Shape, is_root: bool) -> Iterator[list[Symbol]]:
         if (listed := shape.listed()) is not None:
@@ -100,7 +101,7 @@ class _Converter:
         def item(place: int) -> Rule:
             nodes = [n for first, rest in layouts for n in first[place : place + 1] or rest]
             last = "unevaluatedItems"
-            return self._value(
+            return self.value(
                 nodes or [p.child(last) for p in shape.parts if last in p.keywords], []
             )
 

@@ -100,7 +100,9 @@ class Spelling:
         """None if it may hold an escape."""
         characters, least, most = run.parts
         plain, escapes = self._split(characters.parts)
-        return None if escapes or not plain else Repeat(Rule([[_class(plain)]]), least, most)
+        return (
+            None if escapes or not plain else Repeat(Rule([[character_class(plain)]]), least, most)
+        )
 
     def _last_run(self, run: Term) -> Symbol:
         if (whole := self._plain_run(run)) is not None:
@@ -110,7 +112,10 @@ class Spelling:
         short = least if least <= SHORT_RUN else 0
         rule = self.automaton(terms.repeat(characters, short, None)) or Rule()
         # Past a short run the characters are counted in blocks, and an escape restarts its block.
-        one, blocks = Rule([[_class(plain)]] if plain else []), 0 if short == least else BLOCKS
+        one, blocks = (
+            Rule([[character_class(plain)]] if plain else []),
+            0 if short == least else BLOCKS,
+        )
         for block in range(blocks):
             size = (least + block) // blocks
             rule = self._rule([Repeat(one, size, size), rule])
@@ -119,7 +124,7 @@ class Spelling:
 
     def _character(self, ranges: Ranges) -> list[list[Symbol]]:
         plain, escapes = self._split(ranges)
-        return [[_class(plain)], *escapes] if plain else escapes
+        return [[character_class(plain)], *escapes] if plain else escapes
 
     def _split(self, ranges: Ranges) -> tuple[Ranges, list[list[Symbol]]]:
         """The characters that stand for themselves, and the ways to escape the others."""
@@ -128,7 +133,9 @@ class Spelling:
         escaped = terms.outside([*others, *terms.outside(_ESCAPED)])
         spelled = [json.dumps(chr(c))[2:-1] for a, b in escaped for c in range(a, b + 1)]
         short = [(ord(letter), ord(letter)) for letter in spelled if len(letter) == 1]
-        escapes: list[list[Symbol]] = [[literal("\\"), _class(terms.merged(short))]] * bool(short)
+        escapes: list[list[Symbol]] = [
+            [literal("\\"), character_class(terms.merged(short))]
+        ] * bool(short)
         if not others:  # Any character may be written as a number, but never half of one.
             first = Rule([[Terminal("[0-9a-cefA-CEF]"), _HEX], [Terminal("[dD] [0-7]", 2)]])
             escapes.append([literal("\\u"), first, _HEX, _HEX])
@@ -141,7 +148,7 @@ def _is_long_run(term: Term) -> bool:
     return terms.is_run(term) and (term.parts[2] or term.parts[1]) > SHORT_RUN
 
 
-def _class(ranges: Ranges) -> Terminal:
+def character_class(ranges: Ranges) -> Terminal:
     """xgrammar is quickest with a negated class, but negates only among the ASCII characters."""
     others = [gap for gap in terms.outside(ranges) if gap != _SURROGATES]
     is_negated = bool(others) and others[-1][1] <= _FAST_CLASS_END

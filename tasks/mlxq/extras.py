@@ -6,14 +6,17 @@ from importlib.util import find_spec
 
 from mlxq.errors import SetupError
 
-_MODULES = {"worker": ("mlx", "mlx_lm", "xgrammar", "jsonschema", "psutil")}
+_MODULES = {
+    "worker": ("mlx", "mlx_lm", "xgrammar", "jsonschema", "psutil"),
+    "tables": ("openpyxl", "pyarrow"),
+    "api": ("fastapi", "prometheus_client", "sse_starlette", "uvicorn"),
+    "flower": ("flower",),
+}
 
 
 def require(extra: str) -> None:
     if not all(find_spec(module) for module in _MODULES[extra]):
-        raise SetupError(
-            f"this command needs the {extra} extra. Install it with:\n  {_line(extra)}"
-        )
+        raise SetupError(f"this needs the {extra} extra. Install it with:\n  {_line(extra)}")
 
 
 def _line(extra: str) -> str:

@@ -1,0 +1,106 @@
+"""`mlxq extract` as a Python function."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from mlxq.bulk import window as windows
+from mlxq.bulk.extraction import Extraction
+from mlxq.bulk.fields import fields_of
+from mlxq.bulk.rows import Reading
+from mlxq.bulk.run import Manner, Run, Tally
+from mlxq.bulk.schema_argument import SchemaArgument, read_schema
+from mlxq.bulk.score import FieldScore, Scorer
+from mlxq.bulk.source import open_source
+from mlxq.bulk.template import columns_of
+from mlxq.bulk.writers.table import DOUBT, SUFFIXES, ExtractionTable
+from mlxq.errors import SetupError
+from mlxq.names import BULK_PRIORITY
+from mlxq_api.runners import Where
+
+__all__ = ["Summary", "extract"]
+
+_NOT_WRITTEN = (".json", ".xls", ".xlsm", ".ods", ".numbers", ".gz", ".zip")
+
+
+@dataclass(frozen=True)
+class Summary:
+    tally: Tally
+    scores: dict[str, FieldScore]
+    """By field, under `gold`."""
+
+
+def extract(
+    source: str | Path,
+    output: str | Path,
+    *,
+    schema: SchemaArgument | None = None,
+    prompt: str = "{text}",
+    gold: str | list[str] | None = None,
+    doubt_below: float = DOUBT,
+    retry_failed: bool = False,
+    keep_going: bool = False,
+    window: int = windows.ROWS,
+    on_progress: Callable[[Tally], None] = lambda tally: None,
+    **options: Any,
+) -> Summary:
+    """Run a job for each row of `source`, or go on with that, and write `output`.
+
+    `options` are the command's other flags, and any field of a job. It raises `SetupError` for a
+    wrong call and `GaveUp` for a run that cannot go on.
+    """
+    target = Path(output)
+    if (suffix := target.suffix.lower()) in _NOT_WRITTEN:
+        raise SetupError(f"cannot write {suffix}: the output is .jsonl, {', '.join(SUFFIXES)}")
+    if window < 1:
+        raise SetupError("--window must be 1 or more")
+    plan, reading, where = sort_options(prompt, schema, options)
+    scorer = Scorer(
+        [gold] if isinstance(gold, str) else gold or [], fields_of(plan.job.json_schema)
+    )
+    with open_source(source, reading, target) as rows:
+        table = ExtractionTable(suffix, rows, plan, doubt_below) if suffix in SUFFIXES else None
+        with contextlib.closing(Run(rows, plan, target, table)) as run:
+            if gold:
+                scorer.check(rows.rows())
+            with where.open(BULK_PRIORITY) as runner, staying_awake():
+                tally = run.go(runner, Manner(retry_failed, keep_going, window, on_progress))
+            for _, row, rest in run.journal.entries() if gold else ():
+                if rest:
+                    scorer.add(row, rest)
+    return Summary(tally, scorer.scores)
+
+
+def sort_options(
+    prompt: str, schema: SchemaArgument | None, options: dict[str, Any]
+) -> tuple[Extraction, Reading, Where]:
+    def take(kind: Any) -> dict[str, Any]:
+        return {f.name: rest.pop(f.name) for f in fields(kind) if f.name in rest}
+
+    rest = dict(options)
+    if rest.get("delimiter") in ("tab", "\\t"):
+        rest["delimiter"] = "\t"
+    if not (columns := columns_of(prompt)):
+        raise SetupError("the prompt names no column; add one as {column}")
+    reading, where = Reading(columns, **take(Reading)), Where(**take(Where))
+    if schema is not None:
+        rest["json_schema"] = read_schema(schema)
+    return Extraction(prompt, rest), reading, where
+
+
+@contextlib.contextmanager
+def staying_awake() -> Iterator[None]:
+    """On a Mac. `caffeinate` also ends by itself if this process is killed."""
+    if (caffeinate := shutil.which("caffeinate")) is None:
+        yield
+        return
+    with subprocess.Popen([caffeinate, "-i", "-w", str(os.getpid())]) as process:
+        try:
+            yield
+        finally:
+            process.terminate()

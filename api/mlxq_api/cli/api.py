@@ -1,0 +1,57 @@
+"""`mlxq api`."""
+
+import logging
+from typing import Annotated
+
+from typer import Option
+
+from mlxq_api.cli import options
+from mlxq_api.cli.terminal import log_to_terminal
+
+log = logging.getLogger(__name__)
+
+
+def api(
+    host: Annotated[str, Option(help="Any but loopback needs MLXQ_API_KEY.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    redis: options.Broker = None,
+    result_backend: options.ResultBackend = None,
+    celery_config: options.CeleryConfig = None,
+    log_format: options.LogFormat = None,
+) -> None:
+    """Serve OpenAI's API, and jobs by id, in front of the workers."""
+    import socket
+
+    from mlxq.connection import celery_app, check_connection
+    from mlxq.errors import SetupError
+    from mlxq.extras import require
+    from mlxq.settings import read_settings
+
+    require("api")
+    import uvicorn
+
+    from mlxq_api.http.app import make_api
+    from mlxq_api.http.guard import is_loopback
+
+    settings = read_settings(
+        redis_url=redis,
+        result_backend=result_backend,
+        celery_config=celery_config,
+        log_format=log_format,
+    )
+    if settings.api_key is None and not is_loopback(host):
+        raise SetupError(f"on {host} others could send jobs: set MLXQ_API_KEY, or use 127.0.0.1")
+    celery = celery_app(settings)
+    check_connection(celery)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise SetupError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    log_to_terminal(logging.INFO, settings.log_format)
+    app = make_api(celery, settings.api_key.get_secret_value() if settings.api_key else None)
+    log.info("ready: http://%s:%d/v1", f"[{host}]" if ":" in host else host, port)
+    uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=10)).run(
+        [listener]
+    )

@@ -1,0 +1,68 @@
+"""Showing a run: a bar or plain lines while it goes, and its tally at the end."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from pathlib import Path
+
+import typer
+from rich.progress import BarColumn, Progress, TextColumn
+
+from mlxq.bulk.run import Tally
+from mlxq_api.cli.terminal import console, say
+
+LINE_SECONDS = 10
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[Callable[[Tally], None]]:
+    bar = Progress(BarColumn(), TextColumn("{task.description}"), console=console, transient=True)
+    task = bar.add_task("")
+    interval, shown_at = 0.1 if console.is_terminal else LINE_SECONDS, -float("inf")
+
+    def show(tally: Tally) -> None:
+        nonlocal shown_at
+        if time.monotonic() - shown_at < interval and tally.ran < tally.to_run:
+            return
+        shown_at = time.monotonic()
+        if console.is_terminal:
+            bar.update(task, description=_line(tally), total=tally.rows, completed=tally.done)
+            bar.start()
+        else:
+            say(_line(tally))
+
+    try:
+        yield show
+    except KeyboardInterrupt:
+        say("Interrupted. The same command goes on from here.")
+        raise
+    finally:
+        if console.is_terminal:
+            bar.stop()
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+
+
+def finish(tally: Tally, output: Path) -> None:
+    took = f" in {duration(tally.seconds)}" if tally.ran == tally.rows else ""
+    succeeded = f"{tally.done - tally.failed:,} of {tally.rows:,} rows succeeded{took}"
+    say(f"{succeeded}; the output is {output}")
+    if tally.cut_off:
+        say(f"{tally.cut_off:,} answer(s) were cut off before their end; see --max-tokens")
+    if tally.failed:
+        say(f"{tally.failed:,} failed; see --retry-failed. The first was {tally.first_failure}")
+    if tally.done < tally.rows:
+        say(f"{tally.rows - tally.done:,} have not run yet: resume without --retry-failed")
+    if tally.failed or tally.done < tally.rows:
+        raise typer.Exit(1)
+
+
+def _line(tally: Tally) -> str:
+    line = f"{tally.done:,} of {tally.rows:,} rows done, {tally.failed:,} failed"
+    if not tally.ran or not tally.seconds:
+        return line
+    rate = tally.ran / tally.seconds
+    return f"{line}, {rate:,.2f} rows/s, {duration((tally.to_run - tally.ran) / rate)} left"

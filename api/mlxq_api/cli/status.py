@@ -1,0 +1,134 @@
+"""`mlxq status`, `mlxq result` and `mlxq revoke`."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from mlxq_api.cli import options
+from mlxq_api.cli.terminal import output, say, show_table
+
+if TYPE_CHECKING:
+    from mlxq.overview import Overview
+
+WATCH_SECONDS = 2
+_COLUMNS = {
+    "running": "running",
+    "waiting": "waiting",
+    "jobs/s": "jobs_per_second",
+    "tokens/s": "tokens_per_second",
+    "cache hits": "cache_hit_rate",
+    "memory": "memory",
+}
+
+JobId = Annotated[str, Argument(metavar="ID")]
+
+
+def status(
+    watch: Annotated[bool, Option("--watch", help="Show it afresh every two seconds.")] = False,
+    as_json: Annotated[bool, Option("--json", help="One line of JSON.")] = False,
+    redis: options.Broker = None,
+    result_backend: options.ResultBackend = None,
+    celery_config: options.CeleryConfig = None,
+) -> None:
+    """Show the workers, the queues and the dead letters."""
+    from mlxq.outage import Outages
+    from mlxq.overview import Observer
+
+    with _connected(redis, result_backend, celery_config) as app:
+        observer = Observer(app)
+        while True:
+            overview = Outages().outlast(lambda: observer.look(finds_strays=True))
+            if as_json:
+                print(overview.model_dump_json(), flush=True)
+            else:
+                if watch:
+                    output.clear()
+                _show(overview)
+            if not watch:
+                return
+            time.sleep(WATCH_SECONDS)
+
+
+def result(
+    job_id: JobId,
+    wait: Annotated[float, Option(min=0, metavar="SECONDS", help="For it to end.")] = 0,
+    redis: options.Broker = None,
+    result_backend: options.ResultBackend = None,
+    celery_config: options.CeleryConfig = None,
+) -> None:
+    """Print a job's state and its result, as JSON."""
+    from mlxq.client import Client
+
+    with _connected(redis, result_backend, celery_config) as app:
+        handle, found = Client(app).job(job_id), None
+        with contextlib.suppress(TimeoutError):
+            found = handle.result(wait)
+        state = handle.state()
+    printed = {"id": job_id, "state": state, "result": found and found.model_dump()}
+    print(json.dumps(printed, indent=2, ensure_ascii=False))
+    if state == "PENDING":
+        say("It waits in a queue, has expired, or was never sent.")
+    if not found or found.error or found.finish_reason == "revoked":
+        raise typer.Exit(1)
+
+
+def revoke(
+    job_id: JobId,
+    redis: options.Broker = None,
+    result_backend: options.ResultBackend = None,
+    celery_config: options.CeleryConfig = None,
+) -> None:
+    """Stop a job, wherever it is. No worker need be up."""
+    from mlxq.client import Client
+
+    with _connected(redis, result_backend, celery_config) as app:
+        handle = Client(app).job(job_id)
+        if (state := handle.state()) in ("SUCCESS", "FAILURE"):
+            say(f"{job_id} has ended already, as {state}")
+            raise typer.Exit(1)
+        handle.revoke()
+    say(f"{job_id} is revoked")
+
+
+@contextlib.contextmanager
+def _connected(redis: str | None, backend: str | None, config: str | None) -> Iterator[Any]:
+    from mlxq.connection import celery_app, check_connection
+    from mlxq.settings import read_settings
+
+    with celery_app(
+        read_settings(redis_url=redis, result_backend=backend, celery_config=config)
+    ) as app:
+        check_connection(app)
+        yield app
+
+
+def _show(overview: "Overview") -> None:
+    workers = [
+        [
+            w.hostname,
+            w.name,
+            w.state,
+            *(str(w.statistics.get(key, "")) for key in _COLUMNS.values()),
+        ]
+        for w in overview.workers
+    ]
+    if workers:
+        show_table(["worker", "model", "state", *_COLUMNS], workers)
+    else:
+        say("No worker is running.", output)
+    queues = [[queue.name, f"{queue.jobs:,}", str(queue.workers)] for queue in overview.queues]
+    show_table(["queue", "jobs", "workers"], queues)
+    counts = f"{overview.held:,} held by workers, {overview.scheduled:,} scheduled"
+    say(f"{counts}, {overview.dead:,} dead letter(s) in mlxq:dead", output)
+    for entry in overview.latest_dead:
+        say(f"  from {entry.get('queue')}, id {entry.get('id')}: {entry.get('reason')}", output)
+    for queue in overview.queues:
+        if queue.jobs and not queue.workers:
+            name = queue.name.partition(".")[2]
+            command = f"mlxq worker --name {name}" if name else "mlxq worker"
+            say(f"{queue.name} has {queue.jobs:,} job(s) and no worker. Start `{command}`.", output)

@@ -1,0 +1,72 @@
+"""Who may send a request, and how much."""
+
+import ipaddress
+import json
+import secrets
+from typing import Any
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from mlxq_api.http.errors import ApiError
+
+MAX_BODY = 16 << 20
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, key: str | None) -> None:
+        self._app = app
+        self._key = key
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_guarded = scope["type"] == "http" and scope["path"] != "/health"
+        refusal = self._refusal(Headers(scope=scope)) if is_guarded else None
+        await (refusal.response() if refusal else self._app)(scope, receive, send)
+
+    def _refusal(self, headers: Headers) -> ApiError | None:
+        host, origin = headers.get("host", ""), headers.get("origin")
+        if origin is not None and origin.partition("://")[2] != host:
+            return ApiError(
+                403, "foreign_origin", "a web page of another origin may not call this API"
+            )
+        if self._key is None:
+            # A page can point its own name at 127.0.0.1, and would then be of the same origin.
+            if is_loopback(_name_in(host)):
+                return None
+            return ApiError(403, "foreign_host", "without MLXQ_API_KEY, call it as localhost")
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        is_right = secrets.compare_digest(given.strip().encode("latin-1"), self._key.encode())
+        if scheme.lower() == "bearer" and is_right:
+            return None
+        return ApiError(401, "invalid_api_key", "send the API's key as `Authorization: Bearer KEY`")
+
+
+async def json_body(request: Request) -> Any:
+    too_large = ApiError(413, "too_large", f"the body is past the limit of {MAX_BODY >> 20} MiB")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY:
+            raise too_large
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise ApiError(400, "invalid_json", f"the body is not JSON: {error}") from None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _name_in(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""

@@ -1,0 +1,64 @@
+"""Jobs by id, for callers that have no Celery."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Request
+from sse_starlette import EventSourceResponse
+from starlette.responses import Response
+
+from mlxq.async_client import AsyncClient
+from mlxq.link import Link, Status
+from mlxq_api.http.errors import ApiError, PlainJson
+from mlxq_api.http.guard import json_body
+
+
+def routes(client: AsyncClient, link: Link) -> APIRouter:
+    router = APIRouter(prefix="/jobs")
+
+    async def status_of(job_id: str) -> Status:
+        (status,) = await asyncio.to_thread(link.look, [job_id])
+        if not status.is_known:
+            raise ApiError(404, "job_not_found", "there is no job with this id, or it has expired")
+        return status
+
+    @router.post("")
+    async def submit(http: Request) -> Response:
+        if not isinstance(fields := await json_body(http), dict):
+            raise ApiError(400, "invalid_job", "the body must be a JSON object of a job's fields")
+        job_id = (await client.submit(fields)).id
+        body = {"id": job_id, "state": "PENDING", "result": None}
+        return PlainJson(body, 202, {"Location": f"/jobs/{job_id}"})
+
+    @router.get("/{job_id}")
+    async def read(job_id: str, wait: Annotated[float, Query(ge=0, le=300)] = 0) -> Response:
+        status = await status_of(job_id)
+        if wait and not status.result:
+            with contextlib.suppress(TimeoutError):
+                await client.job(job_id).result(wait)
+            status = await status_of(job_id)
+        result = status.result and status.result.model_dump()
+        return PlainJson({"id": job_id, "state": status.state, "result": result})
+
+    @router.get("/{job_id}/stream")
+    async def stream(
+        job_id: str, after: str | None = None, last_event_id: Annotated[str | None, Header()] = None
+    ) -> Response:
+        async def events() -> AsyncIterator[dict[str, Any]]:
+            async for event in client.job(job_id).stream(last_event_id or after):
+                data = event.result.model_dump() if event.result else {"text": event.text}
+                yield {"event": event.type, "id": event.id, "data": json.dumps(data)}
+
+        await status_of(job_id)
+        return EventSourceResponse(events(), sep="\n")
+
+    @router.delete("/{job_id}")
+    async def revoke(job_id: str) -> Response:
+        await client.revoke(job_id)  # Known or not: plain Celery may have sent it.
+        (status,) = await asyncio.to_thread(link.look, [job_id])
+        return PlainJson({"id": job_id, "state": status.state}, 202)
+
+    return router

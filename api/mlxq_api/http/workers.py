@@ -1,0 +1,58 @@
+"""Which models can answer now."""
+
+import asyncio
+import time
+
+from mlxq.names import worker_name
+from mlxq.outage import is_outage
+from mlxq.records import Records, Report
+from mlxq_api.http.errors import ApiError
+
+FRESH_SECONDS = 0.5
+PATIENCE_SECONDS = 20
+"""A request that has been sent waits this long for a worker to come back."""
+
+
+class Workers:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._reports: list[Report] = []
+        self._read_at = -float("inf")
+
+    async def live(self, at_most_seconds_old: float = 0) -> list[Report]:
+        if time.monotonic() - self._read_at >= at_most_seconds_old:
+            self._reports = await asyncio.to_thread(self._records.live_workers)
+            self._read_at = time.monotonic()
+        return self._reports
+
+    async def name_for(self, model: str | None) -> str:
+        """A worker's name or its model's id. None will do where there is one model."""
+        wanted = [model, worker_name(model)] if model else []
+        for age in (FRESH_SECONDS, 0):
+            reports = await self.live(age)
+            ready = sorted({report.name for report in reports if report.state == "ready"})
+            if found := [name for name in wanted if name in ready] or (not model and ready):
+                if not model and len(ready) > 1:
+                    raise ApiError(
+                        400, "invalid_job", f"model: choose among {', '.join(ready)}", "model"
+                    )
+                return found[0]
+        if any(report.name in wanted or not model for report in reports):
+            raise ApiError(503, "no_worker", "the worker is still loading its model")
+        if ready and set(wanted).isdisjoint(await asyncio.to_thread(self._records.known_names)):
+            message = f"no worker runs the model {model!r:.200}; the models are {', '.join(ready)}"
+            raise ApiError(404, "model_not_found", message, "model")
+        raise ApiError(503, "no_worker", "no worker is running for this model; start `mlxq worker`")
+
+    async def watch(self, name: str) -> None:
+        """Raise once the name has had no worker for a while."""
+        seen = time.monotonic()
+        while time.monotonic() - seen < PATIENCE_SECONDS:
+            await asyncio.sleep(1)
+            try:
+                if any(report.name == name for report in await self.live(FRESH_SECONDS)):
+                    seen = time.monotonic()
+            except Exception as error:
+                if not is_outage(error):
+                    raise
+        raise ApiError(503, "no_worker", "the worker or Redis went away before the job had ended")

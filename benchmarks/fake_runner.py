@@ -1,0 +1,54 @@
+"""A runner with no model, to measure and test what is around the engine."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from mlxq.errors import JobError
+from mlxq.job import Job
+from mlxq.result import Result, Usage
+
+
+class FakeRunner:
+    def __init__(self) -> None:
+        self.name = "fake"
+        self.answer: Callable[[Job], Any] = lambda job: job.prompt
+        """It gives a text, a parsed value or a `JobError`."""
+        self.confidence: dict[str, float] | None = None
+        self.submitted = self.most_out = 0
+        self.out: set[str] = set()
+        self.revoked: list[str] = []
+
+    def identify(self, earlier_name: str | None) -> dict[str, str]:
+        return {"model": self.name}
+
+    def start(self) -> None:
+        """There is nothing to load."""
+
+    def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
+        self.out.add(job_id)
+        self.submitted, self.most_out = self.submitted + 1, max(self.most_out, len(self.out))
+
+        def wait() -> Result:
+            if isinstance(answer := self.answer(job), JobError):
+                return Result.refusal(job_id, self.name, answer)
+            return Result(
+                id=job_id,
+                model=self.name,
+                text=answer if isinstance(answer, str) else json.dumps(answer),
+                parsed=answer,
+                finish_reason="stop",
+                usage=Usage(prompt_tokens=10, completion_tokens=5),
+                confidence=self.confidence,
+            )
+
+        return wait
+
+    def release(self, job_id: str) -> None:
+        self.out.remove(job_id)
+
+    def revoke(self, job_ids: list[str]) -> None:
+        self.revoked += job_ids
+
+    def close(self) -> None:
+        """There is nothing to free."""

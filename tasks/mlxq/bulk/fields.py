@@ -1,0 +1,115 @@
+"""The fields of a schema, as far as they can be columns."""
+
+import contextlib
+import datetime
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+_OPEN = ("anyOf", "oneOf", "allOf", "if", "$ref", "patternProperties", "additionalProperties")
+_KINDS = {"string": str, "integer": int, "number": float, "boolean": bool}
+
+
+@dataclass(frozen=True)
+class Field:
+    path: tuple[str, ...]
+    kind: type | None
+    """None if its values have several."""
+    item_kind: type | None = None
+    is_quoted: bool = False
+    """It is free text, which is expected to come from the row."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path) if self.path else "output"
+
+    def value(self, output: Any) -> Any:
+        for key in self.path:
+            output = output.get(key) if isinstance(output, dict) else None
+        if self.kind is datetime.date and isinstance(output, str):
+            with contextlib.suppress(ValueError):
+                return datetime.date.fromisoformat(output)
+        return output
+
+    def confidence(self, confidences: dict[str, float]) -> float | None:
+        """That of its least sure leaf, or of the null that stands in place of its parent."""
+        pointer = (
+            "".join(f"/{key.replace('~', '~0').replace('/', '~1')}" for key in self.path) + "/"
+        )
+        related = (
+            share
+            for leaf, share in confidences.items()
+            if pointer.startswith(f"{leaf}/") or leaf.startswith(pointer)
+        )
+        return min(related, default=None)
+
+
+def fields_of(schema: dict[str, Any] | None) -> list[Field]:
+    return [Field((), str)] if schema is None else list(_fields(schema, schema, (), ()))
+
+
+def _fields(
+    node: Any, root: Any, path: tuple[str, ...], within: tuple[int, ...]
+) -> Iterator[Field]:
+    """An object with fixed keys gives a field for each. Any other value is one field."""
+    node = _plain(node, root)
+    keys = node.get("properties")
+    if (
+        keys
+        and isinstance(keys, dict)
+        and node.get("type", "object") in ("object", ["object", "null"], ["null", "object"])
+        and id(keys) not in within
+        and len(path) < 4
+        and all(node.get(keyword, False) is False for keyword in _OPEN)
+        and all(isinstance(key, str) and key in keys for key in _listed(node.get("required")))
+    ):
+        for key, inner in keys.items():
+            yield from _fields(inner, root, (*path, key), (*within, id(keys)))
+        return
+    kind = _kind(node)
+    item = _plain(node.get("items"), root) if kind is list else node
+    is_free = _kind(item) is str and item.keys().isdisjoint({"enum", "const", "format"})
+    yield Field(path, kind, _kind(item) if kind is list else None, is_free)
+
+
+def _plain(node: Any, root: Any) -> dict[str, Any]:
+    """Less a reference, and less the choice of null."""
+    for _ in range(16):
+        if not isinstance(node, dict):
+            break
+        name = next((k for k in ("$ref", "allOf", "anyOf", "oneOf") if k in node), None)
+        if name is None or "properties" in node:
+            return node
+        ways = [_target(node[name], root)] if name == "$ref" else _listed(node[name])
+        ways = [way for way in ways if way != {"type": "null"}]
+        if len(ways) != 1 or not isinstance(ways[0], dict):
+            return node
+        node = {**{k: v for k, v in node.items() if k != name}, **ways[0]}
+    return {}
+
+
+def _target(reference: Any, root: Any) -> Any:
+    if reference != "#" and not str(reference).startswith("#/"):
+        return None
+    for key in unquote(reference).split("/")[1:]:
+        root = (
+            root.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(root, dict) else None
+        )
+    return root
+
+
+def _kind(node: dict[str, Any]) -> type | None:
+    values = [node["const"]] if "const" in node else _listed(node.get("enum"))
+    kinds: set[type | None] = {type(value) for value in values if value is not None}
+    named = node.get("type")
+    for name in [] if kinds else _listed(named) or [named]:
+        if name != "null":
+            kinds.add(list if name == "array" else _KINDS.get(str(name)))
+    if kinds == {str} and node.get("format") == "date":
+        return datetime.date
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

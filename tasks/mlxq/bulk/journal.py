@@ -1,0 +1,131 @@
+"""A run's lines of output, one for each row in order. For JSONL it is the output itself."""
+
+import contextlib
+import itertools
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from mlxq.bulk.plan import Plan
+from mlxq.bulk.rows import Row
+from mlxq.bulk.source import Source
+from mlxq.bulk.state import State, replace
+
+SYNC_SECONDS = 5
+
+Write = Callable[[int, Row, dict[str, Any]], None]
+
+
+class Journal:
+    def __init__(self, state: State, source: Source, plan: Plan) -> None:
+        self._state = state
+        self._source = source
+        self._plan = plan
+        self._path = state.lines
+        self._revision = state.folder / "retry.jsonl"
+
+    def has_lines(self) -> bool:
+        if not self._path.exists():
+            return False
+        with self._path.open("rb") as file:
+            return file.readline().endswith(b"\n")
+
+    def check_start(self) -> None:
+        """Before a file with no whole line is emptied."""
+        if self._path.exists() and not self.has_lines() and not _is_torn(self._path.read_bytes()):
+            raise self._state.foreign()
+
+    def entries(self) -> Iterator[tuple[int, Row, dict[str, Any] | None]]:
+        """Each row of the input, with the rest of its line if it has one."""
+        with self._path.open("rb") as file:
+            for index, row in enumerate(self._source.rows()):
+                line = file.readline()
+                yield index, row, self._rest(line, index, row) if line.endswith(b"\n") else None
+            if file.readline().endswith(b"\n"):
+                raise self._state.foreign()
+
+    def repair(self) -> bool:
+        """Cut off a torn line, and take in a retry's lines. Return whether there were any."""
+        _cut_torn_line(self._path)
+        if is_revised := self._revision.exists():
+            done = _cut_torn_line(self._revision)
+            with self._path.open("rb") as old, self._revision.open("ab") as new:
+                new.writelines(itertools.islice(old, done, None))
+            replace(self._revision, self._path)
+        return is_revised
+
+    def clear(self) -> None:
+        self._revision.unlink(missing_ok=True)
+        self._path.write_bytes(b"")
+
+    @contextlib.contextmanager
+    def appending(self) -> Iterator[Write]:
+        with self._path.open("ab", buffering=0) as file:
+            yield self._writer(file)
+            os.fsync(file.fileno())
+
+    @contextlib.contextmanager
+    def revising(self) -> Iterator[Write]:
+        """Lines are replaced in order, in a copy that then takes the journal's place."""
+        with self._path.open("rb") as old, self._revision.open("wb", buffering=0) as new:
+            append, lines = self._writer(new), enumerate(old)
+
+            def write(index: int, row: Row, rest: dict[str, Any]) -> None:
+                for _, line in itertools.takewhile(lambda pair: pair[0] < index, lines):
+                    _write_all(new, line)
+                append(index, row, rest)
+
+            yield write
+        self.repair()
+
+    def _writer(self, file: BinaryIO) -> Write:
+        synced = time.monotonic()
+
+        def write(index: int, row: Row, rest: dict[str, Any]) -> None:
+            nonlocal synced
+            line = f"{self._plan.head(index, row)}{json.dumps(rest, ensure_ascii=False)[1:]}\n"
+            _write_all(file, _encode(line))
+            if time.monotonic() - synced > SYNC_SECONDS:
+                os.fsync(file.fileno())
+                synced = time.monotonic()
+
+        return write
+
+    def _rest(self, line: bytes, index: int, row: Row) -> dict[str, Any]:
+        head = _encode(self._plan.head(index, row))
+        if line.startswith(head):
+            with contextlib.suppress(ValueError):
+                rest: dict[str, Any] = json.loads(b"{" + line[len(head) :])
+                if "error" in rest:
+                    return rest
+        raise self._state.foreign()
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # Half a surrogate pair, as JSON spells it.
+
+
+def _write_all(file: BinaryIO, data: bytes) -> None:
+    while data:
+        data = data[file.write(data) :]
+
+
+def _is_torn(line: bytes) -> bool:
+    """A power cut can leave zeros."""
+    start = line.strip(b"\0")[:7]
+    return any(head.startswith(start) for head in (b'{"row":', b'{"id": '))
+
+
+def _cut_torn_line(path: Path) -> int:
+    """Return the number of whole lines."""
+    count = size = 0
+    with path.open("r+b") as file:
+        for line in file:
+            if line.endswith(b"\n"):
+                count, size = count + 1, size + len(line)
+            else:
+                file.truncate(size)
+    return count

@@ -1,0 +1,80 @@
+"""Finding a table's header, and naming the cells below it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mlxq.bulk.rows import Reading, as_text
+from mlxq.errors import SetupError
+
+TOP_ROWS = 100
+"""A header is looked for in so many."""
+
+Cells = Sequence[Any]
+
+
+def find_header(top: list[Cells], reading: Reading) -> int | None:
+    """The first row that has the prompt's columns, unless it looks like one of the data."""
+    wanted = {column.strip().casefold() for column in reading.columns}
+    found = [i for i, cells in enumerate(top) if wanted <= set(_folded(cells)) and filled(cells)]
+    if reading.header_row:
+        return reading.header_row - 1 if reading.header_row - 1 in found else None
+    if not found:
+        return None
+    # A title may be the very word that names a column.
+    at = next((i for i in found[:2] if filled(top[i]) > 1), found[0])
+    return None if at and filled(top[at - 1]) >= max(2, filled(top[at])) else at
+
+
+def no_header(top: list[Cells], reading: Reading) -> SetupError:
+    """With the columns of the row that looks most like a header."""
+    rows = top[reading.header_row - 1 : reading.header_row] if reading.header_row else top
+    likeliest = max(rows, key=filled, default=())
+    if not filled(likeliest):
+        return SetupError("it is empty" if not reading.header_row else "--header-row is empty")
+    missing = [c for c in reading.columns if c.strip().casefold() not in _folded(likeliest)]
+    names = ", ".join(as_text(cell).strip()[:60] for cell in likeliest[:50] if filled([cell]))
+    return SetupError(
+        f"there is no column {(missing or reading.columns)[0]!r}. The columns are: {names}. "
+        "Name one in --prompt, or give --header-row if those are not its columns"
+    )
+
+
+def filled(cells: Cells) -> int:
+    return sum(
+        cell is not None and (not isinstance(cell, str) or bool(cell.strip())) for cell in cells
+    )
+
+
+class Header:
+    def __init__(self, cells: Cells, reading: Reading) -> None:
+        for column in reading.columns:
+            if [as_text(cell).strip() for cell in cells].count(column) > 1:
+                raise SetupError(f"it has two columns named {column!r}; rename one")
+        given = [as_text(cell).strip() for cell in cells]
+        self._taken = set(given)
+        self._named = [bool(name) for name in given]
+        self.names = [
+            name if name and given.index(name) == i else self._free(name or "column", i)
+            for i, name in enumerate(given)
+        ]
+        self.width = len(given)
+
+    def name(self, cells: Cells, blank: Any) -> dict[str, Any]:
+        """A column with no name counts only where it holds something."""
+        while len(self.names) < len(cells):
+            self.names.append(self._free("column", len(self.names)))
+            self._named.append(False)
+        padded = [*cells, *[blank] * (len(self.names) - len(cells))]
+        columns = zip(self.names, self._named, padded, strict=True)
+        return {name: cell for name, is_named, cell in columns if is_named or filled([cell])}
+
+    def _free(self, stem: str, index: int) -> str:
+        name = f"{stem}_{index + 1}"
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+
+def _folded(cells: Cells) -> list[str]:
+    return [as_text(cell).strip().casefold() for cell in cells]

@@ -1,0 +1,65 @@
+"""JSONL and JSON."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from mlxq.bulk.rows import Reading, Row, as_json
+from mlxq.errors import SetupError
+
+_SPACE = re.compile(r"\s*")
+_NO_OBJECT = 'it is not an object such as {"text": "..."}'
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON value")
+
+
+_decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse)
+
+
+def lines_of_json(lines: Iterable[str]) -> Iterator[Row]:
+    """A row for each line that is not blank. A bad line is a row with a problem."""
+    for number, line in enumerate(lines, start=1):
+        if not (line := line.lstrip("\ufeff").strip()):  # Joined files have marks within.
+            continue
+        try:
+            yield _row(f"line {number}", _decoder.decode(line), line)
+        except (ValueError, RecursionError) as error:
+            cause = str(error).replace(": line 1 column", " at column").partition(" (char")[0]
+            yield Row(f"line {number}", as_json(line), {"line": line}, f"it is not JSON: {cause}")
+
+
+def whole_json(text: str, reading: Reading) -> Iterator[Row]:
+    """An array of objects, an object around one such array, or objects one after another."""
+    values, at = [], 0
+    try:
+        while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            value, at = _decoder.raw_decode(text, at)
+            values.append(value)
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"it is not JSON: {error}") from None
+    if len(values) == 1:
+        values = _unwrapped(values[0], reading)
+    for number, value in enumerate(values, start=1):
+        yield _row(f"item {number}", value, as_json(value))
+
+
+def _unwrapped(value: Any, reading: Reading) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    wanted = {column.casefold() for column in reading.columns}
+    if not isinstance(value, dict) or wanted & {key.casefold() for key in value}:
+        return [value]
+    lists = [k for k, v in value.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if len(lists) > 1:
+        raise SetupError(f"its rows could be under any of {', '.join(lists)}; keep one list")
+    return list(value[lists[0]]) if lists else [value]
+
+
+def _row(place: str, value: Any, text: str) -> Row:
+    if isinstance(value, dict):
+        return Row(place, text, value)
+    return Row(place, text, {"line": text}, _NO_OBJECT)

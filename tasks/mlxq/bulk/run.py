@@ -1,0 +1,237 @@
+"""A long run: check it, start or resume it, and write down each row."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from mlxq.bulk import window
+from mlxq.bulk.journal import Journal, Write
+from mlxq.bulk.plan import Outcome, Plan, error_of
+from mlxq.bulk.rows import Row
+from mlxq.bulk.source import Source
+from mlxq.bulk.state import State
+from mlxq.bulk.window import Window, jobs_of
+from mlxq.errors import GaveUp, JobError, SetupError
+from mlxq.runner import JobRunner
+
+log = logging.getLogger(__name__)
+
+EARLY_ROWS = 20
+_FIXED = ("input", "schema", "confidence")
+"""What a retry may not change either, since the output's columns follow from them."""
+
+
+class _AllFailed(GaveUp):
+    pass
+
+
+@dataclass
+class Tally:
+    """How far a run is. Rows from before it resumed are counted too."""
+
+    rows: int
+    done: int = 0
+    failed: int = 0
+    first_failure: str | None = None
+    to_run: int = 0
+    ran: int = 0
+    """This time: the rows to run, and those that have."""
+    cut_off: int = 0
+    """Answers with no constraint that met `max_tokens` this time."""
+    seconds: float = 0
+
+    def note_failure(self, index: int, error: dict[str, Any] | None) -> None:
+        if error:
+            self.failed += 1
+            self.first_failure = (
+                self.first_failure or f"row {index}: {error['code']}: {error['message']}"
+            )
+
+
+@dataclass(frozen=True)
+class Manner:
+    retry_failed: bool = False
+    keep_going: bool = False
+    window: int = window.ROWS
+    on_progress: Callable[[Tally], None] = lambda tally: None
+
+
+class Table(Protocol):
+    def check(self, rows: int, columns: list[str]) -> None:
+        """Raise `SetupError` if it cannot hold them."""
+
+    def write(self, journal: Journal, path: Path) -> None: ...
+
+
+def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
+    """Find what is wrong with the input before any model loads. Return its rows and columns."""
+    count, is_usable, problem = 0, False, None
+    columns: dict[str, Any] = {}
+    for row in source.rows():
+        count += 1
+        columns.update(row.cells)
+        plan.inspect(row)
+        if not is_usable:
+            try:
+                is_usable = bool(jobs_of(plan, row))
+            except JobError as error:
+                problem = problem or error.message
+    if not is_usable:
+        raise SetupError(f"{source.name} has no row to run: {problem or 'it is empty'}")
+    return count, list(columns)
+
+
+class Run:
+    def __init__(self, source: Source, plan: Plan, target: Path, table: Table | None) -> None:
+        self._source = source
+        self._plan = plan
+        self._table = table
+        self._rows, columns = survey(source, plan)
+        if table:
+            table.check(self._rows, columns)
+        self._state = State(target, is_table=table is not None)
+        self.journal = Journal(self._state, source, plan)
+
+    def close(self) -> None:
+        self._state.close()
+
+    def go(self, runner: JobRunner, manner: Manner) -> Tally:
+        state = self._state
+        identity = runner.identify(state.record.settings.get("model"))
+        settings = {"input": self._source.digest, **self._plan.settings(), **identity}
+        try:
+            tally = self._resume(settings, manner)
+            tally.to_run = tally.failed if manner.retry_failed else tally.rows - tally.done
+            if tally.to_run:
+                runner.start()
+                self._run(
+                    Window(self._plan, runner, state.seed(settings), manner.window), tally, manner
+                )
+            if self._table and tally.done == tally.rows:
+                draft = state.folder / f"table{state.target.suffix}"
+                self._table.write(self.journal, draft)
+                state.install_table(draft)
+        except OSError as error:
+            # What is out stays out, for the next run to collect.
+            message = f"cannot write {state.target}: {error.strerror or error}"
+            raise GaveUp(f"{message}. The same command goes on from here") from None
+        return tally
+
+    def _resume(self, settings: dict[str, Any], manner: Manner) -> Tally:
+        state, journal = self._state, self.journal
+        changes = state.changes(settings)
+        was_removed = bool(state.record.tables) and not state.target.exists()
+        if not journal.has_lines() or (changes and was_removed and not manner.retry_failed):
+            if manner.retry_failed:
+                raise SetupError(f"--retry-failed: {state.target} has no earlier run")
+            journal.check_start()
+            if state.record.settings:
+                journal.clear()
+            if changes:
+                state.begin(settings)
+            state.lines.touch()
+            return Tally(self._rows)
+        if refused := [name for name in changes if name in _FIXED or not manner.retry_failed]:
+            names = ", ".join("model" if name == "weights" else name for name in refused)
+            raise SetupError(
+                f"{state.target} was started with another {names}. Resume it as it was, choose "
+                f"another output with -o, or remove it and {state.folder} to start again"
+            )
+        tally = self._count()
+        if journal.repair():
+            tally = self._count()
+        if tally.done < tally.rows and not manner.retry_failed:
+            log.warning("Resuming: %s of %s rows are done.", f"{tally.done:,}", f"{tally.rows:,}")
+        return tally
+
+    def _count(self) -> Tally:
+        tally = Tally(self._rows)
+        for index, _, rest in self.journal.entries():
+            if rest is None:
+                break
+            tally.done += 1
+            tally.note_failure(index, rest["error"])
+        return tally
+
+    def _run(self, out: Window, tally: Tally, manner: Manner) -> None:
+        is_early = not tally.done and not manner.keep_going
+        try:
+            with (
+                self.journal.revising()
+                if manner.retry_failed
+                else self.journal.appending() as write
+            ):
+                rows = self._failed_rows() if manner.retry_failed else self._rows_after(tally.done)
+                if manner.retry_failed:
+                    tally.done, tally.failed, tally.first_failure = (
+                        tally.done - tally.failed,
+                        0,
+                        None,
+                    )
+                outcomes = out.outcomes(rows)
+                if is_early:
+                    outcomes = _watched(outcomes, tally.rows, "schema" in self._plan.settings())
+                self._record(outcomes, write, tally, manner)
+        except (KeyboardInterrupt, GaveUp, SetupError) as reason:
+            with contextlib.suppress(OSError):  # Then the next run collects them instead.
+                self._state.renew_ids()
+                out.revoke()
+                if isinstance(reason, _AllFailed):  # So that the mended command starts afresh.
+                    self.journal.clear()
+            raise
+        self._state.renew_ids()
+
+    def _record(
+        self,
+        outcomes: Iterator[tuple[int, Row, Outcome]],
+        write: Write,
+        tally: Tally,
+        manner: Manner,
+    ) -> None:
+        start = time.monotonic()
+        manner.on_progress(tally)
+        for index, row, outcome in outcomes:
+            rest = self._plan.rest(outcome, row)
+            write(index, row, rest)
+            tally.done, tally.ran, tally.seconds = (
+                tally.done + 1,
+                tally.ran + 1,
+                time.monotonic() - start,
+            )
+            tally.note_failure(index, rest["error"])
+            if isinstance(outcome, list) and not rest["error"]:
+                tally.cut_off += any(result.finish_reason == "length" for result in outcome)
+            manner.on_progress(tally)
+
+    def _rows_after(self, done: int) -> Iterator[tuple[int, Row]]:
+        return ((index, row) for index, row in enumerate(self._source.rows()) if index >= done)
+
+    def _failed_rows(self) -> Iterator[tuple[int, Row]]:
+        return ((i, row) for i, row, rest in self.journal.entries() if rest and rest["error"])
+
+
+def _watched(
+    outcomes: Iterator[tuple[int, Row, Outcome]], rows: int, has_one_schema: bool
+) -> Iterator[tuple[int, Row, Outcome]]:
+    """Give up if the first rows that reach the model all fail alike."""
+    codes = []
+    for index, row, outcome in outcomes:
+        if isinstance(outcome, list):
+            error = error_of(outcome)
+            codes.append(error and error.code)
+            if error is None or len(set(codes)) > 1:
+                yield index, row, outcome
+                yield from outcomes
+                return
+            if error.code == "schema_refused" and has_one_schema:
+                raise _AllFailed(error.message)
+            if len(codes) == EARLY_ROWS and index + 1 < rows:
+                raise _AllFailed(
+                    f"the first {EARLY_ROWS} rows all failed as {error.code}: {error.message}. "
+                    "If the rest are different, give --keep-going"
+                )
+        yield index, row, outcome

@@ -1,0 +1,90 @@
+"""What `--schema` takes: a file, a pydantic class, or a short form."""
+
+import os
+import pkgutil
+import re
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from mlxq.errors import SetupError
+from mlxq.files import read_json
+from mlxq.schemas import schema_of
+
+SchemaArgument = str | Path | dict[str, Any] | type[BaseModel]
+
+_TYPES: dict[str, dict[str, Any]] = {
+    **{name: {"type": "string"} for name in ("str", "string", "text")},
+    **{name: {"type": "integer"} for name in ("int", "integer")},
+    **{name: {"type": "number"} for name in ("float", "number")},
+    **{name: {"type": "boolean"} for name in ("bool", "boolean")},
+    "date": {"type": "string", "format": "date"},
+    "list": {"type": "array", "items": {"type": "string"}},
+}
+_CLASS = re.compile(r"(?P<module>[\w.]+|[^:,]+\.py):(?P<name>[A-Z_]\w*)")
+_FILE = re.compile(r"[^:,]*(/[^:,]*|\.(json|ya?ml|txt|py))", re.IGNORECASE)
+
+
+def read_schema(given: SchemaArgument) -> dict[str, Any]:
+    if isinstance(given, dict):
+        return given
+    if isinstance(given, type):
+        return schema_of(given)
+    if isinstance(given, Path) or _FILE.fullmatch(given) or os.path.isfile(given):  # noqa: PTH113
+        schema = read_json(Path(given))
+        if not isinstance(schema, dict):
+            raise SetupError(f"{given} must hold a JSON Schema, which is an object")
+        return schema
+    if (match := _CLASS.fullmatch(given)) and match["name"].lower() not in _TYPES:
+        return _from_class(match["module"], match["name"])
+    if given.lstrip().startswith("{"):
+        raise SetupError("--schema takes the name of a file: save the JSON Schema in one")
+    return _from_short_form(given)
+
+
+def _from_class(module: str, name: str) -> dict[str, Any]:
+    sys.path.append(str(Path.cwd()))
+    try:
+        if module.endswith(".py"):
+            namespace = runpy.run_path(module)
+        else:
+            namespace = vars(pkgutil.resolve_name(module))
+        found = namespace.get(name)
+        if isinstance(found, type) and issubclass(found, BaseModel):
+            found.model_rebuild(_types_namespace=namespace)
+            return schema_of(found)
+    except Exception as error:  # It is the user's program.
+        raise SetupError(f"--schema: cannot load {module}:{name}: {error!r}") from None
+    raise SetupError(f"--schema: {module} has no pydantic class named {name}")
+
+
+def _from_short_form(text: str) -> dict[str, Any]:
+    properties: dict[str, Any] = {}
+    for field in filter(str.strip, re.split("[,\n]", text)):
+        field, is_optional = field.strip().removesuffix("?"), field.strip().endswith("?")
+        name, _, kind = (part.strip() for part in field.partition(":"))
+        name, is_optional = name.removesuffix("?"), is_optional or name.endswith("?")
+        if not name or name in properties:
+            raise SetupError(f"--schema: each field needs a name of its own, unlike {field!r}")
+        rule = _rule(name, kind or "str")
+        properties[name] = {"anyOf": [rule, {"type": "null"}]} if is_optional else rule
+    if not properties:
+        raise SetupError("--schema is empty")
+    closed = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **closed}
+
+
+def _rule(name: str, kind: str) -> dict[str, Any]:
+    if kind.endswith("[]"):
+        return {"type": "array", "items": _rule(name, kind[:-2])}
+    if "|" in kind:
+        return {"enum": list(dict.fromkeys(filter(None, map(str.strip, kind.split("|")))))}
+    if kind.lower() not in _TYPES:
+        raise SetupError(
+            f"--schema: {name} has the unknown type {kind!r}. The types are str, int, float, bool, "
+            "date and choices such as a|b, with [] for a list and ? if it may be null"
+        )
+    return _TYPES[kind.lower()]

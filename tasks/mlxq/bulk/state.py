@@ -1,0 +1,139 @@
+"""The folder beside an output that lets its run resume: OUT.mlxq."""
+
+import fcntl
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from mlxq.errors import SetupError
+
+VERSION = 1
+
+
+class Record(BaseModel):
+    """state.json."""
+
+    version: int = VERSION
+    settings: dict[str, str] = {}
+    """The model's name, and a digest of each of the others."""
+    seed: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    """Of the jobs' ids."""
+    tables: list[str] = []
+    """The digests by which a table is known as ours."""
+
+
+class State:
+    """It holds a lock from its making until `close`."""
+
+    def __init__(self, target: Path, is_table: bool) -> None:
+        self.target = target
+        self.folder = Path(f"{target}.mlxq")
+        self.lines = self.folder / "rows.jsonl" if is_table else target
+        self._file = self.folder / "state.json"
+        if (target.exists() and not target.is_file()) or not target.parent.is_dir():
+            raise SetupError(f"cannot write {target}: it must be a file in a folder that exists")
+        if _has_content(target) and not self._file.exists():
+            raise self.foreign()
+        try:
+            self.folder.mkdir(exist_ok=True)
+            self._lock = os.open(self.folder, os.O_RDONLY)
+        except OSError as error:
+            raise SetupError(f"cannot make {self.folder}: {error.strerror}") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.record = self._read()
+            if is_table:
+                self.check_table()
+        except BaseException as error:
+            os.close(self._lock)
+            if isinstance(error, BlockingIOError):
+                raise SetupError(f"another run is writing {target}") from None
+            raise
+
+    def close(self) -> None:
+        if not any(self.folder.iterdir()):
+            self.folder.rmdir()
+        os.close(self._lock)
+
+    def changes(self, settings: dict[str, Any]) -> list[str]:
+        before, now = self.record.settings, _digests(settings)
+        names = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+        # Through the queue only a model's name is known.
+        is_known = "weights" in before and "weights" in now and "model" not in names
+        return [name for name in names if name != "weights" or is_known]
+
+    def begin(self, settings: dict[str, Any]) -> None:
+        self.record = Record(settings=_digests(settings))
+        self._save()
+
+    def seed(self, settings: dict[str, Any]) -> str:
+        """Under other settings a row has another id, so that it never collects a wrong answer."""
+        return self.record.seed + _digest(sorted(_digests(settings).items()))
+
+    def renew_ids(self) -> None:
+        self.record.seed = uuid.uuid4().hex
+        self._save()
+
+    def check_table(self) -> None:
+        if _has_content(self.target) and _file_digest(self.target) not in self.record.tables:
+            raise self.foreign()
+
+    def install_table(self, draft: Path) -> None:
+        self.check_table()
+        before = [_file_digest(self.target)] if self.target.exists() else []
+        self.record.tables = [*before, _file_digest(draft)]
+        self._save()
+        replace(draft, self.target)
+
+    def foreign(self) -> SetupError:
+        return SetupError(
+            f"{self.target} exists already, and is not as this run left it; "
+            "move it away, or choose another with -o"
+        )
+
+    def _read(self) -> Record:
+        if not self._file.exists():
+            if any(path.name != "state.new" for path in self.folder.iterdir()):
+                raise SetupError(f"{self.folder} is in the way; move it, or choose another -o")
+            return Record()
+        try:
+            record = Record.model_validate_json(self._file.read_bytes())
+        except ValidationError:
+            raise SetupError(f"{self._file} is damaged; choose another output with -o") from None
+        if record.version > VERSION:
+            raise SetupError(f"{self.folder} was written by a later mlxq; upgrade this one")
+        return record
+
+    def _save(self) -> None:
+        draft = self._file.with_suffix(".new")
+        draft.write_text(self.record.model_dump_json(indent=2))
+        replace(draft, self._file)
+
+
+def replace(draft: Path, path: Path) -> None:
+    """So that a power cut leaves one of the two, whole."""
+    with draft.open("rb") as file:
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _digests(settings: dict[str, Any]) -> dict[str, str]:
+    return {name: value if name == "model" else _digest(value) for name, value in settings.items()}
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""A module for each kind of table. table.py gives them their rows."""

@@ -1,0 +1,87 @@
+"""Parquet."""
+
+import datetime
+import itertools
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+from pyarrow.parquet import ParquetWriter
+
+from mlxq.bulk.rows import whole_text
+from mlxq.bulk.writers.table import Column, Line
+
+GROUP_ROWS = 8192
+
+_TYPES = {
+    str: pyarrow.string(),
+    int: pyarrow.int64(),
+    float: pyarrow.float64(),
+    bool: pyarrow.bool_(),
+    datetime.date: pyarrow.date32(),
+    datetime.datetime: pyarrow.timestamp("us"),
+}
+
+
+def write_parquet(
+    path: Path, columns: list[Column], lines: Callable[[], Iterator[Line]], kept: dict[str, Any]
+) -> None:
+    """`kept` has the types of a Parquet input. Any other column that mixes types becomes text."""
+    seen: list[set[Any]] = [{(c.item_kind,) if c.kind is list else c.kind} for c in columns]
+    for line in lines():
+        for kinds, value in zip(seen, line.values, strict=True):
+            kinds.update(_kinds(value))
+    chosen = [_choose(kinds) for kinds in seen]
+    schema = pyarrow.schema(
+        (whole_text(column.name), kept.get(column.name) or _arrow_type(kind))
+        for column, kind in zip(columns, chosen, strict=True)
+    )
+    rows = (line.values for line in lines())
+    with ParquetWriter(path, schema) as writer:
+        while group := list(itertools.islice(rows, GROUP_ROWS)):
+            arrays = [
+                list(values) if column.name in kept else [_convert(value, kind) for value in values]
+                for column, kind, values in zip(
+                    columns, chosen, zip(*group, strict=True), strict=True
+                )
+            ]
+            writer.write_table(pyarrow.table(arrays, schema=schema))
+
+
+def _kinds(value: Any) -> set[Any]:
+    """A tuple stands for a list of one kind, and "long" for an integer that a float would round."""
+    if value is None:
+        return set()
+    if isinstance(value, list):
+        return {(kind,) for item in value for kind in _kinds(item) or [None]} or {(None,)}
+    if isinstance(value, Decimal):
+        return {float if Decimal(repr(float(value))) == value else Decimal}
+    if type(value) is int and abs(value) > 2**53:
+        return {int, "long"} if abs(value) < 2**63 else {Decimal}
+    return {type(value)}
+
+
+def _choose(kinds: set[Any]) -> Any:
+    kinds = kinds - {None}
+    if kinds and all(isinstance(kind, tuple) for kind in kinds):
+        items = {kind[0] for kind in kinds} - {None}
+        item = _choose(items)
+        return (item,) if item in items else str
+    if kinds == {int, float}:
+        return float
+    kinds -= {"long"}
+    return next(iter(kinds)) if len(kinds) == 1 and kinds <= _TYPES.keys() else str
+
+
+def _arrow_type(kind: Any) -> Any:
+    return pyarrow.list_(_arrow_type(kind[0])) if isinstance(kind, tuple) else _TYPES[kind]
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(kind, tuple):
+        return [_convert(item, kind[0]) for item in value]
+    return whole_text(value) if kind is str else float(value) if kind is float else value

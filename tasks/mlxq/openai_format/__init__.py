@@ -1,0 +1,1 @@
+"""OpenAI's requests and replies, for the HTTP API and for `mlxq batch`."""

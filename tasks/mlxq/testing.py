@@ -1,0 +1,106 @@
+"""Clients for an app's own tests, which need no Redis and no model."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pydantic import BaseModel
+
+from mlxq.async_client import AsyncClient
+from mlxq.client import Client
+from mlxq.client_base import BaseClient
+from mlxq.errors import JobError
+from mlxq.events import Entry
+from mlxq.job import Job
+from mlxq.link import Status
+from mlxq.result import Result
+
+__all__ = ["FakeAsyncClient", "FakeClient"]
+
+Answer = str | dict[str, Any] | list[Any] | BaseModel | JobError | None
+"""A text, a JSON value, an instance, a whole `Result`, a failure, or None to run until revoked."""
+
+
+class _Fake(BaseClient):
+    def __init__(self, *answers: Answer | Callable[[Job], Answer], **defaults: Any) -> None:
+        """Each job gets the next answer. If the last is a function, it answers all the rest."""
+        self._owns_app = False
+        self._defaults = defaults
+        self._wire = wire = _Memory(list(answers))
+        self.jobs = wire.jobs
+        """Those that were sent, in order."""
+        self.revoked = wire.revoked
+
+
+class FakeClient(_Fake, Client):
+    pass
+
+
+class FakeAsyncClient(_Fake, AsyncClient):
+    pass
+
+
+class _Memory:
+    app: Any = None
+
+    def __init__(self, answers: list[Any]) -> None:
+        self._answers = answers
+        self._statuses: dict[str, Status] = {}
+        self.jobs: list[Job] = []
+        self.revoked: list[str] = []
+
+    def send(self, job_id: str, job: Job, **options: Any) -> None:
+        self.jobs.append(job)
+        if not self._answers:
+            raise AssertionError(f"the fake has no answer left for job {len(self.jobs)}")
+        answer = self._answers[0]
+        if len(self._answers) > 1 or not callable(answer):
+            del self._answers[0]
+        answer = answer(job) if callable(answer) else answer
+        if answer is None:
+            self._statuses[job_id] = Status("STARTED", True)
+            return
+        result = _result(job_id, job, answer)
+        has_failed = result.error and job.on_error == "raise"
+        self._statuses[job_id] = Status("FAILURE" if has_failed else "SUCCESS", True, result)
+
+    def follow(self, asks: list[tuple[str, str | None]]) -> list[tuple[Status, list[Entry]]]:
+        statuses = (self._statuses.get(job_id, Status("PENDING", False)) for job_id, _ in asks)
+        return [(status, _words(status.result) if status.result else []) for status in statuses]
+
+    def revoke(self, job_ids: Iterable[str]) -> None:
+        for job_id in job_ids:
+            self.revoked.append(job_id)
+            if not self._statuses.get(job_id, Status("PENDING", False)).result:
+                nothing = Result(id=job_id, model="fake", finish_reason="revoked")
+                self._statuses[job_id] = Status("REVOKED", True, nothing)
+
+    def forget(self, job_id: str) -> None:
+        self._statuses.pop(job_id, None)
+
+
+def _result(job_id: str, job: Job, answer: Answer) -> Result:
+    if isinstance(answer, Result):
+        return answer.model_copy(update={"id": job_id})
+    if isinstance(answer, JobError):
+        return Result.refusal(job_id, "fake", answer)
+    if isinstance(answer, BaseModel):
+        answer = answer.model_dump(mode="json", by_alias=True)
+    text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+    parsed = None if job.json_schema is None else json.loads(text)
+    return Result(
+        id=job_id,
+        model="fake",
+        text=text,
+        parsed=parsed,
+        finish_reason="stop",
+        metadata=job.metadata,
+    )
+
+
+def _words(result: Result) -> list[Entry]:
+    kinds = {"reasoning": result.reasoning or "", "text": result.text}
+    return [
+        ("0-0", k, word) for k, text in kinds.items() for word in re.findall(r"\s*\S+|\s+", text)
+    ]

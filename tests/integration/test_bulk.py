@@ -1,0 +1,97 @@
+"""`mlxq extract` through a real queue, broken in the ways that a night can break it."""
+
+import contextlib
+import json
+import re
+import signal
+import subprocess
+from collections import Counter
+
+import pytest
+
+from tests.support import MLXQ, wait_for
+
+ROWS = 60
+
+
+@pytest.fixture
+def extract(bare, tmp_path):
+    (tmp_path / "in.csv").write_text("text\n" + "".join(f"row {i}\n" for i in range(ROWS)))
+
+    @contextlib.contextmanager
+    def start(*flags):
+        command = [
+            MLXQ,
+            "extract",
+            "in.csv",
+            "-o",
+            "out.jsonl",
+            "--redis",
+            bare.url,
+            "--window",
+            "20",
+        ]
+        command += ["--model", "smallest", "--max-tokens", "3", *flags]
+        with (
+            (tmp_path / "said").open("w") as said,
+            subprocess.Popen(command, cwd=tmp_path, stderr=said) as process,
+        ):
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    return start
+
+
+def queued(bare):
+    return bare.redis.llen("mlxq.smallest\x06\x169")
+
+
+def assert_is_whole(tmp_path):
+    lines = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert [(line["row"], line["error"]) for line in lines] == [(i, None) for i in range(ROWS)]
+
+
+def test_after_a_kill_the_jobs_that_were_out_are_collected_and_not_run_again(
+    bare, extract, smallest, tmp_path
+):
+    for _ in range(2):
+        with extract():
+            wait_for(lambda: "0 of 60 rows done" in (tmp_path / "said").read_text())
+            wait_for(lambda: len(bare.redis.keys("mlxq:v1:sent:*")) == 20)
+    assert "No worker named smallest is listening" in (tmp_path / "said").read_text()
+    assert queued(bare) == 20
+    with bare.worker(smallest):
+        wait_for(lambda: bare.log().count(" prompt tokens") == 20)
+        with extract() as process:
+            assert process.wait(60) == 0
+        runs = Counter(re.findall(r"job (\S+) length", bare.log()))
+    assert list(runs.values()) == [1] * ROWS
+    assert_is_whole(tmp_path)
+    assert not bare.redis.keys("celery-task-meta-*") + bare.redis.keys("mlxq:v1:sent:*")
+
+
+def test_an_interrupt_revokes_what_is_out_and_the_rows_go_again(bare, extract, smallest, tmp_path):
+    with extract() as process:
+        wait_for(lambda: queued(bare) == 20)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+    with bare.worker(smallest), extract() as process:
+        assert process.wait(60) == 0
+    assert bare.log().count(" revoked: 0 prompt tokens") == 20
+    assert_is_whole(tmp_path)
+
+
+def test_a_run_outlasts_a_redis_that_goes_away_and_loses_its_jobs(
+    bare, extract, smallest, tmp_path
+):
+    with extract() as process:
+        wait_for(lambda: queued(bare) == 20)
+        bare.redis.flushall()
+        bare.server.kill()
+        wait_for(lambda: "waiting for Redis" in (tmp_path / "said").read_text())
+        bare.server.start()
+        with bare.worker(smallest):
+            assert process.wait(60) == 0
+    assert_is_whole(tmp_path)

@@ -1,0 +1,139 @@
+"""`status`, `result`, `revoke`, `doctor`, `service` and `up`."""
+
+import json
+import plistlib
+import re
+import shlex
+import signal
+import subprocess
+import sys
+
+import httpx
+import psutil
+
+from mlxq import Client
+from mlxq_api.processes import child, free_port
+from tests.support import MLXQ, ROOT, wait_for
+
+
+def test_status_shows_workers_dead_letters_and_a_queue_with_no_worker(mlxq, bare, smallest):
+    bare.send({"prompt": "a"}, queue="mlxq.gone", priority=9)
+    bare.redis.lpush("mlxq", "hello")
+    with bare.worker(smallest, "--log-format", "json"):
+        bare.run(prompt="private", max_tokens=2)
+        shown = mlxq("status", "--redis", bare.url).stdout
+        overview = json.loads(mlxq("status", "--json", MLXQ_REDIS_URL=bare.url).stdout)
+    for text in (
+        "smallest",
+        "1 dead letter",
+        "it is not JSON",
+        "mlxq.gone has 1 job(s) and no worker",
+    ):
+        assert text in shown
+    assert {"name": "mlxq.gone", "jobs": 1, "workers": 0} in overview["queues"]
+    assert overview["workers"][0]["state"] == "ready"
+    (line,) = [entry for entry in map(json.loads, bare.log().splitlines()) if "ending" in entry]
+    assert line["completion_tokens"] == 2
+    assert "private" not in bare.log()
+
+
+def test_result_and_revoke_act_on_one_job(mlxq, system):
+    done = system.send({"prompt": "a", "choices": ["yes"]})
+    printed = mlxq("result", done.id, "--wait", "60", "--redis", system.url)
+    assert (printed.returncode, json.loads(printed.stdout)["result"]["text"]) == (0, "yes")
+    assert "ended already" in mlxq("revoke", done.id, "--redis", system.url).stderr
+    with system.endless_jobs(1) as (running,):
+        assert mlxq("revoke", running.id, "--redis", system.url).returncode == 0
+        printed = mlxq("result", running.id, "--wait", "60", "--redis", system.url)
+    assert (printed.returncode, json.loads(printed.stdout)["state"]) == (1, "REVOKED")
+
+
+def test_doctor_passes_a_sound_system(mlxq, system, tiny):
+    done = mlxq("doctor", "--model", tiny, "--redis", system.url)
+    assert done.returncode == 0, done.stdout
+    for subject in ("Redis", "workers", "BLAS", "model.*packed", "batch", "schema", "revoke"):
+        assert re.search(f"^ok +{subject}", done.stdout, re.MULTILINE)
+
+
+def test_doctor_names_each_mismatch_and_a_redis_that_forgets(mlxq, bare, smallest, tmp_path):
+    config = {
+        "broker_url": bare.url,
+        "result_backend": bare.url[:-1] + "3",
+        "broker_transport_options": {"global_keyprefix": "app:"},
+    }
+    (tmp_path / "app.json").write_text(json.dumps(config))
+    with bare.worker(smallest):
+        done = mlxq("doctor", "--no-load", "--celery-config", "app.json")
+    assert done.returncode == 1
+    assert "the producer's broker key prefix is 'app:', and that of the worker" in done.stdout
+    assert "the producer's result database is '3'" in done.stdout
+    bare.redis.config_set("appendonly", "no")
+    bare.redis.lpush("app:mlxq", "a job")
+    done = mlxq("doctor", "--no-load", "--redis", bare.url)
+    assert "appendonly off" in done.stdout
+    assert "with the key prefix 'app:'" in done.stdout
+
+
+def test_a_service_keeps_its_secrets_apart_and_its_command_runs(mlxq, bare, smallest, tmp_path):
+    folder = tmp_path / 'my "100%" $units'
+    for system in ("launchd", "systemd"):
+        flags = ["--system", system, "--folder", folder, "--model", smallest, "--name", "kept"]
+        assert (
+            mlxq(
+                "service", "install", *flags, MLXQ_REDIS_URL=bare.url, HF_TOKEN="hunter2"
+            ).returncode
+            == 0
+        )
+    plist, unit = ((folder / f"mlxq-worker.{kind}").read_text() for kind in ("plist", "service"))
+    assert not re.search("hunter2|redis:", plist + unit)
+    assert (folder / "mlxq-worker.json").stat().st_mode & 0o777 == 0o600
+    command = plistlib.loads(plist.encode())["ProgramArguments"]
+    assert (
+        shlex.split(re.search("ExecStart=(.*)", unit)[1].replace("%%", "%").replace("$$", "$"))
+        == command
+    )
+    log = tmp_path / "service.log"
+    with child(command, log, lambda: b"ready:" in log.read_bytes()):
+        assert bare.run(prompt="a", max_tokens=1)["model"] == "kept"
+
+
+def test_up_serves_restarts_a_part_keeps_its_data_and_leaves_nothing_behind(smallest, tmp_path):
+    ports = {flag: free_port() for flag in ("--redis-port", "--port", "--flower-port")}
+    command = [MLXQ, "up", "--model", smallest, "--data", str(tmp_path / "data")]
+    command += [f"{flag}={port}" for flag, port in ports.items()]
+    log, client = tmp_path / "up.log", Client(f"redis://127.0.0.1:{ports['--redis-port']}/0")
+
+    def have_ended(processes):
+        return all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in processes)
+
+    with child(command, log, lambda: b"Try:" in log.read_bytes()) as up:
+        curl = re.search("curl .*", log.read_text())[0]
+        assert b"chat.completion" in subprocess.check_output(curl, shell=True)
+        assert httpx.get(f"http://127.0.0.1:{ports['--flower-port']}/").status_code == 401
+        done = client.submit("a", choices=["yes"])
+        done.get(60)
+        next(p for p in psutil.Process(up.pid).children() if "redis" in p.name()).kill()
+        assert done.get(60).text == "yes"
+        parts = psutil.Process(up.pid).children(recursive=True)
+        up.send_signal(signal.SIGINT)
+        assert (up.wait(60), have_ended(parts)) == (0, True)
+    assert "Redis ended with status -9" in log.read_text()
+
+    with child(command, log, lambda: b"loading" in log.read_bytes()) as up:
+        parts = psutil.Process(up.pid).children(recursive=True)
+        up.kill()
+        wait_for(lambda: have_ended(parts))
+
+
+def test_the_example_chord_sums_up_pages_and_leaves_out_one_that_fails(
+    system, tmp_path, monkeypatch
+):
+    for name, text in {"a": "One {input}.", "b": "Two.", "c": "1 " * 120_000}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("MLXQ_REDIS_URL", system.url)
+    command = [sys.executable, ROOT / "examples/summarise.py", *"abc"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert (bool(done.stdout.strip()), done.stderr) == (
+        True,
+        "(1 page(s) failed and were left out)\n",
+    )

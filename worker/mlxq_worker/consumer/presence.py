@@ -1,0 +1,81 @@
+"""This worker's report in Redis, from which producers learn that it is there and how it does."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any
+
+from mlxq.records import Records, Report
+from mlxq.result import Timing
+
+REPORT_SECONDS = 2
+BOUNDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, float("inf"))
+_RATES = {"jobs": "jobs_per_second", "generated_tokens": "tokens_per_second"}
+
+
+class Presence:
+    def __init__(self, records: Records, hostname: str, name: str, wiring: dict[str, str]) -> None:
+        self._records = records
+        self._hostname = hostname
+        self._name = name
+        self._wiring = wiring
+        self._lock = threading.Lock()
+        self._writing = threading.Lock()
+        self._endings: Counter[str] = Counter()
+        names = (*map(str, BOUNDS), "sum")
+        self._latencies = {kind: dict.fromkeys(names, 0.0) for kind in Timing.model_fields}
+        self._history: deque[tuple[float, dict[str, Any]]] = deque(maxlen=6)
+        self._has_left = False
+        self.engine: Callable[[], dict[str, Any]] | None = None
+        """Its statistics, once it has loaded."""
+
+    def count(self, outcome: str, timing: Timing) -> None:
+        with self._lock:
+            self._endings[outcome] += 1
+            for kind, seconds in vars(timing).items():
+                if seconds:
+                    histogram = self._latencies[kind]
+                    histogram["sum"] += seconds
+                    for bound in BOUNDS:
+                        histogram[str(bound)] += seconds <= bound
+
+    def statistics(self) -> dict[str, Any]:
+        """The engine's, with its rates over the last few reports."""
+        if self.engine is None:
+            return {"loading": self._name}
+        now = self.engine()
+        since, then = self._history[0] if self._history else (0, now)
+        seconds = max(time.monotonic() - since, REPORT_SECONDS)
+        rates = {rate: round((now[n] - then[n]) / seconds, 2) for n, rate in _RATES.items()}
+        hits = round(now["cached_tokens"] / max(1, now["prompt_tokens"]), 3)
+        return {
+            **now,
+            **rates,
+            "cache_hit_rate": hits,
+            "memory": f"{now['mlx_bytes'] / 1e9:.2f} GB",
+        }
+
+    def report(self) -> None:
+        statistics = self.statistics()
+        if self.engine and "loading" not in statistics:
+            self._history.append((time.monotonic(), statistics))
+        with self._lock:
+            report = Report(
+                hostname=self._hostname,
+                name=self._name,
+                state="loading" if "loading" in statistics else "ready",
+                wiring=self._wiring,
+                statistics=statistics,
+                endings=self._endings,
+                latencies=self._latencies,
+            )
+        with self._writing:
+            if not self._has_left:
+                self._records.report(report)
+        self._records.live_workers()  # For its tidying.
+
+    def leave(self) -> None:
+        with self._writing:
+            self._has_left = True
+            self._records.withdraw(self._hostname)
