@@ -1,7 +1,14 @@
-# A Redis fit to hold a queue. The worker runs outside Docker, since a container has no Metal.
-#
-#   REDIS_PASSWORD=... docker compose up -d
-#   mlxq worker --redis "redis://:$REDIS_PASSWORD@localhost:6379/0"
+# Redis and Flower. A Mac's worker runs outside Docker, since a container has no Metal.
+# docs/deploy.md has the commands. The passwords go into URLs: make them with `openssl rand -hex 16`.
+x-redis-url: &redis-url redis://:${REDIS_PASSWORD:?choose a password and set REDIS_PASSWORD}@redis:6379/0
+
+x-part: &part
+  restart: unless-stopped
+  init: true
+  depends_on:
+    redis:
+      condition: service_healthy
+
 services:
   redis:
     image: redis:7
@@ -13,11 +20,65 @@ services:
       - "yes"
       - --maxmemory-policy
       - noeviction
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
     ports:
-      - 127.0.0.1:6379:6379
+      - ${REDIS_ADDRESS:-127.0.0.1}:6379:6379
     volumes:
       - redis:/data
     restart: unless-stopped
+    healthcheck:
+      test: redis-cli ping | grep -q PONG
+      interval: 5s
+      start_period: 5m
+
+  flower:
+    <<: *part
+    build:
+      context: .
+      args: { EXTRA: flower }
+    command: [celery, flower, --port=5555]
+    environment:
+      CELERY_BROKER_URL: *redis-url
+      FLOWER_BASIC_AUTH: mlxq:${FLOWER_PASSWORD:?choose a password and set FLOWER_PASSWORD}
+    ports:
+      - 127.0.0.1:5555:5555
+    healthcheck:
+      test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:5555/healthcheck')"
+
+  api:
+    <<: *part
+    profiles: [api]
+    build:
+      context: .
+      args: { EXTRA: api }
+    command: [mlxq, api, --host=0.0.0.0, --port=8000]
+    environment:
+      MLXQ_REDIS_URL: *redis-url
+      MLXQ_API_KEY: ${MLXQ_API_KEY:-} # It refuses to start without one.
+    ports:
+      - ${API_ADDRESS:-127.0.0.1}:8000:8000
+    healthcheck:
+      test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/health')"
+
+  worker:
+    <<: *part
+    profiles: [worker]
+    build:
+      context: .
+      args: { EXTRA: worker }
+    command: [mlxq, worker]
+    environment:
+      MLXQ_REDIS_URL: *redis-url
+      MLXQ_MODEL: ${MLXQ_MODEL:-}
+      MLXQ_MEMORY: ${MLXQ_MEMORY:-}
+    volumes:
+      - models:/home/mlxq/.cache
+    stop_grace_period: 30s
+    healthcheck:
+      test: mlxq status --json | grep -q "@$$(hostname)"
+      start_period: 1m
 
 volumes:
   redis:
+  models:
