@@ -38,9 +38,8 @@ def measure(bulk: Workload) -> None:
         _added(app, url)
         start = time.perf_counter()
         whole = asyncio.run(_streams(url))
-        console.print(
-            f"{whole} of {STREAMS} streams of 100 tokens were whole, in {time.perf_counter() - start:.1f} s."
-        )
+        seconds = time.perf_counter() - start
+        console.print(f"{whole} of {STREAMS} streams of 100 tokens were whole, in {seconds:.1f} s.")
     with through_queue.serving(bulk.model) as app, _api(app) as url:
         _during_bulk(app, url, bulk)
 

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from celery.app.utils import Settings as CelerySettings
+from kombu import pools
 from kombu.utils.url import maybe_sanitize_url
 from redis import Redis, RedisError, ResponseError
 
@@ -31,6 +32,8 @@ class _Unswayed(CelerySettings):  # type: ignore[misc]
 
     broker_url = broker_read_url = broker_write_url = property(lambda self: self.get("broker_url"))
     result_backend = property(lambda self: self.get("result_backend"))
+    # An app sets this for the whole process when it first sends.
+    broker_pool_limit = property(lambda self: pools.get_limit())
 
 
 def celery_app(settings: Settings) -> Celery:

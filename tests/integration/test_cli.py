@@ -31,7 +31,7 @@ def test_extract_gives_the_same_lines_here_and_through_the_queue(mlxq, system, t
     call = ["extract", "in.jsonl", "--schema", "schema.json", "--no-show-schema", "-o"]
     here = mlxq(*call, "here.jsonl", "--model", tiny, MLXQ_REDIS_URL=nowhere())
     there = mlxq(*call, "there.jsonl", "--remote", MLXQ_REDIS_URL=system.url)
-    assert (here.returncode, there.returncode) == (1, 1)
+    assert (here.returncode, there.returncode) == (1, 1), here.stderr
     assert "2 of 3 rows succeeded" in there.stderr
 
     def read(name):

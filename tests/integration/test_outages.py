@@ -24,6 +24,7 @@ def test_results_wait_for_redis_and_the_worker_goes_on(bare, smallest):
         assert [handle.state for handle in handles] == ["SUCCESS"] * 4
         assert len(bare.sent_to_app()) == 4
         bare.app.pool.force_close_all(close_pool=False)  # The producer's own are dead.
+        bare.app.pool.setup()
         wait_for(lambda: bare.app.control.ping(timeout=0.3))
         assert bare.statistics()["jobs"] == 4
 

@@ -67,9 +67,9 @@ def test_the_result_has_every_key_of_the_contract(system):
     [
         ({"prompt": "a", "temprature": 1}, "invalid_job", "'temprature'"),
         ({"prompt": "a", "self": 1}, "invalid_job", "'self'"),
-        ({"prompt": "a", "stream": True}, "invalid_job", "stream"),
+        ({"prompt": "a", "stream": "yes"}, "invalid_job", "stream"),
         ({"prompt": "1" * 100_001}, "context_exceeded", "100,000 tokens"),
-        ({"prompt": "a", "json_schema": {"type": "text"}}, "schema_refused", "$.type"),
+        ({"prompt": "a", "json_schema": {"type": "text"}}, "schema_refused", "#/type"),
         ({"prompt": "a", "json_schema": PERSON, "max_tokens": 4}, "cut_short", "max_tokens"),
         ({"prompt": "a", "model": "other"}, "wrong_model", "the names are tiny"),
     ],

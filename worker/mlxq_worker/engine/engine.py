@@ -59,9 +59,11 @@ class Engine:
 
         loaded: Future[Preparer] = Future()
         self._thread = threading.Thread(
-            target=self._run, args=(loaded,), name="mlxq-engine", daemon=True
+            target=self._run_and_tidy, args=(loaded,), name="mlxq-engine", daemon=True
         )
         self._thread.start()
+        if loaded.exception():
+            self._thread.join()
         self._preparer = loaded.result()
         self._watchdog = threading.Thread(target=self._watch, name="mlxq-watchdog", daemon=True)
         self._watchdog.start()
@@ -154,6 +156,13 @@ class Engine:
         with self._lock:
             if self._live.get(sequence.id) is sequence:
                 del self._live[sequence.id]
+
+    def _run_and_tidy(self, loaded: Future[Preparer]) -> None:
+        try:
+            self._run(loaded)
+        finally:
+            # Otherwise MLX frees them after `join` has returned, and aborts if Python is exiting.
+            mx.clear_streams()
 
     def _run(self, loaded: Future[Preparer]) -> None:
         try:

@@ -1,0 +1,54 @@
+"""The README's examples, against `mlxq up` with a real model."""
+
+import os
+import re
+import subprocess
+import sys
+
+import openpyxl
+
+from mlxq_api.processes import child, free_port
+from tests.models import SMOL
+from tests.support import MLXQ, ROOT
+
+
+def blocks(language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+
+
+def test_the_python_examples_print_their_answers(tmp_path):
+    redis, api, log = free_port(), free_port(), tmp_path / "up.log"
+    command = [MLXQ, "up", "--model", SMOL, f"--data={tmp_path}/data", f"--redis-port={redis}"]
+    command += [f"--port={api}", f"--flower-port={free_port()}"]
+    with child(command, log, lambda: b"Try:" in log.read_bytes()):
+        programs = (
+            b.replace(":6379", f":{redis}").replace(":8000", f":{api}") for b in blocks("python")
+        )
+        age, sky, hello = (
+            subprocess.check_output([sys.executable, "-c", p], text=True) for p in programs
+        )
+    assert age == "36\n"
+    assert sky in ("yes\n", "no\n")
+    assert "hello" in hello.lower()
+
+
+def test_the_spreadsheet_example_writes_a_row_for_each_ad(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (command,) = (block for block in blocks("sh") if block.startswith("mlxq"))
+    env = {**os.environ, "MLXQ_MODEL": SMOL}
+    subprocess.run(command.replace("mlxq", MLXQ, 1), shell=True, cwd=tmp_path, env=env, check=True)
+    header, *rows = openpyxl.load_workbook(tmp_path / "ads.xlsx").active.values
+    assert len(rows) == 8
+    assert all(isinstance(row[header.index("price")], int | float) for row in rows)
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            if anchor:
+                headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+                ]
