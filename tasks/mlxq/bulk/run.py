@@ -104,7 +104,7 @@ class Run:
         identity = runner.identify(state.record.settings.get("model"))
         settings = {"input": self._source.digest, **self._plan.settings(), **identity}
         try:
-            tally = self._resume(settings, manner)
+            tally = self._resume(settings, runner, manner)
             tally.to_run = tally.failed if manner.retry_failed else tally.rows - tally.done
             if tally.to_run:
                 runner.start()
@@ -121,7 +121,7 @@ class Run:
             raise GaveUp(f"{message}. The same command goes on from here") from None
         return tally
 
-    def _resume(self, settings: dict[str, Any], manner: Manner) -> Tally:
+    def _resume(self, settings: dict[str, Any], runner: JobRunner, manner: Manner) -> Tally:
         state, journal = self._state, self.journal
         changes = state.changes(settings)
         was_removed = bool(state.record.tables) and not state.target.exists()
@@ -129,6 +129,7 @@ class Run:
             if manner.retry_failed:
                 raise SetupError(f"--retry-failed: {state.target} has no earlier run")
             journal.check_start()
+            runner.start()  # First, so that a model that does not load leaves nothing behind.
             if state.record.settings:
                 journal.clear()
             if changes:
