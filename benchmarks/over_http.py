@@ -7,7 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ def measure(bulk: Workload) -> None:
 
 def _added(app: Any, url: str) -> None:
     with httpx.Client(base_url=url) as client:
-        ways = {
+        ways: dict[str, Callable[[], object]] = {
             "Celery": lambda: through_queue.send(app, ASK).get(),
             "HTTP": lambda: client.post(ROUTE, json=ASK).raise_for_status(),
         }

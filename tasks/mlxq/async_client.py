@@ -73,9 +73,12 @@ class AsyncHandle(Generic[T]):
         start = time.monotonic()
         while True:
             try:
-                status, entries = await self._client._look(
-                    self.id, follower.cursor if follower else None
-                )
+                # A Redis that is frozen answers nothing for a long time.
+                left = None if timeout is None else max(1, start + timeout - time.monotonic())
+                look = self._client._look(self.id, follower.cursor if follower else None)
+                status, entries = await asyncio.wait_for(look, left)
+            except TimeoutError:
+                pass
             except Exception as error:
                 if not is_outage(error):
                     raise
@@ -210,8 +213,8 @@ class AsyncClient(BaseClient):
         **fields: Any,
     ) -> AsyncIterator[Any]:
         """In order, with at most `window` jobs out. Those still out are revoked if it is left."""
-        if window < 1:
-            raise ValueError("window must be 1 or more")
+        if window < 1 or isinstance(inputs, str):
+            raise ValueError("map takes several inputs, and a window of 1 or more")
         out: deque[AsyncHandle[Any] | JobError] = deque()
         inputs = iter(inputs)
         with self._revoking(out):
@@ -247,6 +250,9 @@ class AsyncClient(BaseClient):
         await asyncio.shield(self._call(lambda: self._wire.revoke(ids_of(job))))
 
     async def close(self) -> None:
+        """A loop that was left is closed only later, so its jobs are revoked here."""
+        while self._guarded:
+            self._threads.submit(self._abandon, list(self._guarded.popitem()[1]))
         await asyncio.to_thread(self._threads.shutdown)
         await asyncio.to_thread(self._close)
 
@@ -259,6 +265,10 @@ class AsyncClient(BaseClient):
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(4, "mlxq-client")
+
+    @cached_property
+    def _guarded(self) -> dict[int, Iterable[Any]]:
+        return {}
 
     @cached_property
     def _polls(self) -> dict[asyncio.AbstractEventLoop, tuple[list[_Ask], asyncio.Task[None]]]:
@@ -303,9 +313,12 @@ class AsyncClient(BaseClient):
 
     @contextlib.contextmanager
     def _revoking(self, handles: Iterable[Any]) -> Iterator[None]:
+        self._guarded[id(handles)] = handles
         try:
             yield
         except BaseException:
-            with contextlib.suppress(RuntimeError):  # The client has been closed.
+            if id(handles) in self._guarded:  # Else closing the client has revoked them.
                 self._threads.submit(self._abandon, list(handles))
             raise
+        finally:
+            self._guarded.pop(id(handles), None)

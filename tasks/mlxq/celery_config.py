@@ -79,7 +79,7 @@ def read_celery_config(source: str) -> dict[str, Any]:
 
 
 def _load(source: str) -> Mapping[str, Any]:
-    if source.endswith(".json"):
+    if source.lower().endswith(".json"):
         return dict(read_json(Path(source)))
     sys.path.append(os.getcwd())  # noqa: PTH109 (as `celery -A` does, to find the app's modules)
     found = runpy.run_path(source) if source.endswith(".py") else pkgutil.resolve_name(source)

@@ -194,8 +194,8 @@ class Client(BaseClient):
         **fields: Any,
     ) -> Iterator[Any]:
         """In order, with at most `window` jobs out. Those still out are revoked if it is left."""
-        if window < 1:
-            raise ValueError("window must be 1 or more")
+        if window < 1 or isinstance(inputs, str):
+            raise ValueError("map takes several inputs, and a window of 1 or more")
         out: deque[Handle[Any] | JobError] = deque()
         inputs = iter(inputs)
         with self._revoking(out):

@@ -1,6 +1,8 @@
 """What the client and its async twin share: all that needs no waiting."""
 
-import contextlib
+import logging
+import threading
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,18 +10,23 @@ from typing import Annotated, Any, TypeVar, cast
 
 from celery import Celery
 from celery.canvas import Signature
-from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, ValidationError
+from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
 from mlxq.connection import celery_app
 from mlxq.errors import Code, JobError, JobRevoked
 from mlxq.job import Job
 from mlxq.link import HIDDEN, Link, Wire
 from mlxq.names import QUEUE, TASK
+from mlxq.outage import is_outage
 from mlxq.result import Result
 from mlxq.schemas import schema_of
 from mlxq.settings import read_settings
 
+log = logging.getLogger(__name__)
+
 WINDOW = 256
+REVOKE_SECONDS = 600
+"""How long the revoke of an abandoned job waits for Redis."""
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -29,10 +36,13 @@ Input = str | Job | Mapping[str, Any]
 Schema = type[BaseModel] | dict[str, Any] | None
 
 
+_Seconds = Annotated[float, Field(ge=0, le=1e9)]
+
+
 class _Options(BaseModel, strict=True, allow_inf_nan=False):
     priority: Annotated[int, Field(ge=0, le=9)] = 0
-    countdown: NonNegativeFloat | None = None
-    expires: NonNegativeFloat | None = None
+    countdown: _Seconds | None = None
+    expires: _Seconds | None = None
     time_limit: PositiveFloat | None = None
     show_prompt: bool = False
 
@@ -75,9 +85,15 @@ class BaseClient:
         if isinstance(given, Job):
             given = given.model_dump(exclude_unset=True)
         own = given if isinstance(given, Mapping) else {} if given is None else {"prompt": given}
-        merged = {**self._defaults, **fields, **own}
-        if schema is not None:
-            merged["json_schema"] = schema_of(schema) if isinstance(schema, type) else schema
+        if isinstance(schema, type) and not issubclass(schema, BaseModel):
+            raise JobError("invalid_job", "schema must be a pydantic class or a JSON Schema")
+        described = schema_of(schema) if isinstance(schema, type) else schema
+        merged: dict[str, Any] = {}
+        for part in (own, fields, {} if described is None else {"json_schema": described}):
+            for name, value in part.items():
+                if merged.setdefault(name, value) is not value and merged[name] != value:
+                    raise JobError("invalid_job", f"{name} is given twice, with two values")
+        merged = self._defaults | merged
         try:
             options = _Options(**{n: merged.pop(n) for n in _Options.model_fields if n in merged})
         except ValidationError as error:
@@ -93,12 +109,25 @@ class BaseClient:
     def _abandon(self, handles: Iterable[Any]) -> None:
         """Revoke what nobody waits for any more, without hiding the reason why."""
         job_ids = [handle.id for handle in handles if not isinstance(handle, JobError)]
-        with contextlib.suppress(Exception):
-            looks = self._wire.follow([(job_id, None) for job_id in job_ids]) if job_ids else []
-            if out := [
-                i for i, (status, _) in zip(job_ids, looks, strict=True) if not status.result
-            ]:
-                self._wire.revoke(out)
+        deadline = time.monotonic() + REVOKE_SECONDS
+
+        def revoke() -> None:
+            try:
+                looks = self._wire.follow([(job_id, None) for job_id in job_ids])
+                if out := [i for i, look in zip(job_ids, looks, strict=True) if not look[0].result]:
+                    self._wire.revoke(out)
+            except Exception as error:
+                if not is_outage(error) or time.monotonic() > deadline:
+                    log.warning(
+                        "%d job(s) could not be revoked, and run on: %s", len(job_ids), error
+                    )
+                    return
+                again = threading.Timer(1, revoke)
+                again.daemon = True
+                again.start()
+
+        if job_ids:
+            revoke()
 
     def _close(self) -> None:
         if self._owns_app:
@@ -126,6 +155,9 @@ def ids_of(job: Any) -> Iterator[str]:
     """Of an id, a handle, or Celery's result for a chain, a group or a chord."""
     if isinstance(job, str):
         yield job
+        return
+    if isinstance(job, list | tuple | set):
+        yield from (job_id for each in job for job_id in ids_of(each))
         return
     while job is not None:
         if (members := getattr(job, "results", None)) is None:

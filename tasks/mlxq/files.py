@@ -34,8 +34,10 @@ def encoding_of(file: BinaryIO) -> str:
     )
     while sample and (len(sample) % 2 or sample[-1] > 127) and (byte := file.read(1)):
         sample += byte  # To the end of a character.
-    best = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    return best.encoding if best and best.encoding != "utf_8" else UTF8
+    # A table full of symbols looks like noise to it, and short UTF-8 can look like a code page.
+    matches = from_bytes(sample, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    names = [match.encoding for match in matches]
+    return UTF8 if "utf_8" in names or not names else names[0]
 
 
 @contextlib.contextmanager

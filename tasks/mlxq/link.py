@@ -51,6 +51,10 @@ class Link:
         self._backend = app.backend
         if not isinstance(self._backend, RedisBackend):
             raise SetupError("the Celery app needs a Redis result_backend, where answers are kept")
+        if app.conf.result_serializer != "json":
+            raise SetupError(
+                "the Celery app's result_serializer must be json, as mlxq's results are"
+            )
         self.records = Records(self._backend)
 
     def send(
@@ -87,10 +91,14 @@ class Link:
         records.redis.set(records.prefix + sent_key(job_id), "", ex=records.seconds)
 
     def look(self, job_ids: list[str]) -> list[Status]:
-        keys = [key for job_id in job_ids for key in self._keys(job_id)]
+        keys = [
+            key
+            for job_id in job_ids
+            for key in (*self._keys(job_id), *self.records.stop_keys([job_id]))
+        ]
         stored: Any = self.records.redis.mget(keys)
         return [
-            self._status(job_id, *stored[3 * i : 3 * i + 3]) for i, job_id in enumerate(job_ids)
+            self._status(job_id, *stored[4 * i : 4 * i + 4]) for i, job_id in enumerate(job_ids)
         ]
 
     def follow(self, asks: list[tuple[str, str | None]]) -> list[tuple[Status, list[Entry]]]:
@@ -128,7 +136,7 @@ class Link:
         ours = (self.records.prefix + key(job_id) for key in (sent_key, partial_key))
         return [self._backend.get_key_for_task(job_id), *ours]
 
-    def _status(self, job_id: str, stored: Any, sent: Any, partial: Any) -> Status:
+    def _status(self, job_id: str, stored: Any, sent: Any, partial: Any, stop: Any) -> Status:
         if partial:  # One of the app's own workers may have written over the state.
             return Status(states.REVOKED, True, Result.model_validate_json(partial))
         if not stored:
@@ -136,7 +144,7 @@ class Link:
         meta = self._backend.decode(stored)
         state, value = meta["status"], meta["result"]
         if state not in states.READY_STATES:
-            return Status(state, True)
+            return self._revoked(job_id) if stop else Status(state, True)
         if state == states.SUCCESS:
             try:
                 return Status(state, True, Result.model_validate(value))
@@ -154,7 +162,7 @@ class Link:
         return Status(state, True, Result(id=job_id, model="", finish_reason=reason, error=error))
 
     def _revoked(self, job_id: str) -> Status:
-        """While a worker still has the job, its partial result is to come."""
+        """While a worker may still have the job, its partial result is to come."""
         records = self.records
         with records.redis.pipeline() as pipeline:
             pipeline.exists(records.prefix + attempts_key(job_id))
@@ -163,7 +171,9 @@ class Link:
         if copy:
             return Status(states.REVOKED, True, Result.model_validate_json(copy))
         nothing = Result(id=job_id, model="", finish_reason="revoked")
-        return Status(states.REVOKED, True, None if is_running else nothing)
+        return Status(
+            states.REVOKED, True, None if is_running and records.live_workers() else nothing
+        )
 
 
 def _entries(reply: Any) -> list[Entry]:

@@ -99,6 +99,24 @@ def test_another_encoding_is_named_however_late_it_shows_and_can_be_overridden(r
     assert lines("other.jsonl")[0]["output"] == "Łódź"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_short_text_full_of_symbols_is_decoded(run, lines, encoding):
+    run("in.csv", "text\r\n£5\r\n".encode(encoding))
+    assert lines()[0]["output"] == "£5"
+
+
+@pytest.mark.parametrize(
+    ("data", "notice"),
+    [
+        ('id\ttext\n1\t"a\n2\t55"\n', "line 2 runs on"),
+        ("id,text,n\n1,a\nb,5\n", "line 2 is the first"),
+    ],
+)
+def test_rows_that_may_have_been_joined_or_split_get_a_notice(run, caplog, data, notice):
+    run("in.csv", data)
+    assert caplog.text.count(notice) == 1
+
+
 def test_a_lone_column_keeps_its_commas_and_its_name_may_have_another_case(run, lines):
     run("in.csv", 'TEXT \na, b; c\n"d ""e"""\n')
     assert [line["output"] for line in lines()] == ["a, b; c", 'd "e"']
@@ -134,7 +152,9 @@ def test_a_workbooks_cells_reach_the_prompt_as_they_are_shown(run, lines, tmp_pa
     [
         ("a.csv", "", "it is empty", None),
         ("a.csv", "id;body\n1;a\n", "The columns are: id, body", None),
-        ("a.csv", "id,kind\n1,text\n2,a\n", "The columns are: id, kind", {"header_row": 2}),
+        ("a.csv", "id,kind\n1,text\n2,a\n", "row 2 has the prompt's columns", {"header_row": 2}),
+        ("a.csv", "Who,,Text,\nid,a,text,b\n1,a,b,c\n", "row 1 or row 2", {"header_row": 2}),
+        ("a.json", '{"text": {"0": "a", "1": "b"}}', "one row or many", None),
         ("a.csv", "a;text;b,text,c\n1;x;2\n", "give --delimiter", {"delimiter": ";"}),
         ("a.tsv", 'id\ttext\n1\t"So good\n2\tb\n', "line 2 on.*--no-quotes", {"quotes": False}),
         ("a.csv", "text,text\na,b\n", "two columns named 'text'", None),
@@ -182,5 +202,7 @@ def test_numbers_come_back_as_they_were_written(run, tmp_path, form):
 def test_only_columns_are_replaced():
     row = {"text": "{id}", "id": 7, "price (£)": [1]}
     assert fill('{"a": {text}} {} {id} {price (£)}', row) == '{"a": {id}} {} 7 [1]'
+    with pytest.raises(ColumnError, match="no column"):
+        fill("{text} {price (€)}", row)
     with pytest.raises(ColumnError, match="could be any of"):
         fill("{text}", {"Text": "a", "TEXT": "b"})

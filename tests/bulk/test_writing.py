@@ -150,6 +150,7 @@ def test_a_schema_may_be_a_short_form_a_class_or_a_file(tmp_path, monkeypatch):
         "kind": {"enum": ["pub", "a/b"]},
         "tags": {"type": "array", "items": {"type": "string"}},
     }
+    assert read_schema("a: int | None, b:x|y|null") == read_schema("a:int?, b:x|y?")
     (tmp_path / "my_models.py").write_text("import pydantic\nclass A(pydantic.BaseModel): b: int")
     (tmp_path / "s").write_text(json.dumps(short))
     assert read_schema("my_models:A") == read_schema("my_models.py:A")

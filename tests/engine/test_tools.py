@@ -127,3 +127,8 @@ def test_a_schema_binds_an_answer_that_calls_nothing_and_a_bad_tool_is_refused_b
     assert (
         "the parameters of bad: it is not valid" in batch.run(prompt="a", tools=[bad]).error.message
     )
+
+
+def test_a_call_that_is_cut_short_is_no_text(batch):
+    result = batch.run(prompt="a", tools=TOOLS, tool_choice=SAVE, max_tokens=8)
+    assert (result.error.code, result.text, result.tool_calls) == ("cut_short", "", [])

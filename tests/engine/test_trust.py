@@ -90,6 +90,15 @@ def test_whether_to_think_is_no_doubt_about_the_answer(tiny_thinker):
     assert same.confidence == pytest.approx(never.confidence, 1e-3)
 
 
+@pytest.mark.parametrize(
+    "constraint",
+    [{"json_schema": {"minItems": 20_000, "items": {"const": 0}}}, {"regex": "(a{200}){200}"}],
+)
+def test_a_very_long_dictated_text_is_written_a_step_at_a_time(batch, constraint):
+    assert batch.run(max_tokens=5, **constraint, **BARE).error.code == "cut_short"
+    assert batch.statistics()["sampled_tokens"] == 5
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {"type": "integer"}
 

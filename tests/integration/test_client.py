@@ -140,7 +140,7 @@ def test_a_stream_ends_whatever_the_ending(client, fields):
 
 
 def test_a_job_that_is_run_again_starts_with_a_reset(bare, smallest):
-    handle = Client(bare.app).submit(ENDLESS, stream=True, max_tokens=1, temperature=1.0)
+    handle = Client(bare.app).submit(ENDLESS, stream=True, temperature=1.0)
     events = handle.stream(timeout=120)
     with bare.worker(smallest, "--lease", "1"):
         assert next(events).type == "text"
@@ -150,6 +150,25 @@ def test_a_job_that_is_run_again_starts_with_a_reset(bare, smallest):
         handle.revoke()
         again += events
     assert again[-1].result.text.startswith(shown(again))
+
+
+def test_a_revoke_ends_a_job_whose_worker_is_gone(bare, smallest):
+    handle = Client(bare.app).submit(ENDLESS)
+    with bare.worker(smallest):
+        bare.wait_for_batch(1)
+    bare.redis.delete("mlxq:v1:live")  # As it would expire.
+    handle.revoke()
+    assert handle.result(10).finish_reason == "revoked"
+
+
+def test_a_wait_that_is_given_up_while_redis_is_away_revokes_once_it_is_back(bare):
+    threading.Thread(
+        target=lambda: wait_for(lambda: bare.redis.keys("*:sent:*")) and bare.server.kill()
+    ).start()
+    with pytest.raises(TimeoutError):
+        Client(bare.url).generate("a", timeout=1)
+    bare.server.start()
+    wait_for(lambda: bare.redis.keys("mlxq:v1:stop:*"))
 
 
 def test_the_async_twin_does_the_same_and_never_blocks_the_loop(system, monkeypatch):
@@ -165,11 +184,13 @@ def test_the_async_twin_does_the_same_and_never_blocks_the_loop(system, monkeypa
     async def main():
         async with AsyncClient(system.url) as client:
             pets = await asyncio.gather(*(client.generate("a", schema=Pet) for _ in range(5)))
-            assert [pet async for pet in client.map("aaaaa", schema=Pet, window=2)] == pets
+            assert [pet async for pet in client.map(["a"] * 5, schema=Pet, window=2)] == pets
             events = [event async for event in client.stream(TALK)]
             assert shown(events) == events[-1].result.text
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(client.generate(ENDLESS), 0.2)
+            async for _ in client.stream(ENDLESS):
+                break
 
     asyncio.run(main())
     assert calls

@@ -5,7 +5,7 @@ import pickle
 from pathlib import Path
 
 import pytest
-from celery import chain
+from celery import chain, chord
 
 from tests.support import ONLY_MLXQ, wait_for
 
@@ -81,3 +81,14 @@ def test_garbage_on_the_control_channel_does_not_deafen_the_worker(bare, smalles
             bare.redis.publish("/0.celery.pidbox", garbage)
             wait_for(lambda: bare.app.control.inspect(**{**ONLY_MLXQ, "timeout": 0.5}).ping())
         assert bare.run(**JOB)["text"]
+
+
+def test_a_dead_message_ends_its_chain_and_its_chord(bare, smallest):
+    job, typo = bare.job(prompt="a", max_tokens=1), bare.app.signature("app.typo", queue="mlxq")
+    unsendable = job.clone().set(link=[bare.task("save").set(serializer="none")])
+    with bare.worker(smallest):
+        tail = (typo.clone() | job.clone()).delay()
+        failing = chord([typo.clone(), job.clone()])(bare.job(prompt="{input}", max_tokens=1))
+        sound = chord([unsendable, job.clone()])(bare.job(prompt="{input}", max_tokens=1))
+        wait_for(lambda: tail.ready() and failing.ready() and sound.ready())
+    assert (tail.state, failing.state, sound.state) == ("FAILURE", "FAILURE", "SUCCESS")

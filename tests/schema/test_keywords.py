@@ -3,7 +3,6 @@
 import datetime
 import decimal
 import enum
-import json
 import uuid
 from typing import Annotated, Literal
 
@@ -12,8 +11,7 @@ import pytest
 
 from mlxq.errors import JobError
 from mlxq_worker.engine.schema.formats import FORMATS
-from mlxq_worker.engine.schema.validate import parse_answer
-from tests.schema.walk import admits, matcher, walk
+from tests.schema.walk import admits, assert_is_valid, matcher, walk
 
 DRAFT4 = "http://json-schema.org/draft-04/schema#"
 STRING, INTEGER, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
@@ -43,6 +41,22 @@ CASES = {
         ["", "-."],
     ),
     "a Unicode property": ({"pattern": r"^\p{Lu}\p{Ll}$"}, ["Éa", "Жж"], ["aa"]),
+    "flags": ({"pattern": "(?is)^(yes|n.)$"}, ["Yes", "N\n"], ["y"]),
+    "an anchor in a count": ({"pattern": r"^(\d(\.|$)){3}$"}, ["1.2.3"], ["123"]),
+    "the forms of several drafts": (
+        {
+            "$defs": {"n": {"enum": [1, 2, 99]}},
+            "items": [{"$id": "#/items/0", "$ref": "#/$defs/n", "maximum": 5, "examples": "x"}],
+            "allOf": [{"items": {"minimum": 1, "exclusiveMinimum": True}}],
+        },
+        [[2]],
+        [[1], [99]],
+    ),
+    "listed keys": (
+        {"propertyNames": {"enum": ["a", "b"]}, "additionalProperties": INTEGER},
+        [{"a": 1, "b": 2}, {"b": 2}],
+        [{"c": 1}],
+    ),
     "a named group": ({"pattern": r"^(?<year>\d{4})$"}, ["2026"], ["26"]),
     "a nested count": ({"pattern": r"^(\w+\s?){1,100}$"}, ["a b c"], ["a  b"]),
     "real dates": ({"format": "date"}, ["2024-02-29"], ["2026-06-31", "2100-02-29"]),
@@ -130,8 +144,7 @@ def assert_walks_are_valid(schema, count=25):
     answers = [text for seed in range(count) if (text := walk(schema, seed))]
     assert answers
     for text in answers:
-        print(text)
-        parse_answer(json.dumps(schema), text)
+        assert_is_valid(schema, text)
     return answers
 
 
@@ -144,6 +157,10 @@ def test_every_path_through_a_format_is_valid(name):
 def test_no_grammar_admits(text):
     assert not admits({}, text=text)
     assert not admits({**STRING, "maxLength": 40}, text=text)
+
+
+def test_what_only_validation_can_rule_out_takes_nothing_valid_with_it():
+    assert admits({**STRING, "not": {"pattern": r"(.)\1\1"}}, "hello")
 
 
 class Colour(enum.Enum):

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from mlxq.errors import JobError
 from mlxq_worker.engine.schema.document import read_document
-from mlxq_worker.engine.schema.validate import parse_answer
-from tests.schema.walk import admits, walk
+from tests.schema.walk import admits, assert_is_valid, walk
 
 SMALL = st.integers(0, 4)
 BOUND = st.integers(-30, 30) | st.integers(-3000, 3000).map(lambda cents: cents / 100)
@@ -57,7 +56,7 @@ def test_every_random_path_through_a_grammar_is_valid(schema):
         assert "no answer can meet" in refusal.message  # noqa: PT017
         return
     for text in filter(None, answers):
-        parse_answer(json.dumps(schema), text)
+        assert_is_valid(schema, text)
 
 
 @settings(max_examples=200, suppress_health_check=list(HealthCheck))

@@ -7,8 +7,10 @@ import random
 import numpy as np
 import xgrammar
 
+from mlxq.errors import JobError
 from mlxq_worker.engine.schema.convert import to_ebnf
 from mlxq_worker.engine.schema.document import read_document
+from mlxq_worker.engine.schema.validate import parse_answer
 
 END = 256
 CLOSERS = [*b'"]},', END]
@@ -20,7 +22,7 @@ _compiler = xgrammar.GrammarCompiler(
 
 @functools.lru_cache(maxsize=8)
 def _compiled(text):
-    return _compiler.compile_grammar(to_ebnf(read_document(text)))
+    return _compiler.compile_grammar(to_ebnf(read_document(text)).text)
 
 
 def matcher(schema):
@@ -50,3 +52,11 @@ def walk(schema, seed, most=2000):
         assert one.accept_token(byte)
         answer.append(byte)
     return None
+
+
+def assert_is_valid(schema, text):
+    """No grammar can keep a key that the model makes up from coming twice."""
+    try:
+        parse_answer(json.dumps(schema), text)
+    except JobError as error:
+        assert "one key two values" in error.message, text  # noqa: PT017

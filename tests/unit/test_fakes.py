@@ -16,7 +16,7 @@ def test_answers_come_in_turn_and_jobs_are_recorded():
     assert client.generate("a", schema=Pet) == Pet(name="Rex")
     with pytest.raises(JobError, match="oh"):
         client.generate("b")
-    assert [result.text for result in client.map("cd")] == ["cc", "dd"]
+    assert [result.text for result in client.map(["c", "d"])] == ["cc", "dd"]
     assert [job.prompt for job in client.jobs] == list("abcd")
     assert client.signature("Sum up {input}").task == "mlxq.generate"
 

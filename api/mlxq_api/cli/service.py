@@ -62,6 +62,10 @@ def install(
         celery_config=celery_config,
         log_format=log_format,
     )
+    for given in filter(None, (settings.model, settings.adapter)):
+        is_path = given is settings.adapter or given.startswith((".", "/", "~"))
+        if is_path and not Path(given).expanduser().is_dir():
+            raise SetupError(f"there is no folder {given}")
     celery_app(settings)  # A wrong URL is told now, and not in a log.
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     folder = folder and folder.absolute()

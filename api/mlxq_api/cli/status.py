@@ -92,7 +92,8 @@ def revoke(
             say(f"{job_id} has ended already, as {state}")
             raise typer.Exit(1)
         handle.revoke()
-    say(f"{job_id} is revoked")
+    is_unseen = state == "PENDING"
+    say(f"{job_id} is revoked" + ". No worker has taken a job with this id" * is_unseen)
 
 
 @contextlib.contextmanager

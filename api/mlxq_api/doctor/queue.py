@@ -26,6 +26,9 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
         producer = ours
         if settings.celery_config:
             theirs = read_celery_config(settings.celery_config)
+            if not theirs.get("result_backend"):
+                advice = "so it can read no answer. Set one to Redis"
+                yield Finding("warn", "settings", f"the producer has no result_backend, {advice}")
             own = {"result_backend": None} | ({"redis_url": None} if "broker_url" in theirs else {})
             producer = celery_app(settings.model_copy(update=own))
         for app in (ours, producer):

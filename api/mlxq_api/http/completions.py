@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import json
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from typing import Any
 
+import anyio
 from fastapi import APIRouter, Request
 from sse_starlette import EventSourceResponse
 from starlette.responses import Response
@@ -21,6 +22,9 @@ from mlxq.result import Result
 from mlxq_api.http.errors import ApiError, PlainJson, raise_for
 from mlxq_api.http.guard import json_body
 from mlxq_api.http.workers import Workers
+
+GRACE_SECONDS = 7
+"""For a stream to finish once the API is told to stop."""
 
 Events = AsyncGenerator[tuple[int, Event], None]
 """With the number of the choice."""
@@ -43,20 +47,23 @@ def routes(client: AsyncClient, workers: Workers) -> APIRouter:
     async def complete(http: Request) -> Response:
         request = requests.read_request(http.scope["route"].path, await json_body(http))
         name = await workers.name_for(request.model)
-        reply, events = Reply(request, name), _events(client, workers, request.jobs, name)
+        reply, leaving = Reply(request, name), anyio.Event()
+        events = _events(client, request.jobs, name, [workers.watch(name), _shutdown(leaving)])
         # The status waits for the first event, so that a job that is refused gets its own.
         answering = _first(events) if request.jobs[0].stream else _results(events)
         answer = await _unless_disconnected(http, asyncio.ensure_future(answering))
         if not request.jobs[0].stream:
             return PlainJson(reply.whole(answer))
-        return _Stream(events, _chunks(request, reply, answer, events))
+        return _Stream(events, _chunks(request, reply, answer, events), leaving)
 
     return router
 
 
 class _Stream(EventSourceResponse):
-    def __init__(self, events: Events, chunks: AsyncIterator[str]) -> None:
-        super().__init__(chunks, sep="\n")
+    def __init__(self, events: Events, chunks: AsyncIterator[str], leaving: anyio.Event) -> None:
+        super().__init__(
+            chunks, sep="\n", shutdown_event=leaving, shutdown_grace_period=GRACE_SECONDS + 1
+        )
         self._events = events
 
     async def __call__(self, *args: Any) -> None:
@@ -68,8 +75,17 @@ def _model(name: str) -> dict[str, Any]:
     return {"id": name, "object": "model", "created": 0, "owned_by": "mlxq"}
 
 
-async def _events(client: AsyncClient, workers: Workers, jobs: list[Job], name: str) -> Events:
-    """Whatever has not ended when it is closed is revoked."""
+async def _shutdown(leaving: anyio.Event) -> None:
+    """To an OpenAI client, a stream that simply stops has succeeded."""
+    await leaving.wait()
+    await asyncio.sleep(GRACE_SECONDS)
+    raise ApiError(503, "shutting_down", "the API is shutting down; send the request again")
+
+
+async def _events(
+    client: AsyncClient, jobs: list[Job], name: str, alarms: list[Coroutine[Any, Any, None]]
+) -> Events:
+    """An alarm ends it by raising. Whatever has not ended when it is closed is revoked."""
     news: asyncio.Queue[tuple[int, Event] | BaseException] = asyncio.Queue()
 
     async def follow(index: int, job: Job) -> None:
@@ -88,7 +104,7 @@ async def _events(client: AsyncClient, workers: Workers, jobs: list[Job], name: 
         if not task.cancelled() and (error := task.exception()):
             news.put_nowait(error)
 
-    work = [*(follow(*pair) for pair in enumerate(jobs)), workers.watch(name)]
+    work = [*(follow(*pair) for pair in enumerate(jobs)), *alarms]
     tasks, unfinished = [asyncio.create_task(each) for each in work], len(jobs)
     for task in tasks:
         task.add_done_callback(report)

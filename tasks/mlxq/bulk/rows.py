@@ -1,6 +1,5 @@
 """A row of a file, and its values as text."""
 
-import base64
 import datetime
 import json
 import math
@@ -62,8 +61,13 @@ def as_text(value: Any) -> str:
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
+        return value.decode(errors="backslashreplace")
     return str(value)
+
+
+def folded(text: str) -> str:
+    """Letter case and the kind of space make no difference."""
+    return " ".join(text.casefold().split())
 
 
 def whole_text(value: Any) -> str:

@@ -129,6 +129,10 @@ class Run:
             if manner.retry_failed:
                 raise SetupError(f"--retry-failed: {state.target} has no earlier run")
             journal.check_start()
+            if journal.has_lines():
+                log.warning(
+                    "%s is gone and the settings have changed: starting afresh.", state.target
+                )
             runner.start()  # First, so that a model that does not load leaves nothing behind.
             if state.record.settings:
                 journal.clear()

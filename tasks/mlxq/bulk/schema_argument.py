@@ -69,7 +69,9 @@ def _from_short_form(text: str) -> dict[str, Any]:
         name, is_optional = name.removesuffix("?"), is_optional or name.endswith("?")
         if not name or name in properties:
             raise SetupError(f"--schema: each field needs a name of its own, unlike {field!r}")
-        rule = _rule(name, kind or "str")
+        ways = [way for way in kind.split("|") if way.strip() not in ("None", "null")]
+        is_optional |= len(ways) <= kind.count("|")
+        rule = _rule(name, "|".join(ways).strip() or "str")
         properties[name] = {"anyOf": [rule, {"type": "null"}]} if is_optional else rule
     if not properties:
         raise SetupError("--schema is empty")

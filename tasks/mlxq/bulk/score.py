@@ -92,7 +92,7 @@ class Scorer:
 
 def _comparable(value: Any, each: Field) -> Any:
     """Letter case, the spaces around a value and the spelling of a number make no difference."""
-    text = as_text(value).strip().casefold()
+    text = as_text(value).removesuffix("T00:00:00").strip().casefold()
     if each.kind in (int, float):
         with contextlib.suppress(InvalidOperation):
             return number if (number := Decimal(text)).is_finite() else text

@@ -34,7 +34,7 @@ class Source:
         self.digest: str | None = None
         """Of its rows, once they have all been read. Saving it another way changes nothing."""
         self._how = how
-        self._own = (target.resolve(), Path(f"{target.resolve()}.mlxq")) if target else ()
+        self._own = target and target.resolve()
         self._noticed: set[str] = set()
         self._encoding = _named(how.encoding) if how.encoding else None
         if how.format not in (None, *FORMATS):
@@ -83,8 +83,8 @@ class Source:
         folder = self.path.resolve()
         for path in sorted(folder.rglob("*")):
             inner = path.relative_to(folder)
-            is_hidden = any(part.startswith(".") for part in inner.parts)
-            if path.is_file() and not is_hidden and not any(map(path.is_relative_to, self._own)):
+            is_hidden = any(part.startswith(".") or part.endswith(".mlxq") for part in inner.parts)
+            if path.is_file() and not is_hidden and path != self._own:
                 text, problem = "", None
                 try:
                     with reading(path, self._encoding_of(path)) as file:

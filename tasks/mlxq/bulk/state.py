@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,11 @@ class State:
         self.folder = Path(f"{target}.mlxq")
         self.lines = self.folder / "rows.jsonl" if is_table else target
         self._file = self.folder / "state.json"
-        if (target.exists() and not target.is_file()) or not target.parent.is_dir():
+        if (
+            str(target) == "-"
+            or (target.exists() and not target.is_file())
+            or not target.parent.is_dir()
+        ):
             raise SetupError(f"cannot write {target}: it must be a file in a folder that exists")
         if _has_content(target) and not self._file.exists():
             raise self.foreign()
@@ -88,6 +93,8 @@ class State:
         before = [_file_digest(self.target)] if self.target.exists() else []
         self.record.tables = [*before, _file_digest(draft)]
         self._save()
+        if before:
+            shutil.copymode(self.target, draft)
         replace(draft, self.target)
 
     def foreign(self) -> SetupError:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from mlxq.bulk.rows import as_text
+from mlxq.bulk.rows import as_text, folded
 
 _BRACES = re.compile(r"\{([^{}\n]+)\}")
-_NAME = re.compile(r"[^\W\d][\w.-]*( [\w.-]+)*")
+_NAME = re.compile(r"[^\W\d][^\"':,;=|]*(?<! )")
+"""What is surely meant as a column, and not as an example of JSON or of choices."""
 
 
 class ColumnError(Exception):
@@ -24,25 +25,21 @@ def columns_of(template: str) -> tuple[str, ...]:
 
 def fill(template: str, row: Mapping[str, Any]) -> str:
     """Fill the template in one pass, so that braces inside a value stay text."""
-    values: list[str] = []
-
-    def replace(match: re.Match[str]) -> str:
-        column = find_column(match[1], row)
-        if column is None:
-            return match[0]
-        values.append(as_text(row[column]))
-        return values[-1]
-
-    prompt = _BRACES.sub(replace, template)
-    if not values:
+    if not (values := values_for(template, row)):
         raise ColumnError(f"the prompt names no column; add one as {{column}}. {_columns(row)}")
-    return prompt if any(value.strip() for value in values) else ""
+    prompt = _BRACES.sub(lambda match: values.get(match[1], match[0]), template)
+    return prompt if any(value.strip() for value in values.values()) else ""
+
+
+def values_for(template: str, row: Mapping[str, Any]) -> dict[str, str]:
+    columns = {name: find_column(name, row) for name in _BRACES.findall(template)}
+    return {name: as_text(row[column]) for name, column in columns.items() if column is not None}
 
 
 def find_column(name: str, row: Mapping[str, Any]) -> str | None:
     if name in row:
         return name
-    alike = [column for column in row if column.strip().casefold() == name.strip().casefold()]
+    alike = [column for column in row if folded(column) == folded(name)]
     if len(alike) == 1:
         return alike[0]
     if alike:

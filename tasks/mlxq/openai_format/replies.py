@@ -1,6 +1,7 @@
 """From results to a reply's body, whole or in chunks."""
 
 import itertools
+import re
 import time
 import uuid
 from typing import Any
@@ -88,4 +89,6 @@ class Reply:
 
 
 def _token(entry: Alternative) -> Json:
-    return {"token": entry.token, "logprob": entry.logprob, "bytes": list(entry.token.encode())}
+    """A result spells a byte that is no whole character as an escape."""
+    raw = re.sub(rb"\\x([89a-f][0-9a-f])", lambda m: bytes([int(m[1], 16)]), entry.token.encode())
+    return {"token": entry.token, "logprob": entry.logprob, "bytes": list(raw)}

@@ -36,8 +36,6 @@ _AS_IT_IS: dict[str, tuple[Any, ...]] = {
 _ECHOED = (
     "refusal",
     "annotations",
-    "audio",
-    "function_call",
     "parsed",
     "reasoning",
     "reasoning_content",
@@ -125,7 +123,9 @@ def _response_schema(form: dict[str, Any]) -> Any:
             return None
         case {"type": "json_object", **more} if not more:
             return {"type": "object"}
-        case {"type": "json_schema", "json_schema": {"schema": dict(schema), **more}}:
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema), **more}, **others} if (
+            not others and more.keys() <= {"name", "description", "strict"}
+        ):
             return (
                 {"description": more["description"]} if more.get("description") else {}
             ) | schema
@@ -139,6 +139,8 @@ def _chat(rest: dict[str, Any]) -> dict[str, Any]:
         raise BadRequest("messages", "give at least one")
     fields = {name: rest.pop(name) for name in _SAME_IN_CHAT if name in rest}
     alternatives = _take(rest, "top_logprobs", int, 0)
+    if not 0 <= alternatives <= 20:
+        raise BadRequest("top_logprobs", "it must be from 0 to 20")
     if _take(rest, "logprobs", bool):
         fields["logprobs"] = alternatives
     elif alternatives:

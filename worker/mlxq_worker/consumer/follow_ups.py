@@ -37,6 +37,15 @@ def collect(app: Celery, request: Any, ending: Ending, delivery: str) -> Outbox:
     return outbox
 
 
+def collect_for_dead(app: Celery, request: Any, failure: Ending, ending: Ending) -> Outbox:
+    """Its callbacks may be what is wrong with it. Its chain fails, and its chord is told."""
+    with collecting(Outbox(str(failure.delivery))) as outbox:
+        app.backend._fail_chain(request.chain, failure.value)
+        if request.chord:
+            app.backend.on_chord_part_return(request, ending.state, ending.value)
+    return outbox
+
+
 def _send_next(app: Celery, request: Any, value: Any) -> None:
     options = {"parent_id": request.id, "root_id": request.root_id or request.id}
     if app.conf.task_inherit_parent_priority:

@@ -1,6 +1,5 @@
 """Taking messages while there is room, and giving each job a thread."""
 
-import contextlib
 import logging
 import threading
 import time
@@ -12,12 +11,14 @@ from celery.app.task import Context
 
 from mlxq.errors import JobError
 from mlxq.result import Result
+from mlxq_worker.consumer import follow_ups
 from mlxq_worker.consumer.attempt import Attempt, Services
 from mlxq_worker.consumer.endings import Ending
 from mlxq_worker.consumer.holdings import Holdings
 from mlxq_worker.consumer.leases import Lease
 from mlxq_worker.consumer.message import Garbage, read_message
 from mlxq_worker.consumer.states import Ended, JobState, LeaseLost, Revoked
+from mlxq_worker.consumer.transport import Outbox
 
 log = logging.getLogger(__name__)
 
@@ -106,21 +107,33 @@ class Intake:
         """Keep the message in `mlxq:dead`, and tell whoever may be waiting for it."""
         services, job_id = self._services, request and request.id
         log.error("a message on %s goes to mlxq:dead (id %s): %s", lease.queue, job_id, error)
+        outbox = Outbox(lease.id)
         if request:
             try:
-                self._fail(lease, request, JobError(error.code, f"the message is dead: {error}"))
+                outbox = self._fail(
+                    lease, request, JobError(error.code, f"the message is dead: {error}")
+                )
             except Exception as failure:
                 log.error("job %s: its failure could not be stored: %r", job_id, type(failure))
-        services.outages.outlast(lambda: services.leases.bury(lease, error.message, job_id))
+        outlast = services.outages.outlast
+        outlast(lambda: services.leases.bury(lease, error.message, job_id, outbox.messages))
+        for clean_up in outbox.clean_ups.values():
+            outlast(clean_up)
 
-    def _fail(self, lease: Lease, request: Any, error: JobError) -> None:
+    def _fail(self, lease: Lease, request: Any, error: JobError) -> Outbox:
         services = self._services
-        ending = Ending.of(Result.refusal(request.id, services.engine.name, error), lease.id)
+        failure = Ending.of(Result.refusal(request.id, services.engine.name, error), lease.id)
         bare = Context(id=request.id, ignore_result=request.ignore_result)
         state = JobState(services.states, bare, lease.id, lambda: services.leases.is_held(lease))
-        encoded = state.encode(ending, [])
-        with contextlib.suppress(Ended, LeaseLost, Revoked):
-            services.outages.outlast(lambda: state.end(encoded, ending))
-        services.outages.outlast(
-            lambda: services.app.backend._fail_chain(request.chain, ending.value)
+        encoded, ending = state.encode(failure, []), failure
+        try:
+            services.outages.outlast(lambda: state.end(encoded, failure))
+        except Ended as earlier:
+            ending = earlier.ending
+        except LeaseLost:
+            return Outbox(lease.id)
+        except Revoked:
+            pass
+        return services.outages.outlast(
+            lambda: follow_ups.collect_for_dead(services.app, request, failure, ending)
         )

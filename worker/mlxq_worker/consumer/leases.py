@@ -1,5 +1,6 @@
 """The broker's side of a job: a message is on a queue or under a lease, and never in between."""
 
+import itertools
 import json
 import time
 import uuid
@@ -89,7 +90,7 @@ class Leases:
 
     def acknowledge(self, lease: Lease, follow_ups: Iterable[tuple[str, str]] = ()) -> bool:
         """Drop the message and push those that follow it, or do neither if the lease is lost."""
-        return self._end(lease, "acknowledge", *(part for pair in follow_ups for part in pair))
+        return self._end(lease, "acknowledge", *itertools.chain(*follow_ups))
 
     def hand_back(self, lease: Lease) -> None:
         self._end(lease, "requeue")
@@ -101,7 +102,9 @@ class Leases:
         """Leave the message in Redis, from where any worker's `take` requeues it when it is due."""
         self._end(lease, "schedule", seconds)
 
-    def bury(self, lease: Lease, reason: str, job_id: str | None) -> None:
+    def bury(
+        self, lease: Lease, reason: str, job_id: str | None, follow_ups: Iterable[tuple[str, str]]
+    ) -> None:
         entry = {
             "version": 1,
             "time": time.time(),
@@ -111,7 +114,8 @@ class Leases:
             "size": len(lease.message),
             "message": lease.message[:DEAD_BYTES].decode(errors="backslashreplace"),
         }
-        self._end(lease, "bury", self._broker.prefix + DEAD_KEY, json.dumps(entry), DEAD_ENTRIES)
+        grave = self._broker.prefix + DEAD_KEY, json.dumps(entry), DEAD_ENTRIES
+        self._end(lease, "bury", *grave, *itertools.chain(*follow_ups))
 
     def abandon(self, lease: Lease) -> None:
         """Stop renewing it. If it has not ended, it runs out and its message goes back."""

@@ -30,7 +30,7 @@ Id = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
 class Garbage(Exception):
-    """A message that cannot run. `request` has its headers, if they name a task's id."""
+    """A message that cannot run. `request` has what could be read, if that names an id."""
 
     def __init__(self, reason: str, code: Code = "invalid_job") -> None:
         super().__init__(reason)
@@ -93,7 +93,7 @@ def read_message(raw: bytes, timezone: Any) -> Message:
     except Exception as error:  # Each decoder has errors of its own, and they may quote the text.
         garbage = Garbage(f"its body cannot be decoded ({type(error).__name__})")
     job_id = headers.get("id")
-    if isinstance(job_id, str) and job_id and job_id.isprintable():
+    if not garbage.request and isinstance(job_id, str) and job_id and job_id.isprintable():
         garbage.request = Context(id=job_id, ignore_result=bool(headers.get("ignore_result")))
     raise garbage
 
@@ -106,8 +106,6 @@ def _read(envelope: Any, headers: dict[str, Any], properties: Any, timezone: Any
         workflow = {name: payload.get(name) for name in _Workflow.model_fields}
         payload = payload.get("args", []), payload.get("kwargs", {}), workflow
     known = _Headers.model_validate(headers)
-    if known.task != TASK:
-        raise Garbage(f"its task is {known.task[:200]!r}, and this queue is for {TASK} alone")
     parts = _Body.model_validate(dict(zip(_Body.model_fields, payload, strict=True)))
     request = Context(
         {**headers, **vars(known), **vars(parts.workflow or _Workflow())},
@@ -119,8 +117,14 @@ def _read(envelope: Any, headers: dict[str, Any], properties: Any, timezone: Any
             "priority": properties.get("priority"),
         },
     )
+    try:
+        if known.task != TASK:
+            raise Garbage(f"its task is {known.task[:200]!r}, and this queue is for {TASK} alone")
+        eta, expires = (_moment(n, getattr(known, n), timezone) for n in ("eta", "expires"))
+    except Garbage as garbage:
+        garbage.request = request
+        raise
     first_lease = envelope.get("mlxq_v1")
-    eta, expires = (_moment(name, getattr(known, name), timezone) for name in ("eta", "expires"))
     return Message(request, first_lease and str(first_lease), len(body), eta, expires)
 
 

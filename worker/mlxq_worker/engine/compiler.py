@@ -93,14 +93,14 @@ class Compiler:
         try:
             if len(source.encode()) > MAX_SOURCE_BYTES:
                 raise OverLimit(f"has more than {MAX_SOURCE_BYTES >> 20} MiB of text")
-            text, is_slow = self.sandbox.call("compile", name, source)
+            text, is_slow, forces = self.sandbox.call("compile", name, source)
         except UnicodeEncodeError:
             raise JobError("schema_refused", f"{name} holds half of a surrogate pair") from None
         except OverLimit as limit:
             message = f"{name} is past a limit: to compile, it {limit}. Make it smaller or simpler"
             raise JobError("schema_refused", message) from None
         build = self._xgrammar.compile_regex if name == "regex" else self._xgrammar.compile_grammar
-        return Grammar(name, source, build(text), is_slow)
+        return Grammar(name, source, build(text), forces, is_slow)
 
     def _trim(self) -> None:
         with self._lock:

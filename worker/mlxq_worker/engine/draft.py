@@ -73,6 +73,15 @@ class Draft:
         is_free = bool(job.callable_tools) and job.tool_choice == "auto" and not job.constraint
         return is_free and form.start_of_calls(self.text.value) is None
 
+    def answer(self) -> str:
+        """Less any tool call, whole or not."""
+        job, text = self._job, self.text.value
+        is_calling = (
+            job.tool_choice != "auto"
+            or self._vocabulary.tool_format.start_of_calls(text) is not None
+        )
+        return self.settled_text() if job.callable_tools and is_calling else text
+
     def settled_text(self) -> str:
         """What the answer is sure to begin with. Any thread may ask."""
         text = self.text.settled()

@@ -20,6 +20,7 @@ class Grammar:
     """Which of the job's it comes from."""
     source: str
     compiled: xgrammar.CompiledGrammar
+    forces_text: bool
     is_slow: bool
     """Its masks have been slow, so masks.py keeps them out of the steps."""
 
@@ -74,7 +75,7 @@ class Constraint:
         model would often join it to what follows (` "` rather than ` ` and `"`), and a cut that
         it has never seen ruins the value after it.
         """
-        if self.grammar.field == "grammar":  # A user's own may force text without end.
+        if not self.grammar.forces_text:
             return ()
         try:
             text = self.matcher.find_jump_forward_string()

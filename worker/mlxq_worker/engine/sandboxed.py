@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 import json
+import math
 import random
 import re
 import signal
@@ -21,6 +22,9 @@ from mlxq_worker.engine.schema.convert import to_ebnf
 from mlxq_worker.engine.schema.document import read_document
 
 MAX_COMPILED_BYTES = 64 << 20
+MAX_FORCED = 4000
+MAX_FORCED_COUNT = 256
+"""xgrammar finds dictated text in one call, which cannot be stopped and slows with the length."""
 TRIAL_TOKENS = 64
 TRIAL_SECONDS = 0.2
 ORPHAN_SECONDS = 60
@@ -47,12 +51,17 @@ class Functions:
         info = core.TokenizerInfo(raw, 0, None, eos or None, False)
         self._compiler = core.GrammarCompiler(info, 2, False, -1, False)
 
-    def compile(self, field: str, text: str) -> tuple[str, bool]:
-        """The text to give xgrammar, and whether its masks are slow."""
-        if field == "json_schema":
-            text = to_ebnf(read_document(text))
-        elif field == "tools":
-            text = Calls(text).to_ebnf()
+    def compile(self, field: str, text: str) -> tuple[str, bool, bool]:
+        """The text to give xgrammar, whether its masks are slow, and whether to force its text."""
+        if field in ("json_schema", "tools"):
+            text, forced = (
+                Calls(text).to_ebnf() if field == "tools" else to_ebnf(read_document(text))
+            )
+        elif field == "regex":
+            forced = len(text) * math.prod(max(1, count) for count in _counts(text))
+        else:  # A user's own grammar may dictate text without end.
+            forced = max(map(len, text.split('" | "'))) if field == "choices" else MAX_FORCED + 1
+        forces = forced <= MAX_FORCED and max(_counts(text), default=0) <= MAX_FORCED_COUNT
         try:
             if field == "regex":
                 validate.compile_regex(text)
@@ -65,7 +74,7 @@ class Functions:
         if grammar.memory_size_bytes() > MAX_COMPILED_BYTES:
             limit = f"{MAX_COMPILED_BYTES >> 20} MiB"
             raise JobError("schema_refused", f"{field} compiles to more than the limit of {limit}")
-        return text, self._is_slow(grammar)
+        return text, self._is_slow(grammar), forces
 
     def check(self, field: str, text: str, answer: str) -> dict[str, Any]:
         if field == "tools":
@@ -88,6 +97,11 @@ class Functions:
             if not len(allowed) or matcher.is_terminated():
                 break
         return sum(times) >= TRIAL_SECONDS
+
+
+def _counts(text: str) -> list[int]:
+    """The least number of each repeat."""
+    return [int(count) for count in re.findall(r"\{\s*(\d{1,18})", text)]
 
 
 def serve(connection: Connection) -> None:

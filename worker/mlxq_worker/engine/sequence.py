@@ -92,7 +92,7 @@ class Sequence:
         if self.is_ready and (self.joined_at is not None or reason != "revoked"):
             draft = self.draft
             draft.flush()
-            result.text = draft.text.value
+            result.text = draft.answer()
             result.reasoning = draft.reasoning()
             result.logprobs = None if self.job.logprobs is None else draft.logprobs
             result.usage = Usage(

@@ -12,6 +12,10 @@ from mlxq.errors import SetupError
 MAX_CELL = 64 << 20
 _DELIMITERS = ",;\t|"
 _NONE = "\x1f"
+_DOUBTS = {
+    "short": "line {} is the first with too few cells. The rest of such a row is read as empty",
+    "quotes": "a quoted cell on line {} runs on over what look like rows; see --no-quotes",
+}
 
 
 def delimited(file: TextIO, reading: Reading, notice: Callable[[str], None]) -> Iterator[Row]:
@@ -25,6 +29,7 @@ def delimited(file: TextIO, reading: Reading, notice: Callable[[str], None]) -> 
         notice(f"its header is row {at + 1}, and the rows above are passed over")
     header, skipped = Header(next(records), reading), records.line_num
     records = _records(file, reading, delimiter, False, skipinitialspace=is_spaced, strict=True)
+    doubts = dict(_DOUBTS)
     while True:
         line = skipped + records.line_num + 1
         try:
@@ -38,12 +43,25 @@ def delimited(file: TextIO, reading: Reading, notice: Callable[[str], None]) -> 
             ) from None
         if filled(cells):
             problem = None
+            if len(cells) < filled(names) and (notice_once := doubts.pop("short", None)):
+                notice(notice_once.format(line))
+            if _swallows_rows(cells, delimiter, header.width) and (
+                notice_once := doubts.pop("quotes", None)
+            ):
+                notice(notice_once.format(line))
             if filled(cells[header.width :]):
                 problem = (
                     f"it has {len(cells)} cells, and the header has {header.width}; "
                     f"a cell that holds {delimiter!r} needs quotes"
                 )
             yield Row.of(f"line {line}", header.name(cells, ""), problem=problem)
+
+
+def _swallows_rows(cells: list[str], delimiter: str, width: int) -> bool:
+    inner = (cell.split("\n")[1:] for cell in cells if "\n" in cell)
+    return width > 1 and any(
+        all(line.count(delimiter) == width - 1 for line in lines) for lines in inner
+    )
 
 
 def _layout(file: TextIO, reading: Reading) -> tuple[str, int, Cells]:

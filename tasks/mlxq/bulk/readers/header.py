@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mlxq.bulk.rows import Reading, as_text
+from mlxq.bulk.rows import Reading, as_text, folded
 from mlxq.errors import SetupError
 
 TOP_ROWS = 100
@@ -13,16 +13,23 @@ Cells = Sequence[Any]
 
 
 def find_header(top: list[Cells], reading: Reading) -> int | None:
-    """The first row that has the prompt's columns, unless it looks like one of the data."""
-    wanted = {column.strip().casefold() for column in reading.columns}
+    """The first row that has the prompt's columns, unless that is in doubt."""
+    wanted = set(map(folded, reading.columns))
     found = [i for i, cells in enumerate(top) if wanted <= set(_folded(cells)) and filled(cells)]
     if reading.header_row:
         return reading.header_row - 1 if reading.header_row - 1 in found else None
     if not found:
         return None
-    # A title may be the very word that names a column.
-    at = next((i for i in found[:2] if filled(top[i]) > 1), found[0])
-    return None if at and filled(top[at - 1]) >= max(2, filled(top[at])) else at
+    at = found[0]
+    if wider := [i for i in found[1:2] if filled(top[i]) > filled(top[at])]:
+        # A title may be the very word that names a column.
+        if filled(top[at]) > 1 or any(map(filled, top[at + 1 : wider[0]])):
+            raise _in_doubt(f"its header could be row {at + 1} or row {wider[0] + 1}")
+        at = wider[0]
+    if at and filled(top[at - 1]) >= max(2, filled(top[at])):
+        names = _names(max(top[: at + 1], key=filled))
+        raise _in_doubt(f"row {at + 1} has the prompt's columns, but they may be {names} above it")
+    return at
 
 
 def no_header(top: list[Cells], reading: Reading) -> SetupError:
@@ -31,12 +38,20 @@ def no_header(top: list[Cells], reading: Reading) -> SetupError:
     likeliest = max(rows, key=filled, default=())
     if not filled(likeliest):
         return SetupError("it is empty" if not reading.header_row else "--header-row is empty")
-    missing = [c for c in reading.columns if c.strip().casefold() not in _folded(likeliest)]
-    names = ", ".join(as_text(cell).strip()[:60] for cell in likeliest[:50] if filled([cell]))
+    missing = [column for column in reading.columns if folded(column) not in _folded(likeliest)]
     return SetupError(
-        f"there is no column {(missing or reading.columns)[0]!r}. The columns are: {names}. "
-        "Name one in --prompt, or give --header-row if those are not its columns"
+        f"there is no column {(missing or reading.columns)[0]!r}. The columns are: "
+        f"{_names(likeliest)}. Name one in --prompt. If those are not its columns, give "
+        "--header-row, or --format lines for plain lines of text"
     )
+
+
+def _in_doubt(why: str) -> SetupError:
+    return SetupError(f"{why}; give --header-row with the header's number")
+
+
+def _names(cells: Cells) -> str:
+    return ", ".join(as_text(cell).strip()[:60] for cell in cells[:50] if filled([cell]))
 
 
 def filled(cells: Cells) -> int:
@@ -77,4 +92,4 @@ class Header:
 
 
 def _folded(cells: Cells) -> list[str]:
-    return [as_text(cell).strip().casefold() for cell in cells]
+    return [folded(as_text(cell)) for cell in cells]

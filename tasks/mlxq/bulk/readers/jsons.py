@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from mlxq.bulk.rows import Reading, Row, as_json
+from mlxq.bulk.rows import Reading, Row, as_json, folded
 from mlxq.errors import SetupError
 
 _SPACE = re.compile(r"\s*")
@@ -50,10 +50,18 @@ def whole_json(text: str, reading: Reading) -> Iterator[Row]:
 def _unwrapped(value: Any, reading: Reading) -> list[Any]:
     if isinstance(value, list):
         return value
-    wanted = {column.casefold() for column in reading.columns}
-    if not isinstance(value, dict) or wanted & {key.casefold() for key in value}:
+    if not isinstance(value, dict):
         return [value]
+    wanted = set(map(folded, reading.columns))
     lists = [k for k, v in value.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if own := [inner for key, inner in value.items() if folded(key) in wanted]:
+        has_rivals = any(wanted & set(map(folded, value[key][0])) for key in lists)
+        if has_rivals or all(isinstance(inner, dict | list) for inner in own):
+            raise SetupError(
+                "it could be one row or many. Save it as an array of objects, as pandas does with "
+                "orient='records'"
+            )
+        return [value]
     if len(lists) > 1:
         raise SetupError(f"its rows could be under any of {', '.join(lists)}; keep one list")
     return list(value[lists[0]]) if lists else [value]

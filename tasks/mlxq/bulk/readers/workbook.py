@@ -42,6 +42,10 @@ def workbook(path: Path, reading: Reading, notice: Callable[[str], None]) -> Ite
             values = [_value(cell) for cell in cells]
             if any(cell.data_type == "f" for cell in cells):
                 twins = next(row for i, row in computed() if i == index)
+                if any(
+                    c.data_type == "f" and _is_blank(t) for c, t in zip(cells, twins, strict=True)
+                ):
+                    notice("a formula that has never been computed is read as its own text")
                 pairs = zip(values, twins, strict=True)
                 values = [own if _is_blank(twin) else _value(twin) for own, twin in pairs]
             if index < at and filled(values):

@@ -10,9 +10,9 @@ from typing import Any
 from mlxq.bulk.extraction import Extraction
 from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.journal import Journal
-from mlxq.bulk.rows import Row
+from mlxq.bulk.rows import Row, folded
 from mlxq.bulk.source import Source
-from mlxq.bulk.template import ColumnError, columns_of, fill
+from mlxq.bulk.template import ColumnError, values_for
 from mlxq.errors import SetupError
 from mlxq.extras import require
 
@@ -127,16 +127,10 @@ class ExtractionTable:
     def _text_of(self, row: Row) -> str:
         """The cells that the prompt takes, without its own words."""
         with contextlib.suppress(ColumnError):
-            return _folded(
-                fill(" ".join(f"{{{c}}}" for c in columns_of(self._plan.template)), row.cells)
-            )
+            return folded(" ".join(values_for(self._plan.template, row.cells).values()))
         return ""
 
 
 def _is_unsourced(each: Field, answer: Any, text: str) -> bool:
     values = answer if isinstance(answer, list) else [answer]
-    return each.is_quoted and any(isinstance(v, str) and _folded(v) not in text for v in values)
-
-
-def _folded(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return each.is_quoted and any(isinstance(v, str) and folded(v) not in text for v in values)

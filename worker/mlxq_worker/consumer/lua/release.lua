@@ -11,6 +11,7 @@ elseif how == 'bury' then
   remove(lease)
   redis.call('LPUSH', ARGV[3], ARGV[4])
   redis.call('LTRIM', ARGV[3], 0, ARGV[5] - 1)
+  for i = 6, #ARGV, 2 do redis.call('LPUSH', ARGV[i], ARGV[i + 1]) end
 else -- Acknowledge, and send what follows the job: pairs of a list and a message.
   remove(lease)
   for i = 3, #ARGV, 2 do redis.call('LPUSH', ARGV[i], ARGV[i + 1]) end

@@ -9,7 +9,7 @@ from mlxq.errors import JobError
 from mlxq_worker.engine.schema import terms
 from mlxq_worker.engine.schema.convert import Converter, to_ebnf
 from mlxq_worker.engine.schema.document import Node, read_document
-from mlxq_worker.engine.schema.rules import Repeat, Rule, Symbol, literal
+from mlxq_worker.engine.schema.rules import Ebnf, Repeat, Rule, Symbol, literal
 from mlxq_worker.engine.schema.shapes import shapes_of
 from mlxq_worker.engine.schema.spelling import character_class
 from mlxq_worker.engine.schema.validate import parse_answer
@@ -29,11 +29,13 @@ class Calls:
         self._otherwise: str | None = given["otherwise"]
         """The schema of an answer that calls nothing."""
 
-    def to_ebnf(self) -> str:
+    def to_ebnf(self) -> Ebnf:
         form, converter = self._form, Converter()
         call = Rule()
         for name, schema in self._schemas.items():
             with _naming(name):
+                if json.loads(schema)["type"] != "object":
+                    raise JobError("schema_refused", "its type must be object")
                 to_ebnf(document := read_document(schema))  # Alone, it can be refused by name.
             call.ways.append(
                 [literal(name + form.middle), *self._arguments(document.root, converter)]

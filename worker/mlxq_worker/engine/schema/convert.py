@@ -10,7 +10,9 @@ from mlxq_worker.engine.schema import terms
 from mlxq_worker.engine.schema.document import Document, Node, refuse
 from mlxq_worker.engine.schema.numbers import numbers
 from mlxq_worker.engine.schema.objects import Objects
+from mlxq_worker.engine.schema.patterns import is_exact
 from mlxq_worker.engine.schema.rules import (
+    Ebnf,
     Repeat,
     Rule,
     Symbol,
@@ -28,7 +30,7 @@ _RULES = {"type", "enum", "const", "not", "if", "allOf", "anyOf", "oneOf", "$ref
 )
 
 
-def to_ebnf(document: Document) -> str:
+def to_ebnf(document: Document) -> Ebnf:
     converter = Converter()
     return converter.write(converter.value([document.root], [], is_root=True))
 
@@ -49,7 +51,7 @@ class Converter:
             self._open.append((self._rules[key], nodes, avoided, is_root))
         return self._rules[key]
 
-    def write(self, start: Rule) -> str:
+    def write(self, start: Rule) -> Ebnf:
         for rule, nodes, avoided, is_root in self._open:  # It grows as values name those within.
             for shape in shapes_of(nodes):
                 rule.ways += self._ways(shape & Shape(avoided=tuple(avoided)), is_root)
@@ -75,7 +77,9 @@ class Converter:
             elif kind == "array":
                 yield from self._arrays(shape)
             elif kind == "string":
-                yield [self._strings.rule(shape, unless=terms.either(*map(language, near)))]
+                # The complement of what admits too much would admit too little.
+                exact = (r for r in near if all(map(is_exact, r.values("pattern"))))
+                yield [self._strings.rule(shape, unless=terms.either(*map(language, exact)))]
             elif kind in ("number", "integer"):
                 yield [self._number(shape, kind == "integer", rivals)]
             else:

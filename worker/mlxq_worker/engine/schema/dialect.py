@@ -1,4 +1,4 @@
-"""jsonschema, with three changes that hold for the whole process."""
+"""jsonschema, with a few changes that hold for the whole process."""
 
 import importlib
 import sys
@@ -43,5 +43,41 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Any:
         yield jsonschema.ValidationError("it is not a multiple")
 
 
+def _bound(inclusive: str, exclusive: str, sign: int) -> dict[str, Any]:
+    """Draft 4 and OpenAPI 3.0 make the exclusive keyword a switch on the other."""
+
+    def check(is_exclusive: bool) -> Any:
+        def keyword(validator: Any, bound: Any, value: Any, schema: Any) -> Any:
+            if validator.is_type(value, "number") and not isinstance(bound, bool):
+                is_strict = is_exclusive or schema.get(exclusive) is True
+                if sign * value < sign * bound or (is_strict and value == bound):
+                    yield jsonschema.ValidationError("it is out of bounds")
+
+        return keyword
+
+    return {inclusive: check(False), exclusive: check(True)}
+
+
+_LATEST, _SEVENTH = dict(DRAFTS[0].VALIDATORS), dict(DRAFTS[2].VALIDATORS)
+
+
+def _items(validator: Any, items: Any, value: Any, schema: Any) -> Any:
+    return (_SEVENTH if isinstance(items, list) else _LATEST)["items"](
+        validator, items, value, schema
+    )
+
+
+def _additional_items(validator: Any, rule: Any, value: Any, schema: Any) -> Any:
+    if isinstance(schema.get("items"), list):
+        yield from _SEVENTH["additionalItems"](validator, rule, value, schema)
+
+
+# Real schemas mix the drafts' forms, so each is read under any draft.
+DRAFTS[0].VALIDATORS["items"] = _items
 for _draft in DRAFTS:
-    _draft.VALIDATORS["multipleOf"] = _multiple_of
+    _draft.VALIDATORS.update(
+        _bound("minimum", "exclusiveMinimum", 1) | _bound("maximum", "exclusiveMaximum", -1),
+        multipleOf=_multiple_of,
+        additionalItems=_additional_items,
+        dependencies=_SEVENTH["dependencies"],
+    )

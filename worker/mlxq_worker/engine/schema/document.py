@@ -21,6 +21,12 @@ _HOLD_SCHEMAS = {
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
 }
 _HOLD_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
+_RULES = {
+    *DRAFTS[0].VALIDATORS,
+    *_HOLD_SCHEMAS,
+    *("minContains", "maxContains"),
+}
+_OLD_FORMS: dict[str, Any] = {"items": list, "exclusiveMinimum": bool, "exclusiveMaximum": bool}
 
 
 def refuse(message: str) -> NoReturn:
@@ -90,7 +96,8 @@ class Node:
 
 class Document:
     def __init__(self, schema: dict[str, Any]) -> None:
-        self._draft = draft = _draft_of(schema)
+        draft = _draft_of(schema)
+        _check(schema, "#")
         schema = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
         self.ignores_siblings = DRAFTS.index(draft) >= 2
         # Without a registry of ours, jsonschema fetches remote references.
@@ -111,41 +118,58 @@ class Document:
         if isinstance(schema, bool):
             return Node(self, schema, resolver, place)
         if id(schema) not in self._nodes:
-            if not is_target and isinstance(schema, dict):
+            _check(schema, place)
+            if not is_target:
                 resolver = resolver.in_subresource(self._specification.create_resource(schema))
-            elif problem := _problem(self._draft, schema, place):  # A $ref can point anywhere.
-                refuse(problem)
             self._nodes[id(schema)] = Node(self, schema, resolver, place)
         return self._nodes[id(schema)]
 
 
 @functools.lru_cache(maxsize=32)
 def read_document(text: str) -> Document:
-    return Document(json.loads(text))
+    return Document(json.loads(text, object_hook=_without_pointer_id))
+
+
+def _without_pointer_id(node: dict[str, Any]) -> dict[str, Any]:
+    """Generators write each part's own place as its `$id`, which later drafts read as a base."""
+    if str(node.get("$id")).startswith("#/"):
+        del node["$id"]
+    return node
 
 
 def _draft_of(schema: dict[str, Any]) -> Any:
-    """The one that it names, or else the latest under which it is a schema."""
-    named = schema.get("$schema", "")
-    if not isinstance(named, str):
+    """The one that it names, or else the latest."""
+    if not isinstance(named := schema.get("$schema", ""), str):
         refuse("$schema at # must be a string")
-    drafts = sorted(DRAFTS, key=lambda draft: _short(draft.META_SCHEMA["$schema"]) != _short(named))
-    for draft in drafts:
-        if _problem(draft, schema, "#") is None:
-            return draft
-    refuse(str(_problem(drafts[0], schema, "#")))
+    return next((d for d in DRAFTS if _short(d.META_SCHEMA["$schema"]) == _short(named)), DRAFTS[0])
 
 
 def _short(address: str) -> str:
     return address.partition("://")[2].rstrip("#")
 
 
-def _problem(draft: Any, schema: Any, place: str) -> str | None:
-    error = best_match(draft(draft.META_SCHEMA).iter_errors(schema))
-    if error is None:
-        return None
-    place += "".join(f"/{key}" for key in error.absolute_path)
-    return f"it is not valid at {place}: {error.message[:300]}"
+def _check(schema: Any, place: str) -> None:
+    """Its own keywords, in the form of any draft. A slip in an annotation does no harm."""
+
+    def blank(inner: Any) -> Any:
+        return {} if isinstance(inner, dict) else inner
+
+    own = dict(schema) if isinstance(schema, dict) else schema
+    for keyword, value in schema.items() if isinstance(schema, dict) else ():
+        if keyword not in _RULES or isinstance(value, _OLD_FORMS.get(keyword, ())):
+            del own[keyword]
+        elif keyword in _HOLD_SCHEMAS:
+            own[keyword] = list(map(blank, value)) if isinstance(value, list) else blank(value)
+        elif keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            own[keyword] = {name: blank(inner) for name, inner in value.items()}
+    if problem := _problem(json.dumps(own)):
+        refuse(f"it is not valid at {place}{problem}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _problem(text: str) -> str | None:
+    error = best_match(DRAFTS[0](DRAFTS[0].META_SCHEMA).iter_errors(json.loads(text)))
+    return error and "".join(f"/{key}" for key in error.absolute_path) + f": {error.message[:300]}"
 
 
 def _check_patterns(node: Node) -> None:

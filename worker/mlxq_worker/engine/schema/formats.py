@@ -7,8 +7,9 @@ _DATE = rf"({_YEAR}-{_DAY}|(\d\d{_FOURS}|{_FOURS}00)-02-29)"
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_CLOCK})"
 _COUNT = r"\d{1,9}"
-_SPAN = rf"T(?=\d)({_COUNT}H)?({_COUNT}M)?({_COUNT}S)?"
+_SPAN = rf"T(?=\d)({_COUNT}H)?({_COUNT}M)?({_COUNT}(\.{_COUNT})?S)?"
 _LABEL = "[A-Za-z0-9]+(-[A-Za-z0-9]+)*"
+_HYPHENATED = _LABEL.replace("(-", "(-+")
 _HOST = rf"{_LABEL}(\.{_LABEL})*"
 _ATOM = "[A-Za-z0-9_+'-]+"
 _BYTE = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
@@ -28,7 +29,7 @@ _SERVER = rf"//({_PLAIN}+(:{_PLAIN}*)?@)?[A-Za-z0-9._-]*(:\d+)?"
 _URI = f"[A-Za-z][A-Za-z0-9+.-]*:({_SERVER}{_PATH}|/?{_PART}+{_PATH}){_QUERY}"
 _REFERENCE = f"{_URI}|({_SERVER}{_PATH}|/|/?{_PLAIN}+{_PATH})?{_QUERY}"
 _POINTER = "(/([^/~]|~[01])*)*"
-_EMAIL = rf"{_ATOM}(\.{_ATOM})*@{_LABEL}(\.{_LABEL})+"
+_EMAIL = rf"{_ATOM}(\.{_ATOM})*@{_HYPHENATED}(\.{_HYPHENATED})+"
 
 _PATTERNS = {
     "date": _DATE,
@@ -37,7 +38,7 @@ _PATTERNS = {
     "duration": rf"P({_COUNT}W|(?=.)({_COUNT}Y)?({_COUNT}M)?({_COUNT}D)?({_SPAN})?)",
     "email": _EMAIL,
     "idn-email": _EMAIL,
-    "hostname": _HOST,
+    "hostname": _HOST.replace(_LABEL, _HYPHENATED),
     "idn-hostname": _HOST,
     "ipv4": rf"{_BYTE}(\.{_BYTE}){{3}}",
     "ipv6": f"{_GROUP}(:{_GROUP}){{7}}|{_SHORT_IPV6}",

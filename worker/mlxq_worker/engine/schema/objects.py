@@ -7,7 +7,7 @@ import regex
 
 from mlxq_worker.engine.schema import terms
 from mlxq_worker.engine.schema.document import Node
-from mlxq_worker.engine.schema.patterns import read_pattern
+from mlxq_worker.engine.schema.patterns import is_exact, read_pattern
 from mlxq_worker.engine.schema.rules import Repeat, Rule, Symbol, json_literal, literal
 from mlxq_worker.engine.schema.shapes import MAX_CONDITIONAL_SHAPES, Shape, shapes_of
 from mlxq_worker.engine.schema.strings import Strings
@@ -15,6 +15,7 @@ from mlxq_worker.engine.schema.strings import Strings
 ValueRule = Callable[[list[Node], list[Node]], Rule]
 """From the schemas that a value meets, and those that it avoids."""
 
+FEW_NAMES = 256
 FEW_PATTERNS = 3
 """Up to here, a key that matches several patterns meets the schemas of them all."""
 
@@ -92,7 +93,7 @@ class Objects:
             if any(node.is_false for node in nodes):
                 continue
             also = terms.both(*map(read_pattern, matched))
-            others = (read_pattern(pattern) for pattern in patterns if pattern not in matched)
+            others = (read_pattern(p) for p in patterns if p not in matched and is_exact(p))
             unless = terms.either(*others, *map(terms.text, taken))
             key = Rule()
             for name in shapes_of(names):
@@ -115,7 +116,17 @@ def _required(shape: Shape) -> list[str]:
 
 
 def _keys(shape: Shape) -> list[str]:
-    return list(dict.fromkeys(itertools.chain(*shape.values("properties"), _required(shape))))
+    """A short list of names counts as declared, so that none can come twice."""
+    naming = [
+        part.child("propertyNames") for part in shape.parts if "propertyNames" in part.keywords
+    ]
+    listed = [
+        name for one in shapes_of(naming) for name in one.listed() or () if isinstance(name, str)
+    ]
+    named = listed if len(listed) <= FEW_NAMES else []
+    return list(
+        dict.fromkeys(itertools.chain(*shape.values("properties"), named, _required(shape)))
+    )
 
 
 def _matching(shape: Shape, key: str) -> set[str]:

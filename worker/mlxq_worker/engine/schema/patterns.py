@@ -1,6 +1,6 @@
 """From a regular expression to the strings in which it finds a match.
 
-A lookbehind, a word boundary, a backreference and a lookahead in a loop admit too much.
+A lookbehind, a word boundary, a backreference and an anchor or lookahead in a loop admit too much.
 """
 
 import functools
@@ -28,21 +28,32 @@ _SYNTAX = re.compile(
     re.DOTALL,
 )
 _FIRST_STAND_IN = 0x10F000
+_LAST_CASED = 0x1FFF
+_UNROLLED = 16
+
+
+def read_pattern(pattern: str, looks_ahead: bool = True) -> Term:
+    """Without `looks_ahead`, the term has no intersection or complement in it."""
+    return _read(pattern, looks_ahead)[0]
+
+
+def is_exact(pattern: str) -> bool:
+    return _read(pattern, True)[1]
 
 
 @functools.lru_cache(maxsize=512)
-def read_pattern(pattern: str, looks_ahead: bool = True) -> Term:
-    """Without `looks_ahead`, the term has no intersection or complement in it."""
+def _read(pattern: str, looks_ahead: bool) -> tuple[Term, bool]:
     reader = _Reader(looks_ahead)
     try:
         with warnings.catch_warnings(action="ignore"):
             items = _parser.parse(_SYNTAX.sub(reader.respell, pattern))
     except re.error:  # It is in a dialect that only validation reads.
-        return ANYTHING
+        return ANYTHING, False
+    reader.flags = items.state.flags
     at_start, later = (reader.sequence(items, ANYTHING, first) for first in (True, False))
     if at_start is later:
-        return terms.join(ANYTHING, later)
-    return terms.either(at_start, terms.join(ANY, ANYTHING, later))
+        return terms.join(ANYTHING, later), not reader.guesses
+    return terms.either(at_start, terms.join(ANY, ANYTHING, later)), not reader.guesses
 
 
 class _Reader:
@@ -51,6 +62,9 @@ class _Reader:
     def __init__(self, looks_ahead: bool) -> None:
         self._looks_ahead = looks_ahead
         self._stand_ins: dict[int, Ranges] = {}
+        self.flags = 0
+        self.guesses = 0
+        """How often it has admitted too much."""
 
     def respell(self, match: re.Match[str]) -> str:
         """What Python's parser lacks. A named set becomes one private character."""
@@ -78,33 +92,40 @@ class _Reader:
             case "LITERAL" | "NOT_LITERAL" | "IN":
                 return terms.join(terms.chars(self._set(kind, value)), rest)
             case "ANY":
-                return terms.join(_DOT, rest)
+                return terms.join(ANY if self.flags & re.DOTALL else _DOT, rest)
             case "BRANCH":
                 return terms.either(*map(then_rest, value[1]))
             case "SUBPATTERN":
-                return then_rest(value[3])
+                outer, self.flags = self.flags, (self.flags | value[1]) & ~value[2]
+                term, self.flags = then_rest(value[3]), outer
+                return term
             case "ATOMIC_GROUP":
                 return then_rest(value)
             case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
                 least, most, body = value
                 if most == 1:
                     return terms.either(then_rest(body), NOTHING if least else rest)
+                if least == most <= _UNROLLED and "AT_END" in repr(body):
+                    return then_rest([*body] * most)
                 once = self.sequence(body, EMPTY, is_first, in_loop=True)
                 limit = None if most == _parser.MAXREPEAT else most
                 return terms.join(terms.repeat(once, least, limit), rest)
+            case "AT" if self.flags & re.MULTILINE:
+                pass
             case "AT" if value.name.startswith("AT_BEGINNING"):
                 return rest if is_first else NOTHING
             case "AT" if value.name.startswith("AT_END") and not in_loop:
                 return EMPTY if rest.admits_empty else NOTHING
             case "ASSERT" | "ASSERT_NOT" if value[0] > 0 and self._looks_ahead and not in_loop:
+                guesses = self.guesses
                 ahead = self.sequence(value[1], ANYTHING, is_first)
                 if kind == "ASSERT":
                     return terms.both(ahead, rest)
                 # The complement of what admits too much would admit too little.
-                is_exact = not re.search("GROUPREF|BOUNDARY|ASSERT", repr(value[1]))
-                return terms.both(terms.other_than(ahead), rest) if is_exact else rest
+                return rest if self.guesses > guesses else terms.both(terms.other_than(ahead), rest)
             case "FAILURE":
                 return NOTHING
+        self.guesses += 1
         return rest if kind in _ZERO_WIDTH else terms.join(ANYTHING, rest)
 
     def _set(self, kind: str, value: Any) -> Ranges:
@@ -124,6 +145,10 @@ class _Reader:
                 is_inverse = "_NOT_" in detail.name
                 found = _ranges_of(_CLASSES[detail.name.split("_")[-1]][is_inverse != is_negated])
                 ranges += terms.outside(found) if is_inverse else found
+        if self.flags & re.IGNORECASE:
+            letters = (chr(c) for a, b in ranges for c in range(a, min(b, _LAST_CASED) + 1))
+            others = [other for letter in letters if len(other := letter.swapcase()) == 1]
+            ranges += [(ord(other), ord(other)) for other in others]
         return terms.outside(ranges) if is_negated else tuple(ranges)
 
 

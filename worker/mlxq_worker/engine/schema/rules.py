@@ -4,7 +4,7 @@ import heapq
 import json
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 MAX_SHORTEST = 100_000
 """A way that takes more characters than this is dropped: no job has the tokens to finish it."""
@@ -48,7 +48,13 @@ class Unsatisfiable(Exception):
     pass
 
 
-def write(root: Rule) -> str:
+class Ebnf(NamedTuple):
+    text: str
+    most_forced: int
+    """Roughly, the most characters that it can dictate in a row."""
+
+
+def write(root: Rule) -> Ebnf:
     """Less every way that cannot end, where a model would be stuck."""
     shortest = _shortest(root)
     if root not in shortest:
@@ -74,7 +80,8 @@ def write(root: Rule) -> str:
         budget = "" if rule.most_characters is None else f"[max_chars={rule.most_characters}]"
         ahead = r' (="\"")' if rule.is_in_string else ""
         lines.append(f"{names[rule]}{budget} ::= {body}{ahead}")
-    return "\n".join(lines)
+    lengths = (_length(way, shortest) for rule in order for way in rule.ways)
+    return Ebnf("\n".join(lines), max(length for length in lengths if length <= MAX_SHORTEST))
 
 
 def _needs(way: list[Symbol]) -> set[Rule]:

@@ -23,6 +23,9 @@ MAX_COST = 900
 WORD_COST = 12
 """What one set of strings may cost to compile, and what a state that words can pass adds to it."""
 
+SCHEMA_COST = 1500
+"""Once a schema has spent this, the lengths of its other strings are not counted by states."""
+
 _ESCAPED = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
 _SURROGATES = (0xD800, 0xDFFF)
 _HEX = Terminal("[0-9a-fA-F]")
@@ -33,6 +36,7 @@ class Spelling:
     def __init__(self, is_in_string: bool) -> None:
         self._is_in_string = is_in_string
         self._states: dict[Term, Rule] = {}
+        self.spent = 0
         self._pieces: dict[Term, Rule] = {}
 
     def automaton(self, start: Term) -> Rule | None:
@@ -66,6 +70,7 @@ class Spelling:
             if cost > MAX_COST:
                 return None
         self._states.update(fresh)
+        self.spent += cost
         return first
 
     def piecewise(self, term: Term) -> Rule:

@@ -5,7 +5,7 @@ from mlxq_worker.engine.schema.formats import FORMATS
 from mlxq_worker.engine.schema.patterns import read_pattern
 from mlxq_worker.engine.schema.rules import Rule, literal
 from mlxq_worker.engine.schema.shapes import Shape
-from mlxq_worker.engine.schema.spelling import Spelling
+from mlxq_worker.engine.schema.spelling import SCHEMA_COST, SHORT_RUN, Spelling
 from mlxq_worker.engine.schema.terms import ANY, ANYTHING, Term
 
 _QUOTE = literal('"')
@@ -29,7 +29,11 @@ class Strings:
         matching = terms.both(also, *map(read_pattern, patterns))
         long_enough = terms.both(matching, terms.repeat(ANY, least, None))
         exact = terms.both(long_enough, terms.repeat(ANY, 0, most))
-        for term in dict.fromkeys([terms.both(exact, terms.other_than(unless)), exact]):
+        if spelling.spent > SCHEMA_COST and patterns and most and most > SHORT_RUN:
+            wishes = []
+        else:
+            wishes = [terms.both(exact, terms.other_than(unless)), exact]
+        for term in dict.fromkeys(wishes):
             if rule := spelling.automaton(term):
                 return rule
         for term in (long_enough, matching, also if not patterns else read_pattern(patterns[0])):

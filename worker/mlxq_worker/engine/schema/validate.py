@@ -16,7 +16,9 @@ MAX_DEPTH = 128
 def parse_answer(schema: str, text: str) -> Any:
     """Plain JSON that is valid under the user's own schema, or a `constraint_failed` error."""
     try:
-        value = json.loads(text, parse_float=_finite, parse_constant=_finite)
+        value = json.loads(
+            text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_object
+        )
         json.dumps(value, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         _fail("holds half of a surrogate pair")
@@ -45,6 +47,13 @@ def compile_regex(pattern: str) -> list[regex.Pattern[str]]:
 def match_answer(pattern: str, text: str) -> None:
     if not any(reading.fullmatch(text) for reading in compile_regex(pattern)):
         _fail("does not match regex")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs) and any(members[key] != value for key, value in pairs):
+        _fail("gives one key two values")
+    return members
 
 
 def _finite(literal: str) -> float:
