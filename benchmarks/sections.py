@@ -31,6 +31,10 @@ class Sections:
     def extraction(self) -> None:
         workload = self.workloads.extraction(self.rows, self.max_tokens)
         comparison = {"mlx-lm recipe": _mlx_lm(workload, self.peer_batch), **_on_and_off(workload)}
+        helpers = comparison["mlxq"].counts["sandbox_bytes"]
+        console.print(
+            f"Beside its peak, mlxq's helpers for constraints hold {helpers / 1e9:.2f} GB."
+        )
         if self.llama_server:
             runs = {n: self.llama_server.measure(workload, n) for n in self.llama_slots}
             best = max(runs, key=lambda slots: runs[slots].rate)

@@ -46,7 +46,7 @@ def measure(app: Any, workload: Workload) -> Measurement:
         results = [handle.get() for handle in [send(app, job) for job in workload.jobs]]
     seconds = time.perf_counter() - start
     worker = statistics_of(app)
-    counts = {key: worker["pool"][key] for key in ("cache_bytes", "prefix_bytes")}
+    counts = {key: worker["pool"][key] for key in ("cache_bytes", "prefix_bytes", "sandbox_bytes")}
     for key in ("steps", "computed_tokens", "sampled_tokens"):
         counts[key] = worker["pool"][key] - before[key]
     redis = app.backend.client.info("memory")["used_memory_rss"]
@@ -54,7 +54,7 @@ def measure(app: Any, workload: Workload) -> Measurement:
         seconds=seconds,
         texts=[result["text"] for result in results],
         tokens=sum(result["usage"]["completion_tokens"] for result in results),
-        peak_rss=rss_bytes(worker["rusage"]["maxrss"]) + redis + worker["pool"]["sandbox_bytes"],
+        peak_rss=rss_bytes(worker["rusage"]["maxrss"]) + redis,
         peak_mlx=worker["pool"]["peak_mlx_bytes"],
         counts=counts,
     )

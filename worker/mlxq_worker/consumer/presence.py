@@ -48,13 +48,11 @@ class Presence:
         since, then = self._history[0] if self._history else (0, now)
         seconds = max(time.monotonic() - since, REPORT_SECONDS)
         rates = {rate: round((now[n] - then[n]) / seconds, 2) for n, rate in _RATES.items()}
-        hits = round(now["cached_tokens"] / max(1, now["prompt_tokens"]), 3)
-        return {
-            **now,
-            **rates,
-            "cache_hit_rate": hits,
-            "memory": f"{now['mlx_bytes'] / 1e9:.2f} GB",
-        }
+        # Flower shows them in this order.
+        first = {name: now[name] for name in ("model", "running", "waiting")} | rates
+        first["cache_hit_rate"] = round(now["cached_tokens"] / max(1, now["prompt_tokens"]), 3)
+        first["memory"] = f"{now['mlx_bytes'] / 1e9:.2f} GB"
+        return first | now
 
     def report(self) -> None:
         statistics = self.statistics()
