@@ -20,7 +20,7 @@ WORDINGS = (
     "Answer with JSON that follows this schema:\n{schema}\n"
     "Use null for any value that is not given.",
     "Answer with JSON that follows this schema:\n{schema}\n"
-    "If nothing is known, the answer is:\n{blank}",
+    "Fields that are not known are null:\n{blank}",
 )
 BINS = 10
 

@@ -121,10 +121,8 @@ class Link:
         error = backend.encode_result(TaskRevokedError("revoked"), states.REVOKED)
         notice = {"status": states.REVOKED, "result": error, "traceback": None, "children": []}
         for job_id in job_ids:
-            key, value = (
-                backend.get_key_for_task(job_id),
-                backend.encode({**notice, "task_id": job_id}),
-            )
+            key = backend.get_key_for_task(job_id)
+            value = backend.encode({**notice, "task_id": job_id})
             if self.records.redis.set(key, value, nx=True, ex=self.records.seconds):
                 self.records.redis.publish(key, value)
         self.app.control.revoke(job_ids)

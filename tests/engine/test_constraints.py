@@ -132,6 +132,9 @@ def test_show_schema_puts_the_schema_or_the_choices_in_the_system_message(batch,
     assert "Be brief.\n\n" in system
     assert "the café's name" in system
     assert "Ann" in user
+    assert 'the answer is:\n{"a": null}' in prompt(
+        json_schema={"properties": {"a": {"type": ["null"]}}}
+    )
     assert 'null:\n{"pet": null}' in prompt(json_schema=PERSON)
     assert "north\nsouth" in prompt(choices=["north", "south"])
     assert "café" not in prompt(json_schema=schema, show_schema=False)

@@ -164,19 +164,13 @@ class Run:
 
     def _run(self, out: Window, tally: Tally, manner: Manner) -> None:
         is_early = not tally.done and not manner.keep_going
+        writing, rows = self.journal.appending, self._rows_after(tally.done)
+        if manner.retry_failed:
+            writing, rows = self.journal.revising, self._failed_rows()
+            tally.done -= tally.failed
+            tally.failed, tally.first_failure = 0, None
         try:
-            with (
-                self.journal.revising()
-                if manner.retry_failed
-                else self.journal.appending() as write
-            ):
-                rows = self._failed_rows() if manner.retry_failed else self._rows_after(tally.done)
-                if manner.retry_failed:
-                    tally.done, tally.failed, tally.first_failure = (
-                        tally.done - tally.failed,
-                        0,
-                        None,
-                    )
+            with writing() as write:
                 outcomes = out.outcomes(rows)
                 if is_early:
                     outcomes = _watched(outcomes, tally.rows, "schema" in self._plan.settings())
@@ -202,11 +196,9 @@ class Run:
         for index, row, outcome in outcomes:
             rest = self._plan.rest(outcome, row)
             write(index, row, rest)
-            tally.done, tally.ran, tally.seconds = (
-                tally.done + 1,
-                tally.ran + 1,
-                time.monotonic() - start,
-            )
+            tally.done += 1
+            tally.ran += 1
+            tally.seconds = time.monotonic() - start
             tally.note_failure(index, rest["error"])
             if isinstance(outcome, list) and not rest["error"]:
                 tally.cut_off += any(result.finish_reason == "length" for result in outcome)

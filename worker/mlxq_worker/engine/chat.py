@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Any
+from typing import Any, cast
 
 from mlxq.errors import JobError
 from mlxq.job import Job, Message
@@ -89,7 +89,13 @@ def _shown_constraint(job: Job) -> str | None:
         # Shown a schema alone, a small model makes values up. docs/schemas.md has the figures.
         if blank := _blank_fields(job.json_schema):
             example = json.dumps(blank, ensure_ascii=False)
-            shown += f"\nFields that are not known are null:\n{example}"
+            is_whole = len(blank) == len(cast(dict[str, Any], job.json_schema["properties"]))
+            lead = (
+                "If nothing is known, the answer is"
+                if is_whole
+                else "Fields that are not known are null"
+            )
+            shown += f"\n{lead}:\n{example}"
         return shown
     if job.choices is not None:
         return "Answer with exactly one of these:\n" + "\n".join(job.choices)

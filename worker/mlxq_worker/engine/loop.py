@@ -26,13 +26,8 @@ GROWTH = 256
 MAX_FAILED_STEPS = 3
 """After this many, a sequence stays alone: it is the company that makes the step fail."""
 
-_COUNTS = (
-    *("jobs", "retries", "steps", "failed_steps"),
-    *(
-        f"{kind}_tokens"
-        for kind in ("prompt", "cached", "computed", "generated", "sampled", "forced")
-    ),
-)
+_TOKENS = ("prompt", "cached", "computed", "generated", "sampled", "forced")
+_COUNTS = ("jobs", "retries", "steps", "failed_steps", *(f"{kind}_tokens" for kind in _TOKENS))
 
 
 class Loop:
@@ -140,17 +135,15 @@ class Loop:
             if self._prefixes.join(sequence, self.running.values()):
                 self.running[sequence.id] = self.waiting.pop(sequence.id)
                 if sequence.joined_at is None:
-                    sequence.joined_at = time.monotonic()
-                    sequence.cached = sequence.computed
-                    draft = sequence.draft
-                    self._counts.update(
-                        cached_tokens=sequence.cached, prompt_tokens=draft.prompt_length
-                    )
-                    self._counts.update(
-                        forced_tokens=draft.generated, generated_tokens=draft.generated
-                    )
+                    self._note_joining(sequence)
                 if is_full(self.running.values(), self._size.tokens):
                     return
+
+    def _note_joining(self, sequence: Sequence) -> None:
+        sequence.joined_at = time.monotonic()
+        sequence.cached, draft = sequence.computed, sequence.draft
+        self._counts.update(prompt_tokens=draft.prompt_length, cached_tokens=sequence.cached)
+        self._counts.update(generated_tokens=draft.generated, forced_tokens=draft.generated)
 
     def _compute(self, shares: list[tuple[Sequence, int]]) -> dict[str, Pick | None]:
         """One forward pass. The order of its rows does not outlive this call."""
