@@ -36,6 +36,10 @@ class System:
         """No message is on our queue or unacknowledged."""
         return not self.redis.exists("mlxq", "mlxq:v1:unacked:messages")
 
+    def is_idle(self):
+        """No job is queued or held. One that another test has scheduled does not count."""
+        return not self.redis.exists("mlxq", "mlxq.tiny", "mlxq:v1:unacked:leases")
+
     def sent_to_app(self):
         return tasks_on(self.redis, "celery")
 

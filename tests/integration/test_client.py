@@ -116,7 +116,7 @@ def test_a_wait_that_is_given_up_revokes_its_jobs(client, system):
         break
     for _ in client.map([{"prompt": "a", "max_tokens": 1}, ENDLESS]):
         break
-    wait_for(system.is_settled)
+    wait_for(system.is_idle)
 
 
 def test_a_stream_joins_to_the_text_for_an_early_a_late_and_a_returning_reader(client, system):
@@ -195,7 +195,7 @@ def test_the_async_twin_does_the_same_and_never_blocks_the_loop(system, monkeypa
     asyncio.run(main())
     assert calls
     assert loop_thread not in calls
-    wait_for(system.is_settled)
+    wait_for(system.is_idle)
 
 
 def test_mypy_knows_the_types(tmp_path):

@@ -146,7 +146,7 @@ def test_a_client_that_disconnects_revokes_its_job(url, system, stream):
     with socket.create_connection(("127.0.0.1", httpx.URL(url).port)) as connection:
         connection.sendall((head + body).encode())
         system.wait_for_batch(2)
-    wait_for(system.is_settled, seconds=10)
+    wait_for(system.is_idle, seconds=10)
 
 
 def test_a_job_is_submitted_streamed_revoked_and_read_by_id(url):
@@ -266,4 +266,4 @@ def test_a_stream_that_the_api_cannot_finish_before_it_stops_ends_with_an_error(
         next(chunks)
     with pytest.raises(openai.APIError, match="shutting down"):
         list(chunks)
-    wait_for(system.is_settled)
+    wait_for(system.is_idle)
