@@ -72,5 +72,5 @@ def _decode(data: bytes, name: str) -> str:
 
 
 def spelled(encoding: str) -> str:
-    names = {UTF8: "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252 (cp1252)"}
+    names = {"utf_16": "UTF-16", "cp1252": "Windows-1252 (cp1252)"}
     return names.get(encoding, encoding)

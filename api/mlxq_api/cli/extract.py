@@ -10,8 +10,8 @@ from mlxq_api.cli import options
 _INPUT, _CHECKING = "Reading the input", "Before and after the run"
 
 
-def _reading(help: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=help, rich_help_panel=_INPUT, **more)
+def _reading(help: str, **more: Any) -> Any:
+    return Option(help=help, rich_help_panel=_INPUT, **more)
 
 
 def _checking(help: str, **more: Any) -> Any:

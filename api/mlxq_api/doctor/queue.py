@@ -44,16 +44,17 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
         yield Finding("ok", "Redis", "it answers, keeps its data and evicts nothing")
 
     workers = {report.hostname: report for server in servers for report in _reports(server)}
+    wanted = wiring_of(producer)
     wirings = {f"the worker {name}": report.wiring for name, report in workers.items()}
     problems = [
         f"the producer's {name} is {value!r}, and that of {who} is {wiring[name]!r}"
         for who, wiring in (wirings or {"a worker with these flags": wiring_of(ours)}).items()
-        for name, value in wiring_of(producer).items()
+        for name, value in wanted.items()
         if wiring.get(name, value) != value
     ]
     problems = problems or [
         *_unreached(producer, list(workers)),
-        *_strays(broker, wiring_of(producer)),
+        *_strays(broker, wanted),
     ]
     yield from (Finding("FAIL", "settings", f"{problem}. {_CURE}") for problem in problems)
     if not workers:

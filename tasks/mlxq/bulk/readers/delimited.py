@@ -29,7 +29,7 @@ def delimited(file: TextIO, reading: Reading, notice: Callable[[str], None]) -> 
         notice(f"its header is row {at + 1}, and the rows above are passed over")
     header, skipped = Header(next(records), reading), records.line_num
     records = _records(file, reading, delimiter, False, skipinitialspace=is_spaced, strict=True)
-    doubts = dict(_DOUBTS)
+    doubts, named = dict(_DOUBTS), filled(names)
     while True:
         line = skipped + records.line_num + 1
         try:
@@ -43,7 +43,7 @@ def delimited(file: TextIO, reading: Reading, notice: Callable[[str], None]) -> 
             ) from None
         if filled(cells):
             problem = None
-            if len(cells) < filled(names) and (notice_once := doubts.pop("short", None)):
+            if len(cells) < named and (notice_once := doubts.pop("short", None)):
                 notice(notice_once.format(line))
             if _swallows_rows(cells, delimiter, header.width) and (
                 notice_once := doubts.pop("quotes", None)

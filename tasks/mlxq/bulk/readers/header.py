@@ -62,10 +62,10 @@ def filled(cells: Cells) -> int:
 
 class Header:
     def __init__(self, cells: Cells, reading: Reading) -> None:
-        for column in reading.columns:
-            if [as_text(cell).strip() for cell in cells].count(column) > 1:
-                raise SetupError(f"it has two columns named {column!r}; rename one")
         given = [as_text(cell).strip() for cell in cells]
+        for column in reading.columns:
+            if given.count(column) > 1:
+                raise SetupError(f"it has two columns named {column!r}; rename one")
         self._taken = set(given)
         self._named = [bool(name) for name in given]
         self.names = [
