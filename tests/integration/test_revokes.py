@@ -35,11 +35,11 @@ def partial_of(system, job_id):
     """Once the job's message has been dealt with."""
 
     def stored():
-        args = getattr(system.app.AsyncResult(job_id).result, "args", ())
-        return len(args) == 2 and args[1]["metadata"] == "mine"
+        handle = system.app.AsyncResult(job_id)  # It keeps the first ending that it reads.
+        args = getattr(handle.result, "args", ())
+        return len(args) == 2 and args[1]["metadata"] == "mine" and [handle]
 
-    wait_for(stored)
-    handle = system.app.AsyncResult(job_id)
+    (handle,) = wait_for(stored)
     with pytest.raises(TaskRevokedError) as caught:
         handle.get(timeout=60)
     assert handle.state == "REVOKED"
@@ -130,6 +130,15 @@ def test_a_revoke_that_only_the_apps_worker_stored_stops_a_running_job(system):
     system.wait_for_batch(1)
     system.app.backend.mark_as_revoked(handle.id, "revoked")
     assert partial_of(system, handle.id)["text"]
+
+
+def test_a_partial_result_comes_back_after_the_apps_worker_writes_over_it(system):
+    handle = send(system)
+    system.wait_for_batch(1)
+    handle.revoke()
+    partial = partial_of(system, handle.id)
+    system.app.backend.mark_as_revoked(handle.id, "revoked")
+    assert partial_of(system, handle.id) == partial
 
 
 def test_a_stamp_stops_only_the_jobs_that_carry_it(system):

@@ -25,6 +25,11 @@ class Ending:
     delivery: str | None = None
     """The message that ended the job. Only that one sends what follows it."""
 
+    @property
+    def is_notice(self) -> bool:
+        """A REVOKED without a delivery only tells of a revoke: the job's chain still waits."""
+        return self.state == states.REVOKED and self.delivery is None
+
     @classmethod
     def of(cls, result: Result, delivery: str | None, returns_errors: bool = False) -> Self:
         error = result.error

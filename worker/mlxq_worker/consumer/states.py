@@ -1,6 +1,8 @@
 """A job's state in the result backend. Every write is a compare-and-swap, so one ending stands."""
 
 import json
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -14,6 +16,8 @@ from mlxq_worker.consumer.scripts import script
 Company = Literal["batch", "alone"]
 
 IGNORED_SECONDS = 3600
+WATCHED_SECONDS = 10
+WATCHED_JOBS = 1000
 _DELIVERY = "mlxq_delivery"
 
 
@@ -36,6 +40,7 @@ class States:
         self.records = records
         self.swap = script(records.redis, "swap")
         self.withdraw = script(records.redis, "withdraw")
+        self._watched: deque[tuple[float, str, bytes]] = deque(maxlen=WATCHED_JOBS)
 
     def encode(self, request: Any, ending: Ending, children: list[str] | None = None) -> bytes:
         backend = self.backend
@@ -52,11 +57,29 @@ class States:
         return Ending(meta["status"], meta["result"], meta.get(_DELIVERY))
 
     def end_if_pending(self, request: Any, ending: Ending) -> None:
-        keys = [self.backend.get_key_for_task(request.id), *self.own_keys(request.id)]
-        self.swap(keys, ["", self.encode(request, ending), self.backend.expires or 0, ""])
+        self._replace(request.id, b"", self.encode(request, ending))
+
+    def watch_revoked(self, job_id: str, encoded: bytes) -> None:
+        self._watched.append((time.monotonic() + WATCHED_SECONDS, job_id, encoded))
+
+    def restore_revoked(self) -> None:
+        """The app's own workers hear a revoke too, and store it without the partial result. They
+        read and then write, so theirs can land on top of ours.
+        """
+        now = time.monotonic()
+        watched = {job_id: ours for until, job_id, ours in self._watched.copy() if until > now}
+        keys = [self.backend.get_key_for_task(job_id) for job_id in watched]
+        stored: Any = self.records.redis.mget(keys) if keys else []
+        for (job_id, ours), found in zip(watched.items(), stored, strict=True):
+            if found != ours and self.decode(found).is_notice:
+                self._replace(job_id, found, ours)
 
     def own_keys(self, job_id: str) -> list[str]:
         return [self.records.prefix + key(job_id) for key in (attempts_key, sent_key, partial_key)]
+
+    def _replace(self, job_id: str, expected: bytes, new: bytes) -> None:
+        keys = [self.backend.get_key_for_task(job_id), *self.own_keys(job_id)]
+        self.swap(keys, [expected, new, self.backend.expires or 0, ""])
 
 
 class JobState:
@@ -96,6 +119,8 @@ class JobState:
         is_revoke = ending.state == states.REVOKED
         partial = json.dumps(ending.value.args[1], default=str) if is_revoke else ""
         self._swap(encoded, not is_revoke, partial)
+        if is_revoke and not self._request.ignore_result:
+            self._store.watch_revoked(self._request.id, encoded)
 
     def withdraw(self, is_suspect: bool) -> None:
         """Back to PENDING. A suspect's attempt stays on record, as a killed worker's does."""
@@ -114,13 +139,11 @@ class JobState:
             if verdict == b"revoked":
                 raise Revoked
             found = self._store.decode(rest[0])
-            # A REVOKED without a delivery only tells of a revoke: the job's chain still waits.
-            is_notice = found.state == states.REVOKED and found.delivery is None
-            if found.state in states.READY_STATES and not is_notice:
+            if found.state in states.READY_STATES and not found.is_notice:
                 raise Ended(found)
             # A state that is gone may have been another attempt's ending, read and forgotten.
             if not self._holds_lease():
                 raise LeaseLost
-            if is_notice and yields_to_revoke:
+            if found.is_notice and yields_to_revoke:
                 raise Revoked
             self.seen = rest[0]

@@ -89,6 +89,7 @@ class Worker:
         self._node.start()
         self._repeat(self._holdings.renew, min(1, self._leases.seconds / 10))
         self._repeat(self._holdings.look_for_revokes, REVOKE_POLL_SECONDS)
+        self._repeat(self._states.restore_revoked, REVOKE_POLL_SECONDS)
         self._repeat(lambda: self._states.records.announce(self._name), ANNOUNCE_SECONDS)
         self._repeat(self._presence.report, REPORT_SECONDS)
         _wait(lambda: self._node.is_listening or self._must_leave())
