@@ -11,8 +11,9 @@ setup:
 demo: setup
 	@$(BIN)/python examples/demo.py
 
+# One BLAS thread for each process: pools that share the cores only wait for each other.
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 chaos: setup
 	$(BIN)/python -m tests.chaos $(ARGS)

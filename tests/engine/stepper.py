@@ -27,7 +27,9 @@ _compilers = {}
 @functools.cache
 def loaded(source, **options):
     model = load(source, Options(**{"lane_cells": 256, **options}), this_device())
-    return model, _compilers.setdefault(source, Compiler(model.vocabulary))
+    if source not in _compilers:
+        _compilers[source] = Compiler(model.vocabulary)
+    return model, _compilers[source]
 
 
 class Stepper:

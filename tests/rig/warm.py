@@ -1,5 +1,6 @@
 """What the fork server does before it starts any worker."""
 
+import gc
 import importlib
 
 for module in ("mlxq_worker.engine.engine", "mlxq_worker.consumer.worker", "mlxq_api.cli.main"):
@@ -7,3 +8,4 @@ for module in ("mlxq_worker.engine.engine", "mlxq_worker.consumer.worker", "mlxq
 for name in ("AutoTokenizer", "PreTrainedTokenizerFast"):
     getattr(importlib.import_module("transformers"), name)
 importlib.import_module("mlxq_worker.engine.cpu")._kernel()
+gc.freeze()
