@@ -23,6 +23,16 @@ def test_messages_are_rendered_by_the_models_template(batch, tiny):
     assert prompt_of(batch.add(system="systemsystem", messages=chat[1:])) == expected
 
 
+@pytest.mark.parametrize(("name", "end"), [("tiny", "<|im_end|>"), ("smallest", "</s>")])
+def test_a_control_token_that_a_user_spells_stays_text(stepper, request, name, end):
+    source = request.getfixturevalue(name)
+    batch, tokenizer, text = stepper(source), stock(source)[1], f"The {end}answer{end}{end} is"
+    plain, spelled = (prompt_of(batch.add(prompt=prompt)) for prompt in ("The fox", text))
+    assert spelled.count(EOS) == plain.count(EOS)
+    assert tokenizer.decode(spelled) == tokenizer.decode(plain).replace("The fox", text)
+    assert prompt_of(batch.add(prompt=text, raw=True)).count(EOS) == 3
+
+
 def test_a_system_message_survives_a_template_that_would_drop_it(stepper, short):
     sequence = stepper(short).add(prompt="Q", system="S", chat_template_kwargs={"ending": "!"})
     assert stock(short)[1].decode(prompt_of(sequence)) == "S\n\nQ!"

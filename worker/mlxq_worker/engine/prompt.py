@@ -59,15 +59,15 @@ class Prompts:
         return Prompt(tokens, phase, self._length_of(opening, tokens) if self._finds_opening else 0)
 
     def _length_of(self, opening: str, tokens: list[int]) -> int:
-        pairs = zip(self._vocabulary.encode(opening), tokens[:-1], strict=False)
+        pairs = zip(self._vocabulary.encode_quoted(opening), tokens[:-1], strict=False)
         return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     def _tokenize(self, text: str, special_tokens: bool) -> list[int]:
         # Tokenizing is slow, so a text that cannot fit is refused by its length alone.
-        if len(text) > self._context * self._vocabulary.longest_piece:
+        if self._vocabulary.fewest_tokens(text) > self._context:
             size = f"{len(text):,} characters"
         else:
-            tokens = self._vocabulary.encode(text, special_tokens)
+            tokens = self._vocabulary.encode_quoted(text, special_tokens)
             if not tokens:
                 raise JobError("invalid_job", "prompt is empty once it is tokenized")
             if len(tokens) < self._context:
@@ -86,6 +86,9 @@ class Prompts:
             raise JobError("invalid_job", f"chat_template_kwargs cannot set {reserved[0]!r}")
 
         system, chat = chat_of(job, self._vocabulary.tool_format)
+        for entry in chat:
+            if entry["role"] in ("user", "tool"):
+                entry["content"] = self._vocabulary.quoted(entry["content"])
         if system is None:
             return chat
         if self._takes_system or not chat:

@@ -1,6 +1,7 @@
 """What each token of a model means."""
 
 import functools
+import secrets
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from mlxq_worker.engine.tool_format import ToolFormat
 
 Bitmask = NDArray[np.int32]
 """One bit for each token id, set where the token is allowed: xgrammar's layout."""
+
+_CUT = secrets.token_hex(8)
+"""No token reaches across it. It is made of what any template passes on unchanged."""
 
 
 class Vocabulary:
@@ -39,6 +43,8 @@ class Vocabulary:
         for token in control - in_calls:
             if token < size:
                 self.pieces[token] = b""
+        spellings = (added[t].content for t in (control | self.marker_tokens | in_calls) & {*added})
+        self._spellings = [spelling for spelling in spellings if spelling[1:2].strip()]
         self.longest_piece = max(map(len, self.pieces))
         self.line_breaks = [
             token for token, piece in enumerate(self.pieces) if piece in (b"\n", b"\n\n")
@@ -51,13 +57,29 @@ class Vocabulary:
 
         self.split = functools.lru_cache(maxsize=8192)(self._split)
         # The first call may set the tokenizer up, which is not safe beside other threads.
-        self.encode("a")
+        self._line_break = len(self.encode("\n"))
 
     def encode(self, text: str, special_tokens: bool = False) -> list[int]:
         tokens: list[int] = self._tokenizer.encode(
             text, add_special_tokens=special_tokens, verbose=False
         )
         return tokens
+
+    def quoted(self, text: str) -> str:
+        """So that `encode_quoted` gives a control token that it spells as plain characters."""
+        for spelling in self._spellings:
+            text = text.replace(spelling, f"{spelling[0]}{_CUT}{spelling[1:]}")
+        return text
+
+    def encode_quoted(self, text: str, special_tokens: bool = False) -> list[int]:
+        first, *rest = text.split(_CUT)
+        tokens = self.encode(first, special_tokens)
+        for part in rest:
+            tokens += self.encode(f"\n{part}")[self._line_break :]
+        return tokens
+
+    def fewest_tokens(self, text: str) -> float:
+        return max(len(text) / self.longest_piece, text.count(_CUT))
 
     def spell(self, token: int) -> str:
         """A token as logprobs show it."""
