@@ -114,6 +114,7 @@ def test_a_tool_round_trip(client):
         ({"audio": {"voice": "a"}}, 400, "audio"),
         ({"reasoning_effort": "high"}, 400, "reasoning_effort"),
         ({"temperature": -1}, 400, "temperature"),
+        ({"thinking_token_budget": -5}, 400, "thinking_token_budget: "),
         ({"n": "2"}, 400, "n: "),
         ({"response_format": {"type": "xml"}}, 400, "response_format"),
         (

@@ -71,6 +71,7 @@ def read_request(url: Any, body: Any) -> Request:
     options = _take(rest, "stream_options", dict, {})
     if options.keys() - {"include_usage"}:
         raise BadRequest("stream_options", "only include_usage is supported")
+    spelled = {field: name for field, names in _SPELLINGS.items() for name in names if name in rest}
     fields = _shared(rest)
     prompts = [_chat(rest)] if url == CHAT else _prompts(rest)
     for name, value in rest.items():
@@ -80,7 +81,7 @@ def read_request(url: Any, body: Any) -> Request:
         raise BadRequest("n", f"a request has from 1 to {MAX_CHOICES} choices")
     jobs = []
     for prompt in prompts:
-        job = _parse({**prompt, **fields})
+        job = _parse({**prompt, **fields}, spelled)
         seeds = [None if job.seed is None else (job.seed + i) % 2**64 for i in range(count)]
         jobs += [job.model_copy(update={"seed": seed}) for seed in seeds]
     return Request(url == CHAT, model, jobs, count, bool(options.get("include_usage")))
@@ -183,12 +184,15 @@ def _prompts(rest: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"prompt": prompt, **fields} for prompt in prompts]
 
 
-def _parse(fields: dict[str, Any]) -> Job:
+def _parse(fields: dict[str, Any], spelled: dict[str, str]) -> Job:
+    """An error names a field as the request `spelled` it."""
     try:
         return Job.parse({**fields, "on_error": "return"})
     except JobError as error:
         if error.code != "invalid_job":
             raise
-        refusal = BadRequest(None, error.message)
-        refusal.param = next((w for w in re.findall(r"\w+", error.message) if w in fields), None)
+        field = next((w for w in re.findall(r"\w+", error.message) if w in fields), "")
+        param = spelled.get(field, field)
+        refusal = BadRequest(None, error.message.replace(field, param, 1))
+        refusal.param = param or None
         raise refusal from None
