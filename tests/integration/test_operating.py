@@ -78,6 +78,7 @@ def test_a_service_keeps_its_secrets_apart_and_its_command_runs(mlxq, bare, smal
     folder = tmp_path / 'my "100%" $units'
     for system in ("launchd", "systemd"):
         flags = ["--system", system, "--folder", folder, "--model", smallest, "--name", "kept"]
+        flags += ["--drain", "100"]
         assert (
             mlxq(
                 "service", "install", *flags, MLXQ_REDIS_URL=bare.url, HF_TOKEN="hunter2"
@@ -86,6 +87,7 @@ def test_a_service_keeps_its_secrets_apart_and_its_command_runs(mlxq, bare, smal
         )
     plist, unit = ((folder / f"mlxq-worker.{kind}").read_text() for kind in ("plist", "service"))
     assert not re.search("hunter2|redis:", plist + unit)
+    assert "TimeoutStopSec=120" in unit
     assert (folder / "mlxq-worker.json").stat().st_mode & 0o777 == 0o600
     command = plistlib.loads(plist.encode())["ProgramArguments"]
     assert (

@@ -56,6 +56,22 @@ Memory = Annotated[
     str | None,
     Option(metavar="SIZE", help="The budget, such as 12GB.", show_default="from the device"),
 ]
+ResultExpires = Annotated[
+    int | None,
+    Option(metavar="SECONDS", help="How long results stay; 0 is for ever.", show_default="7 days"),
+]
+Drain = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="How long running jobs get after SIGTERM.", show_default="10"),
+]
+Lease = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="How long a silent worker keeps its jobs.", show_default="15"),
+]
+StepTimeout = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="A longer step counts as a hang.", show_default="300"),
+]
 
 RUN = "A long run"
 RetryFailed = Annotated[

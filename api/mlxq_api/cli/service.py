@@ -34,7 +34,11 @@ def install(
     memory: options.Memory = None,
     adapter: options.Adapter = None,
     result_backend: options.ResultBackend = None,
+    result_expires: options.ResultExpires = None,
     celery_config: options.CeleryConfig = None,
+    drain: options.Drain = None,
+    lease: options.Lease = None,
+    step_timeout: options.StepTimeout = None,
     log_format: options.LogFormat = None,
     label: Annotated[str, Option(help="Give each worker of one machine its own.")] = "mlxq-worker",
     system: Annotated[System | None, Option(show_default="this machine's")] = None,
@@ -59,7 +63,11 @@ def install(
         memory=memory,
         adapter=adapter,
         result_backend=result_backend,
+        result_expires=result_expires,
         celery_config=celery_config,
+        drain=drain,
+        lease=lease,
+        step_timeout=step_timeout,
         log_format=log_format,
     )
     for given in filter(None, (settings.model, settings.adapter)):

@@ -19,29 +19,11 @@ def worker(
     memory: options.Memory = None,
     adapter: options.Adapter = None,
     result_backend: options.ResultBackend = None,
-    result_expires: Annotated[
-        int | None,
-        Option(
-            metavar="SECONDS", help="How long results stay; 0 is for ever.", show_default="7 days"
-        ),
-    ] = None,
+    result_expires: options.ResultExpires = None,
     celery_config: options.CeleryConfig = None,
-    drain: Annotated[
-        float | None,
-        Option(
-            metavar="SECONDS", help="How long running jobs get after SIGTERM.", show_default="10"
-        ),
-    ] = None,
-    lease: Annotated[
-        float | None,
-        Option(
-            metavar="SECONDS", help="How long a silent worker keeps its jobs.", show_default="15"
-        ),
-    ] = None,
-    step_timeout: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="A longer step counts as a hang.", show_default="300"),
-    ] = None,
+    drain: options.Drain = None,
+    lease: options.Lease = None,
+    step_timeout: options.StepTimeout = None,
     log_format: options.LogFormat = None,
     env_file: Annotated[
         Path | None, Option(help="A JSON object of variables, as `mlxq service install` writes.")
