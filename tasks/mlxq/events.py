@@ -40,7 +40,7 @@ class Follower:
             elif kind in _KINDS:
                 events += self._move_to({**self._shown, kind: self._shown[kind] + text})
         # It makes up for a stream that has expired, or that the job never asked for.
-        if result and result.finish_reason in ("stop", "length", "tool_calls") and result.model:
+        if result and result.ran_to_its_end and result.model:
             events += self._move_to({"reasoning": result.reasoning or "", "text": result.text})
         if self._after is not None:
             events, self._after = self._since(self._after), None

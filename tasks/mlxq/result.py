@@ -7,6 +7,13 @@ from pydantic import BaseModel
 from mlxq.errors import JobError
 
 FinishReason = Literal["stop", "length", "tool_calls", "revoked", "timeout", "error"]
+TOKEN_KINDS = ("prompt", "cached", "computed", "generated", "sampled", "forced")
+"""What a worker counts."""
+
+
+def pointer_step(key: str | int) -> str:
+    """One step of a JSON Pointer, as the keys of `confidence` have them."""
+    return f"/{str(key).replace('~', '~0').replace('/', '~1')}"
 
 
 class Error(BaseModel):
@@ -57,6 +64,11 @@ class Result(BaseModel):
     confidence: dict[str, float] | None = None
     skipped_inputs: int = 0
     metadata: Any = None
+
+    @property
+    def ran_to_its_end(self) -> bool:
+        """Its text is all that a stream shows: none is held back, and none will be thrown away."""
+        return self.finish_reason in ("stop", "length", "tool_calls")
 
     @classmethod
     def refusal(cls, job_id: str, model: str, error: JobError) -> Self:

@@ -6,6 +6,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 
 from mlxq.overview import Overview
+from mlxq.result import TOKEN_KINDS
 
 _WORKER = ["worker", "model"]
 _GAUGES = {
@@ -13,7 +14,6 @@ _GAUGES = {
     "waiting": ("waiting_jobs", "Jobs that a worker holds ready."),
     "mlx_bytes": ("memory_bytes", "The memory of MLX's arrays."),
 }
-_TOKENS = ("prompt", "cached", "computed", "generated", "sampled", "forced")
 _LATENCIES = {"first_token": "first_token_seconds", "total": "job_seconds"}
 
 
@@ -40,7 +40,7 @@ class Metrics:
             "mlxq_endings", "Jobs ended, by code.", labels=[*_WORKER, "code"]
         )
         for labels, worker in ready:
-            for kind in _TOKENS:
+            for kind in TOKEN_KINDS:
                 tokens.add_metric([*labels, kind], worker.statistics.get(f"{kind}_tokens", 0))
             for code, count in worker.endings.items():
                 endings.add_metric([*labels, code], count)

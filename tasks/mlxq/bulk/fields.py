@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from mlxq.result import pointer_step
+
 _OPEN = ("anyOf", "oneOf", "allOf", "if", "$ref", "patternProperties", "additionalProperties")
 _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool}
 
@@ -34,9 +36,7 @@ class Field:
 
     def confidence(self, confidences: dict[str, float]) -> float | None:
         """That of its least sure leaf, or of the null that stands in place of its parent."""
-        pointer = (
-            "".join(f"/{key.replace('~', '~0').replace('/', '~1')}" for key in self.path) + "/"
-        )
+        pointer = "".join(map(pointer_step, self.path)) + "/"
         related = (
             share
             for leaf, share in confidences.items()

@@ -205,7 +205,7 @@ class Attempt:
                 self._stream.start()
                 for so_far in feed:
                     self._stream.update(*so_far)
-                if (result := future.result()).finish_reason in ("stop", "length", "tool_calls"):
+                if (result := future.result()).ran_to_its_end:
                     self._stream.update(result.reasoning or "", result.text)
             return future.result()
         finally:

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
+from mlxq.result import pointer_step
+
 _AFTER_VALUE = (b",", b"]", b"}")
 _LEXEME = re.compile(rb'"(?:[^"\\]|\\.)*"|[\[\]{},]|[^\[\]{},:" ]+')
 
@@ -47,7 +49,7 @@ def confidence_of(text: str, decisions: list[Decision], is_json: bool) -> dict[s
         here = above * factors[pointer]
         if value and isinstance(value, dict | list):
             for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from leaves(inner, _below(pointer, key), here)
+                yield from leaves(inner, pointer + pointer_step(key), here)
         else:
             yield pointer, float(f"{here:.6g}")
 
@@ -62,10 +64,6 @@ def _departures(raw: bytes, decision: Decision) -> Iterator[tuple[int, bytes, fl
         same = len(commonprefix([piece, raw[start : start + len(piece)]]))  # noqa: RUF071
         if same < len(piece) or (not piece and start < len(raw)):
             yield start + same, piece[same : same + 1], share
-
-
-def _below(pointer: str, key: str | int) -> str:
-    return f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
 
 
 class _Owners:
@@ -93,10 +91,10 @@ class _Owners:
                 container, index = outer[-1]
                 wants_key = index is None
                 if index is not None:
-                    pointer, outer[-1] = _below(container, index), (container, index + 1)
+                    pointer, outer[-1] = container + pointer_step(index), (container, index + 1)
                     self._own(begins, pointer)
             elif wants_key:
-                pointer, wants_key = _below(outer[-1][0], json.loads(lexeme)), False
+                pointer, wants_key = outer[-1][0] + pointer_step(json.loads(lexeme)), False
                 self._own(begins, pointer)
             elif lexeme[-1:].isdigit():
                 self._number_ends[match.end()] = pointer

@@ -7,6 +7,7 @@ from collections import Counter
 import mlx.core as mx
 
 from mlxq.errors import JobError
+from mlxq.result import TOKEN_KINDS
 from mlxq_worker.engine import sampler
 from mlxq_worker.engine.check import Checker
 from mlxq_worker.engine.draft import Pick
@@ -26,8 +27,7 @@ GROWTH = 256
 MAX_FAILED_STEPS = 3
 """After this many, a sequence stays alone: it is the company that makes the step fail."""
 
-_TOKENS = ("prompt", "cached", "computed", "generated", "sampled", "forced")
-_COUNTS = ("jobs", "retries", "steps", "failed_steps", *(f"{kind}_tokens" for kind in _TOKENS))
+_COUNTS = ("jobs", "retries", "steps", "failed_steps", *(f"{kind}_tokens" for kind in TOKEN_KINDS))
 
 
 class Loop:
