@@ -14,6 +14,7 @@ class FakeRunner:
         self.name = "fake"
         self.answer: Callable[[Job], Any] = lambda job: job.prompt
         """It gives a text, a parsed value or a `JobError`."""
+        self.finish_reason = "stop"
         self.confidence: dict[str, float] | None = None
         self.submitted = self.most_out = 0
         self.out: set[str] = set()
@@ -37,7 +38,7 @@ class FakeRunner:
                 model=self.name,
                 text=answer if isinstance(answer, str) else json.dumps(answer),
                 parsed=answer,
-                finish_reason="stop",
+                finish_reason=self.finish_reason,
                 usage=Usage(prompt_tokens=10, completion_tokens=5),
                 confidence=self.confidence,
             )

@@ -192,3 +192,13 @@ def test_a_batch_file_gives_openais_output_and_error_lines(runner, lines, tmp_pa
     )
     with pytest.raises(SetupError, match="line 1 and line 2 have one custom_id"):
         run_batch(tmp_path, runner, [good, good])
+
+
+def test_answers_that_were_cut_off_are_marked_and_counted_across_a_resume(run, runner, tmp_path):
+    runner.finish_reason = "length"
+    with stop_at(runner, "row 7"):
+        run("in.csv", INPUT, "out.xlsx")
+    runner.finish_reason = "stop"
+    assert run("in.csv", output="out.xlsx").tally.cut_off == 7
+    header, *rows = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
+    assert [row[header.index("cut_off")] for row in rows] == [True] * 7 + [False] * 23

@@ -87,6 +87,19 @@ def test_parquet_keeps_its_inputs_types_and_a_number_too_large_for_its_own(run, 
     assert written["n"].to_pylist() == [str(10**19)]
 
 
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_parquet_keeps_nanoseconds(run, lines, tmp_path, zone):
+    counts = [1_700_000_000_123_456_789, 1_700_000_000_000_000_000, None, -1]
+    given = pyarrow.table({"text": list("abcd"), "at": counts}).cast(
+        pyarrow.schema({"text": "string", "at": pyarrow.timestamp("ns", zone)})
+    )
+    parquet.write_table(given, tmp_path / "in.parquet")
+    run("in.parquet", output="out.parquet")
+    assert parquet.read_table(tmp_path / "out.parquet").select(["text", "at"]) == given
+    run("in.parquet")
+    assert ":20.123456789" in lines()[0]["input"]["at"]
+
+
 def test_what_a_cell_cannot_hold_is_escaped_or_cut_aloud(run, tmp_path, caplog):
     rows = [{"text": "a\x01_x0041_", "id": 12345678901234567}, {"text": "😀" * 20_000}]
     run("in.json", json.dumps(rows), "out.xlsx")

@@ -45,6 +45,7 @@ class Extraction:
         rest = {
             "output": output,
             "error": error and error.model_dump(),
+            "finish_reason": result and result.finish_reason,
             "model": result and result.model,
             "usage": (result.usage if result else Usage()).model_dump(),
         }

@@ -36,3 +36,9 @@ def error_of(outcome: Outcome) -> Error | None:
         if result.error:
             return result.error
     return None
+
+
+def is_cut_off(rest: dict[str, Any]) -> bool:
+    """Whether a line, of either plan, keeps an answer that met `max_tokens`."""
+    answers = rest["response"]["body"]["choices"] if rest.get("response") else [rest]
+    return not rest["error"] and any(each.get("finish_reason") == "length" for each in answers)

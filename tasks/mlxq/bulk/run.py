@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from mlxq.bulk import window
 from mlxq.bulk.journal import Journal, Write
-from mlxq.bulk.plan import Outcome, Plan, error_of
+from mlxq.bulk.plan import Outcome, Plan, error_of, is_cut_off
 from mlxq.bulk.rows import Row
 from mlxq.bulk.source import Source
 from mlxq.bulk.state import State
@@ -41,11 +41,13 @@ class Tally:
     ran: int = 0
     """This time: the rows to run, and those that have."""
     cut_off: int = 0
-    """Answers with no constraint that met `max_tokens` this time."""
+    """Answers with no constraint that met `max_tokens`."""
     seconds: float = 0
 
-    def note_failure(self, index: int, error: dict[str, Any] | None) -> None:
-        if error:
+    def note(self, index: int, rest: dict[str, Any]) -> None:
+        self.done += 1
+        self.cut_off += is_cut_off(rest)
+        if error := rest["error"]:
             self.failed += 1
             self.first_failure = (
                 self.first_failure or f"row {index}: {error['code']}: {error['message']}"
@@ -158,8 +160,7 @@ class Run:
         for index, _, rest in self.journal.entries():
             if rest is None:
                 break
-            tally.done += 1
-            tally.note_failure(index, rest["error"])
+            tally.note(index, rest)
         return tally
 
     def _run(self, out: Window, tally: Tally, manner: Manner) -> None:
@@ -196,12 +197,9 @@ class Run:
         for index, row, outcome in outcomes:
             rest = self._plan.rest(outcome, row)
             write(index, row, rest)
-            tally.done += 1
+            tally.note(index, rest)
             tally.ran += 1
             tally.seconds = time.monotonic() - start
-            tally.note_failure(index, rest["error"])
-            if isinstance(outcome, list) and not rest["error"]:
-                tally.cut_off += any(result.finish_reason == "length" for result in outcome)
             manner.on_progress(tally)
 
     def _rows_after(self, done: int) -> Iterator[tuple[int, Row]]:

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow
 from pyarrow.parquet import ParquetWriter
 
+from mlxq.bulk.readers.parquet import has_nanoseconds
 from mlxq.bulk.rows import whole_text
 from mlxq.bulk.writers.table import Column, Line
 
@@ -42,12 +43,20 @@ def write_parquet(
     with ParquetWriter(path, schema) as writer:
         while group := list(itertools.islice(rows, GROUP_ROWS)):
             arrays = [
-                list(values) if column.name in kept else [_convert(value, kind) for value in values]
+                _as_it_was(values, kept[column.name])
+                if column.name in kept
+                else [_convert(value, kind) for value in values]
                 for column, kind, values in zip(
                     columns, chosen, zip(*group, strict=True), strict=True
                 )
             ]
             writer.write_table(pyarrow.table(arrays, schema=schema))
+
+
+def _as_it_was(values: tuple[Any, ...], kind: Any) -> Any:
+    if has_nanoseconds(kind):
+        return pyarrow.array([whole_text(value) or None for value in values], "string").cast(kind)
+    return list(values)
 
 
 def _kinds(value: Any) -> set[Any]:

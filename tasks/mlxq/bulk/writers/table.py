@@ -10,6 +10,7 @@ from typing import Any
 from mlxq.bulk.extraction import Extraction
 from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.journal import Journal
+from mlxq.bulk.plan import is_cut_off
 from mlxq.bulk.rows import Row, folded
 from mlxq.bulk.source import Source
 from mlxq.bulk.template import ColumnError, values_for
@@ -58,6 +59,8 @@ class ExtractionTable:
         self._columns = [Column(name) for name in columns]
         names = [self._add(each.name, each.kind, each.item_kind) for each in self._fields]
         self._add("error", str)
+        if self._plan.job.constraint is None:
+            self._add("cut_off", bool)
         if self._plan.job.confidence:
             self._add("lowest_confidence", float)
             self._add("not_in_source", str)
@@ -102,6 +105,8 @@ class ExtractionTable:
         answers = [each.value(rest["output"]) for each in self._fields]
         error = rest["error"] and f"{rest['error']['code']}: {rest['error']['message']}"
         line = Line([*map(row.cells.get, self._inputs), *answers, error])
+        if self._plan.job.constraint is None:
+            line.values.append(is_cut_off(rest))
         if row.formats:
             line.formats = {
                 i: row.formats[n] for i, n in enumerate(self._inputs) if n in row.formats
