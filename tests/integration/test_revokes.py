@@ -4,6 +4,7 @@ import pytest
 from celery import chain
 from celery.exceptions import TaskRevokedError
 
+from mlxq.names import stamp_key, stop_key
 from tests.support import ENDLESS, wait_for
 
 
@@ -91,6 +92,8 @@ def test_a_queued_job_never_runs(system, revoke):
 def test_a_job_revoked_before_it_is_sent_never_runs(system, revoke):
     job_id = str(uuid.uuid4())
     revoke(job_id)
+    # A broadcast and a queue keep no order between them, so the revoke has to be heard first.
+    wait_for(lambda: system.redis.exists(stop_key(job_id), stamp_key("batch", f"stamp-{job_id}")))
     send(system, job_id=job_id)
     assert partial_of(system, job_id)["usage"]["completion_tokens"] == 0
 

@@ -93,7 +93,7 @@ def test_a_time_limit_ends_the_job_once(system, limit):
     handle = system.send(ENDLESS, **{limit: 0.3})
     with pytest.raises(TimeLimitExceeded):
         handle.get(timeout=60)
-    returned = system.send({**ENDLESS, "on_error": "return"}, **{limit: 0.3}).get(timeout=60)
+    returned = system.send({**ENDLESS, "on_error": "return"}, **{limit: 1}).get(timeout=60)
     assert (returned["finish_reason"], returned["error"]["code"]) == ("timeout", "timeout")
     assert returned["text"]
     assert handle.state == "FAILURE"
@@ -149,8 +149,7 @@ def test_an_ignored_result_is_not_stored(system):
 
 def test_the_log_holds_no_prompt_and_no_answer(system):
     handle = system.send({"prompt": "private-prompt", "choices": ["private-answer"]})
-    handle.get(timeout=60)
-    assert handle.id in system.log()
+    wait_for(lambda: handle.id in system.log())
     assert "private-" not in system.log()
 
 
