@@ -1,13 +1,16 @@
 """Running jobs on the workers, for the commands. It waits out a Redis or a worker that is away."""
 
 import contextlib
+import itertools
 import logging
 import time
 from collections.abc import Callable
 
+from celery import states
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
+from mlxq.broker import Broker
 from mlxq.connection import celery_app, check_connection
 from mlxq.errors import SetupError
 from mlxq.job import Job
@@ -30,6 +33,8 @@ class QueueRunner:
         app = celery_app(settings)
         check_connection(app)
         self._link = Link(app)
+        self._broker = Broker(app)
+        self._queues = self._broker.client()
         self._outlast = Outages().outlast
         self._priority = priority
         self._name = name or ""
@@ -55,21 +60,25 @@ class QueueRunner:
 
     def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
         job = job.model_copy(update={"on_error": "return", "model": self._name})
+        queue = queue_of(self._name)
 
-        def look() -> Result | None:
-            """An id that Redis does not know was never sent, or Redis has lost it."""
+        def look(is_awaited: bool) -> Result | None:
+            """Send the job if it never was, or if Redis has lost it."""
+            # Asked first: a message leaves the broker only once its job has an ending.
+            is_gone = is_awaited and self._broker.is_drained(self._queues, queue)
             (status,) = self._link.look([job_id])
-            if not status.is_known:
-                self._link.send(job_id, job, self._priority, queue=queue_of(self._name))
+            if not status.is_known or (is_gone and status.state not in states.READY_STATES):
+                self._link.send(job_id, job, self._priority, queue=queue)
             return status.result
 
         def wait() -> Result:
-            while (result := self._outlast(look)) is None:
+            polls = itertools.count()
+            while (result := self._outlast(lambda: look(next(polls) > 0))) is None:
                 self._look_for_workers()
                 time.sleep(POLL_SECONDS)
             return result
 
-        self._outlast(look)
+        self._outlast(lambda: look(False))
         return wait
 
     def release(self, job_id: str) -> None:
@@ -80,6 +89,7 @@ class QueueRunner:
             self._link.revoke(job_ids)
 
     def close(self) -> None:
+        self._queues.connection_pool.disconnect()
         self._link.app.close()
 
     def _only_name(self) -> str:

@@ -12,6 +12,7 @@ import pytest
 from tests.support import MLXQ, wait_for
 
 ROWS = 60
+QUEUE = "mlxq.smallest\x06\x169"
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def extract(bare, tmp_path):
 
 
 def queued(bare):
-    return bare.redis.llen("mlxq.smallest\x06\x169")
+    return bare.redis.llen(QUEUE)
 
 
 def assert_is_whole(tmp_path):
@@ -94,4 +95,14 @@ def test_a_run_outlasts_a_redis_that_goes_away_and_loses_its_jobs(
         bare.server.start()
         with bare.worker(smallest):
             assert process.wait(60) == 0
+    assert_is_whole(tmp_path)
+
+
+def test_jobs_that_are_purged_from_the_queue_are_sent_again(bare, extract, smallest, tmp_path):
+    with extract() as process:
+        wait_for(lambda: len(bare.redis.keys("mlxq:v1:sent:*")) == 20)
+        bare.redis.delete(QUEUE)
+        with bare.worker(smallest):
+            assert process.wait(60) == 0
+    assert bare.log().count(" length: ") == ROWS
     assert_is_whole(tmp_path)
