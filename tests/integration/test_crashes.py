@@ -112,15 +112,14 @@ def test_a_job_that_kills_its_worker_fails_and_its_mates_succeed(bare, smallest,
     mates = [bare.send({**JOB, "max_tokens": 50}) for _ in range(3)]
     poison = bare.send(POISON)
     mates += [bare.send({**JOB, "max_tokens": 50}) for _ in range(3)]
-    deaths = 0
+    workers = 0
     while not bare.is_settled():
-        assert deaths <= 4
+        assert (workers := workers + 1) <= 5
         with bare.worker(smallest, "--lease", "1", fault=fault) as worker:
             wait_for(lambda worker=worker: not worker.is_alive() or bare.is_settled())
-            deaths += not worker.is_alive()
-    with pytest.raises(RuntimeError) as caught:
+    with pytest.raises(RuntimeError, match="4 times") as caught:
         poison.get(timeout=60)
-    assert (caught.value.args[1], deaths) == ("worker_crashed", 4)
+    assert caught.value.args[1] == "worker_crashed"
     assert [mate.state for mate in mates] == ["SUCCESS"] * 6
 
 

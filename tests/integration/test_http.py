@@ -251,7 +251,9 @@ def test_when_a_streams_worker_dies_its_text_never_comes_twice(bare, smallest, t
         create = openai.OpenAI(base_url=f"{url}/v1", api_key="unused").chat.completions.create
         with bare.worker(smallest, "--lease", "1", fault="stalls_midway"):
             chunks = (chunk.choices[0].delta.content or "" for chunk in create(**ask, stream=True))
-            text = next(filter(None, chunks))
+            text = ""
+            while len(text) < 20:  # Or another draw could well begin the same way.
+                text += next(chunks)
         with bare.worker(smallest, "--lease", "1"):
             if temperature:
                 with pytest.raises(openai.APIError, match="ran again"):
