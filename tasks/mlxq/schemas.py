@@ -1,5 +1,6 @@
 """A JSON Schema from a pydantic class."""
 
+import math
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,6 +12,18 @@ class _Strictly(GenerateJsonSchema):
         """Some versions of pydantic describe a Decimal as a number or any string at all."""
         described = super().decimal_schema(schema)
         return described["anyOf"][0] if "anyOf" in described else described
+
+    def datetime_schema(self, schema: Any) -> Any:
+        """The format `date-time` demands the zone that a `NaiveDatetime` forbids."""
+        is_naive = schema.get("tz_constraint") == "naive"
+        return super().datetime_schema(schema) | ({"format": "date-time-local"} if is_naive else {})
+
+    def default_schema(self, schema: Any) -> Any:
+        """JSON has no infinity."""
+        described = super().default_schema(schema)
+        if isinstance(default := described.get("default"), float) and not math.isfinite(default):
+            del described["default"]
+        return described
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:

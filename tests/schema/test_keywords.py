@@ -10,11 +10,14 @@ import pydantic
 import pytest
 
 from mlxq.errors import JobError
+from mlxq.job import Job
+from mlxq.schemas import schema_of
 from mlxq_worker.engine.schema.formats import FORMATS
 from tests.schema.walk import admits, assert_is_valid, matcher, walk
 
 DRAFT4 = "http://json-schema.org/draft-04/schema#"
 STRING, INTEGER, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
+KINDS = list("abcdefghijkl")
 
 
 def record(required=True, **properties):
@@ -67,6 +70,8 @@ CASES = {
     "bounds past int64": ({**INTEGER, "minimum": 2**64, "maximum": 2**70}, [2**65], [2**63]),
     "the largest float": ({**NUMBER, "maximum": 1.7976931348623157e308}, [-3.5, 7], ["a"]),
     "multiples": ({**INTEGER, "multipleOf": 7, "maximum": 99}, [-14, 0, 98], [15, 105]),
+    "hundreds": ({**NUMBER, "multipleOf": 100}, [0, 500, 500.0, -100], [5.0, 50, 479.0, 100.5]),
+    "fifties": ({**NUMBER, "multipleOf": 50}, [150, 150.0], [55.0, 5.0]),
     "cents": ({**NUMBER, "multipleOf": 0.01}, [19.99, 3], [0.001]),
     "beside enum": ({**STRING, "enum": ["a", "bb", 1], "minLength": 2}, ["bb"], ["a", 1]),
     "beside anyOf": ({"anyOf": [INTEGER, STRING], "maximum": 3, "maxLength": 1}, [3], [4, "ab"]),
@@ -97,6 +102,27 @@ CASES = {
         },
         [{"kind": "a", "size": 5}, {"kind": "b", "size": 6}],
         [{"kind": "a", "size": 6}, {"kind": "b", "size": 5}],
+    ),
+    "a condition for each of many kinds": (
+        {
+            **record(kind={"enum": KINDS}),
+            "allOf": [
+                {"if": {"properties": {"kind": {"const": k}}}, "then": record(**{k: STRING})}
+                for k in KINDS
+            ],
+        },
+        [{"kind": k, k: ""} for k in KINDS],
+        [{"kind": k} for k in KINDS],
+    ),
+    "keys from several branches": (
+        {**record(id=INTEGER), "anyOf": [record(email=STRING), record(phone=STRING)]},
+        [{"id": 1, "phone": ""}, {"id": 1, "email": "", "phone": ""}],
+        [{"id": 1}],
+    ),
+    "a default on a key that has to be absent": (
+        {**record(False, a={"default": 1}, b={"default": 2}), "not": {"required": ["a"]}},
+        [{"b": 2}],
+        [{"a": 1, "b": 2}, {}],
     ),
     "dependentRequired": (
         {**record(False, a=INTEGER, b=INTEGER), "dependentRequired": {"a": ["b"]}},
@@ -198,6 +224,29 @@ def test_pydantic_reads_what_its_own_schema_gives():
     schema = Order.model_json_schema(schema_generator=WithDecimalPatterns)
     for text in assert_walks_are_valid(schema):
         Order.model_validate_json(text)
+
+
+def test_a_class_reads_tags_with_defaults_and_times_with_no_zone():
+    class Card(pydantic.BaseModel):
+        kind: Literal["card"] = "card"
+        number: int
+
+    class Bank(Card):
+        kind: Literal["bank"] = "bank"
+        branch: int = 0
+
+    class Cash(pydantic.BaseModel):
+        kind: Literal["cash"]
+
+    class Payment(pydantic.BaseModel):
+        how: Annotated[Card | Bank | Cash, pydantic.Field(discriminator="kind")]
+        at: pydantic.NaiveDatetime
+        most: float = float("inf")
+
+    schema = Job.parse({"prompt": "a", "json_schema": schema_of(Payment)}).json_schema
+    answers = assert_walks_are_valid(schema)
+    assert {type(Payment.model_validate_json(text).how) for text in answers} == {Card, Bank, Cash}
+    assert not admits(schema, {"how": {"number": 1, "branch": "x"}, "at": "2026-01-02T03:04:05"})
 
 
 def test_a_model_with_only_optional_fields_cannot_answer_with_an_empty_object():

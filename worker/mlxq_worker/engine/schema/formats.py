@@ -5,7 +5,8 @@ _FOURS = "(0[48]|[2468][048]|[13579][26])"
 _DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
 _DATE = rf"({_YEAR}-{_DAY}|(\d\d{_FOURS}|{_FOURS}00)-02-29)"
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_CLOCK})"
+_LOCAL_TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,9}})?"
+_TIME = f"{_LOCAL_TIME}(Z|[+-]{_CLOCK})"
 _COUNT = r"\d{1,9}"
 _SPAN = rf"T(?=\d)({_COUNT}H)?({_COUNT}M)?({_COUNT}(\.{_COUNT})?S)?"
 _LABEL = "[A-Za-z0-9]+(-[A-Za-z0-9]+)*"
@@ -35,6 +36,8 @@ _PATTERNS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}T{_TIME}",
+    "time-local": _LOCAL_TIME,
+    "date-time-local": f"{_DATE}T{_LOCAL_TIME}",
     "duration": rf"P({_COUNT}W|(?=.)({_COUNT}Y)?({_COUNT}M)?({_COUNT}D)?({_SPAN})?)",
     "email": _EMAIL,
     "idn-email": _EMAIL,

@@ -96,4 +96,5 @@ def _multiples(step: Decimal) -> Term:
     if power <= 0:
         return terms.multiple(divisor, -power)
     zeros = terms.text("0" * power)  # Far fewer states than a remainder of the whole step.
-    return terms.either(terms.text("0"), terms.join(terms.multiple(divisor, 0), zeros))
+    whole = terms.join(terms.both(terms.multiple(divisor, 0), _DIGITS), zeros)
+    return terms.join(terms.either(terms.text("0"), whole), read_pattern(r"^(\.0+)?$"))

@@ -28,26 +28,25 @@ class Objects:
         self._strings = strings
 
     def ways(self, shape: Shape, rivals: list[Shape], is_root: bool) -> Iterator[list[Symbol]]:
+        shape &= Shape(present=_always_written(shape, is_root))
         variants = [shape]
         for rival in rivals:
-            if not _differs(shape, rival) and (escapes := _escapes(shape, rival)):
+            differs = any(_differs(shape, rival, key) for key in _required(shape))
+            if not differs and (escapes := _escapes(shape, rival)):
                 narrowed = [variant & escape for variant in variants for escape in escapes]
                 narrowed = [v for v in narrowed if set(_required(v)).isdisjoint(v.absent)]
                 if len(narrowed) <= MAX_CONDITIONAL_SHAPES:
                     variants = list(dict.fromkeys(narrowed))
         for variant in variants:
             if set(_required(variant)).isdisjoint(variant.absent):
-                yield [literal("{"), self._members(variant, is_root), literal("}")]
+                yield [literal("{"), self._members(variant), literal("}")]
 
-    def _members(self, shape: Shape, is_root: bool) -> Rule:
+    def _members(self, shape: Shape) -> Rule:
         """Built from the end. `rest[n]` spells what is left once n members are written."""
         least, most = shape.limits("Properties")
         required = set(_required(shape))
         keys = [key for key in _keys(shape) if key not in shape.absent]
         keys = [key for key in keys if key in required or _may_be_named(shape, key)]
-        if most is None and not (shape.avoided or shape.present or shape.absent):
-            is_bare = is_root and not required
-            required |= {key for key in keys if _is_always_written(_schemas(shape, key), is_bare)}
         other = self._other_member(shape, needed=least > len(keys))
         if most is not None and most >= len(keys) and not other.ways:
             most = None
@@ -161,11 +160,28 @@ def _may_be_named(shape: Shape, key: str) -> bool:
     return all(part.child("propertyNames").admits(key) for part in naming)
 
 
-def _is_always_written(nodes: list[Node], is_bare: bool) -> bool:
-    """Whether an optional key has a value that says "nothing here".
+def _always_written(shape: Shape, is_root: bool) -> tuple[str, ...]:
+    """Left to choose, a model closes the object early, and with no required key it answers `{}`.
 
-    Left to choose, a model closes the object early, and with no required key it answers `{}`.
+    A key stays optional if writing it could make the object one that it has to avoid.
     """
+    rivals = [rival for node in shape.avoided for rival in shapes_of([node])]
+    is_counted = any(rival.avoided or rival.values("minProperties") for rival in rivals)
+    if is_counted or shape.values("maxProperties"):
+        return ()
+    is_bare = is_root and not (_required(shape) or shape.avoided or shape.absent)
+    return tuple(
+        key
+        for key in _keys(shape)
+        if key not in shape.absent
+        and _may_be_named(shape, key)
+        and _has_blank(_schemas(shape, key), is_bare)
+        and all(key not in _required(r) or _differs(shape, r, key) for r in rivals)
+    )
+
+
+def _has_blank(nodes: list[Node], is_bare: bool) -> bool:
+    """Whether an optional key has a value to give when there is nothing to say."""
     blanks = [node.get("default") for node in nodes if "default" in node.keywords]
     blanks = [blank for blank in blanks if not isinstance(blank, dict)]
     if is_bare and any(not {"type", "anyOf"}.isdisjoint(node.keywords) for node in nodes):
@@ -173,13 +189,10 @@ def _is_always_written(nodes: list[Node], is_bare: bool) -> bool:
     return any(all(node.admits(blank) for node in nodes) for blank in blanks)
 
 
-def _differs(shape: Shape, rival: Shape) -> bool:
-    """Whether a key that the shape requires keeps it from ever meeting the rival."""
-    for key in _required(shape):
-        theirs = _schemas(rival, key)
-        if theirs and all(_avoids(mine, theirs) for mine in shapes_of(_schemas(shape, key))):
-            return True
-    return False
+def _differs(shape: Shape, rival: Shape, key: str) -> bool:
+    """Whether this key, if it is there, keeps the shape from ever meeting the rival."""
+    theirs = _schemas(rival, key)
+    return bool(theirs) and all(_avoids(mine, theirs) for mine in shapes_of(_schemas(shape, key)))
 
 
 def _avoids(mine: Shape, theirs: list[Node]) -> bool:

@@ -1,5 +1,6 @@
 """A schema as alternatives, with no `$ref`, `allOf`, `anyOf`, `oneOf` or `if` left to follow."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from mlxq_worker.engine.schema.document import REFERENCES, Node, refuse
 MAX_SHAPES = 4096
 MAX_CONDITIONAL_SHAPES = 64
 """Past this, a further condition is left to validation."""
+FEW_BRANCHES = 3
 
 KEYWORDS = {
     "object": {
@@ -95,13 +97,27 @@ def shapes_of(nodes: Iterable[Node], within: tuple[Node, ...] = ()) -> list[Shap
             refuse(f"$ref at {within[-1].place} leads back to itself with no value in between")
         for keyword, choices in _choices(node, (*within, node)):
             count = len(shapes) * len(choices)
-            if keyword is None and count > MAX_CONDITIONAL_SHAPES:
-                continue
-            if count > MAX_SHAPES:
+            if count > MAX_SHAPES and keyword:
                 refuse(f"{keyword} at {node.place} makes more than {MAX_SHAPES:,} alternatives")
-            shapes = [shape & choice for shape in shapes for choice in choices]
-            shapes = [shape for shape in shapes if shape.types()] or shapes[:1]
+            if keyword is None and count > 2 * MAX_CONDITIONAL_SHAPES:
+                continue
+            both = [shape & choice for shape in shapes for choice in choices]
+            live = [s for s in both if s.types() and (keyword or not _is_of_two_kinds(s))]
+            if keyword or len(live) <= MAX_CONDITIONAL_SHAPES:
+                shapes = live or both[:1]
     return shapes
+
+
+def _is_of_two_kinds(shape: Shape) -> bool:
+    """Whether it passes two tests of one key that exclude each other, and fails a third.
+
+    What lacks the key passes all such tests or none, so another shape has it.
+    """
+    for key in {key for node in shape.avoided for key in node.get("properties", ())}:
+        rules = [p.child("properties", key) for p in shape.parts if key in p.get("properties", ())]
+        if Shape(tuple(rules)).listed() == []:
+            return True
+    return False
 
 
 def _choices(node: Node, within: tuple[Node, ...]) -> Iterator[tuple[str | None, list[Shape]]]:
@@ -121,14 +137,13 @@ def _choices(node: Node, within: tuple[Node, ...]) -> Iterator[tuple[str | None,
     for keyword in ("anyOf", "oneOf"):
         if branches := node.children(keyword):
             rivals = branches if keyword == "oneOf" and not _are_constants(branches) else []
+            groups = _mixed(node, branches) if keyword == "anyOf" else [(b,) for b in branches]
             yield (
                 keyword,
                 [
                     shape
-                    for branch in branches
-                    for shape in meeting(
-                        branch, avoided=tuple(r for r in rivals if r is not branch)
-                    )
+                    for group in groups
+                    for shape in meeting(*group, avoided=tuple(r for r in rivals if r not in group))
                 ],
             )
     if test := given("if"):
@@ -140,6 +155,15 @@ def _choices(node: Node, within: tuple[Node, ...]) -> Iterator[tuple[str | None,
             else:
                 with_key = meeting(node.child(keyword, key), present=(key,))
             yield None, [Shape(absent=(key,)), *with_key]
+
+
+def _mixed(node: Node, branches: list[Node]) -> list[tuple[Node, ...]]:
+    """Where a few branches add keys to an object's own, an answer may have those of several."""
+    own = node.get("properties", {}).keys()
+    adding = [branch for branch in branches if branch.get("properties", {}).keys() - own]
+    sizes = range(2, len(adding) + 1) if own and len(adding) <= FEW_BRANCHES else ()
+    groups = (group for size in sizes for group in itertools.combinations(adding, size))
+    return [*((branch,) for branch in branches), *groups]
 
 
 def _are_constants(branches: list[Node]) -> bool:
