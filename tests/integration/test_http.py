@@ -115,6 +115,7 @@ def test_a_tool_round_trip(client):
         ({"reasoning_effort": "high"}, 400, "reasoning_effort"),
         ({"temperature": -1}, 400, "temperature"),
         ({"thinking_token_budget": -5}, 400, "thinking_token_budget: "),
+        ({"structured_outputs": {"choice": []}}, 400, "structured_outputs.choice"),
         ({"n": "2"}, 400, "n: "),
         ({"response_format": {"type": "xml"}}, 400, "response_format"),
         (

@@ -71,8 +71,7 @@ def read_request(url: Any, body: Any) -> Request:
     options = _take(rest, "stream_options", dict, {})
     if options.keys() - {"include_usage"}:
         raise BadRequest("stream_options", "only include_usage is supported")
-    spelled = {field: name for field, names in _SPELLINGS.items() for name in names if name in rest}
-    fields = _shared(rest)
+    fields, spelled = _shared(rest)
     prompts = [_chat(rest)] if url == CHAT else _prompts(rest)
     for name, value in rest.items():
         if value not in _AS_IT_IS.get(name, ()):
@@ -94,7 +93,9 @@ def _take(rest: dict[str, Any], name: str, kind: type, default: Any = None) -> A
     return rest.pop(name, default)
 
 
-def _shared(rest: dict[str, Any]) -> dict[str, Any]:
+def _shared(rest: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The fields, and the request's own names for some of them."""
+    spelled = {field: name for field, names in _SPELLINGS.items() for name in names if name in rest}
     fields = {name: rest.pop(name) for name in _SAME if name in rest}
     fields["top_k"] = 0 if (top_k := rest.pop("top_k", 0)) == -1 else top_k
     for field, names in _SPELLINGS.items():
@@ -109,13 +110,14 @@ def _shared(rest: dict[str, Any]) -> dict[str, Any]:
             raise BadRequest(f"structured_outputs.{name}", f"it takes {', '.join(_STRUCTURED)}")
         if value is not None:
             fields[_STRUCTURED[name]] = value
+            spelled[_STRUCTURED[name]] = f"structured_outputs.{name}"
     if (
         schema := _response_schema(_take(rest, "response_format", dict, {"type": "text"}))
     ) is not None:
         if "json_schema" in fields:
             raise BadRequest("response_format", "give it or structured_outputs, not both")
-        fields["json_schema"] = schema
-    return fields
+        fields["json_schema"], spelled["json_schema"] = schema, "response_format"
+    return fields, spelled
 
 
 def _response_schema(form: dict[str, Any]) -> Any:
