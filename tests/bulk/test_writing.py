@@ -87,17 +87,26 @@ def test_parquet_keeps_its_inputs_types_and_a_number_too_large_for_its_own(run, 
     assert written["n"].to_pylist() == [str(10**19)]
 
 
-@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
-def test_parquet_keeps_nanoseconds(run, lines, tmp_path, zone):
-    counts = [1_700_000_000_123_456_789, 1_700_000_000_000_000_000, None, -1]
-    given = pyarrow.table({"text": list("abcd"), "at": counts}).cast(
-        pyarrow.schema({"text": "string", "at": pyarrow.timestamp("ns", zone)})
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_parquet_keeps_nanoseconds_and_old_offsets(run, lines, tmp_path, zone):
+    counts = [1_700_000_000_123_456_789, 1_700_000_000 * 10**9, None, -2_208_988_800 * 10**9]
+    times = pyarrow.array(counts, pyarrow.timestamp("ns", zone))
+    given = pyarrow.table(
+        {
+            "text": list("abcd"),
+            "at": times,
+            "took": pyarrow.array(counts, pyarrow.duration("ns")),
+            "all": pyarrow.array([[n] for n in counts], pyarrow.list_(times.type)),
+            "in": pyarrow.StructArray.from_arrays([times], ["at"]),
+        }
     )
-    parquet.write_table(given, tmp_path / "in.parquet")
+    parquet.write_table(given, tmp_path / "in.parquet", row_group_size=3)
     run("in.parquet", output="out.parquet")
-    assert parquet.read_table(tmp_path / "out.parquet").select(["text", "at"]) == given
+    written = parquet.read_table(tmp_path / "out.parquet")
+    assert written.select(given.column_names) == parquet.read_table(tmp_path / "in.parquet")
+    assert written["output"].to_pylist() == list("abcd")
     run("in.parquet")
-    assert ":20.123456789" in lines()[0]["input"]["at"]
+    assert str(lines()[0]["input"]).count(":20.123456789") == 3
 
 
 def test_what_a_cell_cannot_hold_is_escaped_or_cut_aloud(run, tmp_path, caplog):

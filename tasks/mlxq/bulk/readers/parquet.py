@@ -1,5 +1,6 @@
 """Parquet."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,33 +14,37 @@ from mlxq.files import opened
 
 
 def parquet(path: Path) -> Iterator[Row]:
+    rows = (
+        dict(zip(batch.schema.names, values, strict=True))
+        for batch in batches(path, 1024)
+        for values in zip(*map(_values, batch.columns), strict=True)
+    )
+    for number, cells in enumerate(rows, start=1):
+        yield Row.of(f"row {number}", cells)
+
+
+def batches(path: Path, rows: int) -> Iterator[Any]:
     with opened(path) as file:
         table = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         if len(set(names := table.schema_arrow.names)) < len(names):
             raise SetupError("two of its columns have one name; rename one")
-        batches = table.iter_batches(1024, use_threads=False)
-        rows = (row for batch in batches for row in zip(*map(_values, batch.columns), strict=True))
-        for number, row in enumerate(rows, start=1):
-            yield Row.of(f"row {number}", dict(zip(names, row, strict=True)))
-
-
-def has_nanoseconds(kind: Any) -> bool:
-    return bool(pyarrow.types.is_timestamp(kind) and kind.unit == "ns")
+        yield from table.iter_batches(rows, use_threads=False)
 
 
 def _values(column: Any) -> list[Any]:
     """Python's times end at microseconds, so a finer one becomes text."""
-    if not has_nanoseconds(column.type):
+    if (as_text := _times_as_text(column.type)) == column.type:
         return list(column.to_pylist())
-    counts = column.cast("int64").to_pylist()
-    times = column.cast(pyarrow.timestamp("us", column.type.tz), safe=False).to_pylist()
-    texts = column.cast("string").to_pylist()
-    return [
-        text if count and count % 1000 else time
-        for count, time, text in zip(counts, times, texts, strict=True)
-    ]
+    values = column.cast(as_text).to_pylist()
+    for place, cell in enumerate(column):
+        with contextlib.suppress(ValueError):
+            values[place] = cell.as_py()
+    return list(values)
 
 
-def column_types(path: Path) -> dict[str, Any]:
-    with opened(path) as file:
-        return {field.name: field.type for field in ParquetFile(file).schema_arrow}
+def _times_as_text(kind: Any) -> Any:
+    if pyarrow.types.is_struct(kind):
+        return pyarrow.struct([field.with_type(_times_as_text(field.type)) for field in kind])
+    if pyarrow.types.is_list(kind):
+        return pyarrow.list_(kind.value_field.with_type(_times_as_text(kind.value_type)))
+    return pyarrow.string() if getattr(kind, "unit", None) == "ns" else kind

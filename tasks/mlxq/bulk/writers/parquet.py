@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow
 from pyarrow.parquet import ParquetWriter
 
-from mlxq.bulk.readers.parquet import has_nanoseconds
+from mlxq.bulk.readers.parquet import batches
 from mlxq.bulk.rows import whole_text
 from mlxq.bulk.writers.table import Column, Line
 
@@ -27,36 +27,30 @@ _TYPES = {
 
 
 def write_parquet(
-    path: Path, columns: list[Column], lines: Callable[[], Iterator[Line]], kept: dict[str, Any]
+    path: Path, columns: list[Column], lines: Callable[[], Iterator[Line]], original: Path | None
 ) -> None:
-    """`kept` has the types of a Parquet input. Any other column that mixes types becomes text."""
+    """An `original` Parquet input's columns are copied. Any other that mixes types becomes text."""
     seen: list[set[Any]] = [{(c.item_kind,) if c.kind is list else c.kind} for c in columns]
     for line in lines():
         for kinds, value in zip(seen, line.values, strict=True):
             kinds.update(_kinds(value))
     chosen = [_choose(kinds) for kinds in seen]
-    schema = pyarrow.schema(
-        (whole_text(column.name), kept.get(column.name) or _arrow_type(kind))
-        for column, kind in zip(columns, chosen, strict=True)
-    )
-    rows = (line.values for line in lines())
-    with ParquetWriter(path, schema) as writer:
-        while group := list(itertools.islice(rows, GROUP_ROWS)):
-            arrays = [
-                _as_it_was(values, kept[column.name])
-                if column.name in kept
-                else [_convert(value, kind) for value in values]
-                for column, kind, values in zip(
-                    columns, chosen, zip(*group, strict=True), strict=True
-                )
-            ]
-            writer.write_table(pyarrow.table(arrays, schema=schema))
+    names, rows = [whole_text(column.name) for column in columns], (line.values for line in lines())
 
+    def tables() -> Iterator[Any]:
+        for batch in batches(original, GROUP_ROWS) if original else itertools.repeat(None):
+            arrays = [] if batch is None else batch.columns
+            group = list(itertools.islice(rows, GROUP_ROWS if batch is None else len(batch)))
+            if not group:
+                return
+            for kind, *values in list(zip(chosen, *group, strict=True))[len(arrays) :]:
+                arrays.append(pyarrow.array([_convert(v, kind) for v in values], _arrow_type(kind)))
+            yield pyarrow.table(arrays, names)
 
-def _as_it_was(values: tuple[Any, ...], kind: Any) -> Any:
-    if has_nanoseconds(kind):
-        return pyarrow.array([whole_text(value) or None for value in values], "string").cast(kind)
-    return list(values)
+    first = next(rest := tables())
+    with ParquetWriter(path, first.schema) as writer:
+        for table in itertools.chain([first], rest):
+            writer.write_table(table)
 
 
 def _kinds(value: Any) -> set[Any]:

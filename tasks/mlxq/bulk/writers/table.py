@@ -82,11 +82,10 @@ class ExtractionTable:
 
             write_workbook(path, self._columns, lines())
         elif self._suffix == ".parquet":
-            from mlxq.bulk.readers.parquet import column_types
             from mlxq.bulk.writers.parquet import write_parquet
 
-            kept = column_types(self._source.path) if self._source.format == "parquet" else {}
-            write_parquet(path, self._columns, lines, kept)
+            original = self._source.path if self._source.format == "parquet" else None
+            write_parquet(path, self._columns, lines, original)
         else:
             from mlxq.bulk.writers.delimited import write_delimited
 
