@@ -5,7 +5,7 @@ import re
 from celery import Celery
 from redis import BlockingConnectionPool, Redis
 
-from mlxq.names import LEASES_KEY, QUEUE
+from mlxq.names import QUEUE
 
 CONNECTIONS = 16
 """To the broker, and again to the result backend. macOS allows a process 256 descriptors."""
@@ -37,10 +37,6 @@ class Broker:
                 pipeline.llen(name)
             sizes = iter(pipeline.execute())
         return {queue: sum(next(sizes) for _ in self.priorities) for queue in queues}
-
-    def is_drained(self, redis: Redis, queue: str) -> bool:
-        """At one moment, no message was on this queue and no worker held any."""
-        return not redis.exists(*self.lists(queue), self.prefix + LEASES_KEY)
 
     def filled_queues(self, redis: Redis) -> list[str]:
         """Ours that hold jobs. It goes through all the keys."""

@@ -1,7 +1,6 @@
 """Running jobs on the workers, for the commands. It waits out a Redis or a worker that is away."""
 
 import contextlib
-import itertools
 import logging
 import time
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from mlxq.settings import Settings
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.02
-LOOK_FOR_WORKERS_SECONDS = 2
+LOOK_AROUND_SECONDS = 2
 
 
 class QueueRunner:
@@ -35,6 +34,8 @@ class QueueRunner:
         self._link = Link(app)
         self._broker = Broker(app)
         self._queues = self._broker.client()
+        self._out: dict[str, Job] = {}
+        self._missed: set[str] = set()
         self._outlast = Outages().outlast
         self._priority = priority
         self._name = name or ""
@@ -59,30 +60,29 @@ class QueueRunner:
         self._look_for_workers()
 
     def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
-        job = job.model_copy(update={"on_error": "return", "model": self._name})
-        queue = queue_of(self._name)
+        self._out[job_id] = job.model_copy(update={"on_error": "return", "model": self._name})
 
-        def look(is_awaited: bool) -> Result | None:
-            """Send the job if it never was, or if Redis has lost it."""
-            # Asked first: a message leaves the broker only once its job has an ending.
-            is_gone = is_awaited and self._broker.is_drained(self._queues, queue)
+        def look() -> Result | None:
+            """An id that Redis does not know was never sent, or Redis has lost it."""
             (status,) = self._link.look([job_id])
-            if not status.is_known or (is_gone and status.state not in states.READY_STATES):
-                self._link.send(job_id, job, self._priority, queue=queue)
+            if not status.is_known:
+                self._send(job_id)
             return status.result
 
         def wait() -> Result:
-            polls = itertools.count()
-            while (result := self._outlast(lambda: look(next(polls) > 0))) is None:
-                self._look_for_workers()
+            while (result := self._outlast(look)) is None:
+                if time.monotonic() - self._looked_at > LOOK_AROUND_SECONDS:
+                    self._look_for_workers()
+                    self._outlast(self._send_lost_jobs)
                 time.sleep(POLL_SECONDS)
             return result
 
-        self._outlast(lambda: look(False))
+        self._outlast(look)
         return wait
 
     def release(self, job_id: str) -> None:
         self._outlast(lambda: self._link.forget(job_id))
+        self._out.pop(job_id, None)
 
     def revoke(self, job_ids: list[str]) -> None:
         with contextlib.suppress(RedisError, OperationalError):
@@ -91,6 +91,23 @@ class QueueRunner:
     def close(self) -> None:
         self._queues.connection_pool.disconnect()
         self._link.app.close()
+
+    def _send(self, job_id: str) -> None:
+        self._link.send(job_id, self._out[job_id], self._priority, queue=queue_of(self._name))
+
+    def _send_lost_jobs(self) -> None:
+        """Those that two looks in a row find neither queued nor started, as after a purge.
+
+        If one was only slow to start, its second message finds its ending and runs nothing.
+        """
+        missed, queue = set(), queue_of(self._name)
+        if not self._broker.depths(self._queues, [queue])[queue]:
+            statuses = zip(self._out, self._link.look(list(self._out)), strict=True)
+            missed = {job_id for job_id, status in statuses if status.state == states.PENDING}
+        for job_id in self._out:
+            if job_id in missed and job_id in self._missed:
+                self._send(job_id)
+        self._missed = missed - self._missed
 
     def _only_name(self) -> str:
         if not (live := self._outlast(self._link.records.live_names)):
@@ -105,8 +122,6 @@ class QueueRunner:
         return live[0]
 
     def _look_for_workers(self) -> None:
-        if time.monotonic() - self._looked_at < LOOK_FOR_WORKERS_SECONDS:
-            return
         self._looked_at, was_heard = time.monotonic(), self._is_heard
         self._is_heard = self._name in self._outlast(self._link.records.live_names)
         if was_heard and not self._is_heard:

@@ -102,6 +102,7 @@ def test_jobs_that_are_purged_from_the_queue_are_sent_again(bare, extract, small
     with extract() as process:
         wait_for(lambda: len(bare.redis.keys("mlxq:v1:sent:*")) == 20)
         bare.redis.delete(QUEUE)
+        wait_for(lambda: queued(bare) == 20)
         with bare.worker(smallest):
             assert process.wait(60) == 0
     assert bare.log().count(" length: ") == ROWS
