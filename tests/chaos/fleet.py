@@ -29,7 +29,10 @@ class Fleet:
 
     def inject(self, name, send_jobs):
         """Do it to a worker that is busy with the jobs of `send_jobs`."""
-        while not (ready := [p for p in range(3) if self._is_ready(p)]):
+        # A worker that finds no Redis as it starts says so and exits, as it does for a wrong URL.
+        while not (ready := [p for p in range(3) if self._is_ready(p)]) or not all(
+            "loading" in worker.log() for worker in self._workers
+        ):
             self.tend()
         place = self._random.choices(range(3), [p in ready for p in range(3)])[0]
         worker, network = self._workers[place], self._networks[place]

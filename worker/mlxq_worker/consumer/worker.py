@@ -64,15 +64,15 @@ class Worker:
         app.set_default()
         app.set_current()
         check_connection(app)
-        broker = Broker(app)
-        for way in ways_to_forget(broker.client()):
+        self._outages = Outages()  # The settings are right, so from here on Redis is waited for.
+        broker = self._outages.outlast(lambda: Broker(app))
+        for way in self._outages.outlast(lambda: ways_to_forget(broker.client())):
             log.warning("%s", way)
-        self._outages = Outages()
         self._leases = Leases(broker, settings.lease)
         self._states = States(app.backend, Records(app.backend))
         self._holdings = Holdings(self._name, self._leases, self._states)
         try:
-            self._holdings.renew()
+            self._outages.outlast(self._holdings.renew)
         except RedisError as error:
             raise SetupError(f"Redis did not run mlxq's Lua script: {error}") from None
 
