@@ -100,7 +100,9 @@ def test_parquet_keeps_nanoseconds_and_old_offsets(run, lines, tmp_path, zone):
             "in": pyarrow.StructArray.from_arrays([times], ["at"]),
         }
     )
-    parquet.write_table(given, tmp_path / "in.parquet", row_group_size=3)
+    with parquet.ParquetWriter(tmp_path / "in.parquet", given.schema) as writer:
+        for group in (given[:0], given[:3], given[:0], given[3:]):
+            writer.write_table(group)
     run("in.parquet", output="out.parquet")
     written = parquet.read_table(tmp_path / "out.parquet")
     assert written.select(given.column_names) == parquet.read_table(tmp_path / "in.parquet")
