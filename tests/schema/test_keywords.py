@@ -114,6 +114,24 @@ CASES = {
         [{"kind": k, k: ""} for k in KINDS],
         [{"kind": k} for k in KINDS],
     ),
+    "conditions that require their key": (
+        {
+            **record(kind={"enum": KINDS}),
+            "allOf": [{"if": record(kind={"const": k}), "then": {"required": [k]}} for k in KINDS],
+        },
+        [{"kind": k, k: 1} for k in KINDS],
+        [{"kind": k} for k in KINDS],
+    ),
+    "conditions that rule a key out": (
+        {
+            "type": "object",
+            "allOf": [
+                {"if": record(a=INTEGER), "else": record(False, a={"const": k})} for k in "xy"
+            ],
+        },
+        [{}, {"a": 1}],
+        [{"a": "x"}],
+    ),
     "keys from several branches": (
         {**record(id=INTEGER), "anyOf": [record(email=STRING), record(phone=STRING)]},
         [{"id": 1, "phone": ""}, {"id": 1, "email": "", "phone": ""}],

@@ -109,14 +109,19 @@ def shapes_of(nodes: Iterable[Node], within: tuple[Node, ...] = ()) -> list[Shap
 
 
 def _is_of_two_kinds(shape: Shape) -> bool:
-    """Whether it passes two tests of one key that exclude each other, and fails a third.
+    """Whether it needs a key that its parts give values which exclude each other.
 
-    What lacks the key passes all such tests or none, so another shape has it.
+    Without this, a condition for each of n kinds would make 2**n shapes.
     """
-    for key in {key for node in shape.avoided for key in node.get("properties", ())}:
-        rules = [p.child("properties", key) for p in shape.parts if key in p.get("properties", ())]
-        if Shape(tuple(rules)).listed() == []:
-            return True
+    required = {key for keys in shape.values("required") for key in keys}
+    for node in shape.avoided:
+        tested = node.get("properties", {}).keys()
+        # A test of one key that does not require it is failed only by an object that has it.
+        is_bare = len(tested) == 1 and node.keywords.keys() <= {"properties", "type"}
+        for key in tested if is_bare else tested & required:
+            having = (part for part in shape.parts if key in part.get("properties", ()))
+            if Shape(tuple(part.child("properties", key) for part in having)).listed() == []:
+                return True
     return False
 
 
