@@ -14,11 +14,7 @@ from mlxq.files import opened
 
 
 def parquet(path: Path) -> Iterator[Row]:
-    rows = (
-        dict(zip(batch.schema.names, values, strict=True))
-        for batch in batches(path, 1024)
-        for values in zip(*map(_values, batch.columns), strict=True)
-    )
+    rows = (cells for batch in batches(path, 1024) for cells in _rows(batch))
     for number, cells in enumerate(rows, start=1):
         yield Row.of(f"row {number}", cells)
 
@@ -31,10 +27,19 @@ def batches(path: Path, rows: int) -> Iterator[Any]:
         yield from table.iter_batches(rows, use_threads=False)
 
 
+def _rows(batch: Any) -> Iterator[dict[str, Any]]:
+    names = batch.schema.names
+    for values in zip(*map(_values, batch.columns), strict=True):
+        yield dict(zip(names, values, strict=True))
+
+
 def _values(column: Any) -> list[Any]:
     """Python's times end at microseconds, so a finer one becomes text."""
-    if (as_text := _times_as_text(column.type)) == column.type:
+    try:
         return list(column.to_pylist())
+    except ValueError:
+        if (as_text := _times_as_text(column.type)) == column.type:
+            raise
     values = column.cast(as_text).to_pylist()
     for place, cell in enumerate(column):
         with contextlib.suppress(ValueError):
