@@ -1,5 +1,6 @@
 import gc
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+NEED_NO_MODEL = {"unit", "schema", "bulk"}
+
+
+def pytest_sessionstart(session):
+    """Download the model before any test needs it, so that a refusal is reported once."""
+    config = session.config
+    is_helper = hasattr(config, "workerinput")  # pytest-xdist's main process has done it.
+    if not is_helper and any(NEED_NO_MODEL.isdisjoint(Path(arg).parts) for arg in config.args):
+        try:
+            models.smol_folder()
+        except Exception as error:
+            cause = " ".join(str(error).split())
+            raise pytest.UsageError(f"cannot download {models.SMOL}: {cause}") from None
 
 
 def pytest_collection_finish():

@@ -6,7 +6,7 @@ import json
 import sys
 from pathlib import Path
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TOKENIZER_SIZE = 49152
 THINK, END_THINK = 15, 16
 
