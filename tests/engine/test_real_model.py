@@ -3,15 +3,12 @@
 import json
 from pathlib import Path
 
-import pytest
-
 from benchmarks.recipe import Recipe
 from benchmarks.workload import Workloads
 from tests.engine.stepper import Stepper
 from tests.models import SMOL
 
 ROOT = Path(__file__).parents[2]
-E2E = ROOT.parent / "shared/data/e2e"
 
 
 def differences(folder, rows, forced_text):
@@ -27,6 +24,6 @@ def test_without_forced_text_every_answer_is_plain_mlx_lms():
     assert differences(ROOT / "examples/listings", 4, forced_text=False) == 0
 
 
-@pytest.mark.skipif(not E2E.exists(), reason="the E2E rows are not beside this checkout")
 def test_with_forced_text_nine_in_ten_answers_are():
-    assert differences(E2E, 10, forced_text=True) <= 1
+    """The rows state most values, because any other split of `{"` can tip a guess."""
+    assert differences(ROOT / "tests/engine/lost_property", 10, forced_text=True) <= 1
