@@ -1,0 +1,1 @@
+from tests.integration.conftest import bare, mlxq, system  # noqa: F401
