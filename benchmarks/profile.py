@@ -7,7 +7,8 @@ import time
 from collections import Counter
 from typing import Any
 
-from mlxq_worker.engine import cpu, sampler  # First: it loads OpenBLAS.
+from mlxq_worker.engine import sampler  # First: it loads OpenBLAS.
+from mlxq_worker.engine.model import cpu
 
 # isort: split
 import mlx.core as mx
@@ -16,12 +17,12 @@ from mlx_lm.utils import get_total_parameters
 from benchmarks.recipe import Recipe
 from benchmarks.workload import WARM_UP, Workload
 from mlxq import Job
-from mlxq_worker.engine.draft import Draft
+from mlxq_worker.engine.cache.lanes import Lane
 from mlxq_worker.engine.engine import Engine
-from mlxq_worker.engine.lanes import Lane
 from mlxq_worker.engine.loop import Loop
+from mlxq_worker.engine.model.packed import PackedRunner
 from mlxq_worker.engine.options import Options
-from mlxq_worker.engine.step import PackedRunner
+from mlxq_worker.engine.output.generation import Generation
 
 MLX = "Waiting for MLX: the model's products, norms and RoPE"
 PARTS = [
@@ -32,7 +33,7 @@ PARTS = [
     (cpu, "_swiglu", "SwiGLU in the CPU file"),
     (cpu, "mask", "Masking and sampling"),
     (sampler, "sample", "Masking and sampling"),
-    (Draft, "push", "Grammar and forced text"),
+    (Generation, "push", "Grammar and forced text"),
     (PackedRunner, "forward", "Python: laying out the forward pass"),
     (Lane, "take", "Python: scheduling, lanes and prefixes"),
     (Loop, "step", "Python: scheduling, lanes and prefixes"),

@@ -11,7 +11,7 @@ import sys
 import time
 from typing import Any
 
-from mlxq_worker.engine.device import this_device  # First: it loads OpenBLAS.
+from mlxq_worker.engine.model.device import this_device  # First: it loads OpenBLAS.
 
 # isort: split
 import mlx.core as mx

@@ -64,7 +64,7 @@ class _EngineRunner:
         self._engine: Engine | None = None
 
     def identify(self, earlier_name: str | None) -> dict[str, str]:
-        from mlxq_worker.engine.device import this_device
+        from mlxq_worker.engine.model.device import this_device
 
         options = self._options
         model = options.model or this_device().model

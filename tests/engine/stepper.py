@@ -10,12 +10,12 @@ import mlx_lm
 from mlx_lm.generate import generate_step
 
 from mlxq import Job
+from mlxq_worker.engine.cache.memory import Limits
 from mlxq_worker.engine.check import Checker
-from mlxq_worker.engine.compiler import Compiler
-from mlxq_worker.engine.device import this_device
+from mlxq_worker.engine.grammar.compiler import Compiler
 from mlxq_worker.engine.loop import Loop
-from mlxq_worker.engine.memory import Limits
-from mlxq_worker.engine.model import load
+from mlxq_worker.engine.model.device import this_device
+from mlxq_worker.engine.model.loading import load
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.prepare import Preparer
 from mlxq_worker.engine.sequence import Sequence
@@ -112,11 +112,11 @@ def plain_tokens(source, prompt_tokens, count, **options):
 
 
 def generated(sequence):
-    return sequence.draft.tokens[sequence.draft.prompt_length :]
+    return sequence.generation.tokens[sequence.generation.prompt_length :]
 
 
 def prompt_of(sequence):
-    return sequence.draft.tokens[: sequence.draft.prompt_length]
+    return sequence.generation.tokens[: sequence.generation.prompt_length]
 
 
 def words(count, start=0):

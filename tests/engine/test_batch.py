@@ -3,7 +3,7 @@
 import mlx.core as mx
 import pytest
 
-from mlxq_worker.engine.lanes import Lane
+from mlxq_worker.engine.cache.lanes import Lane
 from tests.engine.stepper import generated, plain_tokens, prompt_of, words
 from tests.support import ENDLESS
 

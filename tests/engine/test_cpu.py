@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlxq_worker.engine import attention, cpu
-from mlxq_worker.engine.lanes import Lanes
-from mlxq_worker.engine.packing import Packing
-from mlxq_worker.engine.runner import Run
+from mlxq_worker.engine.cache.chunks import Chunk
+from mlxq_worker.engine.cache.lanes import Lanes
+from mlxq_worker.engine.cache.packing import Packing
+from mlxq_worker.engine.model import attention, cpu
 
 pytestmark = pytest.mark.skipif(mx.default_device() != mx.cpu, reason="a GPU never runs this file")
 
@@ -29,8 +29,8 @@ def test_it_gives_what_the_fused_kernel_gives(lengths, group, dim, window, scale
     lanes, random = Lanes(layers=1, width=400), np.random.default_rng(0)
     for job, (old, new) in enumerate(lengths):
         lanes.join(str(job), old + new, None, 0)
-    Packing([Run(str(job), [0] * old, 0, False) for job, (old, _) in enumerate(lengths)], lanes)
-    runs = [Run(str(job), [0] * new, old, True) for job, (old, new) in enumerate(lengths)]
+    Packing([Chunk(str(job), [0] * old, 0, False) for job, (old, _) in enumerate(lengths)], lanes)
+    runs = [Chunk(str(job), [0] * new, old, True) for job, (old, new) in enumerate(lengths)]
     packing = Packing(runs, lanes)
 
     def normal(*shape):

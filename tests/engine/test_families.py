@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from mlx_lm.models.cache import make_prompt_cache
 
-from mlxq_worker.engine.plain import PlainRunner
-from mlxq_worker.engine.step import PackedRunner
+from mlxq_worker.engine.model.packed import PackedRunner
+from mlxq_worker.engine.model.plain import PlainRunner
 from tests import models
 from tests.engine.stepper import generated, plain_tokens, prompt_of, stock, words
 from tests.support import EOS, PERSON
@@ -64,9 +64,13 @@ def test_in_bfloat16_a_ragged_batch_gives_mlx_lms_logprobs_up_to_rounding(
     assert isinstance(batch.model.runner, PackedRunner)
     network, tokenizer = stock(source, cpu_float32=False)
     for sequence, result in zip(*ragged(batch, logprobs=0), strict=True):
-        logits = network(mx.array([sequence.draft.tokens[:-1]]), cache=make_prompt_cache(network))
+        logits = network(
+            mx.array([sequence.generation.tokens[:-1]]), cache=make_prompt_cache(network)
+        )
         assert logits.dtype == mx.bfloat16
-        logits = logits[0, sequence.draft.prompt_length - 1 :, : len(tokenizer)].astype(mx.float32)
+        logits = logits[0, sequence.generation.prompt_length - 1 :, : len(tokenizer)].astype(
+            mx.float32
+        )
         logprobs = np.asarray(logits - mx.logsumexp(logits, axis=-1, keepdims=True))
         expected = [row[token] for row, token in zip(logprobs, generated(sequence), strict=True)]
         errors = np.abs(np.array([entry.logprob for entry in result.logprobs]) - expected)

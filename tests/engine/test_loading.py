@@ -10,14 +10,14 @@ from mlx.utils import tree_flatten
 from mlx_lm.tuner.utils import linear_to_lora_layers
 
 from mlxq.errors import SetupError
-from mlxq_worker.engine import head
-from mlxq_worker.engine.device import this_device
+from mlxq_worker.engine.cache.lanes import Lane
 from mlxq_worker.engine.engine import Engine
-from mlxq_worker.engine.lanes import Lane
-from mlxq_worker.engine.model import load
+from mlxq_worker.engine.model import head
+from mlxq_worker.engine.model.device import this_device
+from mlxq_worker.engine.model.loading import load
+from mlxq_worker.engine.model.packed import PackedRunner
+from mlxq_worker.engine.model.plain import PlainRunner
 from mlxq_worker.engine.options import Options
-from mlxq_worker.engine.plain import PlainRunner
-from mlxq_worker.engine.step import PackedRunner
 from tests import models
 from tests.engine.stepper import generated, plain_tokens, prompt_of, words
 

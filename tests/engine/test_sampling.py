@@ -41,7 +41,7 @@ def test_tokens_are_drawn_with_the_right_probabilities(batch, fields, weights):
     counts = collections.Counter()
     for _ in range(1000):
         counts[sample(logits_for(logits), [sequence])[0].token] += 1
-        sequence.draft.tokens.append(7)
+        sequence.generation.tokens.append(7)
     assert set(counts) == {token for token, w in zip(PROBABILITIES, weights, strict=True) if w}
     shares = [counts[token] / 1000 for token in PROBABILITIES]
     assert shares == pytest.approx([w / sum(weights) for w in weights], abs=0.05)
@@ -57,7 +57,7 @@ def test_penalties_follow_their_formulas(batch):
         logprobs=4,
     )
     (in_prompt,) = prompt_of(sequence)
-    sequence.draft.tokens += [500, 500, 501]
+    sequence.generation.tokens += [500, 500, 501]
     (pick,) = sample(logits_for({in_prompt: 3, 500: 6, 501: -1, 502: 0}), [sequence])
     top = dict(pick.top)
     assert {token: top[token] - top[502] for token in top} == pytest.approx(
@@ -82,7 +82,7 @@ def test_ids_past_the_tokenizer_are_never_sampled(batch):
 def test_logprobs_are_the_models_own_before_temperature(batch, tiny):
     sequence = batch.add(prompt="a", max_tokens=3, temperature=0.3, seed=1, logprobs=2)
     (result,) = batch.finish(sequence)
-    logits = stock(tiny)[0](mx.array([sequence.draft.tokens[:-1]]))[0, -3:, :TOKENIZER_SIZE]
+    logits = stock(tiny)[0](mx.array([sequence.generation.tokens[:-1]]))[0, -3:, :TOKENIZER_SIZE]
     expected = np.asarray(logits - mx.logsumexp(logits, axis=-1, keepdims=True))
     for entry, token, row in zip(result.logprobs, generated(sequence), expected, strict=True):
         assert entry.logprob == pytest.approx(row[token], abs=1e-3)

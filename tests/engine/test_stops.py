@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mlxq import Job
-from mlxq_worker.engine.compiler import Compiler
 from mlxq_worker.engine.engine import Engine
+from mlxq_worker.engine.grammar.compiler import Compiler
 from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.stops import HandedBack

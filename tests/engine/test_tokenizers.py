@@ -3,7 +3,7 @@
 import jsonschema
 import pytest
 
-from mlxq_worker.engine.draft import Pick
+from mlxq_worker.engine.output.generation import NextToken
 from tests import models
 from tests.engine.stepper import generated, prompt_of, stock
 from tests.support import EOS, PERSON
@@ -43,9 +43,9 @@ def natural(source, text):
 def write(sequence, tokens):
     """Play the model's part. Return how many tokens it had to give; the rest were forced."""
     given = 0
-    while not sequence.draft.finish:
-        assert generated(sequence) == tokens[: sequence.draft.generated]
-        sequence.draft.push(Pick([*tokens, EOS][sequence.draft.generated]))
+    while not sequence.generation.finish:
+        assert generated(sequence) == tokens[: sequence.generation.generated]
+        sequence.generation.push(NextToken([*tokens, EOS][sequence.generation.generated]))
         given += 1
     assert generated(sequence) == tokens
     return given

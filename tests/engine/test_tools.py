@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from mlxq_worker.engine.draft import Pick
+from mlxq_worker.engine.output.generation import NextToken
 from tests import models
 from tests.engine.stepper import Stepper, prompt_of, stock
 from tests.support import EOS, PERSON
@@ -59,7 +59,7 @@ def test_a_named_tool_is_called_in_the_models_own_format_with_valid_arguments(ba
     if kind == "tagged":
         script(batch, sequence, 'A "b" </arg><arg=age> 31 </arg><arg=pet> null </arg></call>')
     (result,) = batch.finish(sequence)
-    assert sequence.draft.text.value.startswith(KINDS[kind][1])
+    assert sequence.generation.text.value.startswith(KINDS[kind][1])
     (call,) = result.tool_calls
     assert (result.finish_reason, result.text, call["function"]["name"]) == (
         "tool_calls",
@@ -71,13 +71,15 @@ def test_a_named_tool_is_called_in_the_models_own_format_with_valid_arguments(ba
 
 def script(batch, sequence, text):
     """Have the model write this next, a byte at a time, passing over what is forced."""
-    draft, pieces = sequence.draft, batch.model.vocabulary.pieces
-    whole = (draft.text.value.rstrip() + " " * ("<arg" in draft.text.value) + text).encode()
-    while not draft.finish and len(draft.text.raw) < len(whole):
-        assert whole.startswith(draft.text.raw)
-        draft.push(Pick(pieces.index(whole[len(draft.text.raw) :][:1])))
-    if not draft.finish:
-        draft.push(Pick(EOS))
+    generation, pieces = sequence.generation, batch.model.vocabulary.pieces
+    whole = (
+        generation.text.value.rstrip() + " " * ("<arg" in generation.text.value) + text
+    ).encode()
+    while not generation.finish and len(generation.text.raw) < len(whole):
+        assert whole.startswith(generation.text.raw)
+        generation.push(NextToken(pieces.index(whole[len(generation.text.raw) :][:1])))
+    if not generation.finish:
+        generation.push(NextToken(EOS))
 
 
 def test_under_auto_the_model_may_talk_or_call(batch, kind):
@@ -88,7 +90,7 @@ def test_under_auto_the_model_may_talk_or_call(batch, kind):
     call = "save_all" + form.middle + ("" if form.tags else "{}")
     said = "" if form.is_bare else "One <moment>."
     script(batch, sequence, f"{said} {form.opening}{call}{form.between}{call}{form.closing}")
-    assert sequence.draft.settled_text() == said
+    assert sequence.generation.settled_text() == said
     (result,) = batch.finish(sequence)
     assert result.text == said
     assert [c["function"] for c in result.tool_calls] == [
@@ -98,7 +100,7 @@ def test_under_auto_the_model_may_talk_or_call(batch, kind):
 
 def test_once_a_call_has_begun_only_a_known_tool_can_follow(batch):
     form, sequence = batch.model.vocabulary.tool_format, batch.add(prompt="a", tools=TOOLS)
-    assert not sequence.draft.constraint.matcher.fork().accept_string(f"{form.opening}other")
+    assert not sequence.generation.constraint.matcher.fork().accept_string(f"{form.opening}other")
 
 
 def test_the_model_reads_the_tools_and_their_results_unless_the_choice_is_none(batch, model, kind):

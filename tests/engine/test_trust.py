@@ -8,8 +8,9 @@ import threading
 import pytest
 
 from mlxq import Job
-from mlxq_worker.engine import compiler, grammar, sandbox
 from mlxq_worker.engine.engine import Engine
+from mlxq_worker.engine.grammar import compiler, sandbox
+from mlxq_worker.engine.grammar import constraint as grammar
 from mlxq_worker.engine.options import Options
 from tests.engine.stepper import Stepper, generated
 from tests.models import THINK
@@ -161,10 +162,10 @@ def test_a_slow_mask_holds_up_only_its_own_job(batch, monkeypatch):
     expected = batch.run(**job).text
     slow, mate = batch.add(**job), batch.add(max_tokens=5, **BARE)
     release, mask = threading.Event(), grammar.Constraint.mask
-    monkeypatch.setattr(slow.draft.constraint.grammar, "is_slow", True)
+    monkeypatch.setattr(slow.generation.constraint.grammar, "is_slow", True)
     monkeypatch.setattr(grammar.Constraint, "mask", lambda self: (release.wait(), mask(self))[1])
     batch.step(10)
-    outcome = mate.future.done(), slow.draft.generated
+    outcome = mate.future.done(), slow.generation.generated
     release.set()
     assert outcome == (True, 0)
     assert batch.finish(slow)[0].text == expected
@@ -172,6 +173,6 @@ def test_a_slow_mask_holds_up_only_its_own_job(batch, monkeypatch):
 
 def test_a_mask_past_the_limit_ends_its_job(batch, monkeypatch):
     sequence = batch.add(regex="[a-z]{6,9}", **BARE)
-    monkeypatch.setattr(sequence.draft.constraint.grammar, "is_slow", True)
+    monkeypatch.setattr(sequence.generation.constraint.grammar, "is_slow", True)
     monkeypatch.setattr(grammar, "MAX_SECONDS", 0)
     assert batch.finish(sequence)[0].error.code == "schema_refused"

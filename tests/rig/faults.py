@@ -45,7 +45,9 @@ def held_by_a_file(folder, tokens=1):
     compute = Loop._compute
 
     def held(self, shares):
-        if not (folder / "go").exists() and any(s.draft.generated >= tokens for s, _ in shares):
+        if not (folder / "go").exists() and any(
+            s.generation.generated >= tokens for s, _ in shares
+        ):
             time.sleep(0.01)
             for sequence, count in shares:
                 sequence.computed -= count

@@ -12,7 +12,7 @@ import pytest
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.schemas import schema_of
-from mlxq_worker.engine.schema.formats import FORMATS
+from mlxq_worker.engine.grammar.schema.formats import FORMATS
 from tests.schema.walk import admits, assert_is_valid, matcher, walk
 
 DRAFT4 = "http://json-schema.org/draft-04/schema#"

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mlxq.errors import JobError
-from mlxq_worker.engine.schema.document import read_document
+from mlxq_worker.engine.grammar.schema.document import read_document
 from tests.schema.walk import admits, assert_is_valid, walk
 
 SMALL = st.integers(0, 4)

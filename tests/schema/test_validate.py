@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mlxq.errors import JobError
-from mlxq_worker.engine.schema.validate import match_answer, parse_answer
+from mlxq_worker.engine.grammar.schema.validate import match_answer, parse_answer
 
 
 def check(answer, json_schema=None, regex=None):

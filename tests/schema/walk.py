@@ -8,9 +8,9 @@ import numpy as np
 import xgrammar
 
 from mlxq.errors import JobError
-from mlxq_worker.engine.schema.convert import to_ebnf
-from mlxq_worker.engine.schema.document import read_document
-from mlxq_worker.engine.schema.validate import parse_answer
+from mlxq_worker.engine.grammar.schema.convert import to_ebnf
+from mlxq_worker.engine.grammar.schema.document import read_document
+from mlxq_worker.engine.grammar.schema.validate import parse_answer
 
 END = 256
 CLOSERS = [*b'"]},', END]

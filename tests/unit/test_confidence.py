@@ -1,6 +1,6 @@
 import pytest
 
-from mlxq_worker.engine.confidence import Decision, confidence_of
+from mlxq_worker.engine.output.confidence import Decision, confidence_of
 
 
 def confidence(text, *decisions, is_json=True):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlxq_worker.engine.text import Text
+from mlxq_worker.engine.output.text import Text
 
 
 @given(st.text("ab£ \n😀", max_size=30), st.integers(1, 4))

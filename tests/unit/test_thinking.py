@@ -1,6 +1,7 @@
 import pytest
 
-from mlxq_worker.engine.thinking import Markers, Phase, Thinking
+from mlxq_worker.engine.output.thinking import Thinking
+from mlxq_worker.engine.prompt.markers import Markers, Phase
 
 MARKERS = Markers("<t>", "</t>", start=(1, 2), end=(3, 3, 4))
 BREAK = 0

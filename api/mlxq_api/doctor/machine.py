@@ -14,10 +14,10 @@ from mlxq.job import Job
 from mlxq.result import Result
 from mlxq_api.doctor import Finding
 from mlxq_worker.engine import HAS_FAST_BLAS
-from mlxq_worker.engine.device import this_device
 from mlxq_worker.engine.engine import Engine
-from mlxq_worker.engine.feed import Feed
+from mlxq_worker.engine.model.device import this_device
 from mlxq_worker.engine.options import Options
+from mlxq_worker.engine.output.feed import Feed
 
 _PROMPTS = ("Count to ten.", "Name the days of the week.", "What is 2 + 2?", "List three colours.")
 _SCHEMA = {

@@ -23,7 +23,7 @@ from mlxq_worker.consumer.message import MAX_BYTES, Message
 from mlxq_worker.consumer.reports import Reports
 from mlxq_worker.consumer.states import Company, Ended, JobState, LeaseLost, Revoked, States
 from mlxq_worker.consumer.stream import Stream
-from mlxq_worker.engine.feed import Feed
+from mlxq_worker.engine.output.feed import Feed
 from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason
 
 if TYPE_CHECKING:

@@ -33,7 +33,7 @@ from mlxq_worker.consumer.presence import REPORT_SECONDS, Presence
 from mlxq_worker.consumer.reports import Reports
 from mlxq_worker.consumer.states import States
 from mlxq_worker.consumer.transport import replace_transport
-from mlxq_worker.engine.device import this_device
+from mlxq_worker.engine.model.device import this_device
 from mlxq_worker.engine.options import Options
 
 if TYPE_CHECKING:

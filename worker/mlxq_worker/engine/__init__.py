@@ -1,6 +1,6 @@
 """The batch. Start reading at loop.py, then scheduler.py."""
 
-from mlxq_worker.engine.blas import load_openblas
+from mlxq_worker.engine.model.blas import load_openblas
 
 # This has to happen before any module of the package imports MLX or NumPy.
 HAS_FAST_BLAS = load_openblas()

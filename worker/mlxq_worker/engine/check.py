@@ -9,9 +9,9 @@ from typing import Any
 
 from mlxq.errors import JobError
 from mlxq.result import Result
-from mlxq_worker.engine.confidence import confidence_of
-from mlxq_worker.engine.grammar import Constraint
-from mlxq_worker.engine.sandbox import OverLimit, Sandbox
+from mlxq_worker.engine.grammar.constraint import Constraint
+from mlxq_worker.engine.grammar.sandbox import OverLimit, Sandbox
+from mlxq_worker.engine.output.confidence import confidence_of
 from mlxq_worker.engine.sequence import Sequence
 
 log = logging.getLogger(__name__)
@@ -29,10 +29,12 @@ class Checker:
         self._threads = ThreadPoolExecutor(2, "mlxq-check")
 
     def submit(self, sequence: Sequence) -> None:
-        if sequence.draft.constraint is None:
-            sequence.future.set_result(sequence.result(self._name, sequence.draft.finish or "stop"))
+        if sequence.generation.constraint is None:
+            sequence.future.set_result(
+                sequence.result(self._name, sequence.generation.finish or "stop")
+            )
         else:
-            self._threads.submit(self._deliver, sequence, sequence.draft.constraint)
+            self._threads.submit(self._deliver, sequence, sequence.generation.constraint)
 
     def close(self) -> None:
         self._threads.shutdown()
@@ -57,13 +59,13 @@ class Checker:
         sequence.future.set_result(result)
 
     def _result(self, sequence: Sequence, constraint: Constraint) -> Result:
-        draft, job = sequence.draft, sequence.job
-        if draft.finish == "length":
+        generation, job = sequence.generation, sequence.job
+        if generation.finish == "length":
             return sequence.result(
-                self._name, "length", None if draft.is_prose else _cut_short(sequence)
+                self._name, "length", None if generation.is_prose else _cut_short(sequence)
             )
         try:
-            text = draft.text.raw.decode()
+            text = generation.text.raw.decode()
         except UnicodeDecodeError:
             raise JobError("constraint_failed", "the answer is not valid UTF-8") from None
         grammar = constraint.grammar
@@ -81,7 +83,7 @@ class Checker:
         elif job.json_schema is not None:
             result.parsed = json.loads(text)
         if job.confidence:
-            result.confidence = confidence_of(text, draft.decisions, is_json=not job.choices)
+            result.confidence = confidence_of(text, generation.decisions, is_json=not job.choices)
         return result
 
     def _failure(self, sequence: Sequence, error: JobError) -> Result:
@@ -94,11 +96,11 @@ def _call(name: str, arguments: str) -> dict[str, Any]:
 
 
 def _cut_short(sequence: Sequence) -> JobError:
-    draft = sequence.draft
-    at_max_tokens = draft.generated >= sequence.job.max_tokens
+    generation = sequence.generation
+    at_max_tokens = generation.generated >= sequence.job.max_tokens
     return JobError(
         "cut_short",
-        f"the answer was unfinished after {draft.generated:,} tokens, at "
+        f"the answer was unfinished after {generation.generated:,} tokens, at "
         + ("max_tokens; raise it" if at_max_tokens else "the end of the model's context")
-        + (", or lower thinking_budget" if draft.thinking.tokens else ""),
+        + (", or lower thinking_budget" if generation.thinking.tokens else ""),
     )

@@ -17,17 +17,17 @@ import mlx.core as mx
 from mlxq.job import Job
 from mlxq.names import worker_name
 from mlxq.result import Result
+from mlxq_worker.engine.cache.memory import Limits
 from mlxq_worker.engine.check import Checker
-from mlxq_worker.engine.compiler import Compiler, Compiling
-from mlxq_worker.engine.device import this_device
-from mlxq_worker.engine.feed import Feed
+from mlxq_worker.engine.grammar.compiler import Compiler, Compiling
 from mlxq_worker.engine.loop import Loop
-from mlxq_worker.engine.memory import Limits
-from mlxq_worker.engine.model import load
+from mlxq_worker.engine.model.device import this_device
+from mlxq_worker.engine.model.loading import load
+from mlxq_worker.engine.model.packed import PackedRunner
 from mlxq_worker.engine.options import Options
+from mlxq_worker.engine.output.feed import Feed
 from mlxq_worker.engine.prepare import Preparer
 from mlxq_worker.engine.sequence import Sequence
-from mlxq_worker.engine.step import PackedRunner
 from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason, Stops
 
 log = logging.getLogger(__name__)

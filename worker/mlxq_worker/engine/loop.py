@@ -9,13 +9,13 @@ import mlx.core as mx
 from mlxq.errors import JobError
 from mlxq.result import TOKEN_KINDS
 from mlxq_worker.engine import sampler
+from mlxq_worker.engine.cache.chunks import Chunk
+from mlxq_worker.engine.cache.memory import Limits, is_out_of_memory
+from mlxq_worker.engine.cache.prefixes import Prefixes
 from mlxq_worker.engine.check import Checker
-from mlxq_worker.engine.draft import Pick
 from mlxq_worker.engine.masks import Masks
-from mlxq_worker.engine.memory import Limits, is_out_of_memory
-from mlxq_worker.engine.model import Model
-from mlxq_worker.engine.prefix import Prefixes
-from mlxq_worker.engine.runner import Run
+from mlxq_worker.engine.model.loading import Model
+from mlxq_worker.engine.output.generation import NextToken
 from mlxq_worker.engine.scheduler import BatchSize, FreedSlots, by_rank, is_full, plan
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.stops import HandedBack, Stops
@@ -124,12 +124,14 @@ class Loop:
             return
         room = budget - held
         for sequence in self.running.values():
-            room -= footprint.per_token * (len(sequence.draft.tokens) - sequence.computed + GROWTH)
+            room -= footprint.per_token * (
+                len(sequence.generation.tokens) - sequence.computed + GROWTH
+            )
         # A sequence that waits for a shared prefix keeps its slot and its room meanwhile.
         for place, sequence in enumerate(ready[:slots]):
             if sequence.priority > 0 and place >= slots - len(self._freed):
                 return
-            room -= footprint.of(len(sequence.draft.tokens) + GROWTH)
+            room -= footprint.of(len(sequence.generation.tokens) + GROWTH)
             if room < 0 and self.running:
                 return
             if self._prefixes.join(sequence, self.running.values()):
@@ -141,17 +143,19 @@ class Loop:
 
     def _note_joining(self, sequence: Sequence) -> None:
         sequence.joined_at = time.monotonic()
-        sequence.cached, draft = sequence.computed, sequence.draft
-        self._counts.update(prompt_tokens=draft.prompt_length, cached_tokens=sequence.cached)
-        self._counts.update(generated_tokens=draft.generated, forced_tokens=draft.generated)
+        sequence.cached, generation = sequence.computed, sequence.generation
+        self._counts.update(prompt_tokens=generation.prompt_length, cached_tokens=sequence.cached)
+        self._counts.update(
+            generated_tokens=generation.generated, forced_tokens=generation.generated
+        )
 
-    def _compute(self, shares: list[tuple[Sequence, int]]) -> dict[str, Pick | None]:
+    def _compute(self, shares: list[tuple[Sequence, int]]) -> dict[str, NextToken | None]:
         """One forward pass. The order of its rows does not outlive this call."""
         runs, sampling = [], []
         for sequence, count in shares:
-            tokens, start = sequence.draft.tokens, sequence.computed
+            tokens, start = sequence.generation.tokens, sequence.computed
             catches_up = start + count == len(tokens)
-            runs.append(Run(sequence.id, tokens[start : start + count], start, catches_up))
+            runs.append(Chunk(sequence.id, tokens[start : start + count], start, catches_up))
             if catches_up:
                 sampling.append(sequence)
         masks = self._masks.start(sampling)  # First, so that they are filled while the model runs.
@@ -167,20 +171,22 @@ class Loop:
         picks = sampler.sample(logits, sampling)
         return {sequence.id: pick for sequence, pick in zip(sampling, picks, strict=True)}
 
-    def _advance(self, sequence: Sequence, pick: Pick | None) -> None:
+    def _advance(self, sequence: Sequence, pick: NextToken | None) -> None:
         sequence.alone = sequence.failed_steps >= MAX_FAILED_STEPS
         sequence.first_token_at = sequence.first_token_at or time.monotonic()
         try:
             if pick is None:
                 raise JobError("engine_error", "the model gave no allowed token a finite logit")
-            before = sequence.draft.generated
-            sequence.draft.push(pick)
-            added = sequence.draft.generated - before
+            before = sequence.generation.generated
+            sequence.generation.push(pick)
+            added = sequence.generation.generated - before
             self._counts.update(generated_tokens=added, forced_tokens=max(0, added - 1))
             if sequence.feed:
-                sequence.feed.post(sequence.draft)
+                sequence.feed.post(sequence.generation)
             if not sequence.is_finished:
-                self._model.footprint.require(len(sequence.draft.tokens), self._limits.cache_bytes)
+                self._model.footprint.require(
+                    len(sequence.generation.tokens), self._limits.cache_bytes
+                )
         except JobError as error:
             sequence.error = error
         except Exception as error:

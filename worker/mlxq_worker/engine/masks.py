@@ -8,10 +8,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 import numpy as np
 import xgrammar
 
-from mlxq_worker.engine.draft import Draft
-from mlxq_worker.engine.grammar import Constraint, Grammar
+from mlxq_worker.engine.grammar.constraint import Constraint, Grammar
+from mlxq_worker.engine.output.generation import Generation
+from mlxq_worker.engine.prompt.vocabulary import Bitmask, Vocabulary
 from mlxq_worker.engine.sequence import Sequence
-from mlxq_worker.engine.vocabulary import Bitmask, Vocabulary
 
 SLOW_SECONDS = 0.1
 """For all the masks of one grammar in one step."""
@@ -29,7 +29,7 @@ class Masks:
 
     def unhindered(self, sequences: Iterable[Sequence]) -> list[Sequence]:
         """Those that can take this step. One with a slow grammar sits out until it has its mask."""
-        bindings = {sequence: sequence.draft.binding for sequence in sequences}
+        bindings = {sequence: sequence.generation.binding for sequence in sequences}
         awaited, started = {}, []
         for sequence, constraint in bindings.items():
             if constraint and constraint.grammar.is_slow:
@@ -45,27 +45,35 @@ class Masks:
 
     def start(self, sequences: list[Sequence]) -> Future[Bitmask | None]:
         """[rows, words], or None if every row may take any token."""
-        return self._in_step.submit(self._allowed, [sequence.draft for sequence in sequences])
+        return self._in_step.submit(self._allowed, [sequence.generation for sequence in sequences])
 
     def close(self) -> None:
         self._in_step.shutdown()
         self._ahead.shutdown(wait=False, cancel_futures=True)
 
-    def _allowed(self, drafts: list[Draft]) -> Bitmask | None:
-        bound = {row: draft.binding for row, draft in enumerate(drafts) if draft.binding}
-        if not bound and not self._vocabulary.is_padded and not any(d.banned() for d in drafts):
+    def _allowed(self, generations: list[Generation]) -> Bitmask | None:
+        bound = {
+            row: generation.binding
+            for row, generation in enumerate(generations)
+            if generation.binding
+        }
+        if (
+            not bound
+            and not self._vocabulary.is_padded
+            and not any(d.banned() for d in generations)
+        ):
             return None
-        bitmask = np.tile(self._vocabulary.known, (len(drafts), 1))
+        bitmask = np.tile(self._vocabulary.known, (len(generations), 1))
         for row, constraint in bound.items():
             if constraint.mask_ahead:
                 bitmask[row] = constraint.mask_ahead.result()
         if quick := {row: each for row, each in bound.items() if not each.mask_ahead}:
             self._fill(quick, bitmask)
         words = bitmask.view(np.uint32)
-        for row, draft in enumerate(drafts):
-            for token in draft.also_allowed():
+        for row, generation in enumerate(generations):
+            for token in generation.also_allowed():
                 words[row, token >> 5] |= np.uint32(1 << (token & 31))
-            for token in draft.banned():
+            for token in generation.banned():
                 words[row, token >> 5] &= ~np.uint32(1 << (token & 31))
         return bitmask
 

@@ -3,11 +3,11 @@
 import logging
 
 from mlxq.errors import JobError
-from mlxq_worker.engine.compiler import Compiling
-from mlxq_worker.engine.draft import Draft
-from mlxq_worker.engine.model import Model
-from mlxq_worker.engine.prefix import key_of
-from mlxq_worker.engine.prompt import Prompts
+from mlxq_worker.engine.cache.prefixes import key_of
+from mlxq_worker.engine.grammar.compiler import Compiling
+from mlxq_worker.engine.model.loading import Model
+from mlxq_worker.engine.output.generation import Generation
+from mlxq_worker.engine.prompt.template import Prompts
 from mlxq_worker.engine.sequence import Sequence
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Preparer:
             raise JobError("invalid_job", message)
         prompt = self._prompts.build(job)
         self._footprint.require(len(prompt.tokens), self._cache_bytes)
-        sequence.draft = Draft(
+        sequence.generation = Generation(
             job, prompt, compiling.result(), self._vocabulary, self._context, self._forced_text
         )
         sequence.prompt_key = key_of(prompt.tokens)

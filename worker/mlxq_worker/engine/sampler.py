@@ -1,22 +1,18 @@
-"""Masking and sampling for all the rows of a step together, with one readback.
+"""Sampling for all the rows of a step together, with one readback.
 
 Each function takes the sequences in the order of the logits' rows and reads every setting from
 the sequence itself, so there is no second list that could fall out of step.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from mlxq_worker.engine.draft import Pick
+from mlxq_worker.engine.output.generation import NextToken
 from mlxq_worker.engine.sequence import Sequence
-from mlxq_worker.engine.vocabulary import Bitmask
-
-Mask = Callable[[mx.array, Bitmask], mx.array]
 
 BLOCK = 256
 MIN_TEMPERATURE = 1e-6
@@ -24,14 +20,7 @@ RIVALS = 64
 LEAST_RIVAL = 1e-5
 
 
-def mask(logits: mx.array, allowed: Bitmask) -> mx.array:
-    bits = mx.array(1, mx.uint32) << mx.arange(32, dtype=mx.uint32)
-    words = mx.array(allowed.view(np.uint32))[:, :, None]  # [rows, words, 1]
-    keep = (words & bits).astype(mx.bool_).flatten(1)[:, : logits.shape[1]]
-    return mx.where(keep, logits, -mx.inf)
-
-
-def sample(logits: mx.array, sequences: list[Sequence]) -> list[Pick | None]:
+def sample(logits: mx.array, sequences: list[Sequence]) -> list[NextToken | None]:
     """One pick for each row of masked logits; None where no token has a finite one."""
     logits = _adjust(logits.astype(mx.float32), sequences)  # [rows, vocabulary]
     tokens = mx.argmax(logits, axis=-1)
@@ -53,11 +42,11 @@ def sample(logits: mx.array, sequences: list[Sequence]) -> list[Pick | None]:
     mx.eval(outputs, rivals)
 
     picked, logit, *details = (np.asarray(output).tolist() for output in outputs)
-    picks = [Pick(token) for token in picked]
+    picks = [NextToken(token) for token in picked]
     for row, logprob, ids, logprobs in zip(asking, *details, strict=True) if asking else ():
         likeliest = sorted(zip(ids, logprobs, strict=True), key=lambda pair: (-pair[1], pair[0]))
         finite = tuple(pair for pair in likeliest if math.isfinite(pair[1]))
-        picks[row] = Pick(picked[row], logprob, finite)
+        picks[row] = NextToken(picked[row], logprob, finite)
     for row, ids, shares in zip(doubting, *map(np.asarray, rivals), strict=True) if rivals else ():
         kept = (shares > LEAST_RIVAL) | (ids == picked[row])
         options = dict(zip(ids[kept].tolist(), shares[kept].tolist(), strict=True))
@@ -94,13 +83,15 @@ def _changes(
     sequence: Sequence,
 ) -> tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.float32]] | None:
     """The tokens whose logits change, with a repetition penalty and a shift for each."""
-    job, draft = sequence.job, sequence.draft
+    job, generation = sequence.job, sequence.generation
     repeats = job.repetition_penalty != 1
     counts = bool(job.presence_penalty or job.frequency_penalty)
     if not (repeats or counts or job.logit_bias):
         return None
-    seen = np.array(draft.tokens if repeats else [], dtype=np.int32)
-    written = np.array(draft.tokens[draft.prompt_length :] if counts else [], dtype=np.int32)
+    seen = np.array(generation.tokens if repeats else [], dtype=np.int32)
+    written = np.array(
+        generation.tokens[generation.prompt_length :] if counts else [], dtype=np.int32
+    )
     biased = np.array(list(job.logit_bias), dtype=np.int32)
     tokens = np.unique(np.concatenate([seen, written, biased]))
     if not len(tokens):
@@ -154,5 +145,7 @@ def _least_kept(weights: mx.array, sequences: list[Sequence]) -> mx.array:
 
 def _noise(sequence: Sequence, count: int) -> NDArray[np.float32]:
     """A function of the job's seed, place and try alone, so a repeated step draws the same."""
-    random = np.random.default_rng([sequence.seed, sequence.draft.generated, sequence.tries - 1])
+    random = np.random.default_rng(
+        [sequence.seed, sequence.generation.generated, sequence.tries - 1]
+    )
     return np.maximum(random.standard_exponential(count, dtype=np.float32), np.float32(1e-30))

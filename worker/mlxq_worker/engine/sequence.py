@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Error, FinishReason, Result, Timing, Usage
-from mlxq_worker.engine.draft import Draft
-from mlxq_worker.engine.feed import Feed
+from mlxq_worker.engine.output.feed import Feed
+from mlxq_worker.engine.output.generation import Generation
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Sequence:
     first_token_at: float | None = None
 
     # A helper thread sets these while the sequence waits, and `is_ready` last.
-    draft: Draft = field(init=False)
+    generation: Generation = field(init=False)
     prompt_key: bytes = b""
     opening: int = 0
     is_ready: bool = False
@@ -55,11 +55,11 @@ class Sequence:
 
     @property
     def pending(self) -> int:
-        return min(self.marks, default=len(self.draft.tokens)) - self.computed
+        return min(self.marks, default=len(self.generation.tokens)) - self.computed
 
     @property
     def is_finished(self) -> bool:
-        return self.is_ready and self.draft.finish is not None
+        return self.is_ready and self.generation.finish is not None
 
     def is_expired(self) -> bool:
         return self.joined_at is None and self.expires is not None and time.time() > self.expires
@@ -76,7 +76,7 @@ class Sequence:
 
     def start_over(self) -> None:
         self.tries += 1
-        self.draft = self.draft.afresh()
+        self.generation = self.generation.afresh()
 
     def result(self, model: str, reason: FinishReason, error: JobError | None = None) -> Result:
         """Whatever has been written so far, under this ending."""
@@ -90,17 +90,17 @@ class Sequence:
             metadata=self.job.metadata,
         )
         if self.is_ready and (self.joined_at is not None or reason != "revoked"):
-            draft = self.draft
-            draft.flush()
-            result.text = draft.answer()
-            result.reasoning = draft.reasoning()
-            result.logprobs = None if self.job.logprobs is None else draft.logprobs
+            generation = self.generation
+            generation.flush()
+            result.text = generation.answer()
+            result.reasoning = generation.reasoning()
+            result.logprobs = None if self.job.logprobs is None else generation.logprobs
             result.usage = Usage(
-                prompt_tokens=draft.prompt_length,
-                completion_tokens=draft.generated,
-                reasoning_tokens=len(draft.thinking.tokens),
+                prompt_tokens=generation.prompt_length,
+                completion_tokens=generation.generated,
+                reasoning_tokens=len(generation.thinking.tokens),
                 cached_tokens=self.cached,
             )
-            if draft.generated and first_token is None:  # Every token was forced.
+            if generation.generated and first_token is None:  # Every token was forced.
                 result.timing.first_token = result.timing.total
         return result

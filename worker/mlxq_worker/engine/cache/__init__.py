@@ -1,0 +1,1 @@
+"""Holds the keys and values of running sequences and of shared prefixes."""

@@ -1,0 +1,189 @@
+"""Lanes: caches that several sequences share.
+
+A lane holds a prefix, and then the tokens of its sequences in the order they came. Two arrays
+give each cell's owner and position, so joining and leaving are bookkeeping.
+"""
+
+import itertools
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import mlx.core as mx
+import numpy as np
+from mlx_lm.models.cache import KVCache
+from numpy.typing import NDArray
+
+from mlxq_worker.engine.cache.chunks import Chunk, Snapshot
+
+Cells = NDArray[np.int64]
+
+PREFIX = -1
+HEADROOM = 48
+"""The answer that a job is expected to write. A lane that outgrows the guess is split."""
+SLACK = 32
+"""A job joins a lane whose prefix is within this many tokens of its own, at a small waste."""
+
+
+@dataclass
+class Seat:
+    number: int
+    shared: int
+    """It sees the prefix's cells before this position."""
+    expected: int
+    held: int = 0
+
+
+class Lane:
+    def __init__(self, layers: int) -> None:
+        self.caches = [KVCache() for _ in range(layers)]
+        self.owner: Cells = np.empty(0, dtype=np.int64)
+        self.position: Cells = np.empty(0, dtype=np.int64)
+        self.seats: dict[str, Seat] = {}
+        self.prefix_length = 0
+        self.source: weakref.ref[Snapshot] | None = None
+
+    @property
+    def private(self) -> int:
+        return len(self.owner) - self.prefix_length
+
+    @property
+    def dead(self) -> int:
+        return self.private - sum(seat.held for seat in self.seats.values())
+
+    @property
+    def load(self) -> int:
+        """The private cells that it is expected to reach."""
+        return self.dead + sum(max(seat.held, seat.expected) for seat in self.seats.values())
+
+    @property
+    def is_plain(self) -> bool:
+        """It holds one sequence's tokens in order and nothing else, so needs no mask of ours."""
+        seat = next(iter(self.seats.values()))
+        return len(self.seats) == 1 and len(self.owner) == seat.shared + seat.held
+
+    def start_from(self, prefix: Snapshot, length: int) -> None:
+        # These are views, and full: the first write copies them into a cache of the lane's own.
+        for cache, (keys, values) in zip(self.caches, prefix.layers, strict=False):
+            cache.state = (keys[:, :, :length], values[:, :, :length], length)
+        self.owner = np.full(length, PREFIX)
+        self.position = np.arange(length)
+        self.prefix_length = length
+        self.source = weakref.ref(prefix)
+
+    def extend(self, chunks: list[Chunk]) -> Cells:
+        """Record the cells that these runs are about to write, and return them."""
+        start = len(self.owner)
+        # A full cache grows by a copy, so it takes room for all that is expected at once.
+        growth = max(KVCache.step, self.load - self.private, self.private // 2)
+        for cache in self.caches:
+            cache.step = growth
+        owners = [np.full(len(chunk.tokens), self.seats[chunk.id].number) for chunk in chunks]
+        positions = [np.arange(chunk.start, chunk.start + len(chunk.tokens)) for chunk in chunks]
+        self.owner = np.concatenate([self.owner, *owners])
+        self.position = np.concatenate([self.position, *positions])
+        for chunk in chunks:
+            self.seats[chunk.id].held += len(chunk.tokens)
+        return np.arange(start, len(self.owner))
+
+    def visible(self, cells: Cells, window: int | None, first: int) -> NDArray[np.bool_]:
+        """[cells, all cells from `first` on]: what the token in each of these cells may see."""
+        shared_by = {seat.number: seat.shared for seat in self.seats.values()}
+        shared = np.array([shared_by[number] for number in self.owner[cells].tolist()])[:, None]
+        me, here = self.owner[cells, None], self.position[cells, None]
+        owner, position = self.owner[first:], self.position[first:]
+        seen = np.where(owner == PREFIX, position < shared, (owner == me) & (position <= here))
+        return seen if window is None else seen & (position > here - window)
+
+    def cells_of(self, job_id: str, length: int) -> Cells:
+        seat = self.seats[job_id]
+        shared = (self.owner == PREFIX) & (self.position < seat.shared)
+        return np.flatnonzero(shared | (self.owner == seat.number))[:length]
+
+    def take(self, cells: Cells) -> list[tuple[mx.array, mx.array]]:
+        """A copy of these cells' keys and values, for each layer."""
+        index = mx.array(cells)
+        layers = [
+            (mx.take(cache.keys, index, axis=2), mx.take(cache.values, index, axis=2))
+            for cache in self.caches
+        ]
+        mx.async_eval(layers)  # A pending copy would keep this whole lane alive.
+        return layers
+
+    def rebuilt(self, job_ids: list[str]) -> "Lane":
+        """A lane with the prefix and these sequences' cells only."""
+        lane = Lane(len(self.caches))
+        lane.seats = {job_id: self.seats[job_id] for job_id in job_ids}
+        lane.prefix_length = max(seat.shared for seat in lane.seats.values())
+        lane.source = self.source
+        shared = (self.owner == PREFIX) & (self.position < lane.prefix_length)
+        owned = np.isin(self.owner, [seat.number for seat in lane.seats.values()])
+        cells = np.flatnonzero(shared | owned)
+        lane.owner, lane.position = self.owner[cells], self.position[cells]
+        if len(cells):
+            for cache, (keys, values) in zip(lane.caches, self.take(cells), strict=True):
+                cache.state = (keys, values, len(cells))
+        return lane
+
+
+class Lanes:
+    """Which sequence sits in which lane."""
+
+    def __init__(self, layers: int, width: int) -> None:
+        self._layers = layers
+        self._width = width
+        self._numbers = itertools.count()
+        self._lane_of: dict[str, Lane] = {}
+
+    def __iter__(self) -> Iterator[Lane]:
+        return iter(dict.fromkeys(self._lane_of.values()))
+
+    def __getitem__(self, job_id: str) -> Lane:
+        return self._lane_of[job_id]
+
+    def join(self, job_id: str, length: int, prefix: Snapshot | None, shared: int) -> int:
+        expected = length - shared + HEADROOM
+        suitable = [lane for lane in self if self._suits(lane, prefix, shared, expected)]
+        if suitable:
+            lane = max(suitable, key=lambda lane: lane.load)
+        else:
+            lane = Lane(self._layers)
+            if prefix is not None:
+                lane.start_from(prefix, shared)
+        shared = min(shared, lane.prefix_length)
+        lane.seats[job_id] = Seat(next(self._numbers), shared, expected)
+        self._lane_of[job_id] = lane
+        return shared
+
+    def leave(self, job_id: str) -> None:
+        del self._lane_of.pop(job_id).seats[job_id]
+
+    def tidy(self) -> None:
+        """Drop dead cells where they have piled up, and split lanes that have grown too wide."""
+        for lane in list(self):
+            width = self._width_for(lane)
+            job_ids = list(lane.seats)
+            if len(job_ids) > 1 and lane.private - lane.dead > width * 3 // 2:
+                parts = [job_ids[::2], job_ids[1::2]]
+            elif lane.dead > width // 2:
+                parts = [job_ids]
+            else:
+                continue
+            for part in parts:
+                self._lane_of.update(dict.fromkeys(part, lane.rebuilt(part)))
+
+    def _suits(self, lane: Lane, prefix: Snapshot | None, shared: int, expected: int) -> bool:
+        width = self._width_for(lane)
+        same_prefix = lane.source() is prefix if lane.source and prefix else not lane.prefix_length
+        longest = max(expected, *(max(seat.held, seat.expected) for seat in lane.seats.values()))
+        return (
+            same_prefix
+            and bool(lane.prefix_length) == bool(shared)
+            and abs(lane.prefix_length - shared) < SLACK
+            and longest <= width // 2  # A long job has a lane to itself.
+            and lane.load + expected <= width
+        )
+
+    def _width_for(self, lane: Lane) -> int:
+        # Each lane has its own copy of the prefix, so a long prefix calls for fewer lanes.
+        return max(self._width, lane.prefix_length)

@@ -1,0 +1,88 @@
+"""Where each token of one step sits: its row in the forward pass, and its cell in a lane."""
+
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import NDArray
+
+from mlxq_worker.engine.cache.chunks import Chunk
+from mlxq_worker.engine.cache.lanes import Cells, Lane, Lanes
+
+
+class Span:
+    """The rows that attend to one lane. It makes each mask once, for all the layers."""
+
+    def __init__(self, lane: Lane, cells: Cells, start: int) -> None:
+        self.lane = lane
+        self.cells = cells
+        self.count = len(cells)
+        self.rows = slice(start, start + self.count)
+        self.memo: dict[object, Any] = {}
+        self._is_plain = lane.is_plain
+
+    def first_cell(self, window: int | None) -> int:
+        """None of its rows sees a cell before this one."""
+        if window is None or not self._is_plain:
+            return 0
+        return max(0, int(self.cells[0]) - window + 1)
+
+    def visible(self, window: int | None) -> NDArray[np.bool_]:
+        return self.lane.visible(self.cells, window, self.first_cell(window))
+
+    def mask(self, window: int | None) -> mx.array | str | None:
+        if self._is_plain and self.count == 1:
+            return None
+        if self._is_plain and (window is None or len(self.lane.owner) <= window):
+            return "causal"
+        if window not in self.memo:
+            self.memo[window] = mx.array(self.visible(window))  # type: ignore[arg-type]
+        mask: mx.array = self.memo[window]
+        return mask
+
+
+class Packing:
+    """Building it claims the cells that the step will write. Rows go lane by lane."""
+
+    def __init__(self, chunks: list[Chunk], lanes: Lanes) -> None:
+        by_lane: dict[Lane, list[Chunk]] = {}
+        for chunk in chunks:
+            by_lane.setdefault(lanes[chunk.id], []).append(chunk)
+
+        self.tokens: list[int] = []
+        self.rows_of: dict[str, range] = {}
+        self.spans: list[Span] = []
+        self.sampled_spans: list[Span] = []
+        """The spans once the rows that do not sample have been dropped."""
+        positions: list[int] = []
+        sampled: dict[str, int] = {}
+        for lane, lane_chunks in by_lane.items():
+            span = Span(lane, lane.extend(lane_chunks), len(self.tokens))
+            self.spans.append(span)
+            for chunk in lane_chunks:
+                self.rows_of[chunk.id] = range(
+                    len(self.tokens), len(self.tokens) + len(chunk.tokens)
+                )
+                self.tokens += chunk.tokens
+                positions += range(chunk.start, chunk.start + len(chunk.tokens))
+            if last := {
+                chunk.id: self.rows_of[chunk.id][-1] for chunk in lane_chunks if chunk.samples
+            }:
+                cells = span.cells[np.array(list(last.values())) - span.rows.start]
+                self.sampled_spans.append(Span(lane, cells, len(sampled)))
+                sampled |= last
+
+        self.positions = mx.array(positions)
+        self.sampled_rows = mx.array(list(sampled.values()), dtype=mx.int32)
+        place = {job_id: i for i, job_id in enumerate(sampled)}
+        self._order = mx.array(
+            [place[chunk.id] for chunk in chunks if chunk.samples], dtype=mx.int32
+        )
+
+    def has_all(self, x: mx.array) -> bool:
+        """Whether an array has a row for every token, rather than for those that sample."""
+        return x.ndim > 0 and x.shape[0] == len(self.tokens)
+
+    def sampled(self, x: mx.array) -> mx.array:
+        """The rows that sample, in the order of the runs."""
+        return x[self.sampled_rows[self._order] if self.has_all(x) else self._order]

@@ -1,0 +1,131 @@
+"""From a job's constraint to a grammar: tried in the sandbox, compiled here, and remembered.
+
+The sandbox cannot hand its own over: xgrammar's serialized form grows by the square of the rules.
+"""
+
+import hashlib
+import json
+import threading
+import time
+from collections import OrderedDict
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import xgrammar
+
+from mlxq.errors import JobError
+from mlxq.job import Job
+from mlxq_worker.engine.grammar.constraint import Grammar
+from mlxq_worker.engine.grammar.sandbox import OverLimit, Sandbox
+from mlxq_worker.engine.prompt.tool_format import ToolFormat
+from mlxq_worker.engine.prompt.vocabulary import Vocabulary
+
+MAX_SOURCE_BYTES = 1 << 20
+CACHE_BYTES = 256 << 20
+CACHE_ENTRIES = 1024
+REFUSAL_SECONDS = 60
+"""A constraint that ran out of time on a busy machine gets another chance after this."""
+
+Compiling = Future[Grammar | None]
+
+
+@dataclass
+class _Entry:
+    compiling: Compiling = field(default_factory=Future)
+    nbytes: int = 0
+    expires: float = float("inf")
+
+
+class Compiler:
+    """Any thread may call it, and none waits."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        # xgrammar lets a control token into a string unless its text is blank.
+        pieces = [
+            b"" if token in vocabulary.marker_tokens else piece
+            for token, piece in enumerate(vocabulary.pieces)
+        ]
+        eos = sorted(vocabulary.eos)
+        info = xgrammar.TokenizerInfo(pieces, stop_token_ids=eos or None)
+        self._xgrammar = xgrammar.GrammarCompiler(info, max_threads=2, cache_enabled=False)
+        self.sandbox = Sandbox([[piece.decode("latin-1") for piece in pieces], eos])
+        self._tool_format = vocabulary.tool_format
+        self._threads = ThreadPoolExecutor(2, "mlxq-compile")
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[tuple[str, bytes], _Entry] = OrderedDict()  # Oldest first.
+        self.nbytes = 0
+
+    def compile(self, job: Job) -> Compiling:
+        """The future gives None for a job with no constraint, or raises a `JobError`."""
+        name = "tools" if job.callable_tools else job.constraint
+        if name is None:
+            nothing: Compiling = Future()
+            nothing.set_result(None)
+            return nothing
+        source = _tools(job, self._tool_format) if name == "tools" else _source(job)
+        key = name, hashlib.sha256(source.encode(errors="surrogatepass")).digest()
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None or time.monotonic() > entry.expires:
+                entry = self._entries[key] = _Entry()
+                self._threads.submit(self._fill, entry, name, source)
+            self._entries.move_to_end(key)
+        return entry.compiling
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self.sandbox.close()
+
+    def _fill(self, entry: _Entry, name: str, source: str) -> None:
+        try:
+            grammar = self._build(name, source)
+        except Exception as error:
+            is_refusal = isinstance(error, JobError) and error.code == "schema_refused"
+            entry.expires = time.monotonic() + REFUSAL_SECONDS * is_refusal
+            self._trim()
+            entry.compiling.set_exception(error.with_traceback(None))
+        else:
+            entry.nbytes = grammar.compiled.memory_size_bytes + len(source)
+            self._trim()
+            entry.compiling.set_result(grammar)
+
+    def _build(self, name: str, source: str) -> Grammar:
+        try:
+            if len(source.encode()) > MAX_SOURCE_BYTES:
+                raise OverLimit(f"has more than {MAX_SOURCE_BYTES >> 20} MiB of text")
+            text, is_slow, forces = self.sandbox.call("compile", name, source)
+        except UnicodeEncodeError:
+            raise JobError("schema_refused", f"{name} holds half of a surrogate pair") from None
+        except OverLimit as limit:
+            message = f"{name} is past a limit: to compile, it {limit}. Make it smaller or simpler"
+            raise JobError("schema_refused", message) from None
+        build = self._xgrammar.compile_regex if name == "regex" else self._xgrammar.compile_grammar
+        return Grammar(name, source, build(text), forces, is_slow)
+
+    def _trim(self) -> None:
+        with self._lock:
+            self.nbytes = sum(entry.nbytes for entry in self._entries.values())
+            while self.nbytes > CACHE_BYTES or len(self._entries) > CACHE_ENTRIES:
+                self.nbytes -= self._entries.popitem(last=False)[1].nbytes
+
+
+def _source(job: Job) -> str:
+    if job.json_schema is not None:
+        return json.dumps(job.json_schema, ensure_ascii=False)
+    if job.choices is not None:
+        return "root ::= " + " | ".join(json.dumps(c, ensure_ascii=False) for c in job.choices)
+    return job.regex or job.grammar or ""
+
+
+def _tools(job: Job, form: ToolFormat) -> str:
+    """As schema/calls.py reads it."""
+    return json.dumps(
+        {
+            "format": vars(form),
+            "tools": {function.name: function.parameters for function in job.callable_tools},
+            "required": job.tool_choice != "auto",
+            "parallel": job.parallel_tool_calls and isinstance(job.tool_choice, str),
+            "otherwise": None if job.json_schema is None else _source(job),
+        },
+        ensure_ascii=False,
+    )

@@ -1,0 +1,160 @@
+"""A JSON Schema as a grammar for one line of JSON, with `", "` and `": "`.
+
+xgrammar has a converter of its own, but it passes over keywords that it accepts. Fixed separators
+make the text between values forced, and their spaces are the ones that models are used to.
+"""
+
+from collections.abc import Iterator
+
+from mlxq_worker.engine.grammar.schema import terms
+from mlxq_worker.engine.grammar.schema.document import Document, Node, refuse
+from mlxq_worker.engine.grammar.schema.numbers import numbers
+from mlxq_worker.engine.grammar.schema.objects import Objects
+from mlxq_worker.engine.grammar.schema.patterns import is_exact
+from mlxq_worker.engine.grammar.schema.rules import (
+    Ebnf,
+    Repeat,
+    Rule,
+    Symbol,
+    Unsatisfiable,
+    json_literal,
+    literal,
+    write,
+)
+from mlxq_worker.engine.grammar.schema.shapes import KEYWORDS, Shape, shapes_of
+from mlxq_worker.engine.grammar.schema.spelling import Spelling
+from mlxq_worker.engine.grammar.schema.strings import Strings, language
+
+_RULES = {"type", "enum", "const", "not", "if", "allOf", "anyOf", "oneOf", "$ref"}.union(
+    *KEYWORDS.values()
+)
+
+
+def to_ebnf(document: Document) -> Ebnf:
+    converter = Converter()
+    return converter.write(converter.value([document.root], [], is_root=True))
+
+
+class Converter:
+    def __init__(self) -> None:
+        self._rules: dict[tuple[frozenset[Node], frozenset[Node]], Rule] = {}
+        self._open: list[tuple[Rule, list[Node], list[Node], bool]] = []
+        self._strings = Strings()
+        self._digits = Spelling(is_in_string=False)
+        self._objects = Objects(self.value, self._strings)
+
+    def value(self, nodes: list[Node], avoided: list[Node], is_root: bool = False) -> Rule:
+        """It is empty until `write` fills it."""
+        key = frozenset(nodes), frozenset(avoided)
+        if key not in self._rules:
+            self._rules[key] = Rule(reason=_reason(tuple(nodes)))
+            self._open.append((self._rules[key], nodes, avoided, is_root))
+        return self._rules[key]
+
+    def write(self, start: Rule) -> Ebnf:
+        for rule, nodes, avoided, is_root in self._open:  # It grows as values name those within.
+            for shape in shapes_of(nodes):
+                rule.ways += self._ways(shape & Shape(avoided=tuple(avoided)), is_root)
+                if not rule.ways:
+                    rule.reason = _reason(shape.parts)
+        try:
+            return write(Rule([[start]]))  # xgrammar's root may not be recursive.
+        except Unsatisfiable as error:
+            refuse(str(error))
+
+    def _ways(self, shape: Shape, is_root: bool) -> Iterator[list[Symbol]]:
+        if (listed := shape.listed()) is not None:
+            yield from map(_constant, listed)
+            return
+        # A rival with conditions of its own is left to validation.
+        rivals = [r for r in _each_shape(shape.avoided) if r == Shape(r.parts)]
+        for kind in _kinds(shape):
+            near = [rival for rival in rivals if kind in rival.types()]
+            if any(not rival.restricts(kind) for rival in near):
+                continue
+            if kind == "object":
+                yield from self._objects.ways(shape, near, is_root)
+            elif kind == "array":
+                yield from self._arrays(shape)
+            elif kind == "string":
+                # The complement of what admits too much would admit too little.
+                exact = (r for r in near if all(map(is_exact, r.values("pattern"))))
+                yield [self._strings.rule(shape, unless=terms.either(*map(language, exact)))]
+            elif kind in ("number", "integer"):
+                yield [self._number(shape, kind == "integer", rivals)]
+            else:
+                values = [None] if kind == "null" else [True, False]
+                yield from map(_constant, filter(shape.admits, values))
+
+    def _number(self, shape: Shape, is_integer: bool, rivals: list[Shape]) -> Rule:
+        taken = terms.either(*(_numbers_of(rival) for rival in rivals))
+        exact = numbers(shape, is_integer)
+        rule = self._digits.automaton(terms.both(exact, terms.other_than(taken)))
+        for looser in (exact, numbers(shape, is_integer, multiples=False)):
+            rule = rule or self._digits.automaton(looser)
+        return rule or refuse(f"the bounds at {shape.parts[0].place} have too many digits")
+
+    def _arrays(self, shape: Shape) -> Iterator[list[Symbol]]:
+        least, most = shape.limits("Items")
+        if most is not None and least > most:
+            return
+        layouts = [_layout(part) for part in shape.parts]
+        fixed = max((len(first) for first, _ in layouts), default=0)
+        fixed = max(1, fixed if most is None else min(fixed, most))
+
+        def item(place: int) -> Rule:
+            nodes = [n for first, rest in layouts for n in first[place : place + 1] or rest]
+            last = "unevaluatedItems"
+            return self.value(
+                nodes or [p.child(last) for p in shape.parts if last in p.keywords], []
+            )
+
+        # After a tuple, a model adds items only where the schema describes or demands them.
+        is_tuple = any(first for first, _ in layouts) and not any(rest for _, rest in layouts)
+        room = None if most is None else max(0, most - fixed)
+        need = max(0, least - fixed)
+        later = Rule([[literal(", "), item(fixed)]])
+        rest = Rule([[Repeat(later, need, need if is_tuple else room)]])
+        for place in reversed(range(fixed)):
+            way: list[Symbol] = [*[literal(", ")] * bool(place), item(place), rest]
+            rest = Rule([way] * (most != 0) + [[]] * (place >= least))
+        yield [literal("["), rest, literal("]")]
+
+
+def _constant(value: object) -> list[Symbol]:
+    return [json_literal(value)]
+
+
+def _each_shape(nodes: tuple[Node, ...]) -> list[Shape]:
+    return [shape for node in nodes for shape in shapes_of([node])]
+
+
+def _kinds(shape: Shape) -> list[str]:
+    """With no `type`, a schema means the types that its keywords speak of."""
+    types = shape.types()
+    if not shape.values("type"):
+        types = {kind for kind in types if shape.restricts(kind)} or types
+    return sorted(types - {"integer"} if "number" in types else types)
+
+
+def _numbers_of(rival: Shape) -> terms.Term:
+    if (listed := rival.listed()) is not None:
+        return terms.either(*(terms.text(str(v)) for v in listed if type(v) in (int, float)))
+    types = rival.types()
+    return numbers(rival, "number" not in types) if "integer" in types else terms.NOTHING
+
+
+def _layout(part: Node) -> tuple[list[Node], list[Node]]:
+    """The schemas of an array's first items, and that of the rest if there is one."""
+    is_old = isinstance(part.get("items"), list)
+    first, rest = ("items", "additionalItems") if is_old else ("prefixItems", "items")
+    return part.children(first), [part.child(rest)] if rest in part.keywords else []
+
+
+def _reason(parts: tuple[Node, ...]) -> str | None:
+    said = [
+        f"{', '.join(k for k in part.keywords if k in _RULES) or 'false'} at {part.place}"
+        for part in parts
+        if part.is_false or not _RULES.isdisjoint(part.keywords)
+    ]
+    return f"no answer can meet {' and '.join(said[:4])}" if said else None

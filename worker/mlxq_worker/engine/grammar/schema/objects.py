@@ -1,0 +1,217 @@
+"""The objects that a schema admits: declared keys in order, and then any others."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import regex
+
+from mlxq_worker.engine.grammar.schema import terms
+from mlxq_worker.engine.grammar.schema.document import Node
+from mlxq_worker.engine.grammar.schema.patterns import is_exact, read_pattern
+from mlxq_worker.engine.grammar.schema.rules import Repeat, Rule, Symbol, json_literal, literal
+from mlxq_worker.engine.grammar.schema.shapes import MAX_CONDITIONAL_SHAPES, Shape, shapes_of
+from mlxq_worker.engine.grammar.schema.strings import Strings
+
+ValueRule = Callable[[list[Node], list[Node]], Rule]
+"""From the schemas that a value meets, and those that it avoids."""
+
+FEW_NAMES = 256
+FEW_PATTERNS = 3
+"""Up to here, a key that matches several patterns meets the schemas of them all."""
+
+_COMMA, _COLON = literal(", "), literal(": ")
+
+
+class Objects:
+    def __init__(self, value: ValueRule, strings: Strings) -> None:
+        self._value = value
+        self._strings = strings
+
+    def ways(self, shape: Shape, rivals: list[Shape], is_root: bool) -> Iterator[list[Symbol]]:
+        shape &= Shape(present=_always_written(shape, is_root))
+        variants = [shape]
+        for rival in rivals:
+            differs = any(_differs(shape, rival, key) for key in _required(shape))
+            if not differs and (escapes := _escapes(shape, rival)):
+                narrowed = [variant & escape for variant in variants for escape in escapes]
+                narrowed = [v for v in narrowed if set(_required(v)).isdisjoint(v.absent)]
+                if len(narrowed) <= MAX_CONDITIONAL_SHAPES:
+                    variants = list(dict.fromkeys(narrowed))
+        for variant in variants:
+            if set(_required(variant)).isdisjoint(variant.absent):
+                yield [literal("{"), self._members(variant), literal("}")]
+
+    def _members(self, shape: Shape) -> Rule:
+        """Built from the end. `rest[n]` spells what is left once n members are written."""
+        least, most = shape.limits("Properties")
+        required = set(_required(shape))
+        keys = [key for key in _keys(shape) if key not in shape.absent]
+        keys = [key for key in keys if key in required or _may_be_named(shape, key)]
+        other = self._other_member(shape, needed=least > len(keys))
+        if most is not None and most >= len(keys) and not other.ways:
+            most = None
+        top = min(len(keys), max(1, least if most is None else most + 1))
+        later = Rule([[_COMMA, other]])
+        rest = []
+        for count in range(top + 1):
+            need, room = max(0, least - count), None if most is None else most - count
+            if room is not None and room < need:
+                rest.append(Rule())
+            elif count or room == 0:
+                rest.append(Rule([[Repeat(later, need, room)]]))
+            else:
+                some: list[Symbol] = [other, Repeat(later, max(0, need - 1), room and room - 1)]
+                rest.append(Rule([some] if need else [some, []]))
+        for key in reversed(keys):
+            avoided = [node for name, node in shape.unlike if name == key]
+            member: list[Symbol] = [
+                json_literal(key),
+                _COLON,
+                self._value(_schemas(shape, key), avoided),
+            ]
+            rest = [
+                Rule(
+                    [[*[_COMMA] * bool(count), *member, rest[min(top, count + 1)]]]
+                    + ([] if key in required else [[rest[count]]])
+                )
+                for count in range(top + 1)
+            ]
+        return rest[0]
+
+    def _other_member(self, shape: Shape, needed: bool) -> Rule:
+        """Beside declared keys, a model makes up others only where the schema invites them."""
+        patterns = list(dict.fromkeys(itertools.chain(*shape.values("patternProperties"))))
+        invited = shape.values("additionalProperties") + shape.values("unevaluatedProperties")
+        is_open = needed or bool(invited) or not (patterns or any(shape.values("properties")))
+        sizes = range(not is_open, (len(patterns) if len(patterns) <= FEW_PATTERNS else 1) + 1)
+        names = [p.child("propertyNames") for p in shape.parts if "propertyNames" in p.keywords]
+        taken = [*_keys(shape), *shape.absent]
+        member = Rule()
+        for matched in (group for n in sizes for group in itertools.combinations(patterns, n)):
+            nodes = _applying(shape, None, matched)
+            if any(node.is_false for node in nodes):
+                continue
+            also = terms.both(*map(read_pattern, matched))
+            others = (read_pattern(p) for p in patterns if p not in matched and is_exact(p))
+            unless = terms.either(*others, *map(terms.text, taken))
+            key = Rule()
+            for name in shapes_of(names):
+                if (listed := name.listed()) is not None:
+                    key.ways += [
+                        [json_literal(text)]
+                        for text in listed
+                        if isinstance(text, str)
+                        and text not in taken
+                        and _matching(shape, text) == set(matched)
+                    ]
+                elif "string" in name.types():
+                    key.ways.append([self._strings.rule(name, also, unless)])
+            member.ways.append([key, _COLON, self._value(nodes, [])])
+        return member
+
+
+def _required(shape: Shape) -> list[str]:
+    return [*itertools.chain(*shape.values("required")), *shape.present]
+
+
+def _keys(shape: Shape) -> list[str]:
+    """A short list of names counts as declared, so that none can come twice."""
+    naming = [
+        part.child("propertyNames") for part in shape.parts if "propertyNames" in part.keywords
+    ]
+    listed = [
+        name for one in shapes_of(naming) for name in one.listed() or () if isinstance(name, str)
+    ]
+    named = listed if len(listed) <= FEW_NAMES else []
+    return list(
+        dict.fromkeys(itertools.chain(*shape.values("properties"), named, _required(shape)))
+    )
+
+
+def _matching(shape: Shape, key: str) -> set[str]:
+    patterns = itertools.chain(*shape.values("patternProperties"))
+    return {pattern for pattern in patterns if regex.search(pattern, key)}
+
+
+def _schemas(shape: Shape, key: str) -> list[Node]:
+    return _applying(shape, key, tuple(_matching(shape, key)))
+
+
+def _applying(shape: Shape, key: str | None, matched: tuple[str, ...]) -> list[Node]:
+    """The schemas for the value of a key, which matches these patterns."""
+    nodes = []
+    for part in shape.parts:
+        own = (
+            [part.child("properties", key)]
+            if key is not None and key in part.get("properties", ())
+            else []
+        )
+        patterns = (pattern for pattern in part.get("patternProperties", ()) if pattern in matched)
+        own += [part.child("patternProperties", pattern) for pattern in patterns]
+        if not own and "additionalProperties" in part.keywords:
+            own = [part.child("additionalProperties")]
+        nodes += own
+    last = "unevaluatedProperties"
+    return nodes or [part.child(last) for part in shape.parts if last in part.keywords]
+
+
+def _may_be_named(shape: Shape, key: str) -> bool:
+    naming = (part for part in shape.parts if "propertyNames" in part.keywords)
+    return all(part.child("propertyNames").admits(key) for part in naming)
+
+
+def _always_written(shape: Shape, is_root: bool) -> tuple[str, ...]:
+    """Left to choose, a model closes the object early, and with no required key it answers `{}`.
+
+    A key stays optional if writing it could make the object one that it has to avoid.
+    """
+    rivals = [rival for node in shape.avoided for rival in shapes_of([node])]
+    is_counted = any(rival.avoided or rival.values("minProperties") for rival in rivals)
+    if is_counted or shape.values("maxProperties"):
+        return ()
+    is_bare = is_root and not (_required(shape) or shape.avoided or shape.absent)
+    return tuple(
+        key
+        for key in _keys(shape)
+        if key not in shape.absent
+        and _may_be_named(shape, key)
+        and _has_blank(_schemas(shape, key), is_bare)
+        and all(key not in _required(r) or _differs(shape, r, key) for r in rivals)
+    )
+
+
+def _has_blank(nodes: list[Node], is_bare: bool) -> bool:
+    """Whether an optional key has a value to give when there is nothing to say."""
+    blanks = [node.get("default") for node in nodes if "default" in node.keywords]
+    blanks = [blank for blank in blanks if not isinstance(blank, dict)]
+    if is_bare and any(not {"type", "anyOf"}.isdisjoint(node.keywords) for node in nodes):
+        blanks += [None, []]
+    return any(all(node.admits(blank) for node in nodes) for blank in blanks)
+
+
+def _differs(shape: Shape, rival: Shape, key: str) -> bool:
+    """Whether this key, if it is there, keeps the shape from ever meeting the rival."""
+    theirs = _schemas(rival, key)
+    return bool(theirs) and all(_avoids(mine, theirs) for mine in shapes_of(_schemas(shape, key)))
+
+
+def _avoids(mine: Shape, theirs: list[Node]) -> bool:
+    if (listed := mine.listed()) is not None:
+        return not any(all(node.admits(value) for node in theirs) for value in listed)
+    return all(mine.types().isdisjoint(shape.types()) for shape in shapes_of(theirs))
+
+
+def _escapes(shape: Shape, rival: Shape) -> list[Shape]:
+    """The ways for an object of the shape to fail the rival."""
+    keys = _keys(shape)
+    lacking = [key for key in _required(rival) if key not in keys]
+    if lacking and any(shape.values("properties")):
+        return [Shape(absent=(lacking[0],))]
+    return [
+        *(Shape(absent=(key,)) for key in _required(rival)),
+        *(
+            Shape(present=(key,), unlike=((key, node),))
+            for key in dict.fromkeys([*keys, *itertools.chain(*rival.values("properties"))])
+            for node in _schemas(rival, key)
+        ),
+    ]

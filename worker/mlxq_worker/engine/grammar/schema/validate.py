@@ -1,0 +1,82 @@
+"""The second look at a constrained answer, since a grammar may admit too much."""
+
+import json
+import math
+from typing import Any, NoReturn
+
+import regex
+
+from mlxq.errors import JobError
+from mlxq_worker.engine.grammar.schema.dialect import best_match
+from mlxq_worker.engine.grammar.schema.document import read_document
+
+MAX_DEPTH = 128
+
+
+def parse_answer(schema: str, text: str) -> Any:
+    """Plain JSON that is valid under the user's own schema, or a `constraint_failed` error."""
+    try:
+        value = json.loads(
+            text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_object
+        )
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        _fail("holds half of a surrogate pair")
+    except json.JSONDecodeError as error:
+        _fail(f"is not JSON: {error}")
+    except (ValueError, RecursionError):
+        _fail("holds a number or a depth that is out of range")
+    if _depth(value) > MAX_DEPTH:
+        _fail(f"is nested deeper than {MAX_DEPTH} levels")
+    problem = best_match(read_document(schema).validator.iter_errors(value))
+    if problem is not None:
+        _fail(f"breaks the schema's rule {problem.validator or 'false'!r} at {_place(problem)}")
+    return value
+
+
+def compile_regex(pattern: str) -> list[regex.Pattern[str]]:
+    """xgrammar's \\w and \\d are ASCII but its \\s is not, so either reading passes."""
+    try:
+        return [
+            regex.compile(pattern, sets | regex.DOTALL) for sets in (regex.ASCII, regex.UNICODE)
+        ]
+    except regex.error as error:
+        raise JobError("schema_refused", f"regex does not compile: {error}") from None
+
+
+def match_answer(pattern: str, text: str) -> None:
+    if not any(reading.fullmatch(text) for reading in compile_regex(pattern)):
+        _fail("does not match regex")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs) and any(members[key] != value for key, value in pairs):
+        _fail("gives one key two values")
+    return members
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    if not math.isfinite(number):
+        raise ValueError
+    return number
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def _place(problem: Any) -> str:
+    """Where in the answer. A key that the model made up is generated text, and shows as `*`."""
+    named = set(problem.absolute_schema_path)
+    parts = (
+        part if isinstance(part, int) or part in named else "*" for part in problem.absolute_path
+    )
+    return "".join(f"/{part}" for part in parts) or "its top level"
+
+
+def _fail(what: str) -> NoReturn:
+    raise JobError("constraint_failed", f"the answer {what}") from None

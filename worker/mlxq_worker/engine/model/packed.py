@@ -1,0 +1,135 @@
+"""The packed step: every scheduled token in one forward pass, with no padding."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import mlx.core as mx
+from mlx_lm.models.cache import ArraysCache, KVCache, RotatingKVCache
+
+from mlxq_worker.engine.cache.chunks import Chunk, Snapshot
+from mlxq_worker.engine.cache.lanes import Lanes
+from mlxq_worker.engine.cache.packing import Packing
+from mlxq_worker.engine.cache.recurrent import Place, RecurrentState, RecurrentStep, run_mixer
+from mlxq_worker.engine.model.attention import Attend, StepCache, rebind_attention
+from mlxq_worker.engine.model.head import find_head, run_head
+from mlxq_worker.engine.model.hooks import final_norm, intercept
+from mlxq_worker.engine.model.runner import Allowed, anything
+from mlxq_worker.engine.model.tail import NothingSamples, run_tail
+
+
+class PackedRunner:
+    def __init__(
+        self,
+        network: Any,
+        used_caches: list[Any],
+        lane_cells: int,
+        attend: Attend,
+        short_tail: bool,
+        small_head: bool,
+    ) -> None:
+        """`used_caches` are mlx-lm's own after one token. They show what each layer keeps."""
+        self._network = network
+        self._attend = attend
+        self._is_recurrent = [type(cache) is ArraysCache for cache in used_caches]
+        self._windows = [_window_of(c) for c in used_caches if type(c) is not ArraysCache]
+        if not self._windows:
+            raise TypeError("it has no attention layer")
+        self._lanes = Lanes(len(self._windows), lane_cells)
+        self._blank = RecurrentState(
+            [list(map(mx.zeros_like, c.cache)) for c in used_caches if type(c) is ArraysCache]
+        )
+        self._places: dict[str, Place] = {}
+        self.rewinds = not self._blank.layers
+        self.windows_seen: set[int] = set()
+
+        # Set only during `forward`. At other times every hook steps aside.
+        self._packing: Packing | None = None
+        self._allowed: Allowed = anything
+
+        rebind_attention(network)
+        intercept(final_norm(network), self._in_step(_norm))
+        for layer, is_recurrent in zip(network.layers, self._is_recurrent, strict=False):
+            if is_recurrent:
+                intercept(layer["linear_attn"], run_mixer)
+        if short_tail and not self._is_recurrent[-1]:
+            for layer in network.layers[len(used_caches) - 1 :]:
+                intercept(layer, self._in_step(run_tail))
+        if small_head and (found := find_head(network)):
+            self._head_module, method = found
+            intercept(self._head_module, self._in_step(self._head), method)
+
+    @property
+    def nbytes(self) -> int:
+        states = {states for states, _ in self._places.values()}
+        lanes = sum(cache.nbytes for lane in self._lanes for cache in lane.caches)
+        return lanes + sum(each.nbytes for each in states)
+
+    def join(self, job_id: str, length: int, prefix: Snapshot | None, shared: int) -> int:
+        self._places[job_id] = (prefix.states if prefix else self._blank, 0)
+        return self._lanes.join(job_id, length, prefix, shared)
+
+    def leave(self, job_id: str) -> None:
+        self._lanes.leave(job_id)
+        del self._places[job_id]
+
+    def snapshot(self, job_id: str, length: int) -> Snapshot:
+        lane = self._lanes[job_id]
+        layers = lane.take(lane.cells_of(job_id, length))
+        states, row = self._places[job_id]
+        states = states.copy_of(row)
+        mx.async_eval(states.layers)
+        nbytes = states.nbytes + sum(keys.nbytes + values.nbytes for keys, values in layers)
+        return Snapshot(length, nbytes, layers, states)
+
+    def forward(self, chunks: list[Chunk], allowed: Allowed = anything) -> mx.array | None:
+        self._lanes.tidy()
+        packing = Packing(chunks, self._lanes)
+        recurrent = None if self.rewinds else RecurrentStep(self._places, packing)
+        attention = (
+            StepCache(layer, packing, packing.positions, window, self._attend, self.windows_seen)
+            for layer, window in enumerate(self._windows)
+        )
+        caches = [recurrent if is_it else next(attention) for is_it in self._is_recurrent]
+
+        logits: mx.array | None = None
+        self._packing, self._allowed = packing, allowed
+        try:
+            with contextlib.suppress(NothingSamples):
+                logits = self._network(mx.array(packing.tokens)[:, None], cache=caches)[:, 0]
+        finally:
+            self._packing, self._allowed = None, anything
+
+        # Whatever is left unevaluated here would grow into a graph as long as the job.
+        written = [cache.state for span in packing.spans for cache in span.lane.caches]
+        places = recurrent.places() if recurrent else {}
+        self._places |= places
+        mx.async_eval(logits, written, [each.layers for each in {s for s, _ in places.values()}])
+        return logits
+
+    def _in_step(self, hook: Callable[..., Any]) -> Callable[..., Any]:
+        def maybe(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if self._packing is None:
+                return original(*args, **kwargs)
+            return hook(self._packing, original, *args, **kwargs)
+
+        return maybe
+
+    def _head(self, _: Packing, head: Callable[[mx.array], mx.array], hidden: mx.array) -> mx.array:
+        mx.async_eval(hidden)  # So that the device is not idle if the masks are late.
+        return run_head(self._head_module, head, hidden, self._allowed())
+
+
+def _norm(packing: Packing, norm: Callable[[mx.array], mx.array], hidden: mx.array) -> mx.array:
+    """Keep the rows that sample. The model's own head and soft cap follow."""
+    if not len(packing.sampled_rows):
+        raise NothingSamples
+    return norm(packing.sampled(hidden))
+
+
+def _window_of(cache: Any) -> int | None:
+    if type(cache) is KVCache:
+        return None
+    if type(cache) is RotatingKVCache and not cache.keep:
+        return int(cache.max_size)
+    raise TypeError(f"lanes cannot stand in for its {type(cache).__name__}")

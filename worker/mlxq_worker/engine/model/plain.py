@@ -1,0 +1,58 @@
+"""The fallback: one sequence for each call of the model, on mlx-lm's own cache."""
+
+import copy
+from typing import Any
+
+import mlx.core as mx
+from mlx_lm.models.cache import ArraysCache, make_prompt_cache
+
+from mlxq_worker.engine.cache.chunks import Chunk, Snapshot
+from mlxq_worker.engine.cache.memory import leaves
+from mlxq_worker.engine.model.runner import Allowed, anything
+
+SHORT_RUN = 16
+"""Up to this many tokens, a head over all of them costs less than a second call."""
+
+
+class PlainRunner:
+    rewinds = False
+
+    def __init__(self, network: Any) -> None:
+        self._network = network
+        self._caches: dict[str, list[Any]] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(layer.nbytes for layers in self._caches.values() for layer in layers)
+
+    def join(self, job_id: str, length: int, prefix: Snapshot | None, shared: int) -> int:
+        if prefix is None:
+            self._caches[job_id] = make_prompt_cache(self._network)
+            return 0
+        self._caches[job_id] = copy.deepcopy(prefix.layers)
+        return prefix.length
+
+    def leave(self, job_id: str) -> None:
+        del self._caches[job_id]
+
+    def snapshot(self, job_id: str, length: int) -> Snapshot:
+        layers = copy.deepcopy(self._caches[job_id])
+        for cache in leaves(layers):
+            if isinstance(cache, ArraysCache):  # A state may be a view that holds a whole chunk.
+                cache.cache = [x if x is None else mx.contiguous(x) for x in cache.cache]
+        mx.async_eval([layer.state for layer in layers])
+        return Snapshot(length, sum(layer.nbytes for layer in layers), layers)
+
+    def forward(self, chunks: list[Chunk], allowed: Allowed = anything) -> mx.array | None:
+        rows = []
+        for chunk in chunks:
+            layers = self._caches[chunk.id]
+            tokens = chunk.tokens
+            if chunk.samples and len(tokens) > SHORT_RUN:
+                self._network(mx.array([tokens[:-1]]), cache=layers)
+                tokens = tokens[-1:]
+            logits = self._network(mx.array([tokens]), cache=layers)  # [1, tokens, vocabulary]
+            if chunk.samples:
+                rows.append(logits[:, -1])
+            mx.async_eval(rows[-1:], [layer.state for layer in layers])
+        return mx.concatenate(rows) if rows else None

@@ -1,0 +1,1 @@
+"""Turns generated tokens into an answer. Start reading at generation.py."""

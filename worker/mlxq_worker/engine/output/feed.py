@@ -1,0 +1,37 @@
+"""A job's text as it grows, for a reader on another thread."""
+
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mlxq_worker.engine.output.generation import Generation
+
+PAUSE_SECONDS = 0.04
+"""Between two readings, so that many streams do not take Python's lock from the engine."""
+
+
+class Feed:
+    def __init__(self) -> None:
+        self._generation: Generation | None = None
+        self._has_news = threading.Event()
+        self._is_closed = threading.Event()
+
+    def post(self, generation: "Generation") -> None:
+        self._generation = generation
+        self._has_news.set()
+
+    def close(self, *_: object) -> None:
+        self._is_closed.set()
+        self._has_news.set()
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        """All the reasoning and the text so far. They start afresh with another try."""
+        while self._has_news.wait():
+            self._has_news.clear()
+            if self._is_closed.is_set():
+                return
+            if generation := self._generation:
+                text = generation.settled_text()  # First, so that no reasoning comes after it.
+                yield generation.reasoning() or "", text
+            self._is_closed.wait(PAUSE_SECONDS)

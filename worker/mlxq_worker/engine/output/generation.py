@@ -1,0 +1,184 @@
+"""What a sequence has written so far, and what it may write next."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mlxq.errors import JobError
+from mlxq.job import Job
+from mlxq.result import Alternative, TokenLogprob
+from mlxq_worker.engine.grammar.constraint import Constraint, Grammar
+from mlxq_worker.engine.output.confidence import Decision
+from mlxq_worker.engine.output.text import Text
+from mlxq_worker.engine.output.thinking import Thinking
+from mlxq_worker.engine.prompt.markers import Phase
+from mlxq_worker.engine.prompt.template import Prompt
+from mlxq_worker.engine.prompt.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class NextToken:
+    """A token, with its log-probability and the likeliest tokens if the job asked for them."""
+
+    token: int
+    logprob: float = 0.0
+    top: tuple[tuple[int, float], ...] = ()
+    options: dict[int, float] | None = None
+    """For a job's confidence: the probabilities of this token and of its strongest rivals."""
+
+
+class Generation:
+    def __init__(
+        self,
+        job: Job,
+        prompt: Prompt,
+        grammar: Grammar | None,
+        vocabulary: Vocabulary,
+        context: int,
+        forced_text: bool,
+    ) -> None:
+        self._job = job
+        self._prompt = prompt
+        self._vocabulary = vocabulary
+        self._forced_text = forced_text
+        self._limit = min(len(prompt.tokens) + job.max_tokens, context)
+        self.constraint = Constraint(grammar, vocabulary) if grammar else None
+        self.tokens = list(prompt.tokens)
+        self.prompt_length = len(prompt.tokens)
+        self.thinking = Thinking(vocabulary.markers, prompt.phase, job.thinking_budget)
+        starts_text = vocabulary.adds_leading_space and not job.raw and job.constraint is None
+        self.text = Text(job.stop, drop_leading_space=starts_text)
+        self.logprobs: list[TokenLogprob] = []
+        self.decisions: list[Decision] = []
+        self.finish: Literal["stop", "length"] | None = None
+        self._force()
+
+    def afresh(self) -> "Generation":
+        grammar = self.constraint.grammar if self.constraint else None
+        return Generation(
+            self._job, self._prompt, grammar, self._vocabulary, self._limit, self._forced_text
+        )
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - self.prompt_length
+
+    @property
+    def binding(self) -> Constraint | None:
+        """The constraint, if it applies to the next token. Thinking is free."""
+        return None if self.thinking.phase is Phase.THINKING else self.constraint
+
+    @property
+    def is_prose(self) -> bool:
+        """The job may call tools, but so far it has written only text."""
+        job, form = self._job, self._vocabulary.tool_format
+        is_free = bool(job.callable_tools) and job.tool_choice == "auto" and not job.constraint
+        return is_free and form.start_of_calls(self.text.value) is None
+
+    def answer(self) -> str:
+        """Less any tool call, whole or not."""
+        job, text = self._job, self.text.value
+        is_calling = (
+            job.tool_choice != "auto"
+            or self._vocabulary.tool_format.start_of_calls(text) is not None
+        )
+        return self.settled_text() if job.callable_tools and is_calling else text
+
+    def settled_text(self) -> str:
+        """What the answer is sure to begin with. Any thread may ask."""
+        text = self.text.settled()
+        return self._vocabulary.tool_format.before_calls(text) if self._job.callable_tools else text
+
+    def also_allowed(self) -> list[int]:
+        """Tokens that may come before the answer, though the constraint does not allow them."""
+        if self.thinking.phase is Phase.UNDECIDED:
+            return [self.thinking.rest_of_marker()[0]]
+        return self._vocabulary.line_breaks if self.thinking.takes_line_break else []
+
+    def banned(self) -> frozenset[int]:
+        """Under a budget, thinking that has closed cannot open again."""
+        is_over = self.thinking.phase in (Phase.CLOSED, Phase.ANSWER)
+        if is_over and self._job.thinking_budget is not None:
+            return self._vocabulary.marker_tokens
+        return frozenset()
+
+    def push(self, pick: NextToken) -> None:
+        """Append a sampled token, and then whatever the grammar or the budget now forces."""
+        if pick.options and self.binding:
+            self._record_decision(pick.token, pick.options)
+        if not self._ends_turn(pick.token):
+            self._append(pick)
+        elif self.thinking.phase is Phase.THINKING:
+            self._append_forced(self.thinking.rest_of_marker())
+        else:
+            self.finish = "stop"
+        self._force()
+
+    def flush(self) -> None:
+        """Nothing more is coming, so what might have become a marker is text after all."""
+        for token in self.thinking.release():
+            self.text.add(self._vocabulary.pieces[token])
+
+    def reasoning(self) -> str | None:
+        if not self.thinking.happened:
+            return None
+        pieces = (self._vocabulary.pieces[token] for token in self.thinking.tokens)
+        return b"".join(pieces).decode(errors="ignore")
+
+    def _ends_turn(self, token: int) -> bool:
+        markers = self._vocabulary.markers
+        if markers and markers.follows and self.thinking.phase is Phase.ANSWER:
+            return token == markers.end[0] or token in self._vocabulary.eos  # It ends any message.
+        return token in self._vocabulary.eos
+
+    def _force(self) -> None:
+        constraint = self.constraint
+        if constraint and self.thinking.is_opening:
+            self._append_forced(self.thinking.rest_of_marker())
+        if self.thinking.is_spent or self.thinking.closing_from in self._vocabulary.marker_tokens:
+            self._append_forced(self.thinking.rest_of_marker())
+        if constraint and self._forced_text and self.thinking.phase is Phase.ANSWER:
+            self._append_forced(constraint.forced())
+
+    def _append_forced(self, tokens: tuple[int, ...]) -> None:
+        for token in tokens:
+            if not self.finish:
+                self._append(NextToken(token, top=((token, 0.0),)))
+
+    def _append(self, pick: NextToken) -> None:
+        token = pick.token
+        self.tokens.append(token)
+        self._record_logprob(pick)
+
+        constraint = self.binding
+        if constraint and not self.thinking.is_opening and constraint.accept(token):
+            self.thinking.release()
+            self.text.add(self._vocabulary.pieces[token])
+            if constraint.is_closed():
+                self.finish = "stop"
+        else:
+            answer = self.thinking.route(token, token in self._vocabulary.line_breaks)
+            if answer and constraint:
+                raise JobError(
+                    "constraint_failed", f"{constraint.grammar.field} reached a dead end"
+                )
+            for part in answer:
+                self.text.add(self._vocabulary.pieces[part])
+            if self.text.is_stopped:
+                self.finish = "stop"
+        if not self.finish and len(self.tokens) >= self._limit:
+            self.finish = "length"
+
+    def _record_logprob(self, pick: NextToken) -> None:
+        if self._job.logprobs is None:
+            return
+        spell = self._vocabulary.spell
+        top = [Alternative(token=spell(t), logprob=p) for t, p in pick.top[: self._job.logprobs]]
+        self.logprobs.append(TokenLogprob(token=spell(pick.token), logprob=pick.logprob, top=top))
+
+    def _record_decision(self, token: int, options: dict[int, float]) -> None:
+        """Whether to think first is no decision about the answer."""
+        aside, pieces = self.also_allowed(), self._vocabulary.pieces
+        if token not in aside:
+            kept = [(pieces[t], share) for t, share in options.items() if t not in aside]
+            total = 1 - sum(options.get(t, 0) for t in aside)
+            self.decisions.append(Decision(len(self.text.raw), kept, total))

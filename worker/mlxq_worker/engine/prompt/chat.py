@@ -1,0 +1,121 @@
+"""A job's messages as a chat template takes them, with what the model is told of its task."""
+
+import hashlib
+import json
+from typing import Any, cast
+
+from mlxq.errors import JobError
+from mlxq.job import Job, Message
+from mlxq_worker.engine.prompt.tool_format import ToolFormat
+
+Chat = list[dict[str, Any]]
+
+
+def chat_of(job: Job, form: ToolFormat) -> tuple[str | None, Chat]:
+    """The system message, and the others."""
+    messages = list(job.messages or [Message(role="user", content=job.prompt or "")])
+    system = messages.pop(0).content if messages[0].role == "system" else job.system
+    for shown in (None if form.is_native else _shown_tools(job, form), _shown_constraint(job)):
+        if shown:
+            system = f"{system}\n\n{shown}" if system else shown
+    names = {call.id: call.function.name for m in messages for call in m.tool_calls or ()}
+    chat: Chat = []
+    for message in messages:
+        name = message.name or names.get(message.tool_call_id or "", "the tool")
+        entry = _native(message, name) if form.is_native else _plain(message, name, form)
+        if message.role == "tool" and chat and entry["role"] == chat[-1]["role"] == "user":
+            chat[-1]["content"] += f"\n\n{entry['content']}"  # Some templates demand turns.
+        else:
+            chat.append(entry)
+    return system, chat
+
+
+def described(job: Job) -> list[dict[str, Any]]:
+    blank = {"description": "", "parameters": {"type": "object", "properties": {}}}
+    return [
+        {"name": each.name, **blank, **each.model_dump(exclude={"strict"}, exclude_none=True)}
+        for each in job.callable_tools
+    ]
+
+
+def _native(message: Message, name: str) -> dict[str, Any]:
+    entry: dict[str, Any] = {"role": message.role, "content": message.content or ""}
+    if message.role == "tool":
+        entry |= {"name": name, "tool_call_id": _short(message.tool_call_id or "")}
+    if message.tool_calls:
+        entry["tool_calls"] = [
+            {"id": _short(call.id), "type": "function", "function": {"name": n, "arguments": a}}
+            for call, (n, a) in zip(message.tool_calls, _calls(message), strict=True)
+        ]
+    return entry
+
+
+def _plain(message: Message, name: str, form: ToolFormat) -> dict[str, Any]:
+    if message.role == "tool":
+        return {"role": "user", "content": f"The result of {name}: {message.content}"}
+    parts = [message.content, message.tool_calls and form.spell(_calls(message))]
+    return {"role": message.role, "content": "\n".join(part for part in parts if part)}
+
+
+def _calls(message: Message) -> list[tuple[str, Any]]:
+    functions = [call.function for call in message.tool_calls or ()]
+    try:
+        return [(each.name, json.loads(each.arguments or "{}")) for each in functions]
+    except (ValueError, RecursionError):
+        raise JobError(
+            "invalid_job", "messages: the arguments of a tool call are not JSON"
+        ) from None
+
+
+def _short(call_id: str) -> str:
+    """Mistral's templates take only ids of nine letters and digits."""
+    return hashlib.sha256(call_id.encode()).hexdigest()[:9]
+
+
+def _shown_tools(job: Job, form: ToolFormat) -> str | None:
+    if not job.callable_tools:
+        return None
+    tools = "\n".join(json.dumps(each, ensure_ascii=False) for each in described(job))
+    example = form.spell([("its name", {"a parameter": "its value"})])
+    return f"You can call these tools:\n{tools}\nTo call one, answer with nothing but {example}"
+
+
+def _shown_constraint(job: Job) -> str | None:
+    if not job.show_schema:
+        return None
+    if job.json_schema is not None:
+        schema = json.dumps(job.json_schema, ensure_ascii=False)
+        shown = f"Answer with JSON that follows this schema:\n{schema}"
+        # Shown a schema alone, a small model makes values up. docs/schemas.md has the figures.
+        if blank := _blank_fields(job.json_schema):
+            example = json.dumps(blank, ensure_ascii=False)
+            is_whole = len(blank) == len(cast(dict[str, Any], job.json_schema["properties"]))
+            lead = (
+                "If nothing is known, the answer is"
+                if is_whole
+                else "Fields that are not known are null"
+            )
+            shown += f"\n{lead}:\n{example}"
+        return shown
+    if job.choices is not None:
+        return "Answer with exactly one of these:\n" + "\n".join(job.choices)
+    return None
+
+
+def _blank_fields(schema: dict[str, Any]) -> dict[str, None]:
+    def takes_null(rule: Any) -> bool:
+        match rule:
+            case {"type": "null"}:
+                return True
+            case {"enum": list(values)} | {"type": list(values)}:
+                return (None if "enum" in rule else "null") in values
+            case {"anyOf": list(ways)} | {"oneOf": list(ways)}:
+                return any(map(takes_null, ways))
+        return False
+
+    fields = schema.get("properties")
+    return (
+        {k: None for k, rule in fields.items() if takes_null(rule)}
+        if isinstance(fields, dict)
+        else {}
+    )

@@ -1,0 +1,115 @@
+"""From a job's fields to its prompt tokens."""
+
+import inspect
+import itertools
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any
+
+from mlxq.errors import JobError
+from mlxq.job import Job
+from mlxq_worker.engine.prompt.chat import Chat, chat_of, described
+from mlxq_worker.engine.prompt.markers import Phase
+from mlxq_worker.engine.prompt.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    phase: Phase
+    opening: int
+    """The tokens before the last message: the likeliest prefix for a later job to share."""
+
+
+class Prompts:
+    def __init__(
+        self, tokenizer: Any, vocabulary: Vocabulary, context: int, finds_opening: bool
+    ) -> None:
+        self._finds_opening = finds_opening
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._context = context
+        own_arguments = inspect.signature(tokenizer._tokenizer.apply_chat_template).parameters
+        self._reserved = {*own_arguments, "messages", "self"} - {"documents"}
+        self._takes_system = self._template_shows_system()
+
+    def build(self, job: Job) -> Prompt:
+        markers = self._vocabulary.markers
+        if job.raw:
+            text, history, opening = job.prompt or "", "", ""
+            bos = self._tokenizer.bos_token
+            special_tokens = bos is None or not text.startswith(bos)
+        else:
+            chat = self._chat(job)
+            variables: dict[str, Any] = dict(job.chat_template_kwargs)
+            if job.callable_tools and self._vocabulary.tool_format.is_native:
+                variables["tools"] = [{"type": "function", "function": f} for f in described(job)]
+            text = self._render(chat, variables, generation_prompt=True)
+            special_tokens = False
+            # A marker in the user's own text opens nothing: only the template's ending counts.
+            without = self._render(chat, variables, False) if markers else ""
+            history = commonprefix([text, without])  # noqa: RUF071 (these are not paths)
+            history = text[:-32] if without == text else history
+            opening = text[: max(0, text.rfind(chat[-1]["content"].strip()))]
+        phase = Phase.ANSWER
+        if markers:
+            text = markers.opened(text)
+            phase = markers.phase_after(text[len(history) :])
+        tokens = self._tokenize(text, special_tokens)
+        return Prompt(tokens, phase, self._length_of(opening, tokens) if self._finds_opening else 0)
+
+    def _length_of(self, opening: str, tokens: list[int]) -> int:
+        pairs = zip(self._vocabulary.encode_quoted(opening), tokens[:-1], strict=False)
+        return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+    def _tokenize(self, text: str, special_tokens: bool) -> list[int]:
+        # Tokenizing is slow, so a text that cannot fit is refused by its length alone.
+        if self._vocabulary.fewest_tokens(text) > self._context:
+            size = f"{len(text):,} characters"
+        else:
+            tokens = self._vocabulary.encode_quoted(text, special_tokens)
+            if not tokens:
+                raise JobError("invalid_job", "prompt is empty once it is tokenized")
+            if len(tokens) < self._context:
+                return tokens
+            size = f"{len(tokens):,} tokens"
+        raise JobError(
+            "context_exceeded",
+            f"the prompt has {size}, which leaves no room for an answer in the model's context "
+            f"of {self._context:,} tokens; shorten or split it",
+        )
+
+    def _chat(self, job: Job) -> Chat:
+        if not self._tokenizer.has_chat_template:
+            raise JobError("invalid_job", "this model has no chat template; send raw=true")
+        if reserved := sorted(self._reserved & job.chat_template_kwargs.keys()):
+            raise JobError("invalid_job", f"chat_template_kwargs cannot set {reserved[0]!r}")
+
+        system, chat = chat_of(job, self._vocabulary.tool_format)
+        for entry in chat:
+            if entry["role"] in ("user", "tool"):
+                entry["content"] = self._vocabulary.quoted(entry["content"])
+        if system is None:
+            return chat
+        if self._takes_system or not chat:
+            return [{"role": "system", "content": system}, *chat]
+        chat[0]["content"] = f"{system}\n\n{chat[0]['content']}"
+        return chat
+
+    def _render(self, chat: Chat, variables: dict[str, Any], generation_prompt: bool) -> str:
+        try:
+            text: str = self._tokenizer.apply_chat_template(
+                chat, tokenize=False, add_generation_prompt=generation_prompt, **variables
+            )
+        except Exception as error:  # A template is a program, and may raise anything.
+            message = f"the model's chat template refused the messages: {error}"
+            raise JobError("invalid_job", message) from None
+        return text
+
+    def _template_shows_system(self) -> bool:
+        """Some templates raise on a system message, and some drop it without a word."""
+        chat = [{"role": "system", "content": "mlxq"}, {"role": "user", "content": "a"}]
+        try:
+            return "mlxq" in self._render(chat, {}, generation_prompt=True)
+        except JobError:
+            return False

@@ -1,0 +1,105 @@
+"""What each token of a model means."""
+
+import functools
+import secrets
+from typing import Any
+
+import numpy as np
+import xgrammar
+from numpy.typing import NDArray
+
+from mlxq_worker.engine.prompt.markers import Markers
+from mlxq_worker.engine.prompt.tool_format import ToolFormat
+
+Bitmask = NDArray[np.int32]
+"""One bit for each token id, set where the token is allowed: xgrammar's layout."""
+
+_CUT = secrets.token_hex(8)
+"""No token reaches across it. It is made of what any template passes on unchanged."""
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, size: int) -> None:
+        """`size` is the width of the model's head, which is often past the tokenizer's end."""
+        self._tokenizer = tokenizer
+        self.size = size
+        self.eos = frozenset(token for token in tokenizer.eos_token_ids if token < size)
+        self.markers = Markers.of(tokenizer)
+
+        info = xgrammar.TokenizerInfo.from_huggingface(
+            tokenizer._tokenizer, vocab_size=size, stop_token_ids=sorted(self.eos) or None
+        )
+        self.adds_leading_space = info.add_prefix_space
+        self.pieces = info.decoded_vocab
+        """The bytes that each token adds. A control token adds none, unless tool calls use it."""
+        added = tokenizer.added_tokens_decoder
+        control = {token for token, entry in added.items() if entry.special} | self.eos
+        self.marker_tokens = frozenset(self.markers.tokens & added.keys() if self.markers else ())
+        """The tokens that serve only to open or close thinking."""
+        self.tool_format = ToolFormat.of(tokenizer)
+        in_calls = {t for t, entry in added.items() if entry.content in self.tool_format.text}
+        if in_calls & (self.eos | self.marker_tokens):  # Each of those has a meaning already.
+            self.tool_format, in_calls = ToolFormat(), set()
+        for token in control - in_calls:
+            if token < size:
+                self.pieces[token] = b""
+        spellings = (added[t].content for t in (control | self.marker_tokens | in_calls) & {*added})
+        self._spellings = [spelling for spelling in spellings if spelling[1:2].strip()]
+        self.longest_piece = max(map(len, self.pieces))
+        self.line_breaks = [
+            token for token, piece in enumerate(self.pieces) if piece in (b"\n", b"\n\n")
+        ]
+
+        known = np.zeros(-(-size // 32) * 32, dtype=np.uint8)
+        known[[token for token in tokenizer.get_vocab().values() if token < size]] = 1
+        self.known: Bitmask = np.packbits(known, bitorder="little").view(np.int32)
+        self.is_padded = not known[:size].all()
+
+        self.split = functools.lru_cache(maxsize=8192)(self._split)
+        # The first call may set the tokenizer up, which is not safe beside other threads.
+        self._line_break = len(self.encode("\n"))
+
+    def encode(self, text: str, special_tokens: bool = False) -> list[int]:
+        tokens: list[int] = self._tokenizer.encode(
+            text, add_special_tokens=special_tokens, verbose=False
+        )
+        return tokens
+
+    def quoted(self, text: str) -> str:
+        """So that `encode_quoted` gives a control token that it spells as plain characters."""
+        for spelling in self._spellings:
+            text = text.replace(spelling, f"{spelling[0]}{_CUT}{spelling[1:]}")
+        return text
+
+    def encode_quoted(self, text: str, special_tokens: bool = False) -> list[int]:
+        first, *rest = text.split(_CUT)
+        tokens = self.encode(first, special_tokens)
+        for part in rest:
+            tokens += self.encode(f"\n{part}")[self._line_break :]
+        return tokens
+
+    def fewest_tokens(self, text: str) -> float:
+        return max(len(text) / self.longest_piece, text.count(_CUT))
+
+    def spell(self, token: int) -> str:
+        """A token as logprobs show it."""
+        piece = self.pieces[token].decode(errors="backslashreplace")
+        return piece or str(self._tokenizer.convert_ids_to_tokens(token))
+
+    def _split(self, before: bytes, text: str) -> tuple[int, ...]:
+        """The tokens that the tokenizer gives `text` when it follows `before`.
+
+        Empty where it would not cut between the two: the model has then left the usual
+        tokenization, and only sampling can tell how it goes on.
+        """
+        # The line break takes the space that SentencePiece puts at the start of a text.
+        tokens = self.encode("\n" + before.decode(errors="ignore") + text)
+        rest = text.encode()
+        start = len(tokens)
+        while rest and start:
+            start -= 1
+            piece = self.pieces[tokens[start]] if tokens[start] < self.size else b""
+            if not piece or not rest.endswith(piece):
+                return ()
+            rest = rest[: -len(piece)]
+        return () if rest else tuple(tokens[start:])
