@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mlxq.async_client import AsyncClient, AsyncHandle
     from mlxq.client import Client, Handle
-    from mlxq.errors import GaveUp, JobError, JobRevoked, SetupError
+    from mlxq.errors import GaveUp, JobError, SetupError
     from mlxq.events import Event
     from mlxq.job import Job
-    from mlxq.result import Result
+    from mlxq.result import JobRevoked, Result
 
 __all__ = [
     "AsyncClient",
@@ -28,10 +28,10 @@ __all__ = [
 _MODULES = {
     "async_client": ("AsyncClient", "AsyncHandle"),
     "client": ("Client", "Handle"),
-    "errors": ("GaveUp", "JobError", "JobRevoked", "SetupError"),
+    "errors": ("GaveUp", "JobError", "SetupError"),
     "events": ("Event",),
     "job": ("Job",),
-    "result": ("Result",),
+    "result": ("JobRevoked", "Result"),
 }
 
 

@@ -13,12 +13,12 @@ from celery.canvas import Signature
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
 from mlxq.connection import celery_app
-from mlxq.errors import Code, JobError, JobRevoked
+from mlxq.errors import Code, JobError
 from mlxq.job import Job
 from mlxq.link import HIDDEN, Link, Wire
 from mlxq.names import QUEUE, TASK
 from mlxq.outage import is_outage
-from mlxq.result import Result
+from mlxq.result import JobRevoked, Result
 from mlxq.schemas import schema_of
 from mlxq.settings import read_settings
 

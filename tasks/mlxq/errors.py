@@ -1,9 +1,9 @@
-"""The ways a job or a command can fail."""
+"""The ways in which a job or a command can fail."""
 
-from typing import TYPE_CHECKING, Any, Literal
+import logging
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from mlxq.result import Result
+log = logging.getLogger(__name__)
 
 Code = Literal[
     "invalid_job",
@@ -24,19 +24,23 @@ Code = Literal[
 class JobError(Exception):
     """One job cannot succeed. The message reaches logs whole, so it holds no generated text."""
 
-    def __init__(self, code: Code, message: str) -> None:
+    def __init__(self, code: Code, message: str, field: str | None = None) -> None:
+        """`field` names the field at fault as the caller spelled it, if there is one."""
         super().__init__(message)
         self.code: Code = code
         self.message = message
+        self.field = field
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return JobError, (self.code, self.message)
+        return JobError, (self.code, self.message, self.field)
 
-
-class JobRevoked(JobError):
-    def __init__(self, partial: "Result") -> None:
-        super().__init__("revoked", f"job {partial.id} was revoked")
-        self.partial = partial
+    @staticmethod
+    def of(error: Exception, job_id: str, activity: str) -> "JobError":
+        """Return a `JobError` as it is. Log any other error, and return an `engine_error`."""
+        if isinstance(error, JobError):
+            return error
+        log.error("job %s: %s raised", job_id, activity, exc_info=error)
+        return JobError("engine_error", f"{activity} raised {type(error).__name__}")
 
 
 class SetupError(Exception):
@@ -44,4 +48,4 @@ class SetupError(Exception):
 
 
 class GaveUp(Exception):
-    """A run that had started cannot go on."""
+    """A bulk run that had started cannot go on."""

@@ -1,32 +1,40 @@
 """The engine's loop turned by hand, a step at a time, and plain mlx-lm to hold it against."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import queue
+from concurrent.futures import wait
+from unittest import mock
 
 import mlx.core as mx
 import mlx_lm
 from mlx_lm.generate import generate_step
 
 from mlxq import Job
-from mlxq_worker.engine.cache.memory import Limits
 from mlxq_worker.engine.check import Checker
 from mlxq_worker.engine.grammar.compiler import Compiler
+from mlxq_worker.engine.limits import Limits
 from mlxq_worker.engine.loop import Loop
+from mlxq_worker.engine.model import cpu
 from mlxq_worker.engine.model.device import this_device
 from mlxq_worker.engine.model.loading import load
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.prepare import Preparer
-from mlxq_worker.engine.sequence import Sequence
+from mlxq_worker.engine.sequence import Sequence, Status
 from mlxq_worker.engine.stops import Stops
 
 _compilers = {}
 
 
 @functools.cache
-def loaded(source, **options):
-    model = load(source, Options(**{"lane_cells": 256, **options}), this_device())
+def loaded(source, lane_cells=256, cpu_float32=True, **options):
+    device = this_device()
+    float32 = device.needs_float32 and cpu_float32
+    device = dataclasses.replace(device, lane_cells=lane_cells, needs_float32=float32)
+    with mock.patch.object(cpu, "LANE_CELLS", lane_cells):
+        model = load(source, Options(**options), device)
     if source not in _compilers:
         _compilers[source] = Compiler(model.vocabulary)
     return model, _compilers[source]
@@ -49,14 +57,17 @@ class Stepper:
         self._retries = queue.SimpleQueue()
         checker = Checker("test", self.compiler.sandbox, self._retries.put)
         self.loop = Loop("test", self.model, checker, self.stops, limits)
-        self._preparer = Preparer(self.model, cache_bytes, forced_text)
+        self._preparer = Preparer(self.model, self.compiler, cache_bytes, forced_text)
+        self.scheduler = self.loop.scheduler
         self._serial = itertools.count()
 
     def add(self, priority=0, **fields):
         serial = next(self._serial)
         sequence = Sequence(f"job-{serial}", Job.parse(fields), (priority, serial))
-        self._preparer.prepare(sequence, self.compiler.compile(sequence.job))
-        self.loop.waiting[sequence.id] = sequence
+        preparing = self._preparer.start(sequence.job)
+        wait([preparing])
+        self.scheduler.add(sequence, preparing)
+        self.scheduler._take_prepared(sequence)  # Tests look at its generation before any step.
         return sequence
 
     def step(self, count=1):
@@ -64,13 +75,15 @@ class Stepper:
             self.loop.step()
 
     def finish(self, *sequences):
+        for sequence in sequences:  # A test may have played the model's part to the end.
+            if sequence.status is Status.WAITING and sequence.generation.finish:
+                self.scheduler.finish(sequence)
         while self.loop.step() or not all(sequence.future.done() for sequence in sequences):
-            if not self.loop.running:
+            if not self.scheduler.running:
                 with contextlib.suppress(queue.Empty):
                     again = self._retries.get(timeout=0.002)
-                    self.loop.waiting[again.id] = again
-        assert not self.loop.running
-        assert not self.loop.waiting
+                    self.scheduler.add(again, self._preparer.restart(again.generation))
+        assert not self.scheduler.sequences
         assert self.statistics()["cache_bytes"] == 0
         return [sequence.future.result(timeout=30) for sequence in sequences]
 
@@ -84,6 +97,7 @@ class Stepper:
         self.stops.shut_down()
         self.loop.step()
         self.loop.close()
+        self._preparer.close()
 
 
 @functools.cache

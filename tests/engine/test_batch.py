@@ -38,7 +38,7 @@ def test_waiting_jobs_are_admitted_by_priority_then_arrival(stepper, tiny):
     batch = stepper(tiny, max_batch=1)
     sequences = [batch.add(priority, prompt="a", max_tokens=2) for priority in (9, 3, 0, 3)]
     batch.finish()
-    assert sorted(sequences, key=lambda s: s.joined_at) == [sequences[i] for i in (2, 1, 3, 0)]
+    assert sorted(sequences, key=lambda s: s.admitted_at) == [sequences[i] for i in (2, 1, 3, 0)]
 
 
 def test_a_time_limit_counts_from_joining_the_batch(stepper, tiny):
@@ -46,8 +46,8 @@ def test_a_time_limit_counts_from_joining_the_batch(stepper, tiny):
     running, waiting = batch.add(**ENDLESS), batch.add(prompt="a", max_tokens=1)
     running.time_limit = waiting.time_limit = 60
     batch.step(3)
-    running.joined_at -= 61
-    waiting.taken_at -= 61
+    running.admitted_at -= 61
+    waiting.submitted_at -= 61
     late, fine = batch.finish(running, waiting)
     assert (late.finish_reason, late.error.code, fine.error) == ("timeout", "timeout", None)
     assert late.text

@@ -79,7 +79,7 @@ def test_every_job_gives_what_it_gives_alone(tiny_thinker, cpu_tuning):
                         batch.stops.set(name, "revoked")
                         if index >= len(sequences):
                             written_at_stop[index] = None
-                        elif name in batch.loop.running or name in batch.loop.waiting:
+                        elif name in batch.scheduler.sequences:
                             written_at_stop[index] = generated(sequences[index])
                 batch.step()
             results = batch.finish(*sequences)
@@ -93,7 +93,7 @@ def test_every_job_gives_what_it_gives_alone(tiny_thinker, cpu_tuning):
             if index in written_at_stop:
                 assert result.finish_reason == "revoked"
                 assert written == tokens[: len(written)]
-                assert written == written_at_stop[index] or sequence.joined_at is None
+                assert written == written_at_stop[index] or sequence.admitted_at is None
             else:
                 assert (written, outcome(result)) == (tokens, outcome(expected))
 

@@ -18,7 +18,7 @@ def small(tmp_path_factory):
     return models.smallest(tmp_path_factory.mktemp("models") / "small")
 
 
-def test_jobs_wait_for_memory_and_are_set_aside_when_it_runs_out(stepper, small):
+def test_jobs_wait_for_memory_and_are_preempted_when_it_runs_out(stepper, small):
     per_token = stepper(small).model.footprint.per_token
     batch = stepper(small, cache_bytes=700 * per_token)
     jobs = [{"prompt": f"{i}", "raw": True, "max_tokens": 420, **NO_EOS} for i in range(3)]
@@ -66,7 +66,7 @@ def test_memory_stays_flat_over_many_steps_and_distinct_prompts(tmp_path, family
 
     idle, levels = held(), []
     for step in range(1, steps + 1):
-        if len(batch.loop.running) + len(batch.loop.waiting) < 3:  # The batch is never empty.
+        if len(batch.scheduler.sequences) < 3:  # The batch is never empty.
             batch.add(system=words(40, step), prompt="a", max_tokens=5 + step % 31)
         batch.step()
         assert batch.statistics()["prefix_bytes"] <= 200_000

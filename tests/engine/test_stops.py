@@ -10,8 +10,8 @@ import pytest
 from mlxq import Job
 from mlxq_worker.engine.engine import Engine
 from mlxq_worker.engine.grammar.compiler import Compiler
-from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.options import Options
+from mlxq_worker.engine.scheduler import Scheduler
 from mlxq_worker.engine.stops import HandedBack
 from tests.engine.stepper import generated, plain_tokens, prompt_of, words
 from tests.support import ENDLESS, wait_for
@@ -139,8 +139,9 @@ def test_an_engine_that_dies_says_so_and_hands_back_its_jobs(tiny, monkeypatch):
     with Engine(Options(model=tiny), on_death=died.set) as engine:
         running = engine.submit("a", endless)
         wait_for(lambda: engine.statistics()["steps"])
-        monkeypatch.setattr(Loop, "_admit", lambda self: 1 / 0)
+        monkeypatch.setattr(Scheduler, "admit", lambda self: 1 / 0)
         with pytest.raises(HandedBack):
             running.result(30)
         assert died.is_set()
-        assert engine.is_dead
+        with pytest.raises(HandedBack):
+            engine.submit("b", endless).result(0)

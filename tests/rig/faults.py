@@ -14,14 +14,14 @@ from tests.support import wait_for
 
 
 def _on_poison(action):
-    compute = Loop._compute
+    compute = Loop._run
 
     def poisoned(self, shares):
         if any(sequence.job.metadata == "poison" for sequence, _ in shares):
             action()
         return compute(self, shares)
 
-    Loop._compute = poisoned
+    Loop._run = poisoned
 
 
 def _exit_loop():
@@ -42,7 +42,7 @@ def poison_ends_the_engine(folder):
 
 def held_by_a_file(folder, tokens=1):
     """No step computes anything, and so no job ends, until the file `go` exists."""
-    compute = Loop._compute
+    compute = Loop._run
 
     def held(self, shares):
         if not (folder / "go").exists() and any(
@@ -54,7 +54,7 @@ def held_by_a_file(folder, tokens=1):
             return {}
         return compute(self, shares)
 
-    Loop._compute = held
+    Loop._run = held
 
 
 def stalls_midway(folder):

@@ -1,57 +1,259 @@
-from dataclasses import dataclass
+"""The scheduler, with no model: its caches only count tokens."""
 
+import itertools
+import random
+import subprocess
+import sys
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlxq_worker.engine.scheduler import MAX_SCORES, BatchSize, plan
+from mlxq import Job, JobError
+from mlxq_worker.engine.cache.chunks import Snapshot
+from mlxq_worker.engine.cache.memory import Footprint
+from mlxq_worker.engine.limits import BatchSize, Limits
+from mlxq_worker.engine.scheduler import GROWTH, MAX_SCORES, Scheduler, share_budget
+from mlxq_worker.engine.sequence import Sequence, Status
+from mlxq_worker.engine.stops import Stops
+
+SHARED = [7] * 100
+BROKEN = JobError("engine_error", "the step raised")
 
 
-@dataclass(eq=False)
-class Fake:
-    rank: tuple
-    pending: int
-    computed: int = 0
-    alone: bool = False
+def generation(tokens, answer=1):
+    prompt = SimpleNamespace(tokens=tokens, opening=0)
+    fields = {"prompt_length": len(tokens), "generated": 0, "finish": None, "answer": answer}
+    return SimpleNamespace(prompt=prompt, tokens=list(tokens), **fields)
+
+
+def running(rank, pending, computed=0, **fields):
+    prepared = generation([0] * (computed + pending))
+    return Sequence("", Job(prompt="a"), rank, prepared=prepared, computed=computed, **fields)
+
+
+class CountingCaches:
+    """Each token takes one byte."""
+
+    def __init__(self, rewinds):
+        self.rewinds, self.lengths = rewinds, {}
+
+    @property
+    def nbytes(self):
+        return sum(self.lengths.values())
+
+    def join(self, job_id, length, prefix, shared):
+        assert job_id not in self.lengths
+        self.lengths[job_id] = shared
+        return shared
+
+    def leave(self, job_id):
+        del self.lengths[job_id]
+
+    def snapshot(self, job_id, length):
+        assert length == self.lengths[job_id] or (self.rewinds and length < self.lengths[job_id])
+        return Snapshot(length, length, [])
+
+
+class Rig:
+    """Plays the loop's part, and appends a zero wherever the model would sample."""
+
+    def __init__(self, slots=4, tokens=64, memory=10**6, refill_seconds=0, rewinds=True):
+        self.caches, self.stops, self.exits = CountingCaches(rewinds), Stops(), {}
+        limits = Limits(slots, tokens, memory, 10**6, refill_seconds)
+        self.scheduler = Scheduler(self.caches, Footprint(1, 0), limits, self.stops)
+        self._serial = itertools.count()
+
+    def add(self, tokens=(1,), answer=1000, priority=0, preparing=None):
+        serial = next(self._serial)
+        sequence = Sequence(str(serial), Job(prompt="a"), (priority, serial))
+        if preparing is None:
+            preparing = Future()
+            preparing.set_result(generation(list(tokens), answer))
+        self.scheduler.add(sequence, preparing)
+        return sequence
+
+    def schedule(self):
+        self.exits |= dict(self.scheduler.retire())
+        self.scheduler.admit()
+        return share_budget(self.scheduler.running, self.scheduler.size.tokens)
+
+    def step(self, times=1):
+        for _ in range(times):
+            for sequence, count in self.schedule():
+                self.caches.lengths[sequence.id] += count
+                self.scheduler.advance(sequence, count)
+                if sequence.computed == sequence.length:
+                    sequence.generation.tokens.append(0)
+                    written = sequence.length - sequence.generation.prompt_length
+                    if written == sequence.generation.answer:
+                        self.scheduler.finish(sequence)
+
+
+def test_the_scheduler_imports_no_model_library():
+    code = "import sys, mlxq_worker.engine.scheduler; print({'mlx', 'xgrammar'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_sequences_are_admitted_by_priority_and_then_by_arrival():
+    rig = Rig(slots=1)
+    sequences = [rig.add(answer=1, priority=priority) for priority in (9, 3, 0, 3)]
+    rig.step(5)
+    assert list(rig.exits) == [sequences[i] for i in (2, 1, 3, 0)]
+
+
+def test_a_sequence_that_is_still_being_prepared_holds_no_other_back():
+    rig, preparing = Rig(slots=1), Future()
+    slow, quick = rig.add(preparing=preparing), rig.add()
+    rig.step()
+    assert (slow.status, quick.status) == (Status.PREPARING, Status.RUNNING)
+    rig.stops.set(slow.id, "revoked")
+    rig.step()
+    assert (rig.exits, preparing.cancelled()) == ({slow: "revoked"}, True)
+
+
+@pytest.mark.parametrize(
+    ("error", "code"), [(JobError("too_large", ""), "too_large"), (KeyError(), "engine_error")]
+)
+def test_an_error_in_preparing_ends_the_sequence(error, code):
+    rig, preparing = Rig(), Future()
+    preparing.set_exception(error)
+    sequence = rig.add(preparing=preparing)
+    rig.step()
+    assert (rig.exits, sequence.error.code) == ({sequence: "finished"}, code)
+
+
+def test_a_stop_beats_an_answer_that_is_finished_but_not_retired():
+    rig = Rig()
+    sequence = rig.add(answer=1)
+    rig.step()
+    assert (sequence.status, rig.caches.nbytes) == (Status.FINISHED, 0)
+    rig.stops.set(sequence.id, "revoked")
+    rig.step()
+    assert rig.exits == {sequence: "revoked"}
+
+
+def test_draining_hands_back_only_the_sequences_that_were_never_admitted():
+    rig = Rig(slots=1)
+    first, second = rig.add(), rig.add()
+    rig.step()
+    rig.stops.drain()
+    rig.step()
+    assert (first.status, rig.exits) == (Status.RUNNING, {second: "shutdown"})
+
+
+def test_a_sequence_waits_for_memory_and_the_last_is_preempted_when_it_runs_out():
+    rig = Rig(memory=2 * (GROWTH + 1))
+    first, second, third = (rig.add(answer=2 * GROWTH) for _ in range(3))
+    rig.step()
+    assert (second.status, third.status) == (Status.RUNNING, Status.WAITING)
+    rig.step(GROWTH + 2)
+    assert (first.status, second.status, second.computed) == (Status.RUNNING, Status.PREEMPTED, 0)
+    assert second.length > GROWTH
+    rig.step(2000)
+    assert list(rig.exits.items()) == [(each, "finished") for each in (first, second, third)]
+
+
+def test_a_freed_slot_is_kept_for_the_job_that_is_being_fetched():
+    rig = Rig(slots=1, refill_seconds=60)
+    rig.add(answer=1)
+    bulk = rig.add(priority=9)
+    rig.step(3)
+    assert bulk.status is Status.WAITING
+    live = rig.add(priority=1)
+    rig.step()
+    assert (live.status, bulk.status) == (Status.RUNNING, Status.WAITING)
+
+
+@pytest.mark.parametrize("rewinds", [True, False])
+def test_sequences_wait_for_a_prefix_that_another_is_computing(rewinds):
+    rig = Rig(rewinds=rewinds)
+    leader, *followers = (rig.add([*SHARED, i]) for i in range(3))
+    rig.step(2)
+    assert [each.status for each in followers] == [Status.WAITING] * 2
+    rig.step()
+    assert [each.cached for each in (leader, *followers)] == [0, 100, 100]
+
+
+def test_after_a_failed_step_its_sequences_run_alone_and_only_the_cause_fails():
+    rig = Rig()
+    innocent, cause = rig.add(), rig.add()
+    rig.scheduler.recover([sequence for sequence, _ in rig.schedule()], BROKEN)
+    assert rig.caches.lengths == {}
+    assert rig.schedule() == [(innocent, 1)]
+    rig.step()
+    assert rig.schedule() == [(cause, 1)]
+    rig.scheduler.recover([cause], BROKEN)
+    rig.step()
+    assert (list(rig.exits), cause.error, innocent.status) == ([cause], BROKEN, Status.RUNNING)
+
+
+def test_a_wrong_length_or_status_is_caught():
+    rig = Rig(slots=1)
+    admitted, waiting = rig.add([1, 2]), rig.add()
+    rig.schedule()
+    with pytest.raises(AssertionError, match="ran past its tokens"):
+        rig.scheduler.advance(admitted, 3)
+    with pytest.raises(AssertionError, match="ran without a cache"):
+        rig.scheduler.advance(waiting, 1)
+    with pytest.raises(AssertionError, match="went from"):
+        waiting.move_to(Status.PREEMPTED)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 6), st.integers(300, 2000), st.booleans())
+def test_whatever_happens_every_sequence_leaves_and_no_cache_leaks(seed, slots, memory, rewinds):
+    rig, dice, sequences = Rig(slots, memory=memory, rewinds=rewinds), random.Random(seed), []
+    for _ in range(30):
+        tokens = SHARED[: dice.choice([0, 40, 100])] + [dice.randrange(3)] * dice.randint(1, 60)
+        sequences.append(rig.add(tokens, dice.randint(1, 9), dice.choice([0, 9])))
+        if dice.random() < 0.2:
+            rig.stops.set(dice.choice(sequences).id, "revoked")
+        if dice.random() < 0.1:
+            rig.scheduler.recover([sequence for sequence, _ in rig.schedule()], BROKEN)
+        rig.step()
+        assert rig.caches.lengths == {each.id: each.computed for each in rig.scheduler.running}
+        assert len(rig.scheduler.running) <= slots
+    rig.step(400)
+    assert (set(rig.exits), rig.caches.lengths) == (set(sequences), {})
 
 
 def test_those_nearest_to_sampling_go_first():
-    old, long, short, decoding = (Fake((0, i), n) for i, n in enumerate((900, 500, 20, 1)))
-    assert dict(plan([old, long, short, decoding], 100)) == {
-        old: 25,
-        long: 54,
-        short: 20,
-        decoding: 1,
-    }
+    old, long, short, decoding = (running((0, i), n) for i, n in enumerate((900, 500, 20, 1)))
+    shares = share_budget([old, long, short, decoding], 100)
+    assert dict(shares) == {old: 25, long: 54, short: 20, decoding: 1}
 
 
 def test_a_long_prompt_does_not_starve_behind_short_ones():
-    old = Fake((0, 0), 1000)
-    assert dict(plan([old, *(Fake((0, i), 10) for i in range(1, 99))], 100))[old] == 25
+    old = running((0, 0), 1000)
+    assert dict(share_budget([old, *(running((0, i), 10) for i in range(1, 99))], 100))[old] == 25
 
 
 def test_a_long_prompt_does_not_starve_behind_an_older_job_with_forced_text():
-    old, long = Fake((0, 0), 3), Fake((0, 1), 1000)
-    assert dict(plan([old, long, *(Fake((0, i), 10) for i in range(2, 99))], 100))[long] == 25
+    old, long = running((0, 0), 3), running((0, 1), 1000)
+    others = [running((0, i), 10) for i in range(2, 99)]
+    assert dict(share_budget([old, long, *others], 100))[long] == 25
 
 
 def test_the_kept_share_goes_to_the_highest_priority():
-    bulk, live = Fake((9, 0), 400), Fake((0, 1), 500)
-    assert dict(plan([bulk, live], 100)) == {live: 25, bulk: 75}
+    bulk, live = running((9, 0), 400), running((0, 1), 500)
+    assert dict(share_budget([bulk, live], 100)) == {live: 25, bulk: 75}
 
 
-def test_a_suspect_runs_by_itself():
-    suspect = Fake((0, 1), 5, alone=True)
-    assert plan([Fake((0, 0), 1), suspect], 100) == [(suspect, 5)]
+def test_an_isolated_sequence_runs_by_itself():
+    isolated = running((0, 1), 5, is_isolated=True)
+    assert share_budget([running((0, 0), 1), isolated], 100) == [(isolated, 5)]
 
 
 def test_a_very_long_prompt_takes_smaller_chunks():
-    ((_, count),) = plan([Fake((0, 0), 5000, computed=100_000)], 2048)
+    ((_, count),) = share_budget([running((0, 0), 5000, computed=100_000)], 2048)
     assert 0 < count * 105_000 <= MAX_SCORES
 
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=40), st.integers(1, 500))
 def test_the_budget_is_used_up_and_never_passed(pending, budget):
-    shares = plan([Fake((0, i), n) for i, n in enumerate(pending)], budget)
+    shares = share_budget([running((0, i), n) for i, n in enumerate(pending)], budget)
     assert sum(count for _, count in shares) == min(budget, sum(pending))
     assert all(0 < count <= sequence.pending for sequence, count in shares)
 

@@ -20,7 +20,8 @@ def test_a_revoke_beats_a_shutdown():
 
 
 def test_a_revoke_is_forgotten_only_when_results_would_be(monkeypatch):
-    stops = Stops(keep_seconds=100)
+    stops = Stops()
+    monkeypatch.setattr(module, "RESULT_SECONDS", 100)
     for now, job in ((0, "old"), (50, "recent"), (120, "new")):
         monkeypatch.setattr(module.time, "monotonic", lambda now=now: now)
         stops.set(job, "revoked")

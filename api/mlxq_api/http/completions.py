@@ -13,12 +13,11 @@ from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 
 from mlxq.async_client import AsyncClient
-from mlxq.errors import JobRevoked
 from mlxq.events import Event
 from mlxq.job import Job
 from mlxq.openai_format import requests
 from mlxq.openai_format.replies import Reply
-from mlxq.result import Result
+from mlxq.result import JobRevoked, Result
 from mlxq_api.http.errors import ApiError, PlainJson, raise_for
 from mlxq_api.http.guard import json_body
 from mlxq_api.http.workers import Workers

@@ -1,7 +1,6 @@
-"""What becomes of a finished sequence: a success, a failure or another try."""
+"""The final check, which gives a finished sequence a success, a failure or another try."""
 
 import json
-import logging
 import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +13,11 @@ from mlxq_worker.engine.grammar.sandbox import OverLimit, Sandbox
 from mlxq_worker.engine.output.confidence import confidence_of
 from mlxq_worker.engine.sequence import Sequence
 
-log = logging.getLogger(__name__)
-
 MAX_TRIES = 3
 
 
 class Checker:
-    """A grammar may admit too much, so each constrained answer gets a second look."""
+    """A grammar may admit too much, so each constrained answer is validated again."""
 
     def __init__(self, name: str, sandbox: Sandbox, retry: Callable[[Sequence], None]) -> None:
         self._name = name
@@ -43,8 +40,12 @@ class Checker:
         try:
             result = self._result(sequence, constraint)
         except JobError as error:
-            if sequence.tries < MAX_TRIES and sequence.can_differ:
-                sequence.start_over()
+            # Another try can give another answer only if some token was drawn at random.
+            if (
+                sequence.tries < MAX_TRIES
+                and sequence.first_token_at
+                and not sequence.job.is_greedy
+            ):
                 self._retry(sequence)
                 return
             tries = f", in the last of {sequence.tries} tries" * (sequence.tries > 1)
@@ -53,9 +54,7 @@ class Checker:
             message = f"the answer is unchecked: {constraint.grammar.field} {limit} to check it"
             result = self._failure(sequence, JobError("constraint_failed", message))
         except Exception as error:
-            log.exception("job %s: checking the answer raised", sequence.id)
-            message = f"checking the answer raised {type(error).__name__}"
-            result = self._failure(sequence, JobError("engine_error", message))
+            result = self._failure(sequence, JobError.of(error, sequence.id, "checking the answer"))
         sequence.future.set_result(result)
 
     def _result(self, sequence: Sequence, constraint: Constraint) -> Result:

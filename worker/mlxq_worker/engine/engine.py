@@ -9,7 +9,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from concurrent.futures import Future, InvalidStateError
 from typing import Self
 
 import mlx.core as mx
@@ -17,15 +17,16 @@ import mlx.core as mx
 from mlxq.job import Job
 from mlxq.names import worker_name
 from mlxq.result import Result
-from mlxq_worker.engine.cache.memory import Limits
 from mlxq_worker.engine.check import Checker
-from mlxq_worker.engine.grammar.compiler import Compiler, Compiling
+from mlxq_worker.engine.grammar.compiler import Compiler
+from mlxq_worker.engine.limits import Limits
 from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.model.device import this_device
 from mlxq_worker.engine.model.loading import load
 from mlxq_worker.engine.model.packed import PackedRunner
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.output.feed import Feed
+from mlxq_worker.engine.output.generation import Generation
 from mlxq_worker.engine.prepare import Preparer
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason, Stops
@@ -33,38 +34,38 @@ from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason, Stops
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.5
+SHORT_JOB = 384
+"""By default the batch is as many jobs of this many tokens as the memory holds."""
 
 
 class Engine:
     def __init__(self, options: Options, on_death: Callable[[], None] = lambda: None) -> None:
-        """Load the model, or raise `SetupError`. `on_death` is called if it crashes or hangs."""
+        """Load the model, or raise `SetupError`. A crash or a hang later calls `on_death`."""
         self._options = options
         self._on_death = on_death
         self._device = this_device()
         self.source = options.model or self._device.model
         self.name = options.name or worker_name(self.source)
-        self.max_batch = 0  # Chosen once the model has loaded.
-        self.is_dead = False
+        self.max_batch = 0  # It is chosen once the model has loaded.
 
         self._stops = Stops()
         self._lock = threading.Lock()
         self._live: dict[str, Sequence] = {}
-        self._arrived: list[Sequence] = []
+        self._arrived: list[tuple[Sequence, Future[Generation]]] = []
         self._is_closed = False
         self._wake = threading.Event()
         self._step_began: float | None = None
         self._serial = itertools.count()
         self._statistics: dict[str, int | str] = {}
-        self._helpers = ThreadPoolExecutor(4, "mlxq-prepare")
 
-        loaded: Future[Preparer] = Future()
+        loaded: Future[None] = Future()
         self._thread = threading.Thread(
-            target=self._run_and_tidy, args=(loaded,), name="mlxq-engine", daemon=True
+            target=self._run_and_clean_up, args=(loaded,), name="mlxq-engine", daemon=True
         )
         self._thread.start()
         if loaded.exception():
             self._thread.join()
-        self._preparer = loaded.result()
+        loaded.result()
         self._watchdog = threading.Thread(target=self._watch, name="mlxq-watchdog", daemon=True)
         self._watchdog.start()
 
@@ -77,7 +78,7 @@ class Engine:
         expires: float | None = None,
         feed: Feed | None = None,
     ) -> Future[Result]:
-        """The future gives a result for every ending, or raises `HandedBack`."""
+        """Start a job. The future gives a result for every ending, or raises `HandedBack`."""
         sequence = Sequence(job_id, job, (priority, next(self._serial)), time_limit, expires, feed)
         sequence.future.set_running_or_notify_cancel()  # Only a stop can end it early.
         with self._lock:
@@ -88,10 +89,8 @@ class Engine:
             if twin and not twin.future.done():
                 raise ValueError(f"job {job_id} is in the engine already")
             self._live[job_id] = sequence
-            self._arrived.append(sequence)
-            self._helpers.submit(self._compile, sequence)
+            self._enqueue(sequence, self._preparer.start(job))
         sequence.future.add_done_callback(lambda _: self._forget(sequence))
-        self._wake.set()
         return sequence.future
 
     def stop(self, job_id: str, reason: Reason = "revoked") -> None:
@@ -105,7 +104,7 @@ class Engine:
         self._wake.set()
 
     def statistics(self) -> dict[str, int | str]:
-        """As of the last step."""
+        """Return the counts and levels as of the last step."""
         return dict(self._statistics)
 
     def shut_down(self) -> None:
@@ -126,52 +125,39 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _compile(self, sequence: Sequence) -> None:
-        """No thread waits for a grammar, so a slow one holds up only its own jobs."""
-
-        def prepare_later(compiling: Compiling) -> None:
-            with contextlib.suppress(RuntimeError):  # The engine has shut down meanwhile.
-                self._helpers.submit(self._prepare, sequence, compiling)
-
-        compiling = self._compiler.compile(sequence.job)
-        if compiling.done():
-            self._prepare(sequence, compiling)
-        else:
-            compiling.add_done_callback(prepare_later)
-
-    def _prepare(self, sequence: Sequence, compiling: Compiling) -> None:
-        if not sequence.future.done():
-            self._preparer.prepare(sequence, compiling)
-            self._wake.set()
+    def _enqueue(self, sequence: Sequence, preparing: Future[Generation]) -> None:
+        """Pass a sequence to the engine's thread. The caller holds the lock."""
+        self._arrived.append((sequence, preparing))
+        preparing.add_done_callback(lambda _: self._wake.set())
+        self._wake.set()
 
     def _retry(self, sequence: Sequence) -> None:
         with self._lock:
-            if is_open := not self._is_closed:
-                self._arrived.append(sequence)
-        if not is_open:
-            sequence.future.set_exception(HandedBack("the engine has shut down"))
-        self._wake.set()
+            if not self._is_closed:
+                self._enqueue(sequence, self._preparer.restart(sequence.generation))
+                return
+        sequence.future.set_exception(HandedBack("the engine has shut down"))
 
     def _forget(self, sequence: Sequence) -> None:
         with self._lock:
             if self._live.get(sequence.id) is sequence:
                 del self._live[sequence.id]
 
-    def _run_and_tidy(self, loaded: Future[Preparer]) -> None:
+    def _run_and_clean_up(self, loaded: Future[None]) -> None:
         try:
             self._run(loaded)
         finally:
             # Otherwise MLX frees them after `join` has returned, and aborts if Python is exiting.
             mx.clear_streams()
 
-    def _run(self, loaded: Future[Preparer]) -> None:
+    def _run(self, loaded: Future[None]) -> None:
         try:
-            loop, preparer = self._load()
+            loop = self._load()
         except BaseException as error:
             loaded.set_exception(error)
             return
         self._publish(loop)
-        loaded.set_result(preparer)
+        loaded.set_result(None)
         try:
             self._serve(loop)
         except BaseException:
@@ -179,13 +165,13 @@ class Engine:
             self._die()
         finally:
             loop.close()
-            self._helpers.shutdown(wait=False, cancel_futures=True)
+            self._preparer.close()
             self._compiler.close()
             del loop
             mx.clear_cache()
 
     def _watch(self) -> None:
-        """It counts its own ticks and not the clock's, which run on while the machine sleeps."""
+        """Detect a hung step. It counts ticks, as the clock runs on while the machine sleeps."""
         step, seconds = None, 0.0
         while self._thread.is_alive():
             self._thread.join(WATCH_SECONDS)
@@ -197,7 +183,6 @@ class Engine:
                 return
 
     def _die(self) -> None:
-        self.is_dead = True
         self._on_death()
         with self._lock:
             self._is_closed = True
@@ -206,11 +191,20 @@ class Engine:
             with contextlib.suppress(InvalidStateError):
                 sequence.future.set_exception(EngineDied("the engine has died"))
 
-    def _load(self) -> tuple[Loop, Preparer]:
+    def _load(self) -> Loop:
         options, device = self._options, self._device
         model = load(self.source, options, device)
-        limits = Limits.within(model.spare_bytes, model.footprint, options, device)
-        self.max_batch = limits.max_batch
+        # A fifth of what the weights leave is kept for activations and MLX's pool of buffers.
+        cache_bytes, prefix_bytes = model.spare_bytes * 3 // 5, model.spare_bytes // 5
+        fitting = max(1, cache_bytes // model.footprint.of(SHORT_JOB))
+        self.max_batch = options.max_batch or min(device.max_batch, fitting)
+        limits = Limits(
+            max_batch=self.max_batch,
+            step_tokens=max(device.step_tokens, 2 * self.max_batch),
+            cache_bytes=cache_bytes,
+            prefix_bytes=prefix_bytes if options.shared_prefix else 0,
+            refill_seconds=options.refill_seconds,
+        )
         self._statistics = {
             "model": self.name,
             "path": "packed" if isinstance(model.runner, PackedRunner) else "fallback",
@@ -219,9 +213,9 @@ class Engine:
             "prefix_limit": limits.prefix_bytes,
         }
         self._compiler = Compiler(model.vocabulary)
+        self._preparer = Preparer(model, self._compiler, cache_bytes, options.forced_text)
         checker = Checker(self.name, self._compiler.sandbox, self._retry)
-        preparer = Preparer(model, limits.cache_bytes, options.forced_text)
-        return Loop(self.name, model, checker, self._stops, limits), preparer
+        return Loop(self.name, model, checker, self._stops, limits)
 
     def _serve(self, loop: Loop) -> None:
         while True:
@@ -229,15 +223,19 @@ class Engine:
             with self._lock:
                 arrived, self._arrived = self._arrived, []
                 is_closed = self._is_closed
-            loop.waiting.update((sequence.id, sequence) for sequence in arrived)
+            for sequence, preparing in arrived:
+                loop.scheduler.add(sequence, preparing)
             self._step_began = time.monotonic()
             is_busy = loop.step()
             self._step_began = None
             self._publish(loop)
-            if is_closed and not loop.running and not loop.waiting:
+            if is_closed and not loop.scheduler.sequences:
                 return
             if not is_busy:
-                self._wake.wait((self._options.refill_seconds or None) if loop.waiting else None)
+                assert not self._statistics["cache_bytes"], "a cache has outlived its sequence"
+                # A sequence may be waiting for a reserved slot, which comes free by itself.
+                seconds = self._options.refill_seconds if loop.scheduler.sequences else None
+                self._wake.wait(seconds or None)
 
     def _publish(self, loop: Loop) -> None:
         self._statistics = {

@@ -27,8 +27,8 @@ class Masks:
         self._in_step = ThreadPoolExecutor(1, "mlxq-mask")
         self._ahead = ThreadPoolExecutor(2, "mlxq-slow-mask")
 
-    def unhindered(self, sequences: Iterable[Sequence]) -> list[Sequence]:
-        """Those that can take this step. One with a slow grammar sits out until it has its mask."""
+    def ready(self, sequences: Iterable[Sequence]) -> list[Sequence]:
+        """Return those that can run now. One with a slow grammar waits until it has its mask."""
         bindings = {sequence: sequence.generation.binding for sequence in sequences}
         awaited, started = {}, []
         for sequence, constraint in bindings.items():

@@ -1,22 +1,23 @@
-"""The work on a job that needs no model: templating and tokenizing."""
+"""The work on a job that needs no model: compiling its grammar and tokenizing its prompt."""
 
-import logging
+import contextlib
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from mlxq.errors import JobError
-from mlxq_worker.engine.cache.prefixes import key_of
-from mlxq_worker.engine.grammar.compiler import Compiling
+from mlxq.job import Job
+from mlxq_worker.engine.grammar.compiler import Compiler, Compiling
 from mlxq_worker.engine.model.loading import Model
 from mlxq_worker.engine.output.generation import Generation
 from mlxq_worker.engine.prompt.template import Prompts
-from mlxq_worker.engine.sequence import Sequence
-
-log = logging.getLogger(__name__)
 
 
 class Preparer:
-    """It runs on helper threads, so it keeps no reference to the model's arrays."""
+    """Builds generations on helper threads. It keeps no reference to the model's arrays."""
 
-    def __init__(self, model: Model, cache_bytes: int, forced_text: bool) -> None:
+    def __init__(
+        self, model: Model, compiler: Compiler, cache_bytes: int, forced_text: bool
+    ) -> None:
+        self._compiler = compiler
         self._vocabulary = model.vocabulary
         self._context = model.context
         self._footprint = model.footprint
@@ -25,30 +26,45 @@ class Preparer:
         )
         self._cache_bytes = cache_bytes
         self._forced_text = forced_text
+        self._threads = ThreadPoolExecutor(4, "mlxq-prepare")
 
-    def prepare(self, sequence: Sequence, compiling: Compiling) -> None:
-        """Leave the sequence ready, or with an error."""
+    def start(self, job: Job) -> Future[Generation]:
+        """Start to prepare a job. The future raises `JobError` if the job cannot run."""
+        prepared: Future[Generation] = Future()
+        self._threads.submit(self._prepare, job, prepared, None)
+        return prepared
+
+    def restart(self, generation: Generation) -> Future[Generation]:
+        """Start to prepare another try of the same job."""
+        return self._threads.submit(generation.restarted)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _prepare(self, job: Job, prepared: Future[Generation], grammar: Compiling | None) -> None:
+        def resume(grammar: Compiling) -> None:
+            with contextlib.suppress(RuntimeError):  # The engine has shut down meanwhile.
+                self._threads.submit(self._prepare, job, prepared, grammar)
+
         try:
-            self._prepare(sequence, compiling)
-        except JobError as error:
-            sequence.error = error
+            if not (grammar := grammar or self._compiler.compile(job)).done():
+                # No thread waits for a grammar, so a slow one holds up only its own jobs.
+                grammar.add_done_callback(resume)
+            elif prepared.set_running_or_notify_cancel():
+                prepared.set_result(self._build(job, grammar))
         except Exception as error:
-            log.exception("job %s: preparing it raised", sequence.id)
-            sequence.error = JobError("engine_error", f"preparing the job raised {error!r:.300}")
+            prepared.set_exception(error)
 
-    def _prepare(self, sequence: Sequence, compiling: Compiling) -> None:
+    def _build(self, job: Job, grammar: Compiling) -> Generation:
         # Many jobs share this error, and raising it for each would grow its traceback.
-        if isinstance(refusal := compiling.exception(), JobError):
+        if isinstance(refusal := grammar.exception(), JobError):
             raise JobError(refusal.code, refusal.message)
-        job, size = sequence.job, self._vocabulary.size
+        size = self._vocabulary.size
         if (token := max(job.logit_bias, default=0)) >= size:
             message = f"logit_bias: there is no token {token}; this model's ids end at {size - 1}"
             raise JobError("invalid_job", message)
         prompt = self._prompts.build(job)
         self._footprint.require(len(prompt.tokens), self._cache_bytes)
-        sequence.generation = Generation(
-            job, prompt, compiling.result(), self._vocabulary, self._context, self._forced_text
+        return Generation(
+            job, prompt, grammar.result(), self._vocabulary, self._context, self._forced_text
         )
-        sequence.prompt_key = key_of(prompt.tokens)
-        sequence.opening = prompt.opening
-        sequence.is_ready = True

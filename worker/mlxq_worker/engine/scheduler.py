@@ -1,121 +1,261 @@
-"""Who runs in the next step, and how many tokens each gets.
+"""Decides which sequences run in the next step, and how many tokens each computes.
 
-There is no prefill phase and no decode phase. A sequence has tokens and a count of those
-computed, and a step lets sequences catch up within a budget. One that catches up samples.
+There is no prefill phase and no decode phase. A sequence has known tokens and a count of those
+computed, and a step lets sequences catch up within a token budget. One that catches up samples.
 """
 
+import logging
 import time
-from collections import deque
-from collections.abc import Iterable
-from typing import Protocol, TypeVar
+from collections import Counter
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Literal
 
+from mlxq.errors import JobError
+from mlxq_worker.engine.cache.chunks import Caches
+from mlxq_worker.engine.cache.memory import Footprint
+from mlxq_worker.engine.cache.prefixes import MIN_SHARED, PrefixCache, key_of
+from mlxq_worker.engine.limits import BatchSize, Limits, ReservedSlots
+from mlxq_worker.engine.sequence import Sequence, Status
+from mlxq_worker.engine.stops import Stops
+
+if TYPE_CHECKING:
+    from mlxq_worker.engine.output.generation import Generation
+
+log = logging.getLogger(__name__)
+
+GROWTH = 256
+"""A sequence is admitted only if there is memory for this many tokens beyond those that it has."""
 MAX_SCORES = 1 << 24
-"""Most queries times keys for one sequence in one step, which bounds attention's memory."""
-FORCED_RUN = 8
-"""More tokens pending than this are a prompt. Fewer sort near the front anyway."""
+"""The most queries times keys for one sequence in one step, which bounds attention's memory."""
+MAX_DECODE_TOKENS = 8
+"""A sequence with more tokens pending than this is in prefill. Fewer are usually forced text."""
+MAX_FAILED_STEPS = 3
+"""After this many, a sequence stays isolated, since its steps fail only beside others."""
+
+Exit = Literal["revoked", "finished", "timeout", "shutdown"]
+Shares = list[tuple[Sequence, int]]
+"""The sequences in a step, each with the number of tokens that it computes."""
 
 
-class Schedulable(Protocol):
-    computed: int
-    alone: bool
-    """It was in a step that raised, and runs by itself to show whether it was the cause."""
+class Scheduler:
+    """Holds every sequence in the engine, and makes every change to their status."""
+
+    def __init__(self, caches: Caches, footprint: Footprint, limits: Limits, stops: Stops) -> None:
+        self._caches = caches
+        self._footprint = footprint
+        self._cache_bytes = limits.cache_bytes
+        self._stops = stops
+        self._reserved = ReservedSlots(limits.refill_seconds)
+        self._preparing: dict[Sequence, Future[Generation]] = {}
+        self.prefixes = PrefixCache(caches, footprint, limits.prefix_bytes)
+        self.size = BatchSize(limits.max_batch, limits.step_tokens)
+        self.sequences: dict[str, Sequence] = {}
+        self.counts: Counter[str] = Counter()
 
     @property
-    def rank(self) -> tuple[int, int]:
-        """Priority, then order of arrival. The lowest goes first."""
+    def running(self) -> list[Sequence]:
+        return self._ranked(Status.RUNNING)
 
-    @property
-    def pending(self) -> int:
-        """How many tokens it can compute next."""
+    def add(self, sequence: Sequence, preparing: "Future[Generation]") -> None:
+        """Take a new sequence, or a finished one for another try. It waits for `preparing`."""
+        assert sequence.id not in self.sequences, f"job {sequence.id} is scheduled already"
+        if sequence.status is Status.FINISHED:
+            sequence.move_to(Status.PREPARING)
+            sequence.prepared, sequence.tries = None, sequence.tries + 1
+        self.sequences[sequence.id] = sequence
+        self._preparing[sequence] = preparing
+
+    def retire(self) -> list[tuple[Sequence, Exit]]:
+        """Remove the sequences that are over, and say why. Only this method reads a stop."""
+        for sequence in [s for s, preparing in self._preparing.items() if preparing.done()]:
+            self._take_prepared(sequence)
+        leaving: list[tuple[Sequence, Exit]] = []
+        for sequence in self.sequences.values():
+            stop = self._stops.reason(sequence.id, was_admitted=sequence.admitted_at is not None)
+            if stop == "revoked" or sequence.is_expired():
+                leaving.append((sequence, "revoked"))
+            elif sequence.status is Status.FINISHED:
+                leaving.append((sequence, "finished"))
+            elif sequence.is_overdue():
+                leaving.append((sequence, "timeout"))
+            elif stop == "shutdown":
+                leaving.append((sequence, "shutdown"))
+        for sequence, _ in leaving:
+            if sequence.status is not Status.FINISHED:
+                self.finish(sequence)
+            del self.sequences[sequence.id]
+            self._stops.end_attempt(sequence.id)
+            self.counts["jobs" if sequence.tries == 1 else "retries"] += 1
+        return leaving
+
+    def admit(self) -> None:
+        """Fill the batch by rank while memory allows. If memory has run out, preempt the last."""
+        running, room = self.running, self._cache_bytes - self._caches.nbytes
+        if room < 0 and len(running) > 1:
+            self._preempt(running[-1])
+            return
+        room -= self._footprint.per_token * sum(s.length - s.computed + GROWTH for s in running)
+        slots = max(0, self.size.jobs - len(running))
+        for place, sequence in enumerate(self._ranked(Status.WAITING, Status.PREEMPTED)[:slots]):
+            if sequence.priority > 0 and place >= slots - len(self._reserved):
+                return
+            room -= self._footprint.of(sequence.length + GROWTH)
+            if room < 0 and running:
+                return
+            # A sequence that waits for a shared prefix keeps its slot and its memory meanwhile.
+            if not self._waits_for_prefix(sequence, running):
+                self._start(sequence)
+                running.append(sequence)
+                # More jobs would only sit in their lanes, and spread each lane over more steps.
+                # A long prefill is not counted, so that it holds no other job back.
+                budget = self.size.tokens
+                if sum(s.pending for s in running if s.pending <= budget) >= budget:
+                    return
+
+    def advance(self, sequence: Sequence, count: int) -> None:
+        """Record that a step has computed `count` more of a sequence's tokens."""
+        assert sequence.status is Status.RUNNING, f"job {sequence.id} ran without a cache"
+        assert 0 < count <= sequence.pending, f"job {sequence.id} ran past its tokens"
+        sequence.computed += count
+        if (is_wanted := sequence.checkpoints.pop(sequence.computed, None)) is not None:
+            self.prefixes.add(sequence.id, sequence.prompt_key, sequence.computed, is_wanted)
+        if not sequence.pending:  # Its whole step has run, so it is not the cause of a failure.
+            sequence.is_isolated = sequence.failed_steps >= MAX_FAILED_STEPS
+
+    def finish(self, sequence: Sequence, error: JobError | None = None) -> None:
+        """Free a sequence's cache. It leaves at the next `retire`, where a stop still wins."""
+        if sequence.status is Status.RUNNING:
+            if not error:
+                length = min(sequence.computed, sequence.generation.prompt_length)
+                self.prefixes.offer(sequence.id, sequence.prompt_key, length)
+            self._free(sequence)
+            self._reserved.reserve()
+        if preparing := self._preparing.pop(sequence, None):
+            preparing.cancel()
+        sequence.move_to(Status.FINISHED)
+        sequence.error = error
+
+    def recover(self, suspects: list[Sequence], error: JobError) -> None:
+        """After a step has raised, run its sequences one by one. One that failed alone ends."""
+        for sequence in suspects:
+            if sequence.is_isolated:
+                self.finish(sequence, error)
+            sequence.is_isolated = True
+            sequence.failed_steps += 1
+        self._preempt_all()
+
+    def shrink(self) -> None:
+        """After a step has run out of memory, try a smaller one, or fail a job that is alone."""
+        size = self.size
+        if size.shrink(len(self.running)):
+            message = "out of memory: trying %d job(s) and %d tokens a step"
+            log.warning(message, size.jobs, size.tokens)
+        else:
+            message = "the device ran out of memory with this job alone; shorten it, or free some"
+            (sequence,) = self.running
+            self.finish(sequence, JobError("too_large", message))
+        self._preempt_all()
+
+    def _ranked(self, *statuses: Status) -> list[Sequence]:
+        return sorted((s for s in self.sequences.values() if s.status in statuses), key=_rank)
+
+    def _take_prepared(self, sequence: Sequence) -> None:
+        try:
+            sequence.prepared = self._preparing.pop(sequence).result()
+        except Exception as error:
+            self.finish(sequence, JobError.of(error, sequence.id, "preparing the job"))
+            return
+        if sequence.generation.finish:  # Its grammar forced the whole answer.
+            self.finish(sequence)
+            return
+        sequence.prompt_key = key_of(sequence.generation.prompt.tokens)
+        sequence.move_to(Status.WAITING)
+        if sequence.tries == 1:
+            self._reserved.release()
+
+    def _waits_for_prefix(self, sequence: Sequence, running: list[Sequence]) -> bool:
+        """Return True if a running sequence is about to compute a prefix that this one shares.
+
+        Otherwise have the best prefix copied now, or have this sequence leave one for later jobs.
+        """
+        rewinds = self._caches.rewinds
+        match = self.prefixes.match(sequence.prompt_key, sequence.length)
+        leaders = {
+            other: length
+            for other in running
+            if (length := match.longer_with(other.prompt_key))
+            and (rewinds or other.computed < length)
+        }
+        if leaders:
+            length = _usual_length(list(leaders.values()))
+            leader = max((o for o in leaders if leaders[o] >= length), key=lambda o: o.computed)
+            if leader.computed < length:
+                _add_checkpoint(leader, length)
+                return True
+            if rewinds:
+                self.prefixes.add(leader.id, leader.prompt_key, length, is_proven=True)
+        elif lengths := [n for key in self.prefixes.recent if (n := match.longer_with(key))]:
+            _add_checkpoint(sequence, _usual_length(lengths))
+        elif match.worthwhile <= (opening := sequence.generation.prompt.opening) <= match.usable:
+            # A recurrent state cannot be rewound, so it has to be copied on the way, on a guess.
+            sequence.checkpoints[opening] = False
+        return False
+
+    def _start(self, sequence: Sequence) -> None:
+        prefix, shared = self.prefixes.use(sequence.prompt_key, sequence.length)
+        sequence.computed = self._caches.join(sequence.id, sequence.length, prefix, shared)
+        assert sequence.pending > 0, f"job {sequence.id} has no token left to compute"
+        sequence.move_to(Status.RUNNING)
+        if sequence.admitted_at is None:
+            sequence.admitted_at, sequence.cached = time.monotonic(), sequence.computed
+            prompt, forced = sequence.generation.prompt_length, sequence.generation.generated
+            self.counts.update(prompt_tokens=prompt, cached_tokens=sequence.cached)
+            self.counts.update(generated_tokens=forced, forced_tokens=forced)
+
+    def _preempt(self, sequence: Sequence) -> None:
+        self._free(sequence)
+        sequence.move_to(Status.PREEMPTED)
+
+    def _preempt_all(self) -> None:
+        """No cache can be trusted after a failed step, so every sequence is computed again."""
+        for sequence in self.running:
+            self._preempt(sequence)
+        self.prefixes.clear()
+        self.counts["failed_steps"] += 1
+
+    def _free(self, sequence: Sequence) -> None:
+        self._caches.leave(sequence.id)
+        sequence.computed = 0
+        sequence.checkpoints.clear()
 
 
-S = TypeVar("S", bound=Schedulable)
-
-
-def by_rank(sequences: Iterable[S]) -> list[S]:
-    return sorted(sequences, key=lambda sequence: sequence.rank)
-
-
-class BatchSize:
-    """The most jobs and tokens in a step: halved when memory runs out, and won back slowly."""
-
-    CALM_STEPS = 200
-    FEWEST_TOKENS = 16
-
-    def __init__(self, jobs: int, tokens: int) -> None:
-        self._full = jobs, tokens
-        self.jobs, self.tokens = jobs, tokens
-        self._calm = 0
-
-    def shrink(self, jobs: int) -> bool:
-        """A batch of so many did not fit. False if there is no smaller step to try."""
-        self._calm = 0
-        if self.jobs == 1 and self.tokens <= self.FEWEST_TOKENS:
-            self.jobs, self.tokens = self._full  # The one job was the trouble, and it is leaving.
-            return False
-        self.jobs = max(1, jobs // 2)
-        self.tokens = max(self.FEWEST_TOKENS, self.jobs, self.tokens // 2)
-        return True
-
-    def step_fitted(self) -> None:
-        self._calm += 1
-        if self._calm % self.CALM_STEPS == 0:
-            self.jobs = min(self._full[0], self.jobs + max(1, self.jobs // 2))
-            self.tokens = min(self._full[1], max(self.jobs, self.tokens * 3 // 2))
-
-
-class FreedSlots:
-    """Keeps a slot that has just come free from the low priorities that already wait here.
-
-    The job that is fetched for it is the best in the whole queue, and may outrank them.
-    """
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._since: deque[float] = deque()
-
-    def add(self) -> None:
-        self._since.append(time.monotonic())
-
-    def refill(self) -> None:
-        if self._since:
-            self._since.popleft()
-
-    def __len__(self) -> int:
-        while self._since and time.monotonic() - self._since[0] >= self._seconds:
-            self._since.popleft()
-        return len(self._since)
-
-
-def plan(running: Iterable[S], budget: int) -> list[tuple[S, int]]:
-    """Share `budget` tokens out: those nearest to sampling first, yet no prompt starves."""
-    ranked = by_rank(running)
-    suspect = next((sequence for sequence in ranked if sequence.alone), None)
-    if suspect is not None:
-        ranked = [suspect]
-
-    counts = [0] * len(ranked)
-    wants = [_wanted(sequence) for sequence in ranked]
-    share = max(1, budget // 4)
-    oldest_prompt = next((i for i, s in enumerate(ranked) if s.pending > FORCED_RUN), None)
-    if oldest_prompt is not None:
-        counts[oldest_prompt] = min(wants[oldest_prompt], share)
-        budget -= counts[oldest_prompt]
-    for i in sorted(range(len(ranked)), key=lambda i: ranked[i].pending):
-        more = min(wants[i] - counts[i], budget)
-        counts[i] += more
+def share_budget(running: list[Sequence], budget: int) -> Shares:
+    """Share out a step's tokens. Those nearest to sampling go first, yet no prefill starves."""
+    ranked = sorted(running, key=_rank)
+    ranked = [s for s in ranked if s.is_isolated][:1] or ranked
+    wants = {s: min(s.pending, max(1, MAX_SCORES // (s.computed + s.pending))) for s in ranked}
+    counts = dict.fromkeys(ranked, 0)
+    if oldest := next((s for s in ranked if s.pending > MAX_DECODE_TOKENS), None):
+        counts[oldest] = min(wants[oldest], max(1, budget // 4))
+        budget -= counts[oldest]
+    for sequence in sorted(ranked, key=lambda s: s.pending):
+        more = min(wants[sequence] - counts[sequence], budget)
+        counts[sequence] += more
         budget -= more
-    return [(sequence, count) for sequence, count in zip(ranked, counts, strict=True) if count]
+    return [(sequence, count) for sequence, count in counts.items() if count]
 
 
-def is_full(running: Iterable[Schedulable], budget: int) -> bool:
-    """Whether the next step has enough short runs already. A long prompt holds no one back.
-
-    More jobs would only wait in their lanes, and spread each lane's work over more steps.
-    """
-    return sum(s.pending for s in running if s.pending <= budget) >= budget
+def _rank(sequence: Sequence) -> tuple[int, int]:
+    return sequence.rank
 
 
-def _wanted(sequence: Schedulable) -> int:
-    keys = sequence.computed + sequence.pending
-    return min(sequence.pending, max(1, MAX_SCORES // keys))
+def _usual_length(lengths: list[int]) -> int:
+    """Return the longest shared length, less the few tokens that two rows share by chance."""
+    longest = max(lengths)
+    return min(length for length in lengths if length > longest - MIN_SHARED)
+
+
+def _add_checkpoint(sequence: Sequence, length: int) -> None:
+    """Have a sequence's cache copied at this length, or at a checkpoint just short of it."""
+    near = (at for at in sequence.checkpoints if length - MIN_SHARED < at <= length)
+    sequence.checkpoints[max(near, default=length)] = True

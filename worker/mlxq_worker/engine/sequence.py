@@ -4,46 +4,81 @@ import secrets
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Error, FinishReason, Result, Timing, Usage
-from mlxq_worker.engine.output.feed import Feed
-from mlxq_worker.engine.output.generation import Generation
+
+if TYPE_CHECKING:
+    from mlxq_worker.engine.output.feed import Feed
+    from mlxq_worker.engine.output.generation import Generation
+
+
+class Status(Enum):
+    """Where a sequence is in its life. Only the scheduler changes it, on the engine's thread."""
+
+    PREPARING = auto()  # Helper threads are tokenizing its prompt and compiling its grammar.
+    WAITING = auto()  # It waits for a slot, for memory or for a shared prefix.
+    RUNNING = auto()  # It has a cache, and takes part in steps.
+    PREEMPTED = auto()  # It has lost its cache, and computes its tokens again once it is admitted.
+    FINISHED = auto()  # It generates nothing more. A stop can still revoke it until it is retired.
+
+
+_NEXT = {
+    Status.PREPARING: {Status.WAITING, Status.FINISHED},
+    Status.WAITING: {Status.RUNNING, Status.FINISHED},
+    Status.RUNNING: {Status.PREEMPTED, Status.FINISHED},
+    Status.PREEMPTED: {Status.RUNNING, Status.FINISHED},
+    Status.FINISHED: {Status.PREPARING},  # Its answer failed the final check, so it tries again.
+}
 
 
 @dataclass(eq=False)
 class Sequence:
+    """One job, from its submission to its result. Only the engine's thread writes to it."""
+
     id: str
     job: Job
     rank: tuple[int, int]
+    """The job's priority, and then its order of arrival. The lowest rank goes first."""
     time_limit: float | None = None
-    """Seconds from joining the batch. As in Celery, waiting for a slot does not count."""
+    """Seconds from the first admission. As in Celery, waiting for a slot does not count."""
     expires: float | None = None
-    """The Unix time by which it must have joined the batch."""
-    feed: Feed | None = None
+    """The Unix time by which the sequence must have been admitted."""
+    feed: "Feed | None" = None
 
     future: Future[Result] = field(default_factory=Future)
     random_seed: int = field(default_factory=lambda: secrets.randbits(64))
-    taken_at: float = field(default_factory=time.monotonic)
-    joined_at: float | None = None
+    submitted_at: float = field(default_factory=time.monotonic)
+    admitted_at: float | None = None
     first_token_at: float | None = None
 
-    # A helper thread sets these while the sequence waits, and `is_ready` last.
-    generation: Generation = field(init=False)
-    prompt_key: bytes = b""
-    opening: int = 0
-    is_ready: bool = False
+    status: Status = Status.PREPARING
+    prepared: "Generation | None" = None
+    """This try's generation, once the helper threads have built it."""
     error: JobError | None = None
-
-    is_new: bool = True
-    computed: int = 0
-    cached: int = 0
-    marks: dict[int, bool] = field(default_factory=dict)
-    """Lengths at which a step stops, to copy its cache; and whether another job wants the copy."""
-    alone: bool = False
-    failed_steps: int = 0
     tries: int = 1
+    prompt_key: bytes = b""
+    computed: int = 0
+    """How many of its tokens are in its cache."""
+    cached: int = 0
+    """How many of its prompt's tokens came from a shared prefix."""
+    checkpoints: dict[int, bool] = field(default_factory=dict)
+    """Lengths at which its cache is copied as a prefix, and whether another job wants each copy."""
+    is_isolated: bool = False
+    """It was in a step that raised, and runs by itself to show whether it was the cause."""
+    failed_steps: int = 0
+
+    def move_to(self, status: Status) -> None:
+        assert status in _NEXT[self.status], f"job {self.id} went from {self.status} to {status}"
+        self.status = status
+
+    @property
+    def generation(self) -> "Generation":
+        assert self.prepared, f"job {self.id} has not been prepared"
+        return self.prepared
 
     @property
     def priority(self) -> int:
@@ -54,43 +89,35 @@ class Sequence:
         return self.random_seed if self.job.seed is None else self.job.seed % 2**64
 
     @property
-    def pending(self) -> int:
-        return min(self.marks, default=len(self.generation.tokens)) - self.computed
+    def length(self) -> int:
+        """How many tokens are known: the prompt, and all that has been generated."""
+        return len(self.generation.tokens)
 
     @property
-    def is_finished(self) -> bool:
-        return self.is_ready and self.generation.finish is not None
+    def pending(self) -> int:
+        """How many tokens the next step may compute. A step stops at a checkpoint."""
+        return min(self.checkpoints, default=self.length) - self.computed
 
     def is_expired(self) -> bool:
-        return self.joined_at is None and self.expires is not None and time.time() > self.expires
+        return self.admitted_at is None and self.expires is not None and time.time() > self.expires
 
     def is_overdue(self) -> bool:
-        if self.joined_at is None or self.time_limit is None:
+        if self.admitted_at is None or self.time_limit is None:
             return False
-        return time.monotonic() - self.joined_at > self.time_limit
-
-    @property
-    def can_differ(self) -> bool:
-        """Whether another try could give another answer."""
-        return not self.job.is_greedy and self.first_token_at is not None
-
-    def start_over(self) -> None:
-        self.tries += 1
-        self.generation = self.generation.afresh()
+        return time.monotonic() - self.admitted_at > self.time_limit
 
     def result(self, model: str, reason: FinishReason, error: JobError | None = None) -> Result:
-        """Whatever has been written so far, under this ending."""
-        first_token = self.first_token_at and self.first_token_at - self.taken_at
+        """Return a result with this ending, and with whatever has been generated so far."""
+        first_token = self.first_token_at and self.first_token_at - self.submitted_at
         result = Result(
             id=self.id,
             model=model,
             finish_reason=reason,
             error=Error(code=error.code, message=error.message) if error else None,
-            timing=Timing(first_token=first_token, total=time.monotonic() - self.taken_at),
+            timing=Timing(first_token=first_token, total=time.monotonic() - self.submitted_at),
             metadata=self.job.metadata,
         )
-        if self.is_ready and (self.joined_at is not None or reason != "revoked"):
-            generation = self.generation
+        if (generation := self.prepared) and (self.admitted_at is not None or reason != "revoked"):
             generation.flush()
             result.text = generation.answer()
             result.reasoning = generation.reasoning()

@@ -83,7 +83,9 @@ class Lane:
         self.owner = np.concatenate([self.owner, *owners])
         self.position = np.concatenate([self.position, *positions])
         for chunk in chunks:
-            self.seats[chunk.id].held += len(chunk.tokens)
+            seat = self.seats[chunk.id]
+            assert chunk.start == seat.shared + seat.held, f"job {chunk.id} skips or repeats tokens"
+            seat.held += len(chunk.tokens)
         return np.arange(start, len(self.owner))
 
     def visible(self, cells: Cells, window: int | None, first: int) -> NDArray[np.bool_]:
@@ -98,7 +100,9 @@ class Lane:
     def cells_of(self, job_id: str, length: int) -> Cells:
         seat = self.seats[job_id]
         shared = (self.owner == PREFIX) & (self.position < seat.shared)
-        return np.flatnonzero(shared | (self.owner == seat.number))[:length]
+        cells = np.flatnonzero(shared | (self.owner == seat.number))
+        assert length <= len(cells) == seat.shared + seat.held, f"job {job_id} has lost cells"
+        return cells[:length]
 
     def take(self, cells: Cells) -> list[tuple[mx.array, mx.array]]:
         """A copy of these cells' keys and values, for each layer."""
@@ -142,6 +146,7 @@ class Lanes:
         return self._lane_of[job_id]
 
     def join(self, job_id: str, length: int, prefix: Snapshot | None, shared: int) -> int:
+        assert job_id not in self._lane_of, f"job {job_id} has a lane already"
         expected = length - shared + HEADROOM
         suitable = [lane for lane in self if self._suits(lane, prefix, shared, expected)]
         if suitable:

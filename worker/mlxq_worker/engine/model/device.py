@@ -9,6 +9,8 @@ import psutil
 @dataclass(frozen=True)
 class Device:
     is_gpu: bool
+    needs_float32: bool
+    """BLAS serves only float32. A GPU computes in the model's own type."""
     model: str
     memory: int
     max_batch: int
@@ -25,6 +27,7 @@ def this_device() -> Device:
     if mx.default_device() == mx.cpu:
         return Device(
             is_gpu=False,
+            needs_float32=True,
             model="HuggingFaceTB/SmolLM2-360M-Instruct",
             memory=memory,
             max_batch=64,
@@ -36,6 +39,7 @@ def this_device() -> Device:
     reported = info.get("max_recommended_working_set_size") or info.get("total_memory")
     return Device(
         is_gpu=True,
+        needs_float32=False,
         model="mlx-community/Qwen3-4B-Instruct-2507-4bit",
         memory=int(reported or memory),
         max_batch=128,

@@ -20,7 +20,7 @@ from mlxq_worker.engine.cache.memory import Footprint
 from mlxq_worker.engine.model import attention, cpu, head
 from mlxq_worker.engine.model.device import Device
 from mlxq_worker.engine.model.packed import PackedRunner
-from mlxq_worker.engine.model.plain import PlainRunner
+from mlxq_worker.engine.model.plain import PlainRunner, leaves
 from mlxq_worker.engine.model.probe import SAMPLE_TEXT, probe
 from mlxq_worker.engine.model.runner import Runner
 from mlxq_worker.engine.options import Options
@@ -51,7 +51,7 @@ def load(source: str, options: Options, device: Device) -> Model:
     is_tuned = options.cpu_tuning and not device.is_gpu
     if is_tuned:
         cpu.tune(network, memory)
-    if options.cpu_float32 and not device.is_gpu:
+    if device.needs_float32:
         network.set_dtype(mx.float32)
         if not HAS_FAST_BLAS:
             log.warning("OpenBLAS is missing, so MLX is about 50 times slower: install it")
@@ -73,7 +73,7 @@ def load(source: str, options: Options, device: Device) -> Model:
         return PackedRunner(
             network,
             caches,
-            options.lane_cells or (cpu.LANE_CELLS if is_tuned else device.lane_cells),
+            cpu.LANE_CELLS if is_tuned else device.lane_cells,
             cpu.attend if is_tuned else attention.attend,
             short_tail=options.short_tail and has_shortcuts,
             small_head=options.small_head and has_shortcuts,
@@ -83,9 +83,17 @@ def load(source: str, options: Options, device: Device) -> Model:
     if options.packed:
         runner = _choose(source, network, packed, vocabulary.encode(SAMPLE_TEXT), context)
     mask = cpu.mask if is_tuned else head.mask
-    return Model(
-        runner, mask, tokenizer, vocabulary, context, memory - weights, Footprint.measure(caches)
-    )
+    return Model(runner, mask, tokenizer, vocabulary, context, memory - weights, _footprint(caches))
+
+
+def _footprint(used_caches: list[Any]) -> Footprint:
+    per_token = fixed = 0
+    for cache in leaves(used_caches):
+        if isinstance(keys := getattr(cache, "keys", None), mx.array):
+            per_token += cache.nbytes // keys.shape[2]
+        else:
+            fixed += 2 * cache.nbytes  # A step holds the old state and the new.
+    return Footprint(per_token, fixed)
 
 
 def _choose(

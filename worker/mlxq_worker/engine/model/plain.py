@@ -1,13 +1,13 @@
 """The fallback: one sequence for each call of the model, on mlx-lm's own cache."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import ArraysCache, make_prompt_cache
+from mlx_lm.models.cache import ArraysCache, CacheList, make_prompt_cache
 
 from mlxq_worker.engine.cache.chunks import Chunk, Snapshot
-from mlxq_worker.engine.cache.memory import leaves
 from mlxq_worker.engine.model.runner import Allowed, anything
 
 SHORT_RUN = 16
@@ -56,3 +56,9 @@ class PlainRunner:
                 rows.append(logits[:, -1])
             mx.async_eval(rows[-1:], [layer.state for layer in layers])
         return mx.concatenate(rows) if rows else None
+
+
+def leaves(caches: list[Any]) -> Iterator[Any]:
+    """Yield every cache, including those that a layer holds in a `CacheList`."""
+    for cache in caches:
+        yield from leaves(cache.caches) if isinstance(cache, CacheList) else [cache]

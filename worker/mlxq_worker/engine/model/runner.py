@@ -5,7 +5,7 @@ from typing import Protocol
 
 import mlx.core as mx
 
-from mlxq_worker.engine.cache.chunks import Chunk, Snapshot
+from mlxq_worker.engine.cache.chunks import Caches, Chunk
 from mlxq_worker.engine.prompt.vocabulary import Bitmask
 
 Allowed = Callable[[], Bitmask | None]
@@ -16,25 +16,7 @@ def anything() -> None:
     return None
 
 
-class Runner(Protocol):
-    @property
-    def rewinds(self) -> bool:
-        """Whether a cache can be cut at an earlier token. A recurrent state cannot."""
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that the caches of its sequences hold."""
-
-    def join(self, job_id: str, length: int, prefix: Snapshot | None, shared: int) -> int:
-        """Make room for `length` tokens, of which up to `shared` can come from `prefix`.
-
-        Return how many do.
-        """
-
-    def leave(self, job_id: str) -> None: ...
-
-    def snapshot(self, job_id: str, length: int) -> Snapshot: ...
-
+class Runner(Caches, Protocol):
     def forward(self, chunks: list[Chunk], allowed: Allowed = anything) -> mx.array | None:
         """Start the model. Return [rows, vocabulary]: a row for each run that samples, in order.
 

@@ -37,7 +37,7 @@ class Generation:
         forced_text: bool,
     ) -> None:
         self._job = job
-        self._prompt = prompt
+        self.prompt = prompt
         self._vocabulary = vocabulary
         self._forced_text = forced_text
         self._limit = min(len(prompt.tokens) + job.max_tokens, context)
@@ -52,10 +52,10 @@ class Generation:
         self.finish: Literal["stop", "length"] | None = None
         self._force()
 
-    def afresh(self) -> "Generation":
+    def restarted(self) -> "Generation":
         grammar = self.constraint.grammar if self.constraint else None
         return Generation(
-            self._job, self._prompt, grammar, self._vocabulary, self._limit, self._forced_text
+            self._job, self.prompt, grammar, self._vocabulary, self._limit, self._forced_text
         )
 
     @property
