@@ -17,7 +17,8 @@ from typing import Any
 import psutil
 
 from benchmarks.workload import WARM_UP, Measurement, Workload, chat_of
-from mlxq_api.processes import child, free_port
+from examples.servers import child
+from mlxq_api.processes import free_port
 
 SLOT_CONTEXT = 1024
 

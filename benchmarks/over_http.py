@@ -16,7 +16,8 @@ import httpx
 from benchmarks import queue_load, through_queue
 from benchmarks.report import console, print_table
 from benchmarks.workload import Workload
-from mlxq_api.processes import child, free_port
+from examples.servers import child
+from mlxq_api.processes import free_port
 
 STREAMS = 200
 ASK = {"messages": [{"role": "user", "content": "Count to five."}], "max_tokens": 1}

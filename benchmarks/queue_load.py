@@ -14,7 +14,7 @@ from celery import Celery
 from celery.result import denied_join_result
 
 from benchmarks import through_queue
-from mlxq_api.processes import child, private_redis
+from examples.servers import child, private_redis
 
 JOBS = 10_000
 BACKLOG = 100_000

@@ -12,7 +12,7 @@ from celery import Celery
 from celery.exceptions import TaskRevokedError
 
 from benchmarks.workload import WARM_UP, Measurement, Workload, rss_bytes
-from mlxq_api.processes import private_redis, private_worker
+from examples.servers import private_redis, private_worker
 
 ENDLESS = {"prompt": "Write a long story.", "regex": "[a-z ]+\\x01", "max_tokens": 4000}
 

@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from examples.servers import private_redis, private_worker
 from mlxq.errors import SetupError
-from mlxq_api.processes import private_redis, private_worker
 
 DATA = Path(__file__).parent / "listings"
 SCHEMA = json.loads((DATA / "schema.json").read_text())

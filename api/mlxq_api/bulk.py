@@ -5,23 +5,23 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mlxq.bulk import window as windows
-from mlxq.bulk.extraction import Extraction
+from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.fields import fields_of
-from mlxq.bulk.rows import Reading
-from mlxq.bulk.run import Manner, Run, Tally
+from mlxq.bulk.rows import ReadOptions
+from mlxq.bulk.run import BulkRun, RunOptions, Tally
 from mlxq.bulk.schema_argument import SchemaArgument, read_schema
 from mlxq.bulk.score import FieldScore, Scorer
 from mlxq.bulk.source import open_source
+from mlxq.bulk.table import DOUBT, SUFFIXES, ExtractionTable
 from mlxq.bulk.template import columns_of
-from mlxq.bulk.writers.table import DOUBT, SUFFIXES, ExtractionTable
 from mlxq.errors import SetupError
 from mlxq.names import BULK_PRIORITY
-from mlxq_api.runners import Where
+from mlxq_api.runners import Where, take_options
 
 __all__ = ["Summary", "extract"]
 
@@ -65,11 +65,13 @@ def extract(
     )
     with open_source(source, reading, target) as rows:
         table = ExtractionTable(suffix, rows, plan, doubt_below) if suffix in SUFFIXES else None
-        with contextlib.closing(Run(rows, plan, target, table)) as run:
+        with contextlib.closing(BulkRun(rows, plan, target, table)) as run:
             if gold:
                 scorer.check(rows.rows())
             with where.open(BULK_PRIORITY) as runner, staying_awake():
-                tally = run.go(runner, Manner(retry_failed, keep_going, window, on_progress))
+                tally = run.complete(
+                    runner, RunOptions(retry_failed, keep_going, window, on_progress)
+                )
             for _, row, rest in run.journal.entries() if gold else ():
                 if rest:
                     scorer.add(row, rest)
@@ -78,19 +80,16 @@ def extract(
 
 def sort_options(
     prompt: str, schema: SchemaArgument | None, options: dict[str, Any]
-) -> tuple[Extraction, Reading, Where]:
-    def take(kind: Any) -> dict[str, Any]:
-        return {f.name: rest.pop(f.name) for f in fields(kind) if f.name in rest}
-
+) -> tuple[ExtractionPlan, ReadOptions, Where]:
     rest = dict(options)
     if rest.get("delimiter") in ("tab", "\\t"):
         rest["delimiter"] = "\t"
     if not (columns := columns_of(prompt)):
         raise SetupError("the prompt names no column; add one as {column}")
-    reading, where = Reading(columns, **take(Reading)), Where(**take(Where))
+    reading, where = take_options(ReadOptions, rest, columns=columns), take_options(Where, rest)
     if schema is not None:
         rest["json_schema"] = read_schema(schema)
-    return Extraction(prompt, rest), reading, where
+    return ExtractionPlan(prompt, rest), reading, where
 
 
 @contextlib.contextmanager

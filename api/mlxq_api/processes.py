@@ -1,79 +1,101 @@
-"""A private Redis and a worker as child processes, stopped again on the way out."""
+"""Child processes that are started, kept running, and never left behind."""
 
 import contextlib
+import logging
+import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-
-from redis import Redis, RedisError
 
 from mlxq.errors import SetupError
 
+log = logging.getLogger(__name__)
 
-def free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        port: int = listener.getsockname()[1]
-        return port
+MAX_PAUSE_SECONDS = 30
+MLXQ = [sys.executable, "-P", "-m", "mlxq_api"]
+
+# This shell waits on a pipe, which closes only if the parent is killed. It then stops the child.
+_GUARDIAN = ["/bin/sh", "-c", 'read -r _; kill -TERM "$0"']
 
 
-@contextlib.contextmanager
-def child(
-    command: list[str], log: Path, is_ready: Callable[[], bool]
-) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a process with its output in `log`, and wait until it is ready."""
-    with log.open("wb") as output:
-        # A session of its own keeps Ctrl-C from it, so that children stop in the right order.
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    try:
-        while not is_ready():
-            if process.poll() is not None:
-                ending = log.read_text(errors="replace")[-2000:]
-                raise SetupError(f"{Path(command[0]).name} exited before it was ready:\n{ending}")
-            time.sleep(0.05)
-        yield process
-    finally:
-        process.terminate()
-        try:
-            process.wait(timeout=30)
-        except subprocess.TimeoutExpired:
+@dataclass
+class Child:
+    name: str
+    command: list[str]
+    is_ready: Callable[[], bool]
+    variables: dict[str, str] = field(default_factory=dict)
+    log: Path | None = None
+    """Without a log file, the child writes to the terminal."""
+
+    process: subprocess.Popen[bytes] | None = None
+    _guardian: subprocess.Popen[bytes] | None = None
+    _started_at: float = 0
+    _pause: float = 0
+    _restart_at: float | None = None
+
+    def start(self) -> None:
+        with self.log.open("ab") if self.log else contextlib.nullcontext() as output:
+            # A session of its own keeps Ctrl-C from it, so that the children stop in order.
+            self.process = subprocess.Popen(
+                self.command,
+                env={**os.environ, **self.variables},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        guardian = [*_GUARDIAN, str(self.process.pid)]
+        self._guardian = subprocess.Popen(guardian, stdin=subprocess.PIPE, start_new_session=True)
+        self._started_at, self._restart_at = time.monotonic(), None
+
+    def has_started(self) -> bool:
+        """Return whether the child is ready. Raises `SetupError` if it has exited instead."""
+        if self.process and self.process.poll() is not None:
+            why = f":\n{self.log.read_text(errors='replace')[-2000:]}" if self.log else ""
+            raise SetupError(f"{self.name} exited before it was ready{why}")
+        return self.is_ready()
+
+    def restart_if_dead(self) -> None:
+        """Call this often. The pause before a restart doubles while the child keeps dying."""
+        now = time.monotonic()
+        if self.process and (status := self.process.poll()) is not None:
+            self.stop()
+            was_steady = now - self._started_at > 2 * MAX_PAUSE_SECONDS
+            self._pause = min(MAX_PAUSE_SECONDS, 1 if was_steady else 2 * self._pause or 1)
+            self._restart_at = now + self._pause
+            message = "%s ended with status %d, and restarts in %d s"
+            log.warning(message, self.name, status, self._pause)
+        if self._restart_at is not None and now >= self._restart_at:
+            self.start()
+
+    def stop(self, seconds: float = 30, is_urgent: Callable[[], bool] = lambda: False) -> None:
+        """Send SIGTERM, another once `is_urgent` is true, and SIGKILL after so many seconds."""
+        if process := self.process:
+            process.terminate()
+            deadline, has_hurried = time.monotonic() + seconds, False
+            while process.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.05)
+                if not has_hurried and (has_hurried := is_urgent()):
+                    process.terminate()
             process.kill()
             process.wait()
+        if self._guardian:
+            self._guardian.kill()
+            self._guardian.communicate()
+        self.process = self._guardian = None
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 def redis_command(folder: Path, port: int) -> list[str]:
     if (server := shutil.which("redis-server")) is None:
         raise SetupError("install Redis: `brew install redis`, or `apt-get install redis-server`")
     return [server, "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
-
-
-@contextlib.contextmanager
-def private_redis(folder: Path) -> Iterator[str]:
-    """The URL of a Redis on a free loopback port. It keeps nothing once it stops."""
-    port = free_port()
-    url = f"redis://127.0.0.1:{port}/0"
-
-    def answers() -> bool:
-        with contextlib.suppress(RedisError), Redis.from_url(url) as client:
-            return bool(client.ping())
-        return False
-
-    with child(redis_command(folder, port), folder / "redis.log", answers):
-        yield url
-
-
-def private_worker(
-    url: str, log: Path, *flags: str
-) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
-    command = [sys.executable, "-m", "mlxq_api", "worker", "--redis", url, *flags]
-    return child(command, log, lambda: b" INFO ready: " in log.read_bytes())

@@ -5,19 +5,21 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from mlxq.bulk.runner import JobRunner
 from mlxq.errors import GaveUp, SetupError
 from mlxq.extras import require
 from mlxq.job import Job
 from mlxq.names import worker_name
 from mlxq.result import Result
-from mlxq.runner import JobRunner
 from mlxq.settings import Settings, read_settings
 
 if TYPE_CHECKING:
     from mlxq_worker.engine.engine import Engine
     from mlxq_worker.engine.options import Options
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,15 @@ class Where:
         if given := [name for name, value in engine.items() if value is not None]:
             flag = given[0].replace("_", "-")
             raise SetupError(f"--{flag} has no effect through the queue: set it on the worker")
-        from mlxq.remote import QueueRunner
+        from mlxq.bulk.queue_runner import QueueRunner
 
         return contextlib.closing(QueueRunner(settings, self.model, priority))
+
+
+def take_options(kind: type[T], options: dict[str, Any], **more: Any) -> T:
+    """Build a dataclass from the options that are its fields, and remove those from `options`."""
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: options.pop(name) for name in names if name in options} | more)
 
 
 def engine_options(settings: Settings, **switches: Any) -> "Options":

@@ -1,11 +1,11 @@
-"""What a producer may import. It needs none of it: plain Celery can send a job."""
+"""The public names for producers. They are optional, since plain Celery can send a job."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mlxq.async_client import AsyncClient, AsyncHandle
-    from mlxq.client import Client, Handle
+    from mlxq.client.asynchronous import AsyncClient, AsyncHandle
+    from mlxq.client.blocking import Client, Handle
     from mlxq.errors import GaveUp, JobError, SetupError
     from mlxq.events import Event
     from mlxq.job import Job
@@ -26,8 +26,8 @@ __all__ = [
 ]
 
 _MODULES = {
-    "async_client": ("AsyncClient", "AsyncHandle"),
-    "client": ("Client", "Handle"),
+    "client.asynchronous": ("AsyncClient", "AsyncHandle"),
+    "client.blocking": ("Client", "Handle"),
     "errors": ("GaveUp", "JobError", "SetupError"),
     "events": ("Event",),
     "job": ("Job",),
@@ -36,7 +36,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Each is imported when it is first used, so that a command starts without Celery."""
+    """Import each name when it is first used, so that a command starts without Celery."""
     for module, names in _MODULES.items():
         if name in names:
             return getattr(importlib.import_module(f"{__name__}.{module}"), name)

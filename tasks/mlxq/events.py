@@ -1,4 +1,4 @@
-"""From a job's Redis Stream and its state to the events that a reader gets."""
+"""The events that a stream's reader gets, made from the job's Redis Stream and its result."""
 
 import zlib
 from dataclasses import dataclass
@@ -7,24 +7,40 @@ from typing import Literal
 from mlxq.result import Result
 
 Entry = tuple[str, str, str]
-"""Of the stream: its id, its type and its text."""
+"""An entry of a Redis Stream: its id, its type and its text."""
+EventType = Literal["reasoning", "text", "reset", "end"]
 
-_KINDS: tuple[Literal["reasoning", "text"], ...] = ("reasoning", "text")
+_KINDS: tuple[EventType, ...] = ("reasoning", "text")
 
 
 @dataclass(frozen=True)
 class Event:
-    type: Literal["reasoning", "text", "reset", "end"]
-    """After `reset`, throw away what came before. `end` is always the last."""
+    """One piece of a streamed job."""
+
+    type: EventType
+    """After `reset`, throw away what came before. `end` is always the last event."""
     id: str
-    """Give it as `after` to go on from here."""
+    """Pass this as `after` to resume the stream from here."""
     text: str = ""
     result: Result | None = None
-    """With `end`, whatever the ending."""
+    """An `end` event has the job's result, whatever its ending."""
+
+
+def changes(
+    before: dict[str, str], now: dict[str, str], resets: bool = False
+) -> list[tuple[EventType, str]]:
+    """Return what to add to the reasoning and the text, after a reset if they have changed."""
+    resets = resets or not all(now[kind].startswith(before[kind]) for kind in _KINDS)
+    added = [(kind, now[kind][0 if resets else len(before[kind]) :]) for kind in _KINDS]
+    reset: list[tuple[EventType, str]] = [("reset", "")] if resets else []
+    return reset + [(kind, more) for kind, more in added if more]
 
 
 class Follower:
-    """An event's id says how much has been shown, with a checksum, and so outlives the stream."""
+    """Follows one job for one reader.
+
+    An event's id gives the lengths shown so far and their checksum, so it outlives the stream.
+    """
 
     def __init__(self, after: str | None = None) -> None:
         self.cursor = "0-0"
@@ -32,14 +48,14 @@ class Follower:
         self._shown: dict[str, str] = dict.fromkeys(_KINDS, "")
 
     def events(self, entries: list[Entry], result: Result | None) -> list[Event]:
-        """The result must have been read before the entries."""
+        """Return the events for these new entries. The result must have been read before them."""
         events = []
         for self.cursor, kind, text in entries:
             if kind == "reset":
                 events += self._move_to(dict.fromkeys(_KINDS, ""), resets=True)
             elif kind in _KINDS:
                 events += self._move_to({**self._shown, kind: self._shown[kind] + text})
-        # It makes up for a stream that has expired, or that the job never asked for.
+        # The result makes up for a stream that has expired, or that the job never asked for.
         if result and result.ran_to_its_end and result.model:
             events += self._move_to({"reasoning": result.reasoning or "", "text": result.text})
         if self._after is not None:
@@ -48,13 +64,9 @@ class Follower:
 
     def _move_to(self, now: dict[str, str], resets: bool = False) -> list[Event]:
         events = []
-        if resets or not all(now[kind].startswith(self._shown[kind]) for kind in _KINDS):
-            self._shown = dict.fromkeys(_KINDS, "")
-            events.append(Event("reset", self._id()))
-        for kind in _KINDS:
-            if more := now[kind][len(self._shown[kind]) :]:
-                self._shown[kind] = now[kind]
-                events.append(Event(kind, self._id(), more))
+        for kind, more in changes(self._shown, now, resets):
+            self._shown = {**self._shown, kind: now[kind]} if more else dict.fromkeys(_KINDS, "")
+            events.append(Event(kind, self._id(), more))
         return events
 
     def _since(self, after: str) -> list[Event]:

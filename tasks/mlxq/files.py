@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +26,23 @@ def opened(path: Path) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def locked_folder(folder: Path, in_use: str, mode: int = 0o777) -> Iterator[None]:
+    """Create a folder and lock it. If another process has it, raise `SetupError(in_use)`."""
+    import fcntl  # Windows lacks it, and a producer there reads files too.
+
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.mkdir(mode, parents=True, exist_ok=True)
+            stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetupError(in_use) from None
+        except OSError as error:
+            raise SetupError(f"cannot use {folder}: {error.strerror}") from None
+        yield
 
 
 def encoding_of(file: BinaryIO) -> str:

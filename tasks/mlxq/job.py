@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     JsonValue,
     ValidationError,
-    field_validator,
     model_validator,
 )
 from pydantic_core import ErrorDetails
@@ -23,9 +23,22 @@ MAX_ITEMS = {"messages": 10_000, "stop": 256, "tools": 256}
 MAX_STOP_LENGTH = 1000
 
 # A length bound also makes pydantic refuse lone surrogates, which no tokenizer can take.
-Text = Annotated[str, Field(min_length=0)]
-Filled = Annotated[str, Field(min_length=1)]
+String = Annotated[str, Field(min_length=0)]
+FilledString = Annotated[str, Field(min_length=1)]
 TokenId = Annotated[int, Field(ge=0, strict=False)]  # JSON turns a dict's keys into strings.
+
+
+def as_list(value: Any) -> Any:
+    """Let one string stand for a list of strings."""
+    return [value] if isinstance(value, str) else value
+
+
+class _Conflict(ValueError):
+    """Fields that are wrong together. The first is the one to change."""
+
+    def __init__(self, template: str, *fields: str) -> None:
+        super().__init__(template.format(*fields))
+        self.template, self.fields = template, fields
 
 
 class _Strict(BaseModel):
@@ -34,10 +47,10 @@ class _Strict(BaseModel):
 
 class Function(_Strict):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
-    description: Text | None = None
+    description: String | None = None
     parameters: dict[str, JsonValue] | None = None
     strict: bool | None = None
-    """Arguments are always held to `parameters`."""
+    """This has no effect, since arguments are always held to `parameters`."""
 
 
 class Tool(_Strict):
@@ -45,24 +58,24 @@ class Tool(_Strict):
     function: Function
 
 
-class Call(_Strict):
-    name: Filled
-    arguments: Text
+class FunctionCall(_Strict):
+    name: FilledString
+    arguments: String
     """A JSON object, as text."""
 
 
 class ToolCall(_Strict):
-    id: Text
+    id: String
     type: Literal["function"] = "function"
-    function: Call
+    function: FunctionCall
 
 
 class Message(_Strict):
     role: Literal["system", "user", "assistant", "tool"]
-    content: Text | None = None
-    name: Text | None = None
+    content: String | None = None
+    name: String | None = None
     tool_calls: list[ToolCall] | None = None
-    tool_call_id: Text | None = None
+    tool_call_id: String | None = None
 
     @model_validator(mode="after")
     def _suits_its_role(self) -> Self:
@@ -78,15 +91,15 @@ class Message(_Strict):
 class Job(_Strict):
     """The keyword arguments of the task `mlxq.generate`. docs/jobs.md explains each one."""
 
-    prompt: Text | None = None
-    system: Text | None = None
+    prompt: String | None = None
+    system: String | None = None
     messages: Annotated[list[Message], Field(min_length=1)] | None = None
     raw: bool = False
     chat_template_kwargs: dict[str, JsonValue] = {}
 
     max_tokens: int = Field(default=2048, ge=1)
     thinking_budget: int | None = Field(default=None, ge=0)
-    stop: list[Filled] = []
+    stop: Annotated[list[FilledString], BeforeValidator(as_list)] = []
 
     temperature: float = Field(default=0.0, ge=0, le=100)
     top_p: float = Field(default=1.0, gt=0, le=1)
@@ -100,13 +113,13 @@ class Job(_Strict):
     logprobs: int | None = Field(default=None, ge=0, le=20)
 
     json_schema: dict[str, JsonValue] | None = None
-    regex: Filled | None = None
-    choices: Annotated[list[Filled], Field(min_length=1)] | None = None
-    grammar: Filled | None = None
+    regex: FilledString | None = None
+    choices: Annotated[list[FilledString], Field(min_length=1)] | None = None
+    grammar: FilledString | None = None
     show_schema: bool = True
 
     on_error: Literal["raise", "return"] = "raise"
-    model: Filled | None = None
+    model: FilledString | None = None
     metadata: Any = None
 
     confidence: bool = False
@@ -116,17 +129,16 @@ class Job(_Strict):
     parallel_tool_calls: bool = True
 
     @classmethod
-    def parse(cls, fields: Mapping[str, Any]) -> Self:
-        """Build a job, or raise an `invalid_job` error that names each wrong field."""
-        _check_sizes(fields)
+    def parse(cls, fields: Mapping[str, Any], names: Mapping[str, str] | None = None) -> Self:
+        """Build a job, or raise a `JobError` that calls each wrong field as `names` spells it."""
+        check_sizes(fields)
         try:
             return cls.model_validate(dict(fields))
         except ValidationError as error:
-            problems = "; ".join(_describe(problem) for problem in error.errors()[:5])
-            raise JobError("invalid_job", problems) from None
+            raise refusal_of(error, names) from None
 
     def fields(self) -> dict[str, Any]:
-        """As keyword arguments for the task, less the defaults."""
+        """Return the task's keyword arguments, without the fields that have their defaults."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
     @property
@@ -152,28 +164,23 @@ class Job(_Strict):
             return fields
         return {k: v for k, v in fields.items() if v is not None or k not in cls.model_fields}
 
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _one_stop_string(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
-
     @model_validator(mode="after")
     def _has_one_prompt(self) -> Self:
         if self.messages is None:
             if self.prompt is None:
-                raise ValueError("the job needs a prompt or messages")
+                raise _Conflict("the job needs a {} or {}", "prompt", "messages")
             if not self.prompt.strip():
-                raise ValueError("prompt is empty")
+                raise _Conflict("{} is empty", "prompt")
         elif self.prompt is not None:
-            raise ValueError("give prompt or messages, not both")
+            raise _Conflict("give {} or {}, not both", "prompt", "messages")
         elif not any((message.content or "").strip() for message in self.messages):
-            raise ValueError("messages are all empty")
+            raise _Conflict("{} are all empty", "messages")
         elif self.system is not None and self.messages[0].role == "system":
-            raise ValueError("give system or a system message in messages, not both")
+            raise _Conflict("give {} or a system message in {}, not both", "system", "messages")
         if self.raw and (self.messages or self.system is not None or self.chat_template_kwargs):
-            raise ValueError(
-                "raw uses no chat template, so it takes prompt alone: "
-                "no system, messages or chat_template_kwargs"
+            others = "no system, messages or chat_template_kwargs"
+            raise _Conflict(
+                f"{{}} uses no chat template, so it takes prompt alone: {others}", "raw"
             )
         return self
 
@@ -181,49 +188,65 @@ class Job(_Strict):
     def _has_one_constraint(self) -> Self:
         given = [name for name in CONSTRAINTS if getattr(self, name) is not None]
         if len(given) > 1:
-            raise ValueError(f"give one constraint at most, not {' and '.join(given)}")
+            raise _Conflict("give one constraint at most, not {} and {}", *given[:2])
         if given and self.stop:
-            raise ValueError(f"stop cannot go with {given[0]}: it could cut a valid answer short")
-        if self.confidence and self.constraint not in ("json_schema", "choices"):
-            raise ValueError(
-                "confidence needs json_schema or choices; for other text, use logprobs"
+            raise _Conflict(
+                "{} cannot go with {}: it could cut a valid answer short", "stop", *given
             )
+        if self.confidence and self.constraint not in ("json_schema", "choices"):
+            template = "{} needs json_schema or choices; for other text, use logprobs"
+            raise _Conflict(template, "confidence")
         return self
 
     @model_validator(mode="after")
     def _can_call_its_tools(self) -> Self:
         if len({tool.function.name for tool in self.tools}) < len(self.tools):
-            raise ValueError("tools: two have one name")
+            raise _Conflict("{}: two have one name", "tools")
         if not self.callable_tools:
             if self.tool_choice not in ("none", "auto"):
-                raise ValueError("tool_choice asks for a tool that is not in tools")
+                raise _Conflict("{} asks for a tool that is not in {}", "tool_choice", "tools")
             return self
         beside = ("raw", "stop", "confidence", "regex", "choices", "grammar")
         if given := [name for name in beside if getattr(self, name)]:
-            raise ValueError(f"{given[0]} cannot go with tools")
+            raise _Conflict("{} cannot go with {}", given[0], "tools")
         return self
 
 
-def _check_sizes(fields: Mapping[str, Any]) -> None:
-    """Before validation, whose time grows with them."""
+def check_sizes(fields: Mapping[str, Any]) -> None:
+    """Refuse long lists before validation, whose time grows with them."""
     for name, most in MAX_ITEMS.items():
         items = fields.get(name)
         if isinstance(items, list) and len(items) > most:
-            raise JobError("too_large", f"{name} has {len(items):,} items; the limit is {most:,}")
+            message = f"{name} has {len(items):,} items; the limit is {most:,}"
+            raise JobError("too_large", message, name)
     stops = fields.get("stop")
     for stop in stops if isinstance(stops, list) else [stops]:
         if isinstance(stop, str) and len(stop) > MAX_STOP_LENGTH:
             message = f"a stop string has {len(stop):,} characters; the limit is"
-            raise JobError("too_large", f"{message} {MAX_STOP_LENGTH:,}")
+            raise JobError("too_large", f"{message} {MAX_STOP_LENGTH:,}", "stop")
 
 
-def _describe(problem: ErrorDetails) -> str:
-    """One problem, without the value: that may be a user's private text."""
-    field = ".".join(str(part) for part in problem["loc"][:4])
+def refusal_of(error: ValidationError, names: Mapping[str, str] | None = None) -> JobError:
+    """Return an `invalid_job` error for the first few problems, with the field of the first.
+
+    `names` gives the caller's own spelling of any field. No value is quoted, as it may be private.
+    """
+    fields, messages = zip(*(_describe(p, names or {}) for p in error.errors()[:5]), strict=True)
+    return JobError("invalid_job", "; ".join(messages), fields[0])
+
+
+def _describe(problem: ErrorDetails, names: Mapping[str, str]) -> tuple[str | None, str]:
+    cause = problem.get("ctx", {}).get("error", problem["msg"])
+    if isinstance(cause, _Conflict):
+        spelled = [names.get(field, field) for field in cause.fields]
+        return spelled[0], cause.template.format(*spelled)
+    if not problem["loc"]:
+        return None, str(cause)
+    field, *inner = map(str, problem["loc"][:4])
+    place = ".".join([field := names.get(field, field), *inner])
     if problem["type"] == "extra_forbidden":
-        near = difflib.get_close_matches(field, Job.model_fields, n=1)
-        return f"unknown field {field!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
+        near = difflib.get_close_matches(place, Job.model_fields, n=1)
+        return field, f"unknown field {place!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
     if problem["type"] == "recursion_depth_exceeded":
-        return f"{problem['loc'][0]}: nested too deep; the limit is 250 levels"
-    message = problem["msg"].removeprefix("Value error, ")
-    return f"{field}: {message}" if field else message
+        return field, f"{field}: nested too deep; the limit is 250 levels"
+    return field, f"{place}: {cause}"

@@ -1,13 +1,16 @@
-"""A JSON Schema from a pydantic class."""
+"""JSON Schemas: making one from a pydantic class, and following its references."""
 
 import math
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
+from referencing import Registry, Specification
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 
-class _Strictly(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
     def decimal_schema(self, schema: Any) -> Any:
         """Some versions of pydantic describe a Decimal as a number or any string at all."""
         described = super().decimal_schema(schema)
@@ -27,4 +30,17 @@ class _Strictly(GenerateJsonSchema):
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
-    return model.model_json_schema(schema_generator=_Strictly)
+    return model.model_json_schema(schema_generator=_SchemaGenerator)
+
+
+def root_resolver(schema: Any, specification: Specification[Any] = DRAFT202012) -> Any:
+    """Return what resolves the references within a schema. It never fetches anything."""
+    return Registry().resolver_with_root(specification.create_resource(schema))
+
+
+def resolve(resolver: Any, reference: Any) -> Any:
+    """Return the `contents` and the `resolver` that a reference leads to, or None."""
+    try:
+        return resolver.lookup(reference)
+    except (Unresolvable, ValueError, TypeError, AttributeError):
+        return None

@@ -34,6 +34,11 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     log_format: Literal["text", "json"] = "text"
 
+    @property
+    def stop_seconds(self) -> int:
+        """How long a supervisor should let a worker drain and exit before it kills it."""
+        return int(self.drain) + 20
+
     def variables(self) -> dict[str, str]:
         """Those that would give another process the same settings."""
         given = self.model_dump(exclude_unset=True, exclude={"api_key"})

@@ -7,14 +7,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mlxq.async_client import AsyncClient
-from mlxq.client import Client
-from mlxq.client_base import BaseClient
+from mlxq.client.asynchronous import AsyncClient
+from mlxq.client.base import BaseClient
+from mlxq.client.blocking import Client
+from mlxq.client.core import Core
 from mlxq.errors import JobError
 from mlxq.events import Entry
 from mlxq.job import Job
-from mlxq.link import Status
 from mlxq.result import Result
+from mlxq.store.states import JobStatus
+from mlxq.store.store import Cursor, Progress
 
 __all__ = ["FakeAsyncClient", "FakeClient"]
 
@@ -25,28 +27,27 @@ Answer = str | dict[str, Any] | list[Any] | BaseModel | JobError | None
 class _Fake(BaseClient):
     def __init__(self, *answers: Answer | Callable[[Job], Answer], **defaults: Any) -> None:
         """Each job gets the next answer. If the last is a function, it answers all the rest."""
-        self._owns_app = False
-        self._defaults = defaults
-        self._wire = wire = _Memory(list(answers))
-        self.jobs = wire.jobs
-        """Those that were sent, in order."""
-        self.revoked = wire.revoked
+        store = _MemoryStore(list(answers))
+        self._core = Core(store, self._waiter(store), defaults, owns_app=False)
+        self.jobs = store.jobs
+        """The jobs that were sent, in order."""
+        self.revoked = store.revoked
 
 
 class FakeClient(_Fake, Client):
-    pass
+    """A `Client` whose answers the test supplies."""
 
 
 class FakeAsyncClient(_Fake, AsyncClient):
-    pass
+    """An `AsyncClient` whose answers the test supplies."""
 
 
-class _Memory:
+class _MemoryStore:
     app: Any = None
 
     def __init__(self, answers: list[Any]) -> None:
         self._answers = answers
-        self._statuses: dict[str, Status] = {}
+        self._statuses: dict[str, JobStatus] = {}
         self.jobs: list[Job] = []
         self.revoked: list[str] = []
 
@@ -59,22 +60,24 @@ class _Memory:
             del self._answers[0]
         answer = answer(job) if callable(answer) else answer
         if answer is None:
-            self._statuses[job_id] = Status("STARTED", True)
+            self._statuses[job_id] = JobStatus("STARTED", True)
             return
         result = _result(job_id, job, answer)
         has_failed = result.error and job.on_error == "raise"
-        self._statuses[job_id] = Status("FAILURE" if has_failed else "SUCCESS", True, result)
+        self._statuses[job_id] = JobStatus("FAILURE" if has_failed else "SUCCESS", True, result)
 
-    def follow(self, asks: list[tuple[str, str | None]]) -> list[tuple[Status, list[Entry]]]:
-        statuses = (self._statuses.get(job_id, Status("PENDING", False)) for job_id, _ in asks)
+    def poll(self, cursors: list[Cursor]) -> list[Progress]:
+        statuses = (
+            self._statuses.get(job_id, JobStatus("PENDING", False)) for job_id, _ in cursors
+        )
         return [(status, _words(status.result) if status.result else []) for status in statuses]
 
     def revoke(self, job_ids: Iterable[str]) -> None:
         for job_id in job_ids:
             self.revoked.append(job_id)
-            if not self._statuses.get(job_id, Status("PENDING", False)).result:
+            if not self._statuses.get(job_id, JobStatus("PENDING", False)).result:
                 nothing = Result(id=job_id, model="fake", finish_reason="revoked")
-                self._statuses[job_id] = Status("REVOKED", True, nothing)
+                self._statuses[job_id] = JobStatus("REVOKED", True, nothing)
 
     def forget(self, job_id: str) -> None:
         self._statuses.pop(job_id, None)

@@ -6,9 +6,9 @@ import openpyxl
 import pytest
 
 from mlxq.bulk import journal
-from mlxq.bulk.batch import Batch
-from mlxq.bulk.rows import Reading
-from mlxq.bulk.run import Manner, Run
+from mlxq.bulk.batch import BatchPlan
+from mlxq.bulk.rows import ReadOptions
+from mlxq.bulk.run import BulkRun, RunOptions
 from mlxq.bulk.source import Source
 from mlxq.errors import GaveUp, JobError, SetupError
 
@@ -166,9 +166,9 @@ def run_batch(tmp_path, runner, requests):
     path = tmp_path / "in.jsonl"
     path.write_text("".join(json.dumps(request) + "\n" for request in requests))
     with contextlib.closing(
-        Run(Source(path, "in", Reading()), Batch(), tmp_path / "out.jsonl", None)
+        BulkRun(Source(path, "in", ReadOptions()), BatchPlan(), tmp_path / "out.jsonl", None)
     ) as run:
-        return run.go(runner, Manner())
+        return run.complete(runner, RunOptions())
 
 
 def test_a_batch_file_gives_openais_output_and_error_lines(runner, lines, tmp_path):

@@ -8,8 +8,8 @@ import pydantic
 import pytest
 from pyarrow import parquet
 
+from mlxq.bulk import table
 from mlxq.bulk.schema_argument import read_schema
-from mlxq.bulk.writers import table
 from mlxq.errors import JobError, SetupError
 
 

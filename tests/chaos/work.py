@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from celery import chain, chord
 
-from mlxq.records import Records
+from mlxq.store.store import Store
 
 FIRST_BYTE_TOKEN = 3
 
@@ -32,10 +32,10 @@ class Work:
 
     def revoke(self):
         """A job with no end gets mlxq's own revoke, since a broadcast can go unheard."""
-        records = Records(self.app.backend)
+        states = Store(self.app).states
         for job_id in self._to_revoke:
             if self.answers[job_id] is None:
-                records.revoke(records.stop_keys([job_id]))
+                states.revoke(states.stop_keys([job_id], None), [])
             else:
                 self.app.control.revoke(job_id)
             self.revoked.add(job_id)

@@ -8,7 +8,8 @@ from unittest import mock
 
 import pytest
 
-from mlxq_api.processes import child, free_port
+from examples.servers import child
+from mlxq_api.processes import free_port
 from tests.integration.webapp import make_app
 from tests.rig.servers import RedisServer, tasks_on
 from tests.rig.workers import WorkerProcess

@@ -9,7 +9,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from mlxq_api.processes import child, free_port
+from examples.servers import child
+from mlxq_api.processes import free_port
 from tests.support import ENDLESS, ROOT, wait_for
 
 MAC_CHROME = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import jsonschema
 import psutil
@@ -10,7 +9,7 @@ import pytest
 
 from mlxq_api.processes import free_port
 from tests.models import SMOL
-from tests.support import PERSON, wait_for
+from tests.support import PERSON, ROOT, wait_for
 
 ROWS = [{"id": "007", "text": "Ann, 31"}, {"id": "008", "text": ""}, {"id": "009", "text": "Bo, 4"}]
 
@@ -127,12 +126,15 @@ def test_a_worker_name_that_nobody_has_is_a_wrong_call(mlxq, system):
 
 
 def test_the_demo_prints_a_table_and_stops_what_it_started():
-    demo = Path(__file__).parents[2] / "examples/demo.py"
     env = {**os.environ, "MLXQ_MODEL": SMOL}
     with psutil.Popen(
-        [sys.executable, demo], env=env, stdout=subprocess.PIPE, text=True
+        [sys.executable, "-m", "examples.demo"],
+        cwd=ROOT,
+        env=env,
+        stdout=subprocess.PIPE,
+        text=True,
     ) as process:
-        wait_for(lambda: len(process.children()) == 2)
+        wait_for(lambda: len(process.children()) == 4)  # Redis and the worker each have a guardian.
         children = process.children()
         output = process.communicate()[0]
     assert process.returncode == 0

@@ -11,7 +11,7 @@ import pytest
 from celery import chord, current_app
 
 from mlxq import AsyncClient, Client, JobError, JobRevoked
-from mlxq.link import Link
+from mlxq.store.store import Store
 from tests.support import ENDLESS, EOS, ROOT, wait_for
 
 TALK = {"prompt": "a", "max_tokens": 300, "logit_bias": {EOS: -100}}
@@ -171,12 +171,31 @@ def test_a_wait_that_is_given_up_while_redis_is_away_revokes_once_it_is_back(bar
     wait_for(lambda: bare.redis.keys("mlxq:v1:stop:*"))
 
 
-def test_the_async_twin_does_the_same_and_never_blocks_the_loop(system, monkeypatch):
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_frozen_redis_holds_neither_client_past_its_timeout(bare, is_async):
+    """The app's own connections have no timeout, so a poll that is not bounded never returns."""
+    job_id = Client(bare.app).submit("a").id
+    handle = (AsyncClient if is_async else Client)(bare.app).job(job_id)
+    with bare.server.frozen(), pytest.raises(TimeoutError):
+        (asyncio.run if is_async else repr)(handle.get(0.1))
+
+
+def test_the_blocking_client_works_inside_a_running_loop(client, system):
+    async def as_in_a_notebook():
+        for _ in client.stream(ENDLESS):
+            break
+        return list(client.map(["a"], choices=["b"]))
+
+    assert [result.text for result in asyncio.run(as_in_a_notebook())] == ["b"]
+    wait_for(system.is_idle)
+
+
+def test_the_async_client_does_the_same_and_never_blocks_the_loop(system, monkeypatch):
     loop_thread, calls = threading.get_ident(), []
-    for name in ("send", "follow", "revoke", "forget"):
-        original = getattr(Link, name)
+    for name in ("send", "poll", "revoke", "forget"):
+        original = getattr(Store, name)
         monkeypatch.setattr(
-            Link,
+            Store,
             name,
             lambda *a, call=original, **k: calls.append(threading.get_ident()) or call(*a, **k),
         )

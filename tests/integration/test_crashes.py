@@ -19,6 +19,16 @@ def ran_on(handle, worker):
     return f"-{worker.pid}@" in str(handle.info)
 
 
+def deadlines(bare):
+    """When each lease runs out, by Redis's clock."""
+    return [at for _, at in bare.redis.zrange("mlxq:v1:unacked:leases", 0, -1, withscores=True)]
+
+
+def now(bare):
+    seconds, microseconds = bare.redis.time()
+    return seconds + microseconds / 1e6
+
+
 def test_a_killed_workers_jobs_run_on_its_successor(bare, smallest):
     with bare.worker(smallest, *QUICK, "--max-batch", "2", fault="held_by_a_file"):
         handles = [bare.send({**JOB, "metadata": i}) for i in range(6)]
@@ -59,7 +69,8 @@ def test_a_job_that_lasts_three_leases_runs_once_and_the_apps_task_is_left_alone
         bare.worker(smallest, *QUICK, fault="held_by_a_file", log="b.log"),
     ):
         handle = bare.send(JOB)
-        time.sleep(3 * LEASE)
+        (first,) = wait_for(lambda: deadlines(bare))
+        wait_for(lambda: deadlines(bare) > [first + 3 * LEASE])
         (bare.folder / "go").touch()
         handle.get(timeout=60)
     assert sum(b"STARTED" in command[-1] for command in bare.server.history()) == 1
@@ -94,14 +105,19 @@ def test_workers_that_sleep_and_wake_together_keep_their_jobs(bare, smallest):
         bare.worker(smallest, *flags, fault="held_by_a_file", log="a.log") as a,
         bare.worker(smallest, *flags, fault="held_by_a_file", log="b.log") as b,
     ):
-        handles = [bare.send(JOB) for _ in range(4)]
+        wait_for(lambda: bare.redis.hlen("mlxq:v1:takers:mlxq") == 2)
+        handles = [bare.send(JOB, queue="parked") for _ in range(4)]
+        bare.redis.rename("parked", "mlxq")  # They come at once, so each worker takes two.
         wait_for(lambda: all(handle.state == "STARTED" for handle in handles))
         for worker in (a, b):
             worker.signal(signal.SIGSTOP)
-        time.sleep(3.2)
+        wait_for(lambda: now(bare) > max(deadlines(bare)))
+        # The first to wake renews its own leases, and finds the other's overdue.
         for worker in (a, b):
+            woken_at = now(bare)
             worker.signal(signal.SIGCONT)
-            time.sleep(0.35)
+            wait_for(lambda at=woken_at: max(deadlines(bare)) > at + 3)
+        wait_for(lambda: min(deadlines(bare)) > woken_at + 3)
         (bare.folder / "go").touch()
         assert all(handle.get(timeout=60) for handle in handles)
     assert sum(b"STARTED" in command[-1] for command in bare.server.history()) == 4

@@ -11,8 +11,9 @@ import sys
 import httpx
 import psutil
 
+from examples.servers import child
 from mlxq import Client
-from mlxq_api.processes import child, free_port
+from mlxq_api.processes import free_port
 from tests.support import MLXQ, ROOT, wait_for
 
 

@@ -7,7 +7,8 @@ import sys
 
 import openpyxl
 
-from mlxq_api.processes import child, free_port
+from examples.servers import child
+from mlxq_api.processes import free_port
 from tests.models import SMOL
 from tests.support import MLXQ, ROOT
 

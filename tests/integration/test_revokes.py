@@ -4,7 +4,7 @@ import pytest
 from celery import chain
 from celery.exceptions import TaskRevokedError
 
-from mlxq.names import stamp_key, stop_key
+from mlxq.store.store import Store
 from tests.support import ENDLESS, wait_for
 
 
@@ -93,7 +93,8 @@ def test_a_job_revoked_before_it_is_sent_never_runs(system, revoke):
     job_id = str(uuid.uuid4())
     revoke(job_id)
     # A broadcast and a queue keep no order between them, so the revoke has to be heard first.
-    wait_for(lambda: system.redis.exists(stop_key(job_id), stamp_key("batch", f"stamp-{job_id}")))
+    keys = Store(system.app).states.stop_keys([job_id], {"batch": f"stamp-{job_id}"})
+    wait_for(lambda: system.redis.exists(*keys))
     send(system, job_id=job_id)
     assert partial_of(system, job_id)["usage"]["completion_tokens"] == 0
 

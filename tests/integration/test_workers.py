@@ -1,7 +1,6 @@
 """Workers that start, stop and share a Redis."""
 
 import json
-import time
 
 import jsonschema
 import pytest
@@ -19,7 +18,7 @@ def test_settings_stay_with_their_job_on_a_model_that_thinks(bare, thinker):
             plain = bare.send(
                 {"prompt": f"Tell me about {pair}.", "max_tokens": 1 + pair, **keep_going}
             )
-            time.sleep(0.3)
+            wait_for(lambda plain=plain: plain.state != "PENDING")
             budget = 2 + pair % 5
             fields = {
                 "prompt": f"Ann is {20 + pair} and has a cat.",
@@ -85,3 +84,19 @@ def test_a_workers_own_queue_does_not_starve_the_shared_one(bare, smallest):
             handle.get(timeout=60)
     assert shared[0].date_done < own[20].date_done
     assert own[0].date_done < shared[20].date_done
+
+
+def test_a_second_task_gets_chains_failures_and_revokes_from_the_same_delivery(bare, smallest):
+    def shout(text, **fields):
+        return bare.app.signature("test.shout", [text], fields, queue="mlxq")
+
+    with bare.worker(smallest, fault="second_task"):
+        tail = (shout("hey") | bare.job(prompt="{input}", choices=["ho"])).delay()
+        assert (tail.get(timeout=60)["text"], tail.parent.get()["text"]) == ("ho", "HEY")
+        with pytest.raises(ValueError, match="nothing to shout"):
+            shout("").delay().get(timeout=60)
+        waiting = shout("hey", waits=True).delay()
+        wait_for(lambda: waiting.state == "STARTED")
+        waiting.revoke()
+        wait_for(bare.is_settled)
+    assert (waiting.state, (bare.folder / waiting.id).read_text()) == ("REVOKED", "REVOKED")

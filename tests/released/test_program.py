@@ -19,6 +19,7 @@ import pytest
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded
 from prometheus_client.parser import text_string_to_metric_families
 
+from examples.servers import child
 from mlxq import (
     AsyncClient,
     AsyncHandle,
@@ -34,7 +35,7 @@ from mlxq import (
 )
 from mlxq.testing import FakeAsyncClient, FakeClient
 from mlxq_api.bulk import extract
-from mlxq_api.processes import child, free_port
+from mlxq_api.processes import free_port
 from tests.support import ENDLESS, MLXQ, wait_for
 
 RESULT_KEYS = {

@@ -5,9 +5,11 @@ import signal
 import threading
 import time
 
-from mlxq import connection
+from mlxq import JobError, Result
+from mlxq.store import connection
+from mlxq.store.leases import Lease, Leases
 from mlxq_worker.consumer import worker
-from mlxq_worker.consumer.leases import Lease, Leases
+from mlxq_worker.consumer.handlers import HANDLERS
 from mlxq_worker.engine import engine
 from mlxq_worker.engine.loop import Loop
 from tests.support import wait_for
@@ -81,12 +83,12 @@ def no_atomic_take(folder):
 
     def take(self, queues, room):
         name = self._broker.lists("mlxq")[0]
-        message = self._redis.rpop(name)
+        message = self._db.redis.rpop(name)
         if message is None:
             return []
         self._serial += 1
         lease = Lease(f"{self._worker}:{self._serial}", "mlxq", 0, message)
-        with self._redis.pipeline() as pipeline:
+        with self._db.redis.pipeline() as pipeline:
             pipeline.hset(self._keys[0], lease.id, name.encode() + b"\n" + message)
             pipeline.zadd(self._keys[1], {lease.id: time.time() + self.seconds})
             pipeline.execute()
@@ -94,3 +96,26 @@ def no_atomic_take(folder):
         return [lease]
 
     Leases.take = take
+
+
+def second_task(folder):
+    """Not a fault: a task that is added as a later one would be, without a change to delivery."""
+
+    class Shout:
+        def __init__(self, engine, store):
+            self._name = engine.name
+
+        def run(self, call):
+            if call.kwargs.get("waits"):
+                stopped = threading.Event()
+                with call.stop.forwarded_to(lambda reason: stopped.set()):
+                    stopped.wait()
+            (text,) = call.args
+            if not text:
+                raise JobError("invalid_job", "there is nothing to shout")
+            return Result(id=call.id, model=self._name, text=text.upper(), finish_reason="stop")
+
+        def ended(self, job_id, kwargs, state):
+            (folder / job_id).write_text(state)
+
+    HANDLERS["test.shout"] = Shout

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import signal
 import socket
 import subprocess
 import threading
@@ -35,6 +36,15 @@ class RedisServer:
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """Connections stay open, and nothing answers on them."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def history(self):
         """Every command that changed something, as a list of bytes."""

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from mlxq.connection import celery_app
 from mlxq.errors import SetupError
 from mlxq.settings import read_settings
+from mlxq.store.connection import celery_app
 
 BROKER, BACKEND = "redis://:hunter2@broker:1/3", "redis://results:2/4"
 PLAIN = f"broker_url = {BROKER!r}\nresult_backend = {BACKEND!r}\nresult_expires = 60\n"

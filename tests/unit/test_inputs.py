@@ -2,7 +2,7 @@ import pytest
 
 from mlxq import Result
 from mlxq.errors import JobError
-from mlxq_worker.consumer.inputs import read_input, with_input
+from mlxq_worker.consumer.handlers.inputs import read_input, with_input
 
 GOOD = Result(id="a", model="m", text="fine", finish_reason="stop").model_dump()
 FAILED = {**GOOD, "text": "half", "error": {"code": "cut_short", "message": ""}}

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlxq_worker.consumer.message import MAX_BYTES, Garbage, read_message
+from mlxq_worker.consumer.message import MAX_BYTES, BadMessage, read_message
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=5),
@@ -27,7 +27,7 @@ def envelope(body=b'[[], {"prompt": "a"}, null]', **headers):
 
 
 def read(message):
-    return read_message(json.dumps(message).encode(), UTC)
+    return read_message(json.dumps(message).encode(), ["mlxq.generate"], UTC)
 
 
 def test_the_least_that_another_language_would_send_is_enough():
@@ -46,14 +46,14 @@ def test_the_least_that_another_language_would_send_is_enough():
     ],
 )
 def test_a_broken_message_names_its_fault_and_its_id(message, cause):
-    with pytest.raises(Garbage, match=cause) as caught:
+    with pytest.raises(BadMessage, match=cause) as caught:
         read(message)
     assert caught.value.request.id == "7"
 
 
 def test_a_small_message_cannot_unpack_to_any_size():
     bomb = envelope(zlib.compress(b" " * (5 * MAX_BYTES), 1), compression="application/x-gzip")
-    with pytest.raises(Garbage) as caught:
+    with pytest.raises(BadMessage) as caught:
         read(bomb)
     assert caught.value.code == "too_large"
 
@@ -82,5 +82,5 @@ def test_a_small_message_cannot_unpack_to_any_size():
 def test_any_value_anywhere_gives_a_message_or_garbage(part, key, value):
     message = envelope()
     (message[part] if part else message)[key] = value
-    with contextlib.suppress(Garbage):
+    with contextlib.suppress(BadMessage):
         assert isinstance(read(message).request.id, str)

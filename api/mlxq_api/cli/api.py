@@ -1,7 +1,8 @@
 """`mlxq api`."""
 
 import logging
-from typing import Annotated
+import socket
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -11,21 +12,17 @@ from mlxq_api.cli.terminal import log_to_terminal
 log = logging.getLogger(__name__)
 
 
+@options.with_flags(options.REDIS, options.LOG)
 def api(
     host: Annotated[str, Option(help="Any but loopback needs MLXQ_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
-    redis: options.Broker = None,
-    result_backend: options.ResultBackend = None,
-    celery_config: options.CeleryConfig = None,
-    log_format: options.LogFormat = None,
+    **flags: Any,
 ) -> None:
     """Serve OpenAI's API, and jobs by id, in front of the workers."""
-    import socket
-
-    from mlxq.connection import celery_app, check_connection
     from mlxq.errors import SetupError
     from mlxq.extras import require
     from mlxq.settings import read_settings
+    from mlxq.store.connection import celery_app, check_connection
 
     require("api")
     import uvicorn
@@ -33,12 +30,7 @@ def api(
     from mlxq_api.http.app import make_api
     from mlxq_api.http.guard import is_loopback
 
-    settings = read_settings(
-        redis_url=redis,
-        result_backend=result_backend,
-        celery_config=celery_config,
-        log_format=log_format,
-    )
+    settings = read_settings(**flags)
     if settings.api_key is None and not is_loopback(host):
         raise SetupError(f"on {host} others could send jobs: set MLXQ_API_KEY, or use 127.0.0.1")
     celery = celery_app(settings)

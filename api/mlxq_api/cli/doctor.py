@@ -10,28 +10,16 @@ from mlxq_api.cli import options
 from mlxq_api.doctor import Finding
 
 
+@options.with_flags(options.MODEL, options.REDIS)
 def doctor(
-    model: options.OwnModel = None,
-    adapter: options.Adapter = None,
-    memory: options.Memory = None,
     load: Annotated[bool, Option(help="Load the model and test it, beside any worker.")] = True,
-    redis: options.Broker = None,
-    result_backend: options.ResultBackend = None,
-    celery_config: options.CeleryConfig = None,
+    **flags: Any,
 ) -> None:
     """Check this machine, the model, Redis and the producer's settings."""
     from mlxq.settings import read_settings
 
-    settings = read_settings(
-        model=model,
-        adapter=adapter,
-        memory=memory,
-        redis_url=redis,
-        result_backend=result_backend,
-        celery_config=celery_config,
-    )
     has_failed = False
-    for finding in _findings(settings, load):
+    for finding in _findings(read_settings(**flags), load):
         print(f"{finding.verdict:<5} {finding.subject:<9} {finding.text}", flush=True)
         has_failed |= finding.verdict == "FAIL"
     raise typer.Exit(int(has_failed))

@@ -12,7 +12,7 @@ from mlxq_api.cli.extract import extract
 from mlxq_api.cli.generate import generate
 from mlxq_api.cli.service import service
 from mlxq_api.cli.status import result, revoke, status
-from mlxq_api.cli.terminal import leave, say, show_notices
+from mlxq_api.cli.terminal import exit_now, say, show_notices
 from mlxq_api.cli.up import up
 from mlxq_api.cli.worker import worker
 
@@ -41,5 +41,5 @@ def main() -> None:
         sys.exit(3)
     except SystemExit as ending:
         if ending.code == INTERRUPTED:
-            leave(INTERRUPTED)
+            exit_now(INTERRUPTED)
         raise

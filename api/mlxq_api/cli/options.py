@@ -1,109 +1,112 @@
-"""The flags that several commands share."""
+"""The flags that several commands share. Each is declared here once, in one group."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
-WHERE = "Where it runs"
+from mlxq.errors import SetupError
 
-Model = Annotated[
-    str | None,
-    Option(
-        help="A Hugging Face id or a folder. Through the queue, a worker's name.",
-        rich_help_panel=WHERE,
-    ),
-]
-Redis = Annotated[
-    str | None,
-    Option(metavar="URL", help="Use the workers on this Redis.", rich_help_panel=WHERE),
-]
-OwnModel = Annotated[str | None, Option(help="A Hugging Face id or a folder.")]
-Name = Annotated[
-    str | None,
-    Option(help="It also reads the queue mlxq.NAME.", show_default="the model's last part"),
-]
-Broker = Annotated[
-    str | None, Option("--redis", metavar="URL", help="The broker.", show_default="localhost")
-]
-LogFormat = Annotated[str | None, Option(metavar="text|json", help="How log lines look.")]
-Remote = Annotated[
-    bool, Option("--remote", help="Use the workers on MLXQ_REDIS_URL.", rich_help_panel=WHERE)
-]
-ResultBackend = Annotated[
-    str | None,
-    Option(
-        metavar="URL",
-        help="The Redis that holds the results.",
-        show_default="the broker",
-        rich_help_panel=WHERE,
-    ),
-]
-CeleryConfig = Annotated[
-    str | None,
-    Option(
+Command = TypeVar("Command", bound=Callable[..., None])
+Flags = dict[str, tuple[Any, Any]]
+"""For each flag, the annotation that Typer reads and the default value."""
+
+
+def with_flags(*groups: Flags) -> Callable[[Command], Command]:
+    """Add groups of flags to a command, which receives them in its `**flags`."""
+
+    def add(command: Command) -> Command:
+        own = inspect.signature(command).parameters.values()
+        parameters = [each for each in own if each.kind is not each.VAR_KEYWORD]
+        for name, (annotation, default) in (flag for group in groups for flag in group.items()):
+            kind = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(name, kind, default=default, annotation=annotation))
+            command.__annotations__[name] = annotation
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return command
+
+    return add
+
+
+def flag(kind: Any, help: str, *names: str, default: Any = None, **more: Any) -> tuple[Any, Any]:
+    return Annotated[kind | None, Option(*names, help=help, **more)], default
+
+
+def panel(title: str, flags: Flags) -> Flags:
+    """Put flags under a heading of their own in `--help`."""
+    for annotation, _ in flags.values():
+        annotation.__metadata__[0].rich_help_panel = title
+    return flags
+
+
+def _seconds(help: str, default: str, kind: type = float) -> tuple[Any, Any]:
+    return flag(kind, help, metavar="SECONDS", show_default=default)
+
+
+_APP = {
+    "result_backend": flag(str, "The Redis for results.", metavar="URL", show_default="the broker"),
+    "celery_config": flag(
+        str,
+        "The web app's Celery settings: a module, module:app, or a .py or .json file.",
         metavar="MODULE",
-        help="The web app's Celery settings: a module, module:app, or a .py or .json file.",
-        rich_help_panel=WHERE,
     ),
-]
-MaxBatch = Annotated[
-    int | None,
-    Option(min=1, help="Most jobs in the batch at once.", show_default="from the memory"),
-]
-Adapter = Annotated[str | None, Option(metavar="FOLDER", help="A LoRA adapter from mlx_lm.lora.")]
-Memory = Annotated[
-    str | None,
-    Option(metavar="SIZE", help="The budget, such as 12GB.", show_default="from the device"),
-]
-ResultExpires = Annotated[
-    int | None,
-    Option(metavar="SECONDS", help="How long results stay; 0 is for ever.", show_default="7 days"),
-]
-Drain = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="How long running jobs get after SIGTERM.", show_default="10"),
-]
-Lease = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="How long a silent worker keeps its jobs.", show_default="15"),
-]
-StepTimeout = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="A longer step counts as a hang.", show_default="300"),
-]
-
-RUN = "A long run"
-RetryFailed = Annotated[
-    bool, Option("--retry-failed", help="Run only the failed rows again.", rich_help_panel=RUN)
-]
-KeepGoing = Annotated[
-    bool, Option("--keep-going", help="Even if the first rows all fail.", rich_help_panel=RUN)
-]
-Window = Annotated[int, Option(min=1, help="Most rows that are out at once.", rich_help_panel=RUN)]
-
-Schema = Annotated[
-    str | None,
-    Option(
-        help="A JSON Schema file, a pydantic module:Class, or 'name, stars:int, kind:pub|cafe'."
+}
+_WEIGHTS = {
+    "adapter": flag(str, "A LoRA adapter from mlx_lm.lora.", metavar="FOLDER"),
+    "memory": flag(
+        str, "The budget, such as 12GB.", metavar="SIZE", show_default="from the device"
     ),
-]
-Confidence = Annotated[bool, Option("--confidence", help="Give a probability for each field.")]
-ShowSchema = Annotated[bool, Option(help="Add the schema or the choices to the system message.")]
-System = Annotated[str | None, Option(help="The system message.")]
-SystemFile = Annotated[Path | None, Option(help="A file that holds the system message.")]
-MaxTokens = Annotated[
-    int | None, Option(help="Most tokens, thinking included.", show_default="2048")
-]
-Temperature = Annotated[float | None, Option(help="0 is greedy.", show_default="0")]
-Seed = Annotated[int | None, Option(help="Makes sampling repeatable.")]
-ThinkingBudget = Annotated[int | None, Option(help="Most thinking tokens.")]
+}
+_BROKER = flag(str, "The broker.", "--redis", metavar="URL", show_default="localhost")
+
+REDIS = panel("Redis", {"redis_url": _BROKER, **_APP})
+MODEL = panel("The model", {"model": flag(str, "A Hugging Face id or a folder."), **_WEIGHTS})
+LOG = {"log_format": flag(str, "How log lines look.", metavar="text|json")}
+BATCH = {"max_batch": flag(int, "The most jobs at once.", min=1, show_default="from the memory")}
+WORKER = {
+    **MODEL,
+    "name": flag(str, "It also reads the queue mlxq.NAME.", show_default="the model's last part"),
+    **BATCH,
+    "result_expires": _seconds("How long results stay; 0 is for ever.", "7 days", int),
+    "drain": _seconds("How long running jobs get after SIGTERM.", "10"),
+    "lease": _seconds("How long a silent worker keeps its jobs.", "15"),
+    "step_timeout": _seconds("A longer step counts as a hang.", "300"),
+    **LOG,
+}
+"""Every setting of a worker but where its Redis is."""
+
+WHERE = {
+    "model": flag(str, "A Hugging Face id or a folder. Through the queue, a worker's name."),
+    "redis": flag(str, "Use the workers on this Redis.", metavar="URL"),
+    "remote": flag(bool, "Use the workers on MLXQ_REDIS_URL.", "--remote", default=False),
+}
+WHERE = {**panel("Where it runs", WHERE), **_APP, **_WEIGHTS}
+RUN = {
+    "retry_failed": flag(bool, "Run only the failed rows again.", "--retry-failed", default=False),
+    "keep_going": flag(bool, "Go on even if the first rows fail.", "--keep-going", default=False),
+    "window": flag(int, "The most rows that are in flight at once.", min=1, default=512),
+}
+RUN = {**panel("A long run", RUN), **BATCH}
+JOB = {
+    "schema": flag(str, "A JSON Schema file, a pydantic module:Class, or 'name, n:int, kind:a|b'."),
+    "show_schema": flag(bool, "Add the schema or the choices to the system message.", default=True),
+    "confidence": flag(bool, "Give a probability for each field.", "--confidence", default=False),
+    "system": flag(str, "The system message."),
+    "system_file": flag(Path, "A file that holds the system message."),
+    "max_tokens": flag(int, "The most tokens, thinking included.", show_default="2048"),
+    "temperature": flag(float, "0 is greedy.", show_default="0"),
+    "seed": flag(int, "Makes sampling repeatable."),
+    "thinking_budget": flag(int, "The most thinking tokens."),
+}
 
 
-def system_message(system: str | None, system_file: Path | None) -> str | None:
-    from mlxq.errors import SetupError
+def read_system_file(flags: dict[str, Any]) -> None:
+    """Replace `system_file` in a command's flags with the `system` message that it holds."""
     from mlxq.files import read_text
 
-    if system is not None and system_file is not None:
-        raise SetupError("give --system or --system-file, not both")
-    return read_text(system_file) if system_file else system
+    if path := flags.pop("system_file"):
+        if flags["system"] is not None:
+            raise SetupError("give --system or --system-file, not both")
+        flags["system"] = read_text(path)

@@ -13,7 +13,7 @@ from mlxq_api.cli import options
 from mlxq_api.cli.terminal import output, say, show_table
 
 if TYPE_CHECKING:
-    from mlxq.overview import Overview
+    from mlxq.store.overview import Overview
 
 WATCH_SECONDS = 2
 _COLUMNS = {
@@ -28,21 +28,21 @@ _COLUMNS = {
 JobId = Annotated[str, Argument(metavar="ID")]
 
 
+@options.with_flags(options.REDIS)
 def status(
     watch: Annotated[bool, Option("--watch", help="Show it afresh every two seconds.")] = False,
     as_json: Annotated[bool, Option("--json", help="One line of JSON.")] = False,
-    redis: options.Broker = None,
-    result_backend: options.ResultBackend = None,
-    celery_config: options.CeleryConfig = None,
+    **flags: Any,
 ) -> None:
     """Show the workers, the queues and the dead letters."""
-    from mlxq.outage import Outages
-    from mlxq.overview import Observer
+    from mlxq.store.overview import read_overview
+    from mlxq.store.retry import retry_on_outage
+    from mlxq.store.store import Store
 
-    with _connected(redis, result_backend, celery_config) as app:
-        observer = Observer(app)
+    with _connected(flags) as app:
+        store = Store(app)
         while True:
-            overview = Outages().outlast(lambda: observer.look(finds_strays=True))
+            overview = retry_on_outage(lambda: read_overview(store, scans_for_queues=True))
             if as_json:
                 print(overview.model_dump_json(), flush=True)
             else:
@@ -54,17 +54,16 @@ def status(
             time.sleep(WATCH_SECONDS)
 
 
+@options.with_flags(options.REDIS)
 def result(
     job_id: JobId,
     wait: Annotated[float, Option(min=0, metavar="SECONDS", help="For it to end.")] = 0,
-    redis: options.Broker = None,
-    result_backend: options.ResultBackend = None,
-    celery_config: options.CeleryConfig = None,
+    **flags: Any,
 ) -> None:
     """Print a job's state and its result, as JSON."""
-    from mlxq.client import Client
+    from mlxq import Client
 
-    with _connected(redis, result_backend, celery_config) as app:
+    with _connected(flags) as app:
         handle, found = Client(app).job(job_id), None
         with contextlib.suppress(TimeoutError):
             found = handle.result(wait)
@@ -77,16 +76,12 @@ def result(
         raise typer.Exit(1)
 
 
-def revoke(
-    job_id: JobId,
-    redis: options.Broker = None,
-    result_backend: options.ResultBackend = None,
-    celery_config: options.CeleryConfig = None,
-) -> None:
+@options.with_flags(options.REDIS)
+def revoke(job_id: JobId, **flags: Any) -> None:
     """Stop a job, wherever it is. No worker need be up."""
-    from mlxq.client import Client
+    from mlxq import Client
 
-    with _connected(redis, result_backend, celery_config) as app:
+    with _connected(flags) as app:
         handle = Client(app).job(job_id)
         if (state := handle.state()) in ("SUCCESS", "FAILURE"):
             say(f"{job_id} has ended already, as {state}")
@@ -97,13 +92,11 @@ def revoke(
 
 
 @contextlib.contextmanager
-def _connected(redis: str | None, backend: str | None, config: str | None) -> Iterator[Any]:
-    from mlxq.connection import celery_app, check_connection
+def _connected(flags: dict[str, Any]) -> Iterator[Any]:
     from mlxq.settings import read_settings
+    from mlxq.store.connection import celery_app, check_connection
 
-    with celery_app(
-        read_settings(redis_url=redis, result_backend=backend, celery_config=config)
-    ) as app:
+    with celery_app(read_settings(**flags)) as app:
         check_connection(app)
         yield app
 

@@ -62,7 +62,7 @@ def log_to_terminal(level: int, form: str) -> None:
         logging.getLogger(name).setLevel(level)
 
 
-def leave(status: int) -> NoReturn:
+def exit_now(status: int) -> NoReturn:
     """Exit now. An engine's thread that is loading or hung aborts if Python shuts down under it."""
     sys.stdout.flush()
     sys.stderr.flush()

@@ -1,36 +1,34 @@
 """The API's routes and its guard, put together."""
 
-import functools
 from typing import Any
 
 from celery import Celery
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from kombu.exceptions import OperationalError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from redis import RedisError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from mlxq.async_client import AsyncClient
+from mlxq.client.asynchronous import AsyncClient
 from mlxq.errors import JobError
-from mlxq.link import Link
-from mlxq.overview import Observer
+from mlxq.store.overview import read_overview
+from mlxq.store.retry import REDIS_ERRORS
+from mlxq.store.store import Store
 from mlxq_api.http import completions, jobs
 from mlxq_api.http.errors import ApiError
 from mlxq_api.http.guard import Guard
 from mlxq_api.http.metrics import Metrics
-from mlxq_api.http.workers import Workers
+from mlxq_api.http.workers import LiveWorkers
 
 
 def make_api(celery: Celery, key: str | None) -> FastAPI:
-    client, link = AsyncClient(celery), Link(celery)
-    workers, observer = Workers(link.records), functools.cache(lambda: Observer(celery))
+    client, store = AsyncClient(celery), Store(celery)
+    workers = LiveWorkers(store.workers)
     api = FastAPI(title="mlxq", openapi_url=None)
     api.add_middleware(Guard, key=key)
     api.include_router(completions.routes(client, workers))
-    api.include_router(jobs.routes(client, link))
+    api.include_router(jobs.routes(client, store))
 
     @api.get("/health")
     async def health() -> Any:
@@ -39,11 +37,11 @@ def make_api(celery: Celery, key: str | None) -> FastAPI:
 
     @api.get("/metrics")
     def metrics() -> Response:
-        text = generate_latest(Metrics(observer().look(finds_strays=False)))
+        text = generate_latest(Metrics(read_overview(store, scans_for_queues=False)))
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     expected = ApiError, JobError, HTTPException, RequestValidationError, ClientDisconnect
-    for kind in (*expected, RedisError, OperationalError, Exception):
+    for kind in (*expected, *REDIS_ERRORS, Exception):
         api.add_exception_handler(kind, _answer)
     return api
 
@@ -60,6 +58,6 @@ async def _answer(request: Request, error: Exception) -> Response:
         case RequestValidationError():
             param, message = error.errors()[0]["loc"][-1], error.errors()[0]["msg"]
             return ApiError(400, "invalid_parameter", f"{param}: {message}", param).response()
-        case RedisError() | OperationalError():
+        case _ if isinstance(error, REDIS_ERRORS):
             return ApiError(503, "no_redis", "the API cannot reach Redis").response()
     return ApiError(500, "internal_error", f"the API raised {type(error).__name__}").response()

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Request
 from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 
-from mlxq.async_client import AsyncClient
+from mlxq.client.asynchronous import AsyncClient
 from mlxq.events import Event
 from mlxq.job import Job
 from mlxq.openai_format import requests
@@ -20,7 +20,7 @@ from mlxq.openai_format.replies import Reply
 from mlxq.result import JobRevoked, Result
 from mlxq_api.http.errors import ApiError, PlainJson, raise_for
 from mlxq_api.http.guard import json_body
-from mlxq_api.http.workers import Workers
+from mlxq_api.http.workers import LiveWorkers
 
 GRACE_SECONDS = 7
 """For a stream to finish once the API is told to stop."""
@@ -29,7 +29,7 @@ Events = AsyncGenerator[tuple[int, Event], None]
 """With the number of the choice."""
 
 
-def routes(client: AsyncClient, workers: Workers) -> APIRouter:
+def routes(client: AsyncClient, workers: LiveWorkers) -> APIRouter:
     router = APIRouter()
 
     @router.get("/v1/models")

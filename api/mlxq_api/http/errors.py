@@ -38,9 +38,7 @@ class ApiError(Exception):
 
     @classmethod
     def of(cls, error: JobError) -> "ApiError":
-        return cls(
-            _STATUSES.get(error.code, 400), error.code, error.message, getattr(error, "param", None)
-        )
+        return cls(_STATUSES.get(error.code, 400), error.code, error.message, error.field)
 
     def response(self) -> Response:
         headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}

@@ -10,17 +10,18 @@ from fastapi import APIRouter, Header, Query, Request
 from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 
-from mlxq.async_client import AsyncClient
-from mlxq.link import Link, Status
+from mlxq.client.asynchronous import AsyncClient
+from mlxq.store.states import JobStatus
+from mlxq.store.store import Store
 from mlxq_api.http.errors import ApiError, PlainJson
 from mlxq_api.http.guard import json_body
 
 
-def routes(client: AsyncClient, link: Link) -> APIRouter:
+def routes(client: AsyncClient, store: Store) -> APIRouter:
     router = APIRouter(prefix="/jobs")
 
-    async def status_of(job_id: str) -> Status:
-        (status,) = await asyncio.to_thread(link.look, [job_id])
+    async def status_of(job_id: str) -> JobStatus:
+        (status,) = await asyncio.to_thread(store.states.read, [job_id])
         if not status.is_known:
             raise ApiError(404, "job_not_found", "there is no job with this id, or it has expired")
         return status
@@ -58,7 +59,7 @@ def routes(client: AsyncClient, link: Link) -> APIRouter:
     @router.delete("/{job_id}")
     async def revoke(job_id: str) -> Response:
         await client.revoke(job_id)  # Known or not: plain Celery may have sent it.
-        (status,) = await asyncio.to_thread(link.look, [job_id])
+        (status,) = await asyncio.to_thread(store.states.read, [job_id])
         return PlainJson({"id": job_id, "state": status.state}, 202)
 
     return router

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.metrics_core import Metric
 
-from mlxq.overview import Overview
 from mlxq.result import TOKEN_KINDS
+from mlxq.store.overview import Overview
 
 _WORKER = ["worker", "model"]
 _GAUGES = {

@@ -4,8 +4,8 @@ import asyncio
 import time
 
 from mlxq.names import worker_name
-from mlxq.outage import is_outage
-from mlxq.records import Records, Report
+from mlxq.store.retry import ignoring_outages
+from mlxq.store.workers import Report, WorkerRegister
 from mlxq_api.http.errors import ApiError
 
 FRESH_SECONDS = 0.5
@@ -13,15 +13,15 @@ PATIENCE_SECONDS = 20
 """A request that has been sent waits this long for a worker to come back."""
 
 
-class Workers:
-    def __init__(self, records: Records) -> None:
-        self._records = records
+class LiveWorkers:
+    def __init__(self, register: WorkerRegister) -> None:
+        self._register = register
         self._reports: list[Report] = []
         self._read_at = -float("inf")
 
     async def live(self, at_most_seconds_old: float = 0) -> list[Report]:
         if time.monotonic() - self._read_at >= at_most_seconds_old:
-            self._reports = await asyncio.to_thread(self._records.live_workers)
+            self._reports = await asyncio.to_thread(self._register.live)
             self._read_at = time.monotonic()
         return self._reports
 
@@ -39,7 +39,7 @@ class Workers:
                 return found[0]
         if any(report.name in wanted or not model for report in reports):
             raise ApiError(503, "no_worker", "the worker is still loading its model")
-        if ready and set(wanted).isdisjoint(await asyncio.to_thread(self._records.known_names)):
+        if ready and set(wanted).isdisjoint(await asyncio.to_thread(self._register.known_names)):
             message = f"no worker runs the model {model!r:.200}; the models are {', '.join(ready)}"
             raise ApiError(404, "model_not_found", message, "model")
         raise ApiError(503, "no_worker", "no worker is running for this model; start `mlxq worker`")
@@ -49,10 +49,7 @@ class Workers:
         seen = time.monotonic()
         while time.monotonic() - seen < PATIENCE_SECONDS:
             await asyncio.sleep(1)
-            try:
+            with ignoring_outages():
                 if any(report.name == name for report in await self.live(FRESH_SECONDS)):
                     seen = time.monotonic()
-            except Exception as error:
-                if not is_outage(error):
-                    raise
         raise ApiError(503, "no_worker", "the worker or Redis went away before the job had ended")

@@ -15,7 +15,7 @@ from mlxq.openai_format.requests import Request, read_request
 log = logging.getLogger(__name__)
 
 
-class Batch:
+class BatchPlan:
     def __init__(self) -> None:
         self._places: dict[str, str] = {}
         self._has_noticed = False

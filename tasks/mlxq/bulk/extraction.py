@@ -10,7 +10,7 @@ from mlxq.job import Job
 from mlxq.result import Usage
 
 
-class Extraction:
+class ExtractionPlan:
     def __init__(self, template: str, fields: dict[str, Any]) -> None:
         """`fields` are the job's, less its prompt."""
         self.template = template

@@ -5,9 +5,9 @@ import datetime
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 from mlxq.result import pointer_step
+from mlxq.schemas import resolve, root_resolver
 
 _OPEN = ("anyOf", "oneOf", "allOf", "if", "$ref", "patternProperties", "additionalProperties")
 _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool}
@@ -46,14 +46,16 @@ class Field:
 
 
 def fields_of(schema: dict[str, Any] | None) -> list[Field]:
-    return [Field((), str)] if schema is None else list(_fields(schema, schema, (), ()))
+    return (
+        [Field((), str)] if schema is None else list(_fields(schema, root_resolver(schema), (), ()))
+    )
 
 
 def _fields(
-    node: Any, root: Any, path: tuple[str, ...], within: tuple[int, ...]
+    node: Any, resolver: Any, path: tuple[str, ...], within: tuple[int, ...]
 ) -> Iterator[Field]:
     """An object with fixed keys gives a field for each. Any other value is one field."""
-    node = _plain(node, root)
+    node = _plain(node, resolver)
     keys = node.get("properties")
     if (
         keys
@@ -65,15 +67,15 @@ def _fields(
         and all(isinstance(key, str) and key in keys for key in _listed(node.get("required")))
     ):
         for key, inner in keys.items():
-            yield from _fields(inner, root, (*path, key), (*within, id(keys)))
+            yield from _fields(inner, resolver, (*path, key), (*within, id(keys)))
         return
     kind = _kind(node)
-    item = _plain(node.get("items"), root) if kind is list else node
+    item = _plain(node.get("items"), resolver) if kind is list else node
     is_free = _kind(item) is str and item.keys().isdisjoint({"enum", "const", "format"})
     yield Field(path, kind, _kind(item) if kind is list else None, is_free)
 
 
-def _plain(node: Any, root: Any) -> dict[str, Any]:
+def _plain(node: Any, resolver: Any) -> dict[str, Any]:
     """Less a reference, and less the choice of null."""
     for _ in range(16):
         if not isinstance(node, dict):
@@ -81,22 +83,13 @@ def _plain(node: Any, root: Any) -> dict[str, Any]:
         name = next((k for k in ("$ref", "allOf", "anyOf", "oneOf") if k in node), None)
         if name is None or "properties" in node:
             return node
-        ways = [_target(node[name], root)] if name == "$ref" else _listed(node[name])
+        target = resolve(resolver, node[name]) if name == "$ref" else None
+        ways = [target.contents] if target else _listed(node[name])
         ways = [way for way in ways if way != {"type": "null"}]
         if len(ways) != 1 or not isinstance(ways[0], dict):
             return node
         node = {**{k: v for k, v in node.items() if k != name}, **ways[0]}
     return {}
-
-
-def _target(reference: Any, root: Any) -> Any:
-    if reference != "#" and not str(reference).startswith("#/"):
-        return None
-    for key in unquote(reference).split("/")[1:]:
-        root = (
-            root.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(root, dict) else None
-        )
-    return root
 
 
 def _kind(node: dict[str, Any]) -> type | None:

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 
 from mlxq.bulk.plan import Plan
 from mlxq.bulk.rows import Row
+from mlxq.bulk.run_folder import RunFolder, replace
 from mlxq.bulk.source import Source
-from mlxq.bulk.state import State, replace
 
 SYNC_SECONDS = 5
 
@@ -20,12 +20,12 @@ Write = Callable[[int, Row, dict[str, Any]], None]
 
 
 class Journal:
-    def __init__(self, state: State, source: Source, plan: Plan) -> None:
-        self._state = state
+    def __init__(self, folder: RunFolder, source: Source, plan: Plan) -> None:
+        self._folder = folder
         self._source = source
         self._plan = plan
-        self._path = state.lines
-        self._revision = state.folder / "retry.jsonl"
+        self._path = folder.lines
+        self._revision = folder.path / "retry.jsonl"
 
     def has_lines(self) -> bool:
         if not self._path.exists():
@@ -36,7 +36,7 @@ class Journal:
     def check_start(self) -> None:
         """Before a file with no whole line is emptied."""
         if self._path.exists() and not self.has_lines() and not _is_torn(self._path.read_bytes()):
-            raise self._state.foreign()
+            raise self._folder.conflict()
 
     def entries(self) -> Iterator[tuple[int, Row, dict[str, Any] | None]]:
         """Each row of the input, with the rest of its line if it has one."""
@@ -45,7 +45,7 @@ class Journal:
                 line = file.readline()
                 yield index, row, self._rest(line, index, row) if line.endswith(b"\n") else None
             if file.readline().endswith(b"\n"):
-                raise self._state.foreign()
+                raise self._folder.conflict()
 
     def repair(self) -> bool:
         """Cut off a torn line, and take in a retry's lines. Return whether there were any."""
@@ -101,7 +101,7 @@ class Journal:
                 rest: dict[str, Any] = json.loads(b"{" + line[len(head) :])
                 if "error" in rest:
                     return rest
-        raise self._state.foreign()
+        raise self._folder.conflict()
 
 
 def _encode(text: str) -> bytes:

@@ -24,7 +24,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """What settles how a file is read. None leaves it to the file."""
 
     columns: tuple[str, ...] = ()

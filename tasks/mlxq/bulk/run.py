@@ -12,11 +12,11 @@ from mlxq.bulk import window
 from mlxq.bulk.journal import Journal, Write
 from mlxq.bulk.plan import Outcome, Plan, error_of, is_cut_off
 from mlxq.bulk.rows import Row
+from mlxq.bulk.run_folder import RunFolder
+from mlxq.bulk.runner import JobRunner
 from mlxq.bulk.source import Source
-from mlxq.bulk.state import State
 from mlxq.bulk.window import Window, jobs_of
 from mlxq.errors import GaveUp, JobError, SetupError
-from mlxq.runner import JobRunner
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Manner:
+class RunOptions:
     retry_failed: bool = False
     keep_going: bool = False
     window: int = window.ROWS
@@ -87,7 +87,7 @@ def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
     return count, list(columns)
 
 
-class Run:
+class BulkRun:
     def __init__(self, source: Source, plan: Plan, target: Path, table: Table | None) -> None:
         self._source = source
         self._plan = plan
@@ -95,63 +95,65 @@ class Run:
         self._rows, columns = survey(source, plan)
         if table:
             table.check(self._rows, columns)
-        self._state = State(target, is_table=table is not None)
-        self.journal = Journal(self._state, source, plan)
+        self._folder = RunFolder(target, is_table=table is not None)
+        self.journal = Journal(self._folder, source, plan)
 
     def close(self) -> None:
-        self._state.close()
+        self._folder.close()
 
-    def go(self, runner: JobRunner, manner: Manner) -> Tally:
-        state = self._state
-        identity = runner.identify(state.record.settings.get("model"))
+    def complete(self, runner: JobRunner, options: RunOptions) -> Tally:
+        folder = self._folder
+        identity = runner.identify(folder.state.settings.get("model"))
         settings = {"input": self._source.digest, **self._plan.settings(), **identity}
         try:
-            tally = self._resume(settings, runner, manner)
-            tally.to_run = tally.failed if manner.retry_failed else tally.rows - tally.done
+            tally = self._resume(settings, runner, options)
+            tally.to_run = tally.failed if options.retry_failed else tally.rows - tally.done
             if tally.to_run:
                 runner.start()
                 self._run(
-                    Window(self._plan, runner, state.seed(settings), manner.window), tally, manner
+                    Window(self._plan, runner, folder.seed(settings), options.window),
+                    tally,
+                    options,
                 )
             if self._table and tally.done == tally.rows:
-                draft = state.folder / f"table{state.target.suffix}"
+                draft = folder.path / f"table{folder.target.suffix}"
                 self._table.write(self.journal, draft)
-                state.install_table(draft)
+                folder.install_table(draft)
         except OSError as error:
             # What is out stays out, for the next run to collect.
-            message = f"cannot write {state.target}: {error.strerror or error}"
+            message = f"cannot write {folder.target}: {error.strerror or error}"
             raise GaveUp(f"{message}. The same command goes on from here") from None
         return tally
 
-    def _resume(self, settings: dict[str, Any], runner: JobRunner, manner: Manner) -> Tally:
-        state, journal = self._state, self.journal
-        changes = state.changes(settings)
-        was_removed = bool(state.record.tables) and not state.target.exists()
-        if not journal.has_lines() or (changes and was_removed and not manner.retry_failed):
-            if manner.retry_failed:
-                raise SetupError(f"--retry-failed: {state.target} has no earlier run")
+    def _resume(self, settings: dict[str, Any], runner: JobRunner, options: RunOptions) -> Tally:
+        folder, journal = self._folder, self.journal
+        changes = folder.changes(settings)
+        was_removed = bool(folder.state.tables) and not folder.target.exists()
+        if not journal.has_lines() or (changes and was_removed and not options.retry_failed):
+            if options.retry_failed:
+                raise SetupError(f"--retry-failed: {folder.target} has no earlier run")
             journal.check_start()
             if journal.has_lines():
                 log.warning(
-                    "%s is gone and the settings have changed: starting afresh.", state.target
+                    "%s is gone and the settings have changed: starting afresh.", folder.target
                 )
             runner.start()  # First, so that a model that does not load leaves nothing behind.
-            if state.record.settings:
+            if folder.state.settings:
                 journal.clear()
             if changes:
-                state.begin(settings)
-            state.lines.touch()
+                folder.begin(settings)
+            folder.lines.touch()
             return Tally(self._rows)
-        if refused := [name for name in changes if name in _FIXED or not manner.retry_failed]:
+        if refused := [name for name in changes if name in _FIXED or not options.retry_failed]:
             names = ", ".join("model" if name == "weights" else name for name in refused)
             raise SetupError(
-                f"{state.target} was started with another {names}. Resume it as it was, choose "
-                f"another output with -o, or remove it and {state.folder} to start again"
+                f"{folder.target} was started with another {names}. Resume it as it was, choose "
+                f"another output with -o, or remove it and {folder.path} to start again"
             )
         tally = self._count()
         if journal.repair():
             tally = self._count()
-        if tally.done < tally.rows and not manner.retry_failed:
+        if tally.done < tally.rows and not options.retry_failed:
             log.warning("Resuming: %s of %s rows are done.", f"{tally.done:,}", f"{tally.rows:,}")
         return tally
 
@@ -163,10 +165,10 @@ class Run:
             tally.note(index, rest)
         return tally
 
-    def _run(self, out: Window, tally: Tally, manner: Manner) -> None:
-        is_early = not tally.done and not manner.keep_going
+    def _run(self, out: Window, tally: Tally, options: RunOptions) -> None:
+        is_early = not tally.done and not options.keep_going
         writing, rows = self.journal.appending, self._rows_after(tally.done)
-        if manner.retry_failed:
+        if options.retry_failed:
             writing, rows = self.journal.revising, self._failed_rows()
             tally.done -= tally.failed
             tally.failed, tally.first_failure = 0, None
@@ -175,32 +177,32 @@ class Run:
                 outcomes = out.outcomes(rows)
                 if is_early:
                     outcomes = _watched(outcomes, tally.rows, "schema" in self._plan.settings())
-                self._record(outcomes, write, tally, manner)
+                self._record(outcomes, write, tally, options)
         except (KeyboardInterrupt, GaveUp, SetupError) as reason:
             with contextlib.suppress(OSError):  # Then the next run collects them instead.
-                self._state.renew_ids()
+                self._folder.renew_ids()
                 out.revoke()
                 if isinstance(reason, _AllFailed):  # So that the mended command starts afresh.
                     self.journal.clear()
             raise
-        self._state.renew_ids()
+        self._folder.renew_ids()
 
     def _record(
         self,
         outcomes: Iterator[tuple[int, Row, Outcome]],
         write: Write,
         tally: Tally,
-        manner: Manner,
+        options: RunOptions,
     ) -> None:
         start = time.monotonic()
-        manner.on_progress(tally)
+        options.on_progress(tally)
         for index, row, outcome in outcomes:
             rest = self._plan.rest(outcome, row)
             write(index, row, rest)
             tally.note(index, rest)
             tally.ran += 1
             tally.seconds = time.monotonic() - start
-            manner.on_progress(tally)
+            options.on_progress(tally)
 
     def _rows_after(self, done: int) -> Iterator[tuple[int, Row]]:
         return ((index, row) for index, row in enumerate(self._source.rows()) if index >= done)

@@ -9,9 +9,9 @@ from typing import Any
 
 from mlxq.bulk.plan import Plan
 from mlxq.bulk.rows import Row
+from mlxq.bulk.runner import JobRunner
 from mlxq.bulk.source import Source
 from mlxq.bulk.window import Window
-from mlxq.runner import JobRunner
 
 
 @dataclass(frozen=True)

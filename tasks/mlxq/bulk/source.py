@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mlxq.bulk.readers.delimited import delimited
 from mlxq.bulk.readers.jsons import lines_of_json, whole_json
-from mlxq.bulk.rows import Reading, Row
+from mlxq.bulk.rows import ReadOptions, Row
 from mlxq.errors import SetupError
 from mlxq.extras import require
 from mlxq.files import UTF8, encoding_of, opened, reading, spelled
@@ -27,7 +27,7 @@ _NOT_TEXT = (b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF")
 
 
 class Source:
-    def __init__(self, path: Path, name: str, how: Reading, target: Path | None = None) -> None:
+    def __init__(self, path: Path, name: str, how: ReadOptions, target: Path | None = None) -> None:
         """A folder's rows leave out `target`, and the files that are kept beside it."""
         self.path = path
         self.name = name
@@ -146,7 +146,9 @@ class Source:
 
 
 @contextlib.contextmanager
-def open_source(given: str | Path, how: Reading, target: Path | None = None) -> Iterator[Source]:
+def open_source(
+    given: str | Path, how: ReadOptions, target: Path | None = None
+) -> Iterator[Source]:
     """Standard input (`-`) or a pipe is copied to a temporary file."""
     path = Path(given)
     if str(given) != "-" and (path.is_file() or path.is_dir() or not path.exists()):

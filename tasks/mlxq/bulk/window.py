@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from mlxq.bulk.plan import Outcome, Plan
 from mlxq.bulk.rows import Row
+from mlxq.bulk.runner import JobRunner
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Error, Result
-from mlxq.runner import JobRunner
 
 ROWS = 512
 """Several batches' worth, yet little memory here or in Redis."""
@@ -19,7 +19,7 @@ CHARACTERS = 32 << 20
 
 
 @dataclass
-class _Out:
+class _InFlight:
     id: str
     key: str
     wait: Callable[[], Result]
@@ -33,12 +33,12 @@ class Window:
         self._runner = runner
         self._seed = seed
         self._rows = rows
-        self._out: dict[str, _Out] = {}
+        self._in_flight: dict[str, _InFlight] = {}
         self._last_id: list[str] = []
 
     def outcomes(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row, Outcome]]:
         """A row's results are let go when the next is asked for, so write it down first."""
-        window: deque[tuple[int, Row, list[_Out] | Error]] = deque()
+        window: deque[tuple[int, Row, list[_InFlight] | Error]] = deque()
         rows, characters = iter(rows), 0
         while True:
             while len(window) < self._rows and characters <= CHARACTERS:
@@ -54,9 +54,9 @@ class Window:
             characters -= len(row.json)
 
     def revoke(self) -> None:
-        self._runner.revoke(list({*self._last_id, *(out.id for out in self._out.values())}))
+        self._runner.revoke(list({*self._last_id, *(out.id for out in self._in_flight.values())}))
 
-    def _send(self, index: int, row: Row) -> list[_Out] | Error:
+    def _send(self, index: int, row: Row) -> list[_InFlight] | Error:
         try:
             jobs = jobs_of(self._plan, row)
         except JobError as error:
@@ -65,19 +65,19 @@ class Window:
         for number, job in enumerate(jobs):
             job_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._seed}:{index}:{number}"))
             key = json.dumps(vars(job), default=vars) if job.is_greedy else job_id
-            if key not in self._out:
+            if key not in self._in_flight:
                 self._last_id = [job_id]  # Ctrl-C may come while it is being sent.
-                self._out[key] = _Out(job_id, key, self._runner.submit(job_id, job))
+                self._in_flight[key] = _InFlight(job_id, key, self._runner.submit(job_id, job))
                 self._last_id = []
-            self._out[key].rows += 1
-            sent.append(self._out[key])
+            self._in_flight[key].rows += 1
+            sent.append(self._in_flight[key])
         return sent
 
-    def _release(self, sent: list[_Out]) -> None:
+    def _release(self, sent: list[_InFlight]) -> None:
         for out in sent:
             out.rows -= 1
             if not out.rows:
-                del self._out[out.key]
+                del self._in_flight[out.key]
                 self._runner.release(out.id)
 
 

@@ -1,52 +1,37 @@
-"""From a request's body to jobs. What cannot be honoured is refused by name."""
+"""OpenAI's two completion requests, and the jobs that each asks for.
 
-import re
+The models here check only what OpenAI spells differently. A value that a job takes as it is gets
+checked by `Job`, under the name that the request gave it.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from mlxq.errors import JobError
-from mlxq.job import Job
+from mlxq.job import Job, as_list, check_sizes, refusal_of
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 MAX_CHOICES = 128
 
-_SAME = (
-    *("temperature", "top_p", "min_p", "seed", "logit_bias", "stop", "presence_penalty"),
-    *("frequency_penalty", "repetition_penalty", "show_schema", "confidence", "stream"),
+_BUDGETS = (
+    *("thinking_budget", "thinking_token_budget"),
+    *("reasoning_budget_tokens", "thinking_budget_tokens"),
 )
-_SAME_IN_CHAT = ("tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs")
-_SPELLINGS = {
-    "max_tokens": ("max_tokens", "max_completion_tokens"),
-    "thinking_budget": (
-        *("thinking_budget", "thinking_token_budget"),
-        *("reasoning_budget_tokens", "thinking_budget_tokens"),
-    ),
-}
-_STRUCTURED = {"json": "json_schema", "regex": "regex", "choice": "choices", "grammar": "grammar"}
-_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")
-"""They ask nothing of the answer."""
-_AS_IT_IS: dict[str, tuple[Any, ...]] = {
-    "store": (False,),
-    "echo": (False,),
-    "best_of": (1,),
-    "suffix": ("",),
-    "modalities": (["text"],),
-    "service_tier": ("auto", "default"),
-}
-_ECHOED = (
-    "refusal",
-    "annotations",
-    "parsed",
-    "reasoning",
-    "reasoning_content",
-)
-"""Clients send a reply's message back whole. Earlier thinking is no part of a prompt."""
+_ECHOED = {"refusal", "annotations", "parsed", "reasoning", "reasoning_content"}
+"""Clients send these keys of a reply back in later requests. They are no part of a prompt."""
 
-
-class BadRequest(JobError):
-    def __init__(self, param: str | None, message: str) -> None:
-        super().__init__("invalid_job", f"{param}: {message}" if param else message)
-        self.param = param
+Setting = tuple[str, str, Any]
+"""A job's field, the request's name for it, and its value."""
 
 
 @dataclass(frozen=True)
@@ -54,147 +39,188 @@ class Request:
     is_chat: bool
     model: str | None
     jobs: list[Job]
-    """One for each choice."""
+    """There is one job for each choice."""
     per_prompt: int
     streams_usage: bool
 
 
-def read_request(url: Any, body: Any) -> Request:
-    if url not in (CHAT, COMPLETIONS):
-        raise BadRequest("url", f"it must be {CHAT} or {COMPLETIONS}")
-    if not isinstance(body, dict):
-        raise BadRequest(None, "the body must be a JSON object")
-    rest = {
-        name: value for name, value in body.items() if value is not None and name not in _LABELS
-    }
-    model, count = _take(rest, "model", str), _take(rest, "n", int, 1)
-    options = _take(rest, "stream_options", dict, {})
-    if options.keys() - {"include_usage"}:
-        raise BadRequest("stream_options", "only include_usage is supported")
-    fields, spelled = _shared(rest)
-    prompts = [_chat(rest)] if url == CHAT else _prompts(rest)
-    for name, value in rest.items():
-        if value not in _AS_IT_IS.get(name, ()):
-            raise BadRequest(name, "mlxq does not support it; leave it out")
-    if not 1 <= count * len(prompts) <= MAX_CHOICES:
-        raise BadRequest("n", f"a request has from 1 to {MAX_CHOICES} choices")
-    jobs = []
-    for prompt in prompts:
-        job = _parse({**prompt, **fields}, spelled)
-        seeds = [None if job.seed is None else (job.seed + i) % 2**64 for i in range(count)]
-        jobs += [job.model_copy(update={"seed": seed}) for seed in seeds]
-    return Request(url == CHAT, model, jobs, count, bool(options.get("include_usage")))
+class _Part(BaseModel, strict=True, extra="forbid"):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_absent(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise ValueError("it must be an object")
+        return {name: value for name, value in given.items() if value is not None}
 
 
-def _take(rest: dict[str, Any], name: str, kind: type, default: Any = None) -> Any:
-    if name in rest and type(rest[name]) is not kind:
-        names = {str: "a string", int: "an integer", bool: "true or false", dict: "an object"}
-        raise BadRequest(name, f"it must be {names.get(kind, 'an array')}")
-    return rest.pop(name, default)
+class _StreamOptions(_Part):
+    include_usage: Any = False
 
 
-def _shared(rest: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The fields, and the request's own names for some of them."""
-    spelled = {field: name for field, names in _SPELLINGS.items() for name in names if name in rest}
-    fields = {name: rest.pop(name) for name in _SAME if name in rest}
-    fields["top_k"] = 0 if (top_k := rest.pop("top_k", 0)) == -1 else top_k
-    for field, names in _SPELLINGS.items():
-        for name in (name for name in names if name in rest):
-            value = None if (value := rest.pop(name)) == -1 and field != "max_tokens" else value
-            if fields.setdefault(field, value) != value:
-                raise BadRequest(name, "it differs from another spelling of the same setting")
-    if rest.get("reasoning_effort") == "none" and fields.setdefault("thinking_budget", 0) == 0:
-        del rest["reasoning_effort"]
-    for name, value in _take(rest, "structured_outputs", dict, {}).items():
-        if value is not None and name not in _STRUCTURED:
-            raise BadRequest(f"structured_outputs.{name}", f"it takes {', '.join(_STRUCTURED)}")
-        if value is not None:
-            fields[_STRUCTURED[name]] = value
-            spelled[_STRUCTURED[name]] = f"structured_outputs.{name}"
-    if (
-        schema := _response_schema(_take(rest, "response_format", dict, {"type": "text"}))
-    ) is not None:
-        if "json_schema" in fields:
-            raise BadRequest("response_format", "give it or structured_outputs, not both")
-        fields["json_schema"], spelled["json_schema"] = schema, "response_format"
-    return fields, spelled
+class _StructuredOutputs(_Part):
+    json_schema: Any = Field(None, alias="json")
+    regex: Any = None
+    choices: Any = Field(None, alias="choice")
+    grammar: Any = None
 
 
-def _response_schema(form: dict[str, Any]) -> Any:
-    match form:
-        case {"type": "text", **more} if not more:
-            return None
-        case {"type": "json_object", **more} if not more:
-            return {"type": "object"}
-        case {"type": "json_schema", "json_schema": {"schema": dict(schema), **more}, **others} if (
-            not others and more.keys() <= {"name", "description", "strict"}
-        ):
-            return (
-                {"description": more["description"]} if more.get("description") else {}
-            ) | schema
-    raise BadRequest(
-        "response_format", "its type is text, json_object, or json_schema with json_schema.schema"
-    )
+class _NamedSchema(_Part):
+    name: Any = None
+    strict: Any = None
+    description: Any = None
+    rules: dict[str, Any] = Field(alias="schema")
 
 
-def _chat(rest: dict[str, Any]) -> dict[str, Any]:
-    if not (messages := _take(rest, "messages", list)):
-        raise BadRequest("messages", "give at least one")
-    fields = {name: rest.pop(name) for name in _SAME_IN_CHAT if name in rest}
-    alternatives = _take(rest, "top_logprobs", int, 0)
-    if not 0 <= alternatives <= 20:
-        raise BadRequest("top_logprobs", "it must be from 0 to 20")
-    if _take(rest, "logprobs", bool):
-        fields["logprobs"] = alternatives
-    elif alternatives:
-        raise BadRequest("top_logprobs", "it needs logprobs to be true")
-    return {**fields, "messages": [_message(message, i) for i, message in enumerate(messages)]}
+class _ResponseFormat(_Part):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _NamedSchema | None = None
+
+    def settings(self) -> Iterator[Setting]:
+        if (self.type == "json_schema") != bool(named := self.json_schema):
+            raise _refusal("response_format", "json_schema goes with the type json_schema alone")
+        if named:
+            described = {"description": named.description} if named.description else {}
+            yield "json_schema", "response_format", described | named.rules
+        elif self.type == "json_object":
+            yield "json_schema", "response_format", {"type": "object"}
 
 
-def _message(message: Any, index: int) -> Any:
-    if not isinstance(message, dict):
+class _TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class _ChatMessage(_Part, extra="allow"):
+    content: list[_TextPart] | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _text_is_one_part(cls, content: Any) -> Any:
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+    def for_job(self) -> dict[str, Any]:
+        message = {k: v for k, v in (self.model_extra or {}).items() if k not in _ECHOED}
+        if message.get("role") == "developer":
+            message["role"] = "system"
+        if self.content is not None:
+            message["content"] = "\n".join(part.text for part in self.content)
+        if self.tool_calls is not None:
+            message["tool_calls"] = [_bare_call(call) for call in self.tool_calls]
         return message
-    message = {k: v for k, v in message.items() if v is not None and k not in _ECHOED}
-    if message.get("role") == "developer":
-        message["role"] = "system"
-    if isinstance(parts := message.get("content"), list):
-        texts = [p.get("text") for p in parts if isinstance(p, dict) and p.get("type") == "text"]
-        if len(texts) < len(parts) or not all(isinstance(text, str) for text in texts):
-            raise BadRequest(
-                f"messages.{index}.content", "only parts of the type text are supported"
-            )
-        message["content"] = "\n".join(map(str, texts))
-    if isinstance(calls := message.get("tool_calls"), list):
-        message["tool_calls"] = [_call(call) for call in calls]
-    return message
 
 
-def _call(call: Any) -> Any:
-    """Less what a client's library has added."""
+class _Body(_Part, extra="ignore"):
+    """The parameters of both routes. Any that is not declared must be one of `passed_on`."""
+
+    passed_on: ClassVar[set[str]] = {
+        *("temperature", "top_p", "min_p", "seed", "logit_bias", "stop", "presence_penalty"),
+        *("frequency_penalty", "repetition_penalty", "show_schema", "confidence", "stream"),
+    }
+
+    model: str | None = None
+    n: int = 1
+    top_k: Any = 0
+    stream_options: _StreamOptions = _StreamOptions()
+    response_format: _ResponseFormat = _ResponseFormat(type="text")
+    structured_outputs: _StructuredOutputs = _StructuredOutputs()
+    reasoning_effort: Literal["none"] | None = None
+
+    # These are taken only at the value that changes nothing.
+    store: Literal[False] = False
+    echo: Literal[False] = False
+    best_of: Literal[1] = 1
+    suffix: Literal[""] = ""
+    modalities: list[Literal["text"]] = []
+    service_tier: Literal["auto", "default"] = "auto"
+
+    def prompts(self) -> list[dict[str, Any]]:
+        """Return, for each prompt, the job's fields that only this route has."""
+        raise NotImplementedError
+
+    def settings(self, given: dict[str, Any]) -> Iterator[Setting]:
+        for name, value in given.items():
+            if value is None or name in type(self).model_fields:
+                continue
+            if name in self.passed_on:
+                yield name, name, value
+            elif name in ("max_tokens", "max_completion_tokens"):
+                yield "max_tokens", name, value
+            elif name in _BUDGETS:
+                yield "thinking_budget", name, None if value == -1 else value
+            elif name not in ("user", "metadata", "safety_identifier", "prompt_cache_key"):
+                raise _refusal(name, "mlxq does not support it; leave it out")
+        yield "top_k", "top_k", 0 if self.top_k == -1 else self.top_k
+        if self.reasoning_effort:
+            yield "thinking_budget", "reasoning_effort", 0
+        for field in sorted(self.structured_outputs.model_fields_set):
+            name = _StructuredOutputs.model_fields[field].alias or field
+            yield field, f"structured_outputs.{name}", getattr(self.structured_outputs, field)
+        yield from self.response_format.settings()
+
+
+class _ChatBody(_Body):
+    passed_on = _Body.passed_on | {
+        "tools",
+        "tool_choice",
+        "parallel_tool_calls",
+        "chat_template_kwargs",
+    }
+
+    messages: Annotated[list[_ChatMessage], Field(min_length=1)]
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
+
+    def prompts(self) -> list[dict[str, Any]]:
+        if self.top_logprobs and not self.logprobs:
+            raise _refusal("top_logprobs", "it needs logprobs to be true")
+        logprobs = self.top_logprobs if self.logprobs else None
+        return [{"messages": [each.for_job() for each in self.messages], "logprobs": logprobs}]
+
+
+class _CompletionBody(_Body):
+    prompt: Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
+    logprobs: int | None = None
+
+    def prompts(self) -> list[dict[str, Any]]:
+        fields = {"raw": True, "max_tokens": 16, "logprobs": self.logprobs}
+        return [{"prompt": text, **fields} for text in self.prompt]
+
+
+def read_request(url: Any, given: Any) -> Request:
+    """Raises a `JobError` whose `field` is the parameter that cannot be honoured."""
+    if url not in (CHAT, COMPLETIONS):
+        raise _refusal("url", f"it must be {CHAT} or {COMPLETIONS}")
+    if not isinstance(given, dict):
+        raise JobError("invalid_job", "the body must be a JSON object")
+    check_sizes(given)
+    try:
+        body = (_ChatBody if url == CHAT else _CompletionBody).model_validate(given)
+    except ValidationError as error:
+        raise refusal_of(error) from None
+    fields: dict[str, Any] = {"on_error": "return"}
+    names: dict[str, str] = {}
+    for field, name, value in body.settings(given):
+        if fields.setdefault(field, value) != value:
+            raise _refusal(name, f"it differs from {names[field]}, which is the same setting")
+        names[field] = name
+    prompts, jobs = body.prompts(), []
+    if not 1 <= body.n * len(prompts) <= MAX_CHOICES:
+        raise _refusal("n", f"a request has from 1 to {MAX_CHOICES} choices")
+    for prompt in prompts:
+        job = Job.parse(prompt | fields, names)
+        seeds = [None if job.seed is None else (job.seed + i) % 2**64 for i in range(body.n)]
+        jobs += [job.model_copy(update={"seed": seed}) for seed in seeds]
+    return Request(url == CHAT, body.model, jobs, body.n, bool(body.stream_options.include_usage))
+
+
+def _refusal(parameter: str, reason: str) -> JobError:
+    return JobError("invalid_job", f"{parameter}: {reason}", parameter)
+
+
+def _bare_call(call: Any) -> Any:
+    """Return a tool call without the keys that a client's library has added."""
     match call:
         case {"id": call_id, "function": {"name": name, "arguments": arguments}}:
             return {"id": call_id, "function": {"name": name, "arguments": arguments}}
     return call
-
-
-def _prompts(rest: dict[str, Any]) -> list[dict[str, Any]]:
-    given = rest.pop("prompt", None)
-    prompts = given if isinstance(given, list) else [given]
-    if not prompts or not all(isinstance(prompt, str) for prompt in prompts):
-        raise BadRequest("prompt", "it must be a string or an array of strings")
-    fields = {"raw": True, "max_tokens": 16, "logprobs": _take(rest, "logprobs", int)}
-    return [{"prompt": prompt, **fields} for prompt in prompts]
-
-
-def _parse(fields: dict[str, Any], spelled: dict[str, str]) -> Job:
-    """An error names a field as the request `spelled` it."""
-    try:
-        return Job.parse({**fields, "on_error": "return"})
-    except JobError as error:
-        if error.code != "invalid_job":
-            raise
-        field = next((w for w in re.findall(r"\w+", error.message) if w in fields), "")
-        param = spelled.get(field, field)
-        refusal = BadRequest(None, error.message.replace(field, param, 1))
-        refusal.param = param or None
-        raise refusal from None

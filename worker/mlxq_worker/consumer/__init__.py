@@ -1,1 +1,1 @@
-"""The Celery side: it turns messages into jobs for the engine, and results into endings."""
+"""Delivers jobs from Redis to their handlers, and stores each ending once. Start at worker.py."""

@@ -1,247 +1,179 @@
-"""One delivery of a job, on a thread of its own: run it, end it, and send what follows."""
+"""One delivery of a job, on a thread of its own: start it, store its ending, and ack it."""
 
 import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from celery import Celery, states
 from pydantic import Field, TypeAdapter, ValidationError
 
+from mlxq.celery_internals import follow_ups
 from mlxq.errors import JobError
-from mlxq.job import Job
-from mlxq.names import TASK, queue_of
-from mlxq.outage import Outages
 from mlxq.result import Result
-from mlxq_worker.consumer import follow_ups
-from mlxq_worker.consumer.endings import Ending
-from mlxq_worker.consumer.gate import Gate
-from mlxq_worker.consumer.inputs import read_input, with_input
-from mlxq_worker.consumer.leases import Lease, Leases
-from mlxq_worker.consumer.message import MAX_BYTES, Message
-from mlxq_worker.consumer.reports import Reports
-from mlxq_worker.consumer.states import Company, Ended, JobState, LeaseLost, Revoked, States
-from mlxq_worker.consumer.stream import Stream
-from mlxq_worker.engine.output.feed import Feed
-from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason
-
-if TYPE_CHECKING:
-    from mlxq_worker.engine.engine import Engine
+from mlxq.store.attempts import AlreadyEnded, AttemptRecord, Attempts, LeaseLost, Mode, Revoked
+from mlxq.store.leases import Lease, Leases
+from mlxq.store.retry import retry_on_outage
+from mlxq.store.states import JobState
+from mlxq_worker.consumer.handler import Forward, Handler, StopFlag, TaskCall
+from mlxq_worker.consumer.isolation import Isolation
+from mlxq_worker.consumer.message import MAX_BYTES, TaskMessage
+from mlxq_worker.consumer.monitor import Monitor
+from mlxq_worker.engine.stops import EngineDied, HandedBack
 
 log = logging.getLogger(__name__)
 
-CRASHES_TO_SUSPECT = 2
-"""One vanished attempt is most often a kill or a sleep, and a batch run one by one is slow."""
+CRASHES_TO_ISOLATE = 2
+"""A job that was running during this many worker crashes reruns in isolation.
+
+One crash is not enough: it is most often a kill or a sleep, and running a batch one by one is slow.
+"""
 CRASHES_TO_FAIL = 2
-"""Of those while it ran alone."""
+"""A job fails once this many workers have crashed while it ran in isolation."""
 
 _NUMBER: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=0, allow_inf_nan=False)])
 
 
 @dataclass(frozen=True)
 class Services:
+    """What all the attempts of one worker share."""
+
+    name: str
     app: Celery
-    engine: "Engine"
+    handlers: dict[str, Handler]
     leases: Leases
-    states: States
-    outages: Outages
-    reports: Reports
-    gate: Gate
+    attempts: Attempts
+    monitor: Monitor
+    isolation: Isolation
 
-
-class _ForAnother(Exception):
-    """Its argument is the name of the worker that the job asks for."""
+    def record(self, request: Any, lease: Lease) -> AttemptRecord:
+        return AttemptRecord(self.attempts, request, lease.id, lambda: self.leases.is_held(lease))
 
 
 class Attempt:
-    name = TASK  # Celery's `worker.state` reads `id`, `name` and `info`.
-
-    def __init__(self, services: Services, lease: Lease, message: Message) -> None:
+    def __init__(self, services: Services, lease: Lease, message: TaskMessage) -> None:
         self._services = services
-        self._engine = services.engine
-        self._outlast = services.outages.outlast
         self._message = message
         self._delivery = message.first_lease or lease.id
-        self._taken_at = time.time()
-        self._stop: Reason | None = None
-        self._is_submitted = False
+        self.taken_at = time.time()
         self.lease = lease
         self.request = message.request
         self.id: str = self.request.id
-        self.state = JobState(
-            services.states, self.request, lease.id, lambda: services.leases.is_held(lease)
-        )
-        streams = self.request.kwargs.get("stream") is True
-        self._stream = (
-            Stream(services.states.records, services.outages, self.id) if streams else None
-        )
-
-    def stop(self, reason: Reason) -> None:
-        """From any thread, at any time."""
-        if self._stop != "revoked":
-            self._stop = reason
-        if self._is_submitted:
-            self._engine.stop(self.id, reason)
-
-    def turn_back(self) -> None:
-        """Hand the job back, unless the engine has it."""
-        self._stop = self._stop or "shutdown"
+        self.name: str = self.request.task
+        self.stop = StopFlag()
+        self.record = services.record(self.request, lease)
 
     def run(self) -> None:
         leases = self._services.leases
         try:
             ending = self._reach_ending()
-        except Ended as earlier:
+        except AlreadyEnded as earlier:
             ending = earlier.ending
-        except _ForAnother as other:
-            queue = queue_of(other.args[0])
-            self._release(lambda: leases.forward(self.lease, queue))
+        except Forward as forward:
+            queue = forward.queue
+            self._requeue(lambda: leases.forward(self.lease, queue))
             return
         except (HandedBack, LeaseLost) as reason:
-            log.info(
-                "job %s goes back to the queue: %s", self.id, str(reason) or "its lease ran out"
-            )
-            self._release(lambda: leases.hand_back(self.lease), isinstance(reason, EngineDied))
+            cause = str(reason) or "its lease ran out"
+            log.info("job %s goes back to the queue: %s", self.id, cause)
+            self._requeue(lambda: leases.hand_back(self.lease), isinstance(reason, EngineDied))
             return
-        if self._stream:
-            self._stream.end(ending.state)
-        if ending.delivery != self._delivery:
-            self._outlast(lambda: leases.acknowledge(self.lease))
-            return
-        app, request = self._services.app, self.request
-        outbox = self._outlast(lambda: follow_ups.collect(app, request, ending, self._delivery))
-        if self._outlast(lambda: leases.acknowledge(self.lease, outbox.messages)):
-            for clean_up in outbox.clean_ups.values():
-                self._outlast(clean_up)
+        self._services.handlers[self.name].ended(self.id, self.request.kwargs, ending.name)
+        self._ack(ending)
 
-    def info(self, safe: bool = False) -> dict[str, Any]:
-        request = self.request
-        return {
-            "id": self.id,
-            "name": TASK,
-            "type": TASK,
-            "args": request.get("argsrepr") if safe else request.args,
-            "kwargs": request.get("kwargsrepr") if safe else request.kwargs,
-            "hostname": self._services.reports.hostname,
-            "time_start": self._taken_at,
-            "acknowledged": False,
-            "delivery_info": request.delivery_info,
-            "worker_pid": self._services.reports.pid,
-        }
+    def _requeue(self, release: Callable[[], None], counts_as_crash: bool = False) -> None:
+        retry_on_outage(lambda: self.record.withdraw(counts_as_crash))
+        retry_on_outage(release)
 
-    def _release(self, release: Callable[[], None], is_suspect: bool = False) -> None:
-        self._outlast(lambda: self.state.withdraw(is_suspect))
-        self._outlast(release)
-
-    def _reach_ending(self) -> Ending:
-        company: Company = "batch"
+    def _reach_ending(self) -> JobState:
+        mode: Mode = "batch"
         while True:
-            with self._services.gate.entered(self.id, company == "alone", lambda: self._stop):
+            with self._services.isolation.turn(self.id, mode == "alone", lambda: self.stop.reason):
                 try:
-                    crashes = self._start(company)
+                    crashes = self._start(mode)
                 except Revoked:
-                    return self._end(self._blank("revoked"))
-                if crashes.count("alone") >= CRASHES_TO_FAIL:
-                    message = (
-                        f"the worker died or hung {len(crashes)} times while it had this job, "
-                        f"{CRASHES_TO_FAIL} of them with no other"
-                    )
-                    return self._end(self._refusal(JobError("worker_crashed", message)))
-                if company == "alone" or len(crashes) < CRASHES_TO_SUSPECT:
-                    return self._end(self._result())
-                self._outlast(lambda: self.state.withdraw(is_suspect=False))
+                    name = self._services.name
+                    return self._end(Result(id=self.id, model=name, finish_reason="revoked"))
+                is_fatal = crashes.count("alone") >= CRASHES_TO_FAIL
+                if is_fatal or mode == "alone" or len(crashes) < CRASHES_TO_ISOLATE:
+                    return self._end(self._result(len(crashes) if is_fatal else 0))
+                retry_on_outage(self.record.withdraw)
             log.warning("job %s runs alone: %d workers vanished with it", self.id, len(crashes))
-            company = "alone"
+            mode = "alone"
 
-    def _start(self, company: Company) -> list[Company]:
-        if self._stop == "revoked" or self._is_expired():
+    def _start(self, mode: Mode) -> list[Mode]:
+        """Store STARTED, and return the earlier attempts that crashed."""
+        if self.stop.reason == "revoked" or self._message.has_expired():
             raise Revoked
-        if self._stop:
+        if self.stop.reason:
             raise HandedBack("the worker is shutting down")
-        reports = self._services.reports
-        crashes = self._outlast(lambda: self.state.start(reports.hostname, company))
-        reports.started(self.id)
+        monitor = self._services.monitor
+        crashes = retry_on_outage(lambda: self.record.start(monitor.hostname, mode))
+        monitor.started(self.id)
         return crashes
 
-    def _result(self) -> Result:
-        skipped = 0
+    def _result(self, fatal_crashes: int) -> Result:
         try:
+            if fatal_crashes:
+                message = f"the worker died or hung {fatal_crashes} times while it had this job"
+                raise JobError(
+                    "worker_crashed", f"{message}, {CRASHES_TO_FAIL} of them with no other"
+                )
             if (size := self._message.size) > MAX_BYTES:
                 message = f"the job is {size / 2**20:.1f} MiB; the limit is {MAX_BYTES >> 20} MiB"
                 raise JobError("too_large", message)
-            inputs = [read_input(arg) for arg in self.request.args]
-            skipped = sum(item.skipped for item in inputs)
-            result = self._generate(Job.parse(with_input(self.request.kwargs, inputs)))
+            return self._services.handlers[self.name].run(self._call())
         except JobError as error:
-            result = self._refusal(error)
-        result.skipped_inputs = skipped
-        return result
+            return Result.refusal(self.id, self._services.name, error)
 
-    def _generate(self, job: Job) -> Result:
-        if job.model not in (None, self._engine.name):
-            known = self._outlast(self._services.states.records.known_names)
-            if job.model in known:
-                raise _ForAnother(job.model)
-            message = f"model: no worker is named {job.model!r}; the names are {', '.join(known)}"
-            raise JobError("wrong_model", message)
-        task = self._services.app.tasks[TASK]
-        hard, soft = self.request.timelimit or (None, None)
+    def _call(self) -> TaskCall:
+        request, task = self.request, self._services.app.tasks[self.name]
+        hard, soft = request.timelimit or (None, None)
         limits = (
             _number("time_limit", hard or task.time_limit),
             _number("soft_time_limit", soft or task.soft_time_limit),
         )
-        priority = int(_number("priority", self.request.delivery_info["priority"]))
-        time_limit = min(filter(None, limits), default=None)
-        self._is_submitted = True  # Before the stop is read, as `stop` does the reverse.
-        try:
-            if self._stop:
-                self._engine.stop(self.id, self._stop)
-            expires = self._message.expires
-            feed = Feed() if self._stream else None
-            future = self._engine.submit(self.id, job, priority, time_limit, expires, feed)
-            if self._stream and feed:
-                future.add_done_callback(feed.close)
-                self._stream.start()
-                for so_far in feed:
-                    self._stream.update(*so_far)
-                if (result := future.result()).ran_to_its_end:
-                    self._stream.update(result.reasoning or "", result.text)
-            return future.result()
-        finally:
-            self._is_submitted = False
+        priority = int(_number("priority", request.delivery_info["priority"]))
+        limit, expires = min(filter(None, limits), default=None), self._message.expires
+        return TaskCall(self.id, request.args, request.kwargs, priority, limit, expires, self.stop)
 
-    def _end(self, result: Result) -> Ending:
-        """A revoke beats any ending that is not stored yet."""
+    def _end(self, result: Result) -> JobState:
+        """Store a result as the job's ending. A revoke beats any ending that is not stored yet."""
         result.metadata = self.request.kwargs.get("metadata")
-        if result.finish_reason != "revoked" and self._stop != "revoked":
+        if result.finish_reason != "revoked" and self.stop.reason != "revoked":
             returns_errors = self.request.kwargs.get("on_error") == "return"
             try:
-                return self._store(Ending.of(result, self._delivery, returns_errors), result)
+                return self._store(JobState.of(result, self._delivery, returns_errors), result)
             except Revoked:
-                self._stop = "revoked"
-        why = "expired" if self._stop != "revoked" and self._is_expired() else "revoked"
-        return self._store(Ending.revoked(result, self._delivery, why), result)
+                self.stop.set("revoked")
+        has_expired = self.stop.reason != "revoked" and self._message.has_expired()
+        why = "expired" if has_expired else "revoked"
+        return self._store(JobState.revoked(result, self._delivery, why), result)
 
-    def _store(self, ending: Ending, result: Result) -> Ending:
+    def _store(self, ending: JobState, result: Result) -> JobState:
         children = follow_ups.name_children(self.request, self._delivery)
-        encoded = self.state.encode(ending, children if ending.state == states.SUCCESS else [])
-        self._outlast(lambda: self.state.end(encoded, ending))
-        self._services.reports.ended(result, ending)
+        has_succeeded = ending.name == states.SUCCESS
+        retry_on_outage(self.record.prepare_ending(ending, children if has_succeeded else ()))
+        self._services.monitor.ended(result, ending)
         return ending
 
-    def _blank(self, reason: str) -> Result:
-        return Result(id=self.id, model=self._engine.name, finish_reason=reason)
-
-    def _refusal(self, error: JobError) -> Result:
-        return Result.refusal(self.id, self._engine.name, error)
-
-    def _is_expired(self) -> bool:
-        return self._message.expires is not None and time.time() > self._message.expires
+    def _ack(self, ending: JobState) -> None:
+        """Ack the message. If it is the one that ended the job, push the follow-ups with it."""
+        app, leases = self._services.app, self._services.leases
+        if ending.delivery != self._delivery:
+            retry_on_outage(lambda: leases.ack(self.lease))
+            return
+        outbox = retry_on_outage(
+            lambda: follow_ups.collect(app, self.request, ending.name, ending.value, self._delivery)
+        )
+        if retry_on_outage(lambda: leases.ack(self.lease, outbox.messages)):
+            for clean_up in outbox.clean_ups.values():
+                retry_on_outage(clean_up)
 
 
 def _number(option: str, value: Any) -> float:
-    """Celery passes its options on unchecked, and one read from a setting is often a string."""
+    """Celery passes its options on unchecked, and one that came from a setting is often text."""
     try:
         return _NUMBER.validate_python(value or 0)
     except ValidationError:

@@ -1,11 +1,12 @@
-"""From the bytes on a queue to a Celery request. Only JSON is ever decoded."""
+"""Turns the bytes on a queue into a Celery request. Only JSON is ever decoded."""
 
 import base64
 import bz2
 import json
 import lzma
+import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -14,11 +15,10 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu.utils.json import loads
 from pydantic import BaseModel, Field, ValidationError
 
-from mlxq.errors import Code
-from mlxq.names import TASK
+from mlxq.errors import Code, JobError
 
 MAX_BYTES = 16 << 20
-"""Of a job's arguments as JSON. A million tokens of text take about a quarter of it."""
+"""The limit on a job's arguments as JSON. A million tokens of text take about a quarter of it."""
 
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "application/x-gzip": zlib.decompressobj,
@@ -29,17 +29,16 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 Id = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
-class Garbage(Exception):
-    """A message that cannot run. `request` has what could be read, if that names an id."""
+class BadMessage(JobError):
+    """A message that cannot run. If it names a task id, `request` holds what could be read."""
 
     def __init__(self, reason: str, code: Code = "invalid_job") -> None:
-        super().__init__(reason)
-        self.code: Code = code
+        super().__init__(code, reason)
         self.request: Any = None
 
 
 class _Headers(BaseModel):
-    """Those that the worker itself relies on."""
+    """The headers that the worker itself relies on."""
 
     id: Id
     task: str
@@ -65,40 +64,46 @@ class _Body(BaseModel):
 
 
 @dataclass(frozen=True)
-class Message:
+class TaskMessage:
     request: Any
-    """Celery's `Context`."""
+    """The headers and the arguments, as a Celery `Context`."""
     first_lease: str | None
+    """A requeued message carries the id of the lease under which it was first taken."""
     size: int
     eta: float | None
     expires: float | None
 
+    def has_expired(self) -> bool:
+        return self.expires is not None and time.time() > self.expires
 
-def read_message(raw: bytes, timezone: Any) -> Message:
+
+def read_message(raw: bytes, tasks: Collection[str], timezone: Any) -> TaskMessage:
     try:
         envelope = json.loads(raw)
         headers = {**(envelope["headers"] or {})}
         properties = {**envelope["properties"]}
     except (ValueError, RecursionError):
-        raise Garbage("it is not JSON") from None
+        raise BadMessage("it is not JSON") from None
     except (KeyError, TypeError):
-        raise Garbage("it is not a Celery message: it lacks headers or properties") from None
+        raise BadMessage("it is not a Celery message: it lacks headers or properties") from None
     try:
-        return _read(envelope, headers, properties, timezone)
-    except Garbage as error:
-        garbage = error
+        return _read(envelope, headers, properties, tasks, timezone)
+    except BadMessage as error:
+        refusal = error
     except ValidationError as error:
         problem = error.errors()[0]
-        garbage = Garbage(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
+        refusal = BadMessage(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
     except Exception as error:  # Each decoder has errors of its own, and they may quote the text.
-        garbage = Garbage(f"its body cannot be decoded ({type(error).__name__})")
+        refusal = BadMessage(f"its body cannot be decoded ({type(error).__name__})")
     job_id = headers.get("id")
-    if not garbage.request and isinstance(job_id, str) and job_id and job_id.isprintable():
-        garbage.request = Context(id=job_id, ignore_result=bool(headers.get("ignore_result")))
-    raise garbage
+    if not refusal.request and isinstance(job_id, str) and job_id and job_id.isprintable():
+        refusal.request = Context(id=job_id, ignore_result=bool(headers.get("ignore_result")))
+    raise refusal
 
 
-def _read(envelope: Any, headers: dict[str, Any], properties: Any, timezone: Any) -> Message:
+def _read(
+    envelope: Any, headers: dict[str, Any], properties: Any, tasks: Collection[str], timezone: Any
+) -> TaskMessage:
     body = _body(envelope, headers.get("compression"), properties.get("body_encoding"))
     payload = loads(body)
     if isinstance(payload, dict):  # Celery's first protocol has everything in the body.
@@ -118,30 +123,35 @@ def _read(envelope: Any, headers: dict[str, Any], properties: Any, timezone: Any
         },
     )
     try:
-        if known.task != TASK:
-            raise Garbage(f"its task is {known.task[:200]!r}, and this queue is for {TASK} alone")
+        if known.task not in tasks:
+            names = " and ".join(tasks)
+            raise BadMessage(
+                f"its task is {known.task[:200]!r}, and this queue is for {names} alone"
+            )
         eta, expires = (_moment(n, getattr(known, n), timezone) for n in ("eta", "expires"))
-    except Garbage as garbage:
-        garbage.request = request
+    except BadMessage as refusal:
+        refusal.request = request
         raise
     first_lease = envelope.get("mlxq_v1")
-    return Message(request, first_lease and str(first_lease), len(body), eta, expires)
+    return TaskMessage(request, first_lease and str(first_lease), len(body), eta, expires)
 
 
 def _body(envelope: Any, compression: Any, encoding: Any) -> bytes:
     kind = envelope.get("content-type")
     if kind != "application/json":
-        raise Garbage(f"its content type is {kind!r:.100}; send the job with serializer='json'")
+        raise BadMessage(f"its content type is {kind!r:.100}; send the job with serializer='json'")
     body: bytes = envelope["body"].encode()
     if encoding == "base64":
         body = base64.b64decode(body)
     if compression:
         if compression not in _DECOMPRESSORS:
-            raise Garbage(f"its compression is {compression!r:.100}; use zlib, bzip2, lzma or none")
+            raise BadMessage(
+                f"its compression is {compression!r:.100}; use zlib, bzip2, lzma or none"
+            )
         body = _DECOMPRESSORS[compression]().decompress(body, 4 * MAX_BYTES + 1)
     # One that is merely too large is still read, so that its chain and its chord can be ended.
     if len(body) > 4 * MAX_BYTES:
-        raise Garbage(f"it is far past the limit of {MAX_BYTES >> 20} MiB", "too_large")
+        raise BadMessage(f"it is far past the limit of {MAX_BYTES >> 20} MiB", "too_large")
     return body
 
 
@@ -149,4 +159,4 @@ def _moment(name: str, text: str | None, timezone: Any) -> float | None:
     try:
         return maybe_make_aware(maybe_iso8601(text), timezone).timestamp() if text else None
     except (ValueError, OverflowError):
-        raise Garbage(f"{name}: it is not a date and time") from None
+        raise BadMessage(f"{name}: it is not a date and time") from None

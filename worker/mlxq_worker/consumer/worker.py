@@ -1,4 +1,4 @@
-"""A worker's life: listen, load, serve, drain."""
+"""A worker's life: it listens for commands, loads the model, serves jobs, and drains."""
 
 import gc
 import logging
@@ -12,27 +12,24 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from redis import RedisError
-
-from mlxq.broker import Broker
-from mlxq.connection import celery_app, check_connection, ways_to_forget, wiring_of
+from mlxq.celery_internals.commands import Commands
+from mlxq.celery_internals.node import Node, extend_celery
 from mlxq.errors import SetupError
 from mlxq.names import QUEUE, queue_of, worker_name
-from mlxq.outage import Outages
-from mlxq.records import Records
 from mlxq.settings import Settings
+from mlxq.store.attempts import Attempts
+from mlxq.store.connection import celery_app, check_connection
+from mlxq.store.diagnosis import durability_problems, wiring_of
+from mlxq.store.leases import Leases
+from mlxq.store.retry import REDIS_ERRORS, retry_on_outage
+from mlxq.store.store import Store
 from mlxq_worker.consumer.attempt import Services
-from mlxq_worker.consumer.backend import Backend
-from mlxq_worker.consumer.control import Commands
-from mlxq_worker.consumer.gate import Gate
-from mlxq_worker.consumer.holdings import Holdings
+from mlxq_worker.consumer.handlers import HANDLERS
+from mlxq_worker.consumer.heartbeat import HEARTBEAT_SECONDS, Heartbeat
+from mlxq_worker.consumer.in_flight import InFlight
 from mlxq_worker.consumer.intake import Intake
-from mlxq_worker.consumer.leases import Leases
-from mlxq_worker.consumer.node import Node
-from mlxq_worker.consumer.presence import REPORT_SECONDS, Presence
-from mlxq_worker.consumer.reports import Reports
-from mlxq_worker.consumer.states import States
-from mlxq_worker.consumer.transport import replace_transport
+from mlxq_worker.consumer.isolation import Isolation
+from mlxq_worker.consumer.monitor import Monitor
 from mlxq_worker.engine.model.device import this_device
 from mlxq_worker.engine.options import Options
 
@@ -45,7 +42,7 @@ REVOKE_POLL_SECONDS = 0.5
 ANNOUNCE_SECONDS = 600
 REFILL_SECONDS = 0.25
 HAND_BACK_SECONDS = 5
-"""How long a leaving worker waits for a step to end and for Redis. Leases cover the rest."""
+"""How long an exiting worker waits for a step to end and for Redis. Leases cover the rest."""
 
 
 class Worker:
@@ -54,54 +51,47 @@ class Worker:
         self._name = options.name or worker_name(options.model or this_device().model)
         self._options = replace(options, name=self._name, refill_seconds=REFILL_SECONDS)
         self._queues = [QUEUE, queue_of(self._name)]
-        self._requests_to_leave = 0
+        self._requests_to_exit = 0
         self._has_failed = False
 
-        replace_transport()
-        self._app = app = celery_app(settings)
-        backend = f"{Backend.__module__}:{Backend.__name__}"
-        app.loader.override_backends = {"redis": backend, "rediss": backend}
-        app.set_default()
-        app.set_current()
-        check_connection(app)
-        self._outages = Outages()  # The settings are right, so from here on Redis is waited for.
-        broker = self._outages.outlast(lambda: Broker(app))
-        for way in self._outages.outlast(lambda: ways_to_forget(broker.client())):
-            log.warning("%s", way)
-        self._leases = Leases(broker, settings.lease)
-        self._states = States(app.backend, Records(app.backend))
-        self._holdings = Holdings(self._name, self._leases, self._states)
+        extend_celery(app := celery_app(settings))
+        check_connection(app)  # Once the settings have proved right, an outage is waited for.
+        self._store = store = Store(app)
+        for problem in retry_on_outage(lambda: durability_problems(store.broker.db)):
+            log.warning("%s", problem)
+        self._leases, self._attempts = Leases(store.broker, settings.lease), Attempts(store.states)
+        self._in_flight = InFlight(self._name, self._leases, self._attempts)
         try:
-            self._outages.outlast(self._holdings.renew)
-        except RedisError as error:
+            retry_on_outage(self._in_flight.renew_leases)
+        except REDIS_ERRORS as error:
             raise SetupError(f"Redis did not run mlxq's Lua script: {error}") from None
 
-        Commands(self._holdings, self._queues, self._ask_to_leave).install()
         hostname = f"mlxq-{self._name}-{os.getpid()}@{socket.gethostname()}"
-        self._presence = Presence(self._states.records, hostname, self._name, wiring_of(app))
-        self._node = Node(app, hostname, self._queues, self._presence.statistics)
-        self._reports = Reports(hostname, self._node.send_event, self._presence)
+        self._heartbeat = Heartbeat(store.workers, hostname, self._name, wiring_of(store))
+        self._node = Node(app, hostname, self._queues, list(HANDLERS), self._heartbeat.statistics)
+        self._monitor = Monitor(hostname, self._node.send_event, self._heartbeat)
+        Commands(self._queues, self._in_flight.revoke, self._ask_to_exit, self._active).install()
 
     def run(self) -> int:
-        """Serve jobs until told to leave, and return the exit status. Threads are left behind."""
+        """Serve jobs until told to exit, and return the exit status. Threads are left running."""
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._ask_to_leave)
+            signal.signal(number, self._ask_to_exit)
         self._node.start()
-        self._repeat(self._holdings.renew, min(1, self._leases.seconds / 10))
-        self._repeat(self._holdings.look_for_revokes, REVOKE_POLL_SECONDS)
-        self._repeat(self._states.restore_revoked, REVOKE_POLL_SECONDS)
-        self._repeat(lambda: self._states.records.announce(self._name), ANNOUNCE_SECONDS)
-        self._repeat(self._presence.report, REPORT_SECONDS)
-        _wait(lambda: self._node.is_listening or self._must_leave())
+        _repeat(self._in_flight.renew_leases, min(1, self._leases.seconds / 10))
+        _repeat(self._in_flight.poll_revokes, REVOKE_POLL_SECONDS)
+        _repeat(self._attempts.restore_revoked, REVOKE_POLL_SECONDS)
+        _repeat(lambda: self._store.workers.announce(self._name), ANNOUNCE_SECONDS)
+        _repeat(self._heartbeat.report, HEARTBEAT_SECONDS)
+        _wait(lambda: self._node.is_listening or self._must_exit())
 
         log.info("loading %s; revokes are heard from now on", self._name)
         loading = _in_thread(self._load)
-        _wait(lambda: loading.done() or self._must_leave())
+        _wait(lambda: loading.done() or self._must_exit())
         try:
-            if not self._must_leave():
+            if not self._must_exit():
                 self._serve(loading.result())
         finally:
-            _wait(_in_thread(self._presence.leave).done, 1)
+            _wait(_in_thread(self._heartbeat.leave).done, 1)
         self._node.stop()
         return int(self._has_failed)
 
@@ -113,59 +103,66 @@ class Worker:
         return engine
 
     def _serve(self, engine: "Engine") -> None:
-        services = Services(
-            self._app, engine, self._leases, self._states, self._outages, self._reports, Gate()
-        )
-        intake = Intake(services, self._holdings, self._node.queues, self._node.rate_limit)
-        self._presence.engine = lambda: {"max-concurrency": intake.capacity, **engine.statistics()}
-        _wait(_in_thread(self._presence.report).done, 1)
+        handlers = {task: make(engine, self._store) for task, make in HANDLERS.items()}
+        shared = self._leases, self._attempts, self._monitor, Isolation()
+        services = Services(self._name, self._store.app, handlers, *shared)
+        intake = Intake(services, self._in_flight, self._node, engine.max_batch)
+        self._heartbeat.engine = lambda: {"max-concurrency": intake.capacity, **engine.statistics()}
+        _wait(_in_thread(self._heartbeat.report).done, 1)
         taking = _in_thread(intake.run)
         message = "ready: %s, up to %d jobs at once, from the queues %s and %s"
         log.info(message, engine.source, engine.max_batch, *self._queues)
-        _wait(lambda: taking.done() or self._must_leave())
+        _wait(lambda: taking.done() or self._must_exit())
         if taking.done():
             log.critical("cannot take jobs: %r", taking.exception())
             self._fail()
-
-        def is_empty() -> bool:
-            for attempt in self._holdings.attempts():
-                attempt.turn_back()
-            return taking.done() and not self._holdings
-
         intake.close()
-        _in_thread(self._presence.leave)
+        self._drain(engine, taking)
+
+    def _drain(self, engine: "Engine", taking: Future[None]) -> None:
+        def is_empty() -> bool:
+            for attempt in self._in_flight.attempts():
+                attempt.stop.hand_back_unless_working()
+            return taking.done() and not self._in_flight
+
+        _in_thread(self._heartbeat.leave)
         engine.drain()
         if not self._has_failed:
             seconds = self._settings.drain
             log.info("draining for up to %g s; a second signal hands the jobs back now", seconds)
-            _wait(lambda: is_empty() or self._requests_to_leave > 1 or self._has_failed, seconds)
+            _wait(lambda: is_empty() or self._requests_to_exit > 1 or self._has_failed, seconds)
         engine.shut_down()
-        if not _wait(is_empty, HAND_BACK_SECONDS) and self._holdings:
-            log.warning("%d job(s) go back when their leases run out", len(self._holdings))
+        if not _wait(is_empty, HAND_BACK_SECONDS) and self._in_flight:
+            log.warning("%d job(s) go back when their leases run out", len(self._in_flight))
 
-    def _ask_to_leave(self, *_: object) -> None:
-        self._requests_to_leave += 1
+    def _active(self, safe: bool) -> list[dict[str, Any]]:
+        attempts = self._in_flight.attempts()
+        return [self._monitor.describe(each.request, each.taken_at, safe) for each in attempts]
+
+    def _ask_to_exit(self, *_: object) -> None:
+        self._requests_to_exit += 1
 
     def _fail(self) -> None:
         self._has_failed = True
 
-    def _must_leave(self) -> bool:
+    def _must_exit(self) -> bool:
         if not self._node.is_alive:
             self._fail()
-        return self._has_failed or self._requests_to_leave > 0
+        return self._has_failed or self._requests_to_exit > 0
 
-    def _repeat(self, duty: Callable[[], None], seconds: float) -> None:
-        """Each has its own thread, so that a result backend that hangs does not cost the leases."""
 
-        def repeat() -> None:
-            while True:
-                try:
-                    self._outages.outlast(duty)
-                except Exception:
-                    log.exception("a periodic call to Redis raised")
-                time.sleep(seconds)
+def _repeat(duty: Callable[[], None], seconds: float) -> None:
+    """Repeat a duty on its own thread, so that a hung result backend does not cost the leases."""
 
-        _in_thread(repeat)
+    def repeat() -> None:
+        while True:
+            try:
+                retry_on_outage(duty)
+            except Exception:
+                log.exception("a periodic call to Redis raised")
+            time.sleep(seconds)
+
+    _in_thread(repeat)
 
 
 def _in_thread(work: Callable[[], Any]) -> Future[Any]:

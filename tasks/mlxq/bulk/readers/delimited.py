@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from mlxq.bulk.readers.header import TOP_ROWS, Cells, Header, filled, find_header, no_header
-from mlxq.bulk.rows import Reading, Row
+from mlxq.bulk.rows import ReadOptions, Row
 from mlxq.errors import SetupError
 
 MAX_CELL = 64 << 20
@@ -18,7 +18,7 @@ _DOUBTS = {
 }
 
 
-def delimited(file: TextIO, reading: Reading, notice: Callable[[str], None]) -> Iterator[Row]:
+def delimited(file: TextIO, reading: ReadOptions, notice: Callable[[str], None]) -> Iterator[Row]:
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
     delimiter, at, names = _layout(file, reading)
     # As in `id, text`. The spaces would otherwise hide the quote that opens a cell.
@@ -64,7 +64,7 @@ def _swallows_rows(cells: list[str], delimiter: str, width: int) -> bool:
     )
 
 
-def _layout(file: TextIO, reading: Reading) -> tuple[str, int, Cells]:
+def _layout(file: TextIO, reading: ReadOptions) -> tuple[str, int, Cells]:
     """The delimiter, the header's place and its cells."""
     tops: dict[str, list[Cells]] = {}
     for delimiter in reading.delimiter or _DELIMITERS:
@@ -93,7 +93,7 @@ def _layout(file: TextIO, reading: Reading) -> tuple[str, int, Cells]:
 
 
 def _records(
-    file: TextIO, reading: Reading, delimiter: str, rewinds: bool = True, **more: Any
+    file: TextIO, reading: ReadOptions, delimiter: str, rewinds: bool = True, **more: Any
 ) -> Any:
     if rewinds:
         file.seek(0)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mlxq.bulk.rows import Reading, as_text, folded
+from mlxq.bulk.rows import ReadOptions, as_text, folded
 from mlxq.errors import SetupError
 
 TOP_ROWS = 100
@@ -12,7 +12,7 @@ TOP_ROWS = 100
 Cells = Sequence[Any]
 
 
-def find_header(top: list[Cells], reading: Reading) -> int | None:
+def find_header(top: list[Cells], reading: ReadOptions) -> int | None:
     """The first row that has the prompt's columns, unless that is in doubt."""
     wanted = set(map(folded, reading.columns))
     found = [i for i, cells in enumerate(top) if wanted <= set(_folded(cells)) and filled(cells)]
@@ -32,7 +32,7 @@ def find_header(top: list[Cells], reading: Reading) -> int | None:
     return at
 
 
-def no_header(top: list[Cells], reading: Reading) -> SetupError:
+def no_header(top: list[Cells], reading: ReadOptions) -> SetupError:
     """With the columns of the row that looks most like a header."""
     rows = top[reading.header_row - 1 : reading.header_row] if reading.header_row else top
     likeliest = max(rows, key=filled, default=())
@@ -61,7 +61,7 @@ def filled(cells: Cells) -> int:
 
 
 class Header:
-    def __init__(self, cells: Cells, reading: Reading) -> None:
+    def __init__(self, cells: Cells, reading: ReadOptions) -> None:
         given = [as_text(cell).strip() for cell in cells]
         for column in reading.columns:
             if given.count(column) > 1:

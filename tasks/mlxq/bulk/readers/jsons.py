@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from mlxq.bulk.rows import Reading, Row, as_json, folded
+from mlxq.bulk.rows import ReadOptions, Row, as_json, folded
 from mlxq.errors import SetupError
 
 _SPACE = re.compile(r"\s*")
@@ -32,7 +32,7 @@ def lines_of_json(lines: Iterable[str]) -> Iterator[Row]:
             yield Row(f"line {number}", as_json(line), {"line": line}, f"it is not JSON: {cause}")
 
 
-def whole_json(text: str, reading: Reading) -> Iterator[Row]:
+def whole_json(text: str, reading: ReadOptions) -> Iterator[Row]:
     """An array of objects, an object around one such array, or objects one after another."""
     values, at = [], 0
     try:
@@ -47,7 +47,7 @@ def whole_json(text: str, reading: Reading) -> Iterator[Row]:
         yield _row(f"item {number}", value, as_json(value))
 
 
-def _unwrapped(value: Any, reading: Reading) -> list[Any]:
+def _unwrapped(value: Any, reading: ReadOptions) -> list[Any]:
     if isinstance(value, list):
         return value
     if not isinstance(value, dict):

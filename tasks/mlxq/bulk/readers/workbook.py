@@ -13,14 +13,14 @@ from typing import Any
 import openpyxl
 
 from mlxq.bulk.readers.header import TOP_ROWS, Cells, Header, filled, find_header, no_header
-from mlxq.bulk.rows import Reading, Row
+from mlxq.bulk.rows import ReadOptions, Row
 from mlxq.errors import SetupError
 from mlxq.files import opened
 
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
 
-def workbook(path: Path, reading: Reading, notice: Callable[[str], None]) -> Iterator[Row]:
+def workbook(path: Path, reading: ReadOptions, notice: Callable[[str], None]) -> Iterator[Row]:
     with contextlib.ExitStack() as files:
 
         def load(data_only: bool) -> Any:
@@ -62,7 +62,7 @@ def workbook(path: Path, reading: Reading, notice: Callable[[str], None]) -> Ite
                 yield Row.of(f"row {index + 1}", named, formats=formats)
 
 
-def _layout(book: Any, reading: Reading) -> tuple[str, int]:
+def _layout(book: Any, reading: ReadOptions) -> tuple[str, int]:
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     if reading.sheet:
         sheets = [s for s in book.worksheets if s.title.casefold() == reading.sheet.casefold()]

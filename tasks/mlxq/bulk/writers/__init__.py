@@ -1,1 +1,21 @@
-"""A module for each kind of table. table.py gives them their rows."""
+"""One module for each kind of table, and the columns and lines that each is given."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: type | None = None
+    item_kind: type | None = None
+
+
+@dataclass
+class Line:
+    """One row of the table. The rest is by the number of a column."""
+
+    values: list[Any]
+    formats: dict[int, str] = field(default_factory=dict)
+    doubtful: set[int] = field(default_factory=set)
+    unsourced: set[int] = field(default_factory=set)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mlxq.bulk.rows import as_text
-from mlxq.bulk.writers.table import Column, Line
+from mlxq.bulk.writers import Column, Line
 
 log = logging.getLogger(__name__)
 

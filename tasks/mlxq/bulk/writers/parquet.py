@@ -12,7 +12,7 @@ from pyarrow.parquet import ParquetWriter
 
 from mlxq.bulk.readers.parquet import batches
 from mlxq.bulk.rows import whole_text
-from mlxq.bulk.writers.table import Column, Line
+from mlxq.bulk.writers import Column, Line
 
 GROUP_ROWS = 8192
 

@@ -16,7 +16,7 @@ from openpyxl.styles import Font, PatternFill
 from openpyxl.utils import get_column_letter
 
 from mlxq.bulk.rows import as_text, whole_text
-from mlxq.bulk.writers.table import Column, Line
+from mlxq.bulk.writers import Column, Line
 
 log = logging.getLogger(__name__)
 

@@ -40,7 +40,7 @@ def bare_xgrammar() -> Any:
     assert spec is not None
     sys.modules["xgrammar"] = importlib.util.module_from_spec(spec)
     importlib.import_module("xgrammar.load_binding")
-    return importlib.import_module("xgrammar.base")._core
+    return importlib.import_module("xgrammar.base")._core  # noqa: SLF001
 
 
 class Functions:

@@ -29,7 +29,7 @@ class Prompts:
         self._tokenizer = tokenizer
         self._vocabulary = vocabulary
         self._context = context
-        own_arguments = inspect.signature(tokenizer._tokenizer.apply_chat_template).parameters
+        own_arguments = inspect.signature(vocabulary.hf_tokenizer.apply_chat_template).parameters
         self._reserved = {*own_arguments, "messages", "self"} - {"documents"}
         self._takes_system = self._template_shows_system()
 

@@ -22,12 +22,13 @@ class Vocabulary:
     def __init__(self, tokenizer: Any, size: int) -> None:
         """`size` is the width of the model's head, which is often past the tokenizer's end."""
         self._tokenizer = tokenizer
+        self.hf_tokenizer = tokenizer._tokenizer  # noqa: SLF001 (mlx-lm has no public way to it)
         self.size = size
         self.eos = frozenset(token for token in tokenizer.eos_token_ids if token < size)
         self.markers = Markers.of(tokenizer)
 
         info = xgrammar.TokenizerInfo.from_huggingface(
-            tokenizer._tokenizer, vocab_size=size, stop_token_ids=sorted(self.eos) or None
+            self.hf_tokenizer, vocab_size=size, stop_token_ids=sorted(self.eos) or None
         )
         self.adds_leading_space = info.add_prefix_space
         self.pieces = info.decoded_vocab

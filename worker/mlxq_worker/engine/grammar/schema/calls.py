@@ -8,7 +8,7 @@ from typing import Any
 from mlxq.errors import JobError
 from mlxq_worker.engine.grammar.schema import terms
 from mlxq_worker.engine.grammar.schema.convert import Converter, to_ebnf
-from mlxq_worker.engine.grammar.schema.document import Node, read_document
+from mlxq_worker.engine.grammar.schema.document import Node, SchemaRefused, read_document
 from mlxq_worker.engine.grammar.schema.rules import Ebnf, Repeat, Rule, Symbol, literal
 from mlxq_worker.engine.grammar.schema.shapes import shapes_of
 from mlxq_worker.engine.grammar.schema.spelling import character_class
@@ -165,5 +165,5 @@ def _naming(tool: str) -> Iterator[None]:
     try:
         yield
     except JobError as error:
-        message = error.message.removeprefix("json_schema: ")
+        message = error.reason if isinstance(error, SchemaRefused) else error.message
         raise JobError(error.code, f"tools: the parameters of {tool}: {message}") from None

@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 import regex
 from referencing import Registry
-from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from mlxq.errors import JobError
+from mlxq.schemas import resolve, root_resolver
 from mlxq_worker.engine.grammar.schema.dialect import DRAFTS, FORMAT_CHECKER, best_match
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
@@ -29,8 +29,14 @@ _RULES = {
 _OLD_FORMS: dict[str, Any] = {"items": list, "exclusiveMinimum": bool, "exclusiveMaximum": bool}
 
 
-def refuse(message: str) -> NoReturn:
-    raise JobError("schema_refused", f"json_schema: {message}") from None
+class SchemaRefused(JobError):
+    def __init__(self, reason: str) -> None:
+        super().__init__("schema_refused", f"json_schema: {reason}", "json_schema")
+        self.reason = reason
+
+
+def refuse(reason: str) -> NoReturn:
+    raise SchemaRefused(reason) from None
 
 
 class Node:
@@ -62,9 +68,7 @@ class Node:
 
     def target(self, keyword: str) -> "Node":
         reference = self.keywords[keyword]
-        try:
-            found = self._resolver.lookup(reference)
-        except (Unresolvable, ValueError, TypeError, AttributeError):
+        if not (found := resolve(self._resolver, reference)):
             problem = (
                 "points at nothing"
                 if str(reference).startswith("#")
@@ -104,7 +108,7 @@ class Document:
         self.validator = draft(schema, format_checker=FORMAT_CHECKER, registry=Registry())
         self._specification = specification_with(draft.META_SCHEMA["$schema"])
         self._nodes: dict[int, Node] = {}
-        resolver = Registry().resolver_with_root(self._specification.create_resource(schema))
+        resolver = root_resolver(schema, self._specification)
         self.root = self._nodes[id(schema)] = Node(self, schema, resolver, "#")
         order, seen = [self.root], {self.root}
         for node in order:

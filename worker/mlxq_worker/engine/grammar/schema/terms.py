@@ -33,7 +33,7 @@ class Term:
 
     def moves(self) -> dict["Term", Ranges]:
         """Each state that can come next, with the characters that lead to it."""
-        edges = sorted({0, LAST + 1, *self._edges()})
+        edges = sorted({0, LAST + 1, *self.edges()})
         found = defaultdict(list)
         for start, end in itertools.pairwise(edges):
             if (state := self.after(start)) is not NOTHING:
@@ -64,7 +64,7 @@ class Term:
                     return multiple(divisor, scale, (remainder * 10 + digit) % divisor, further)
         return NOTHING
 
-    def _edges(self) -> set[int]:
+    def edges(self) -> set[int]:
         """The code points at which the derivative may change."""
         match self.kind, self.parts:
             case "chars", ranges:
@@ -72,8 +72,8 @@ class Term:
             case "multiple", _:
                 return set(range(ord("."), ord("9") + 2))
             case "join", (first, _) if not first.admits_empty:
-                return set(first._edges())
-        return {edge for part in self.parts if isinstance(part, Term) for edge in part._edges()}
+                return set(first.edges())
+        return {edge for part in self.parts if isinstance(part, Term) for edge in part.edges()}
 
 
 _terms: weakref.WeakValueDictionary[tuple[Any, ...], Term] = weakref.WeakValueDictionary()

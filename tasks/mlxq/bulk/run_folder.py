@@ -1,0 +1,138 @@
+"""The folder beside an output that lets its run resume: OUT.mlxq."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from mlxq.errors import SetupError
+from mlxq.files import locked_folder
+
+VERSION = 1
+
+
+class RunState(BaseModel):
+    """state.json."""
+
+    version: int = VERSION
+    settings: dict[str, str] = {}
+    """The model's name, and a digest of each of the others."""
+    seed: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    """Of the jobs' ids."""
+    tables: list[str] = []
+    """The digests by which a table is known as ours."""
+
+
+class RunFolder:
+    """It holds a lock from its making until `close`."""
+
+    def __init__(self, target: Path, is_table: bool) -> None:
+        self.target = target
+        self.path = Path(f"{target}.mlxq")
+        self.lines = self.path / "rows.jsonl" if is_table else target
+        self._file = self.path / "state.json"
+        if (
+            str(target) == "-"
+            or (target.exists() and not target.is_file())
+            or not target.parent.is_dir()
+        ):
+            raise SetupError(f"cannot write {target}: it must be a file in a folder that exists")
+        if _has_content(target) and not self._file.exists():
+            raise self.conflict()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(locked_folder(self.path, f"another run is writing {target}"))
+            self.state = self._read()
+            if is_table:
+                self.check_table()
+            self._lock = stack.pop_all()
+
+    def close(self) -> None:
+        if not any(self.path.iterdir()):
+            self.path.rmdir()
+        self._lock.close()
+
+    def changes(self, settings: dict[str, Any]) -> list[str]:
+        before, now = self.state.settings, _digests(settings)
+        names = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+        # Through the queue only a model's name is known.
+        is_known = "weights" in before and "weights" in now and "model" not in names
+        return [name for name in names if name != "weights" or is_known]
+
+    def begin(self, settings: dict[str, Any]) -> None:
+        self.state = RunState(settings=_digests(settings))
+        self._save()
+
+    def seed(self, settings: dict[str, Any]) -> str:
+        """Under other settings a row has another id, so that it never collects a wrong answer."""
+        return self.state.seed + _digest(sorted(_digests(settings).items()))
+
+    def renew_ids(self) -> None:
+        self.state.seed = uuid.uuid4().hex
+        self._save()
+
+    def check_table(self) -> None:
+        if _has_content(self.target) and _file_digest(self.target) not in self.state.tables:
+            raise self.conflict()
+
+    def install_table(self, draft: Path) -> None:
+        self.check_table()
+        before = [_file_digest(self.target)] if self.target.exists() else []
+        self.state.tables = [*before, _file_digest(draft)]
+        self._save()
+        if before:
+            shutil.copymode(self.target, draft)
+        replace(draft, self.target)
+
+    def conflict(self) -> SetupError:
+        return SetupError(
+            f"{self.target} exists already, and is not as this run left it; "
+            "move it away, or choose another with -o"
+        )
+
+    def _read(self) -> RunState:
+        if not self._file.exists():
+            if any(path.name != "state.new" for path in self.path.iterdir()):
+                raise SetupError(f"{self.path} is in the way; move it, or choose another -o")
+            return RunState()
+        try:
+            state = RunState.model_validate_json(self._file.read_bytes())
+        except ValidationError:
+            raise SetupError(f"{self._file} is damaged; choose another output with -o") from None
+        if state.version > VERSION:
+            raise SetupError(f"{self.path} was written by a later mlxq; upgrade this one")
+        return state
+
+    def _save(self) -> None:
+        draft = self._file.with_suffix(".new")
+        draft.write_text(self.state.model_dump_json(indent=2))
+        replace(draft, self._file)
+
+
+def replace(draft: Path, path: Path) -> None:
+    """So that a power cut leaves one of the two, whole."""
+    with draft.open("rb") as file:
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _digests(settings: dict[str, Any]) -> dict[str, str]:
+    return {name: value if name == "model" else _digest(value) for name, value in settings.items()}
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,48 @@
+"""The calls that are the same in both clients, because they never wait."""
+
+from typing import Any, TypeVar
+
+from celery import Celery
+from celery.canvas import Signature
+from pydantic import BaseModel
+
+from mlxq.client.core import Core
+from mlxq.client.submission import Schema, submission_of
+from mlxq.client.waiting import Waiter
+from mlxq.names import QUEUE, TASK
+from mlxq.settings import read_settings
+from mlxq.store.connection import celery_app
+from mlxq.store.store import HIDDEN, Store
+
+WINDOW = 256
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+
+class BaseClient:
+    _waiter: type[Waiter]
+
+    def __init__(self, redis: str | Celery | None = None, **defaults: Any) -> None:
+        """`redis` is a URL or the app's own Celery. Without it, the `MLXQ_*` variables apply.
+
+        `defaults` are fields and options for every job, such as `model`.
+        """
+        owns_app = not isinstance(redis, Celery)
+        store = Store(celery_app(read_settings(redis_url=redis)) if owns_app else redis)
+        self._core = Core(store, self._waiter(store), defaults, owns_app)
+
+    def signature(self, prompt: str | None = None, *, schema: Schema = None, **fields: Any) -> Any:
+        """Return a job for a chain or a chord. `{input}` in its prompt is the previous result."""
+        given = prompt if prompt is not None or "messages" in fields else "{input}"
+        job, options = submission_of(given, schema, fields, self._core.defaults)
+        options = {name: value for name, value in options.items() if value}
+        if not options.pop("show_prompt", False):
+            options |= {"kwargsrepr": HIDDEN, "argsrepr": "(...)"}
+        return Signature(
+            TASK,
+            kwargs=job.fields(),
+            options={"queue": QUEUE, "serializer": "json", **options},
+            immutable="{input}" not in (job.prompt or ""),
+            app=self._core.store.app,
+        )

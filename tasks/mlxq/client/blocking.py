@@ -1,0 +1,201 @@
+"""The client that blocks its caller's thread while it waits."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Generator, Iterable, Iterator
+from typing import Any, Generic, Literal, Self, cast, overload
+
+from mlxq.client.base import WINDOW, BaseClient, M, T
+from mlxq.client.core import Core
+from mlxq.client.submission import Input, Schema
+from mlxq.client.waiting import Waiter
+from mlxq.errors import JobError
+from mlxq.events import Event
+from mlxq.result import Result
+
+
+class Handle(Generic[T]):
+    """A job that has been sent. `T` is the type that `get` returns."""
+
+    def __init__(self, core: Core, job_id: str, schema: Schema = None) -> None:
+        self.id = job_id
+        self._core = core
+        self._schema = schema
+
+    def state(self) -> str:
+        """Return Celery's state: PENDING, STARTED, SUCCESS, FAILURE or REVOKED."""
+        return _run(self._core.state(self.id))
+
+    def get(self, timeout: float | None = None) -> T:
+        """Wait for the answer. Raises `JobError`, `JobRevoked` or `TimeoutError`."""
+        return cast(T, _run(self._core.get(self.id, self._schema, timeout)))
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Wait for the result, whatever the ending. A revoked job's has its text so far."""
+        return (_run(self._core.wait(self.id, timeout)))[0]
+
+    def stream(self, after: str | None = None, timeout: float | None = None) -> Iterator[Event]:
+        """Yield the job's events from the start, or from the event whose id is `after`."""
+        return _iterate(self._core.follow(self.id, after, timeout))
+
+    def revoke(self) -> None:
+        """Stop the job, wherever it is."""
+        _run(self._core.revoke(self.id))
+
+    def forget(self) -> None:
+        """Free an ended job's result before it expires."""
+        _run(self._core.forget(self.id))
+
+
+class Client(BaseClient):
+    """Sends jobs to mlxq's workers, and waits for their answers.
+
+    Each call takes a job's fields as keyword arguments, along with the options `priority`,
+    `countdown`, `expires`, `time_limit` and `show_prompt`.
+    """
+
+    _waiter = Waiter
+
+    @overload
+    def submit(
+        self, prompt: Input | None = None, *, schema: type[M], **fields: Any
+    ) -> Handle[M]: ...
+    @overload
+    def submit(
+        self, prompt: Input | None = None, *, schema: dict[str, Any] | None = None, **fields: Any
+    ) -> Handle[Result]: ...
+    def submit(
+        self, prompt: Input | None = None, *, schema: Schema = None, **fields: Any
+    ) -> Handle[Any]:
+        """Send a job, and return its handle. Raises `JobError` if the job is invalid."""
+        return Handle(self._core, _run(self._core.submit(prompt, schema, fields)), schema)
+
+    @overload
+    def generate(
+        self,
+        prompt: Input | None = None,
+        *,
+        schema: type[M],
+        timeout: float | None = None,
+        **fields: Any,
+    ) -> M: ...
+    @overload
+    def generate(
+        self,
+        prompt: Input | None = None,
+        *,
+        schema: dict[str, Any] | None = None,
+        timeout: float | None = None,
+        **fields: Any,
+    ) -> Result: ...
+    def generate(
+        self,
+        prompt: Input | None = None,
+        *,
+        schema: Any = None,
+        timeout: float | None = None,
+        **fields: Any,
+    ) -> Any:
+        """Send a job, and wait for its answer. If the wait is given up, the job is revoked."""
+        return _run(self._core.generate(prompt, schema, timeout, fields))
+
+    def stream(
+        self,
+        prompt: Input | None = None,
+        *,
+        schema: Any = None,
+        timeout: float | None = None,
+        **fields: Any,
+    ) -> Generator[Event, None, None]:
+        """Send a job, and yield its events. If the loop is left early, the job is revoked."""
+        return _iterate(self._core.stream(prompt, schema, timeout, fields))
+
+    @overload
+    def map(
+        self,
+        inputs: Iterable[Input],
+        *,
+        schema: type[M],
+        return_exceptions: Literal[False] = False,
+        window: int = WINDOW,
+        **fields: Any,
+    ) -> Iterator[M]: ...
+    @overload
+    def map(
+        self,
+        inputs: Iterable[Input],
+        *,
+        schema: type[M],
+        return_exceptions: Literal[True],
+        window: int = WINDOW,
+        **fields: Any,
+    ) -> Iterator[M | JobError]: ...
+    @overload
+    def map(
+        self,
+        inputs: Iterable[Input],
+        *,
+        schema: dict[str, Any] | None = None,
+        return_exceptions: Literal[False] = False,
+        window: int = WINDOW,
+        **fields: Any,
+    ) -> Iterator[Result]: ...
+    @overload
+    def map(
+        self,
+        inputs: Iterable[Input],
+        *,
+        schema: dict[str, Any] | None = None,
+        return_exceptions: Literal[True],
+        window: int = WINDOW,
+        **fields: Any,
+    ) -> Iterator[Result | JobError]: ...
+    def map(
+        self,
+        inputs: Iterable[Input],
+        *,
+        schema: Any = None,
+        return_exceptions: bool = False,
+        window: int = WINDOW,
+        **fields: Any,
+    ) -> Iterator[Any]:
+        """Yield answers in order, with at most `window` jobs in flight. Leaving revokes those."""
+        return _iterate(self._core.map(inputs, schema, return_exceptions, window, fields))
+
+    @overload
+    def job(self, job_id: str, schema: type[M]) -> Handle[M]: ...
+    @overload
+    def job(self, job_id: str) -> Handle[Result]: ...
+    def job(self, job_id: str, schema: Schema = None) -> Handle[Any]:
+        """Return the handle of a job that was sent earlier."""
+        return Handle(self._core, job_id, schema)
+
+    def revoke(self, job: Any) -> None:
+        """Stop a job by id or handle, or a whole chain or chord by Celery's result for it."""
+        _run(self._core.revoke(job))
+
+    def close(self) -> None:
+        _run(self._core.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _run(call: Awaitable[T]) -> T:
+    """Run a coroutine that never suspends."""
+    try:
+        next(call.__await__())
+    except StopIteration as done:
+        return cast(T, done.value)
+    raise AssertionError("a blocking client's coroutine has suspended")
+
+
+def _iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    try:
+        with contextlib.suppress(StopAsyncIteration):
+            while True:
+                yield _run(anext(items))
+    finally:
+        _run(items.aclose())

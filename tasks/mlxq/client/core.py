@@ -1,0 +1,189 @@
+"""All that a client does, written once as coroutines.
+
+`AsyncClient` awaits them on its loop. `Client` gives them a waiter that never suspends, so it can
+run each to its end with no loop.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator
+from typing import Any
+
+from mlxq.client.submission import Input, Schema, ids_of, submission_of, value_of
+from mlxq.client.waiting import ClientStore, Waiter
+from mlxq.errors import JobError
+from mlxq.events import Event, Follower
+from mlxq.result import Result
+from mlxq.store.retry import ignoring_outages, retry_on_outage
+from mlxq.store.store import Progress
+
+log = logging.getLogger(__name__)
+
+REVOKE_SECONDS = 600
+"""How long the revoke of an abandoned job waits for Redis."""
+
+Fields = dict[str, Any]
+
+
+class Core:
+    def __init__(
+        self, store: ClientStore, waiter: Waiter, defaults: Fields, owns_app: bool
+    ) -> None:
+        self.store = store
+        self.defaults = defaults
+        self._waiter = waiter
+        self._owns_app = owns_app
+        self._awaited: dict[int, Collection[str | JobError]] = {}
+
+    async def submit(self, given: Input | None, schema: Schema, fields: Fields) -> str:
+        job, options = submission_of(given, schema, fields, self.defaults)
+        job_id = str(uuid.uuid4())
+        try:
+            await self._waiter.call(lambda: self.store.send(job_id, job, **options))
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            self._abandon([job_id])  # The job may be on its way, and nobody would have its id.
+            raise
+        return job_id
+
+    async def state(self, job_id: str) -> str:
+        return (await self._waiter.poll((job_id, None)))[0].state
+
+    async def wait(self, job_id: str, timeout: float | None) -> tuple[Result, bool]:
+        """Return the job's result once it has ended, and whether its state is SUCCESS."""
+        (status,) = [status async for status, _ in self._polls(job_id, timeout) if status.result]
+        assert status.result
+        return status.result, status.state == "SUCCESS"
+
+    async def get(self, job_id: str, schema: Schema, timeout: float | None = None) -> Any:
+        result, has_succeeded = await self.wait(job_id, timeout)
+        return value_of(result, schema, has_succeeded)
+
+    async def follow(
+        self, job_id: str, after: str | None, timeout: float | None
+    ) -> AsyncGenerator[Event, None]:
+        follower = Follower(after)
+        async for status, entries in self._polls(job_id, timeout, follower):
+            for event in follower.events(entries, status.result):
+                yield event
+
+    async def generate(
+        self, given: Input | None, schema: Schema, timeout: float | None, fields: Fields
+    ) -> Any:
+        job_id = await self.submit(given, schema, fields)
+        with self._revoking_if_left([job_id]):
+            return await self.get(job_id, schema, timeout)
+
+    async def stream(
+        self, given: Input | None, schema: Schema, timeout: float | None, fields: Fields
+    ) -> AsyncGenerator[Event, None]:
+        unfinished = [await self.submit(given, schema, {**fields, "stream": True})]
+        with self._revoking_if_left(unfinished):
+            async for event in self.follow(unfinished[0], None, timeout):
+                if event.result:
+                    unfinished.clear()
+                yield event
+
+    async def map(
+        self,
+        inputs: Iterable[Input],
+        schema: Schema,
+        yields_errors: bool,
+        window: int,
+        fields: Fields,
+    ) -> AsyncGenerator[Any, None]:
+        if window < 1 or isinstance(inputs, str):
+            raise ValueError("map takes several inputs, and a window of 1 or more")
+        in_flight: deque[str | JobError] = deque()
+        inputs = iter(inputs)
+        with self._revoking_if_left(in_flight):
+            while True:
+                for given in itertools.islice(inputs, window - len(in_flight)):
+                    try:
+                        in_flight.append(await self.submit(given, schema, fields))
+                    except JobError as refusal:
+                        in_flight.append(refusal)
+                if not in_flight:
+                    return
+                if isinstance(job_id := (value := in_flight[0]), str):
+                    try:
+                        value = await self.get(job_id, schema)
+                    except JobError as failure:
+                        value = failure
+                    await self.forget(job_id)
+                in_flight.popleft()
+                if isinstance(value, JobError) and not yields_errors:
+                    raise value
+                yield value
+
+    async def revoke(self, job: Any) -> None:
+        await self._waiter.call(lambda: self.store.revoke(ids_of(job)))
+
+    async def forget(self, job_id: str) -> None:
+        await self._waiter.call(lambda: self.store.forget(job_id))
+
+    def abandon_awaited(self) -> None:
+        """Revoke the jobs of the loops that have been left, but that Python has not closed yet."""
+        while self._awaited:
+            self._abandon(self._awaited.popitem()[1])
+
+    async def close(self) -> None:
+        await self._waiter.close(self.store.app.close if self._owns_app else lambda: None)
+
+    async def _polls(
+        self, job_id: str, timeout: float | None, follower: Follower | None = None
+    ) -> AsyncIterator[Progress]:
+        """Yield a job's progress until it has ended. A Redis that is away is waited for."""
+        start, waited = time.monotonic(), 0.0
+        while True:
+            progress, limit = None, None if timeout is None else max(1, timeout - waited)
+            with ignoring_outages(), contextlib.suppress(TimeoutError):
+                cursor = job_id, follower.cursor if follower else None
+                progress = await self._waiter.poll(cursor, waited, limit)
+            if progress:
+                yield progress
+                if progress[0].result:
+                    return
+            waited = time.monotonic() - start
+            if timeout is not None and waited >= timeout:
+                raise TimeoutError(f"job {job_id} has not ended after {timeout} s")
+
+    @contextlib.contextmanager
+    def _revoking_if_left(self, jobs: Collection[str | JobError]) -> Iterator[None]:
+        self._awaited[id(jobs)] = jobs
+        try:
+            yield
+        except BaseException:
+            self._abandon(self._awaited.get(id(jobs), ()))
+            raise
+        finally:
+            self._awaited.pop(id(jobs), None)
+
+    def _abandon(self, jobs: Iterable[str | JobError]) -> None:
+        """Revoke the jobs that nobody waits for any more. This never raises over the real cause."""
+        cursors: list[Any] = [(job_id, None) for job_id in jobs if isinstance(job_id, str)]
+
+        def revoke() -> None:
+            polled = zip(cursors, self.store.poll(cursors), strict=True)
+            if unfinished := [job_id for (job_id, _), (status, _) in polled if not status.result]:
+                self.store.revoke(unfinished)
+
+        def insist() -> None:
+            try:
+                retry_on_outage(revoke, REVOKE_SECONDS)
+            except Exception as error:
+                log.warning("%d job(s) could not be revoked, and run on: %s", len(cursors), error)
+
+        def try_once() -> None:
+            try:
+                revoke()
+            except Exception:  # Further tries must not keep the program from exiting.
+                threading.Thread(target=insist, daemon=True).start()
+
+        if cursors:
+            self._waiter.detach(try_once)

@@ -1,0 +1,84 @@
+"""Turns a client's arguments into a job and Celery's options, and a result into a value."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, cast
+
+from pydantic import BaseModel, Field, PositiveFloat, ValidationError
+
+from mlxq.errors import Code, JobError
+from mlxq.job import Job, refusal_of
+from mlxq.result import JobRevoked, Result
+from mlxq.schemas import schema_of
+
+Input = str | Job | Mapping[str, Any]
+"""A prompt, a job, or a job's fields."""
+Schema = type[BaseModel] | dict[str, Any] | None
+
+_Seconds = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class _SendOptions(BaseModel, strict=True, allow_inf_nan=False):
+    priority: Annotated[int, Field(ge=0, le=9)] = 0
+    countdown: _Seconds | None = None
+    expires: _Seconds | None = None
+    time_limit: PositiveFloat | None = None
+    show_prompt: bool = False
+
+
+def submission_of(
+    given: Input | None, schema: Schema, fields: Mapping[str, Any], defaults: dict[str, Any]
+) -> tuple[Job, dict[str, Any]]:
+    """Return the job and its options. Raises `JobError` if any of the arguments is wrong."""
+    if isinstance(given, Job):
+        given = given.model_dump(exclude_unset=True)
+    own = given if isinstance(given, Mapping) else {} if given is None else {"prompt": given}
+    if isinstance(schema, type) and not issubclass(schema, BaseModel):
+        raise JobError("invalid_job", "schema must be a pydantic class or a JSON Schema")
+    described = schema_of(schema) if isinstance(schema, type) else schema
+    merged: dict[str, Any] = {}
+    for part in (own, fields, {} if described is None else {"json_schema": described}):
+        for name, value in part.items():
+            if merged.setdefault(name, value) is not value and merged[name] != value:
+                raise JobError("invalid_job", f"{name} is given twice, with two values", name)
+    merged = defaults | merged
+    try:
+        options = _SendOptions(
+            **{n: merged.pop(n) for n in _SendOptions.model_fields if n in merged}
+        )
+    except ValidationError as error:
+        raise refusal_of(error) from None
+    job = Job.parse(merged)
+    try:
+        job.model_dump_json()
+    except ValueError:
+        raise JobError("invalid_job", "metadata or the schema is not JSON") from None
+    return job, dict(options)
+
+
+def value_of(result: Result, schema: Schema, has_succeeded: bool) -> Any:
+    """Return what `get` gives, or raise. Under `on_error="return"` a failed job also succeeds."""
+    if result.finish_reason == "revoked":
+        raise JobRevoked(result)
+    if result.error and (isinstance(schema, type) or not has_succeeded):
+        raise JobError(cast(Code, result.error.code), result.error.message)
+    if not isinstance(schema, type):
+        return result
+    try:
+        return schema.model_validate_json(result.text)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        message = f"{schema.__name__} refuses the answer at {place!r}"
+        raise JobError("constraint_failed", message) from error
+
+
+def ids_of(job: Any) -> Iterator[str]:
+    """Yield the ids in an id, a handle, or Celery's result for a chain, a group or a chord."""
+    if isinstance(job, str):
+        yield job
+    elif isinstance(job, list | tuple | set):
+        yield from (job_id for each in job for job_id in ids_of(each))
+    else:
+        while job is not None:
+            members = getattr(job, "results", None)
+            yield from [job.id] if members is None else ids_of(members)
+            job = getattr(job, "parent", None)

@@ -1,0 +1,114 @@
+"""The two ways in which a client waits for Redis: by blocking, or on an asyncio loop."""
+
+import asyncio
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from mlxq.job import Job
+from mlxq.store.store import Cursor, Progress
+
+POLL_SECONDS = 0.005
+
+T = TypeVar("T")
+
+
+class ClientStore(Protocol):
+    """The part of `Store` that a client uses. mlxq.testing has one that needs no Redis."""
+
+    app: Any
+
+    def send(self, job_id: str, job: Job, **options: Any) -> None: ...
+    def poll(self, cursors: list[Cursor]) -> list[Progress]: ...
+    def revoke(self, job_ids: Iterable[str]) -> None: ...
+    def forget(self, job_id: str) -> None: ...
+
+
+class Waiter:
+    """Waits by blocking its caller's thread. Its coroutines never suspend, so they need no loop."""
+
+    def __init__(self, store: ClientStore) -> None:
+        self._store = store
+
+    async def call(self, call: Callable[[], T]) -> T:
+        return call()
+
+    async def poll(self, cursor: Cursor, waited: float = 0, limit: float | None = None) -> Progress:
+        """Read a job's progress, after a pause if it has been `waited` for already.
+
+        Raises `TimeoutError` if Redis has not answered within `limit` seconds.
+        """
+        time.sleep(waited and min(POLL_SECONDS + waited / 50, 0.05))
+        if limit is None:
+            return self._store.poll([cursor])[0]
+        progress: Future[Progress] = Future()
+
+        def poll() -> None:
+            try:
+                progress.set_result(self._store.poll([cursor])[0])
+            except Exception as error:
+                progress.set_exception(error)
+
+        # A thread for each poll, unlike a pool, survives a fork and never holds up an exit.
+        threading.Thread(target=poll, daemon=True).start()
+        return progress.result(limit)
+
+    def detach(self, call: Callable[[], None]) -> None:
+        """Make a call whose outcome nobody needs. A frozen Redis holds up the caller for 1 s."""
+        if sys.is_finalizing():  # No thread can start any more.
+            call()
+            return
+        (thread := threading.Thread(target=call)).start()
+        thread.join(1)
+
+    async def close(self, disconnect: Callable[[], None]) -> None:
+        disconnect()
+
+
+class AsyncWaiter(Waiter):
+    """Calls Redis on threads of its own, and polls once for all the jobs that a loop awaits."""
+
+    def __init__(self, store: ClientStore) -> None:
+        super().__init__(store)
+        self._threads = ThreadPoolExecutor(4, "mlxq-client")
+        self._waiting: dict[object, dict[asyncio.Future[Progress], Cursor]] = {}
+        self._pollers: dict[object, asyncio.Task[None]] = {}
+
+    async def call(self, call: Callable[[], T]) -> T:
+        return await asyncio.shield(asyncio.wrap_future(self._threads.submit(call)))
+
+    async def poll(self, cursor: Cursor, waited: float = 0, limit: float | None = None) -> Progress:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Progress] = loop.create_future()
+        self._waiting.setdefault(loop, {})[future] = cursor
+        if loop not in self._pollers:
+            self._pollers[loop] = loop.create_task(self._poll_together(loop))
+        return await asyncio.wait_for(future, limit)
+
+    def detach(self, call: Callable[[], None]) -> None:
+        self._threads.submit(call)
+
+    async def close(self, disconnect: Callable[[], None]) -> None:
+        await asyncio.to_thread(self._threads.shutdown)  # The detached calls still need Redis.
+        await asyncio.to_thread(disconnect)
+
+    async def _poll_together(self, loop: object) -> None:
+        try:
+            while batch := self._waiting.pop(loop, None):
+                start = time.monotonic()
+                try:
+                    replies: Any = await self.call(partial(self._store.poll, [*batch.values()]))
+                    pause = min(max(POLL_SECONDS, 3 * (time.monotonic() - start)), 0.1)
+                except Exception as error:
+                    replies, pause = [error] * len(batch), 0.25
+                for future, reply in zip(batch, replies, strict=True):
+                    if not future.done():
+                        has_failed = isinstance(reply, Exception)
+                        (future.set_exception if has_failed else future.set_result)(reply)
+                await asyncio.sleep(pause)
+        finally:
+            del self._pollers[loop]

@@ -1,0 +1,148 @@
+"""How a worker starts and ends a job. Every write is a compare-and-swap, so one ending stands."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from celery import states
+
+from mlxq.store.database import decoded
+from mlxq.store.states import JobState, JobStates
+
+Mode = Literal["batch", "alone"]
+"""Whether an attempt shares the engine with other jobs, or runs in isolation."""
+
+IGNORED_SECONDS = 3600
+WATCHED_SECONDS = 10
+WATCHED_JOBS = 1000
+
+
+class Revoked(Exception):
+    """The job has not ended yet, and the only ending that it may have is REVOKED."""
+
+
+class AlreadyEnded(Exception):
+    """The job has an ending, which stands."""
+
+    def __init__(self, ending: JobState) -> None:
+        self.ending = ending
+
+
+class LeaseLost(Exception):
+    """The message has gone back to the queue, and the job belongs to another attempt."""
+
+
+class Attempts:
+    """The calls that a worker makes for all of its attempts together."""
+
+    def __init__(self, job_states: JobStates) -> None:
+        self.states = job_states
+        self.withdraw = job_states.db.script("withdraw")
+        self._swap = job_states.db.script("swap")
+        self._watched: deque[tuple[float, str, bytes]] = deque(maxlen=WATCHED_JOBS)
+
+    def swap(self, job_id: str, key: str, stop_keys: Iterable[str], *arguments: Any) -> Any:
+        """Call swap.lua on the state under `key`."""
+        own = (self.states.db.key(kind, job_id) for kind in ("attempts", "sent", "partial"))
+        return self._swap([key, *own, *stop_keys], arguments)
+
+    def find_revoked(self, records: list["AttemptRecord"]) -> list[bool]:
+        """Return, for each attempt, whether a revoke of its job has been stored."""
+        keys = [key for record in records for key in (record.key, *record.stop_keys)]
+        values: Any = self.states.db.redis.mget(keys) if keys else []
+        stored = dict(zip(keys, values, strict=True))
+        return [
+            any(stored[key] for key in r.stop_keys)
+            or (
+                stored[r.key] != r.seen and self.states.decode(stored[r.key]).name == states.REVOKED
+            )
+            for r in records
+        ]
+
+    def watch_revoked(self, job_id: str, encoded: bytes) -> None:
+        self._watched.append((time.monotonic() + WATCHED_SECONDS, job_id, encoded))
+
+    def restore_revoked(self) -> None:
+        """Put back each recent REVOKED of ours that one of the app's workers has written over.
+
+        They hear a revoke too, and store it without the partial result. They read and then write,
+        so theirs can land on top of ours.
+        """
+        now = time.monotonic()
+        watched = {job_id: ours for until, job_id, ours in self._watched.copy() if until > now}
+        keys = [self.states.key(job_id) for job_id in watched]
+        stored: Any = self.states.db.redis.mget(keys) if keys else []
+        for (job_id, ours), key, found in zip(watched.items(), keys, stored, strict=True):
+            if found != ours and self.states.decode(found).is_revoke_notice:
+                self.swap(job_id, key, (), found, ours, self.states.result_seconds, "")
+
+
+class AttemptRecord:
+    """One attempt's view of its job's state. Each method is safe to repeat."""
+
+    def __init__(
+        self, attempts: Attempts, request: Any, attempt_id: str, holds_lease: Callable[[], bool]
+    ) -> None:
+        self._attempts = attempts
+        self._states = attempts.states
+        self._request = request
+        self._id = attempt_id
+        self._holds_lease = holds_lease
+        self._seconds = self._states.result_seconds
+        self.stop_keys = self._states.stop_keys([request.id], request.stamps)
+        self.key = self._states.key(request.id)
+        if request.ignore_result:
+            # Its state is kept apart, so Celery's key can only hold another worker's revoke.
+            self.stop_keys.append(self.key)
+            self.key, self._seconds = self._states.db.key("ignored", request.id), IGNORED_SECONDS
+        self.seen = self._started = b""
+
+    def start(self, hostname: str, mode: Mode) -> list[Mode]:
+        """Store STARTED and record this attempt. Return the modes of earlier ones that crashed."""
+        started = JobState(states.STARTED, {"hostname": hostname}, self._id)
+        self._started = self._states.encode(self._request, started)
+        return self._swap(self._started, True, "", self._id, mode, self._states.revoke_seconds)
+
+    def prepare_ending(self, ending: JobState, children: Iterable[str] = ()) -> Callable[[], None]:
+        """Return the call that stores an ending. Each repeat of it writes the same bytes."""
+        encoded = self._states.encode(self._request, ending, children)
+        is_revoke = ending.name == states.REVOKED
+        # The app's own workers can write over a revoked job's state, so its result is copied.
+        partial = json.dumps(ending.value.args[1], default=str) if is_revoke else ""
+
+        def store() -> None:
+            self._swap(encoded, not is_revoke, partial)
+            if is_revoke and not self._request.ignore_result:
+                self._attempts.watch_revoked(self._request.id, encoded)
+
+        return store
+
+    def withdraw(self, counts_as_crash: bool = False) -> None:
+        """Set the job back to PENDING. An attempt that counts as a crash stays on record."""
+        if self._started:
+            keys = [self.key, self._states.db.key("attempts", self._request.id)]
+            self._attempts.withdraw(keys, [self._started, *([] if counts_as_crash else [self._id])])
+            self.seen = self._started = b""
+
+    def _swap(self, new: bytes, yields_to_revoke: bool, *more: Any) -> list[Mode]:
+        stop_keys = self.stop_keys if yields_to_revoke else ()
+        while True:
+            verdict, *rest = self._attempts.swap(
+                self._request.id, self.key, stop_keys, self.seen, new, self._seconds, *more
+            )
+            if verdict == b"done":
+                self.seen = new
+                return list(decoded(rest[0]))
+            if verdict == b"revoked":
+                raise Revoked
+            found = self._states.decode(rest[0])
+            if found.name in states.READY_STATES and not found.is_revoke_notice:
+                raise AlreadyEnded(found)
+            # A state that is gone may have been another attempt's ending, read and forgotten.
+            if not self._holds_lease():
+                raise LeaseLost
+            if found.is_revoke_notice and yields_to_revoke:
+                raise Revoked
+            self.seen = rest[0]

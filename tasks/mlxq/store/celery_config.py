@@ -1,0 +1,102 @@
+"""Reads a web app's Celery settings, and keeps those that mlxq has to share with it."""
+
+import os
+import pkgutil
+import runpy
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from celery import Celery
+from celery.app.defaults import DEFAULTS
+
+from mlxq.errors import SetupError
+from mlxq.files import read_json
+
+SHARED = (
+    # Where Redis is, and how its keys and channels are named.
+    "broker_url",
+    "broker_user",
+    "broker_password",
+    "broker_use_ssl",
+    "broker_transport_options",
+    "result_backend",
+    "result_backend_transport_options",
+    "redis_host",
+    "redis_port",
+    "redis_db",
+    "redis_username",
+    "redis_password",
+    "redis_backend_use_ssl",
+    "control_exchange",
+    "event_exchange",
+    # How results are kept.
+    "result_serializer",
+    "result_compression",
+    "result_expires",
+    "result_extended",
+    # Where the task after a job goes.
+    "task_routes",
+    "task_queues",
+    "task_default_queue",
+    "task_default_exchange",
+    "task_default_exchange_type",
+    "task_default_routing_key",
+    "task_inherit_parent_priority",
+    "timezone",
+    "enable_utc",
+)
+
+_OLD_NAMES = {
+    "result_expires": "TASK_RESULT_EXPIRES",
+    "task_routes": "ROUTES",
+    "task_queues": "QUEUES",
+    "task_default_queue": "DEFAULT_QUEUE",
+}
+
+
+def read_celery_config(source: str) -> dict[str, Any]:
+    """Read a .py or .json file, a module, or the `module:name` of an app or of its settings."""
+    try:
+        given = _load(source)
+    except SetupError:
+        raise
+    except Exception as error:  # It is the user's program. Its message could quote a password.
+        cause = error if isinstance(error, ImportError | OSError) else type(error).__name__
+        raise SetupError(f"--celery-config: cannot load {source}: {cause}") from None
+    shared = {
+        name: given[spelling]
+        for name in SHARED
+        for spelling in reversed(_spellings(name))
+        if spelling in given
+    }
+    if not shared:
+        raise SetupError(f"--celery-config: {source} has no Celery setting, such as broker_url")
+    if shared.get("result_serializer", "json") != "json":
+        raise SetupError(f"--celery-config: result_serializer in {source} must be json")
+    return shared
+
+
+def _load(source: str) -> Mapping[str, Any]:
+    if source.lower().endswith(".json"):
+        return dict(read_json(Path(source)))
+    sys.path.append(os.getcwd())  # noqa: PTH109 (as `celery -A` does, to find the app's modules)
+    found = runpy.run_path(source) if source.endswith(".py") else pkgutil.resolve_name(source)
+    if not isinstance(found, Celery | Mapping):
+        found = {name: getattr(found, name) for name in dir(found)}
+    values = found.values() if isinstance(found, Mapping) else [found]
+    app = next((value for value in values if isinstance(value, Celery)), None)
+    if app is None:
+        return found
+    return {name: app.conf[name] for name in SHARED if app.conf.get(name) != DEFAULTS.get(name)}
+
+
+def _spellings(name: str) -> list[str]:
+    """Return a setting's names: Celery's own, Django's, and the one from before Celery 4."""
+    names = [name, f"CELERY_{name.upper()}"]
+    if name.startswith("broker_"):
+        names.append(name.upper())
+    if name in _OLD_NAMES:
+        names.append(f"CELERY_{_OLD_NAMES[name]}")
+    return names

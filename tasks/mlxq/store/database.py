@@ -1,0 +1,58 @@
+"""One Redis database as mlxq uses it: the names of its keys, its scripts and its replies."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any, Literal
+
+from redis import Redis
+from redis.commands.core import Script
+
+KeyKind = Literal[
+    "workers",
+    "live",
+    "unacked",
+    "takers",
+    "stop",
+    "stamp",
+    "sent",
+    "attempts",
+    "ignored",
+    "partial",
+    "stream",
+]
+"""docs/stability.md says what each kind of key holds, and when it expires."""
+
+
+@dataclass(frozen=True)
+class Database:
+    """A client, and the key prefix that the web app uses on the same database."""
+
+    redis: Redis
+    prefix: str
+
+    def key(self, kind: KeyKind, *parts: str) -> str:
+        """Return a key's whole name. The `v1` in it covers the key's layout and its values."""
+        return ":".join((f"{self.prefix}mlxq:v1", kind, *parts))
+
+    def script(self, *names: str) -> Script:
+        """Join files of lua/ into one script. Each script is atomic, and safe to repeat."""
+        folder = files("mlxq.store") / "lua"
+        source = b"".join((folder / f"{name}.lua").read_bytes() for name in names)
+        return self.redis.register_script(source)
+
+    def now(self) -> float:
+        """Return the time by Redis's clock, which all the workers share."""
+        clock: Any = self.redis.time()
+        return float(clock[0] + clock[1] / 1e6)
+
+
+def decoded(reply: Any) -> Any:
+    """Return a reply with text in place of bytes, at any depth.
+
+    redis-py could do this, but the client is Celery's own, and its results may be compressed.
+    """
+    if isinstance(reply, dict):
+        return {decoded(key): decoded(value) for key, value in reply.items()}
+    if isinstance(reply, list | tuple):
+        return [decoded(item) for item in reply]
+    return reply.decode(errors="replace") if isinstance(reply, bytes) else reply

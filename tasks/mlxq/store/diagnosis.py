@@ -1,0 +1,66 @@
+"""Finding out whether a Redis can lose jobs, and whether producers and workers meet in it."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis import ConnectionPool, Redis, ResponseError
+
+from mlxq.names import QUEUE
+from mlxq.store.database import Database, decoded
+from mlxq.store.store import Store
+from mlxq.store.workers import Report, WorkerRegister
+
+
+def durability_problems(db: Database) -> list[str]:
+    """Return a sentence for each setting that lets this Redis lose jobs."""
+    try:
+        info: Any = db.redis.info()
+    except ResponseError:  # A hosted Redis may refuse the command.
+        return []
+    found = []
+    if info.get("aof_enabled") == 0:
+        found.append(
+            "Redis has appendonly off, so it can lose jobs when it restarts: set it to yes"
+        )
+    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+        found.append("Redis drops keys when it is full: set its maxmemory-policy to noeviction")
+    return found
+
+
+def wiring_of(store: Store) -> dict[str, str]:
+    """Return the settings that a producer and a worker must share, besides their servers."""
+    options = store.app.conf.broker_transport_options
+    return {
+        "broker database": urlsplit(store.app.conf.broker_url).path.strip("/") or "0",
+        "broker key prefix": options.get("global_keyprefix", ""),
+        "priority separator": options.get("sep", "\x06\x16"),
+        "priority steps": str(list(options.get("priority_steps", (0, 3, 6, 9)))),
+        "result database": str(store.results.redis.get_connection_kwargs()["db"]),
+        "result key prefix": store.results.prefix,
+    }
+
+
+def workers_on_server(db: Database) -> Iterator[Report]:
+    """Yield the live workers in every database of this server, under any key prefix."""
+    for _, other in _databases_with(db, Database(db.redis, "").key("live")):
+        yield from WorkerRegister(other).live()
+
+
+def queues_on_server(db: Database) -> Iterator[tuple[str, str]]:
+    """Yield the database and the key prefix of every queue `mlxq` on this server that has jobs."""
+    for number, other in _databases_with(db, QUEUE):
+        if decoded(other.redis.type(other.prefix + QUEUE)) == "list":
+            yield number, other.prefix
+
+
+def _databases_with(db: Database, name: str) -> Iterator[tuple[str, Database]]:
+    """Yield each database and key prefix under which this server has a key of this name."""
+    pool = db.redis.connection_pool
+    with contextlib.suppress(ResponseError):
+        for number in (each.removeprefix("db") for each in decoded(db.redis.info("keyspace"))):
+            parameters = {**pool.connection_kwargs, "db": int(number)}
+            with Redis.from_pool(ConnectionPool(pool.connection_class, **parameters)) as client:
+                for key in decoded(list(client.scan_iter(f"*{name}", 10_000))):
+                    yield number, Database(client, key.removesuffix(name))

@@ -1,0 +1,122 @@
+"""A worker's leases on messages. A message is on a queue or under a lease, never in between."""
+
+import itertools
+import json
+import time
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from mlxq.store.broker import Broker
+from mlxq.store.database import decoded
+
+TAKE_BYTES = 8 << 20
+"""One call takes no more after this many bytes, so that Redis is never busy for long."""
+DEAD_ENTRIES = 1000
+DEAD_BYTES = 256 << 10
+
+
+@dataclass(frozen=True)
+class Lease:
+    id: str
+    queue: str
+    priority: int
+    """The index of the queue's list that the message came from."""
+    message: bytes
+
+
+class Leases:
+    """One thread takes leases, one renews them, and any may end one. Every call can be repeated."""
+
+    def __init__(self, broker: Broker, seconds: float) -> None:
+        self.seconds = seconds
+        self._broker = broker
+        self._db = db = broker.db
+        self._keys = [db.key("unacked", part) for part in ("messages", "leases", "schedule")]
+        self._take, self._release = db.script("common", "take"), db.script("common", "release")
+        # Renewing has its own connection, which gives up on a dead socket well within a lease.
+        self._renew = broker.with_timeout(seconds / 4).script("common", "renew")
+        self._worker = uuid.uuid4().hex[:16]
+        self._serial = 0
+        self._origins: dict[bytes, tuple[str, int]] = {}
+        self._mine: set[str] = set()
+        self._renewed_at = self._connected_since = 0.0
+
+    def take(self, queues: list[str], room: int) -> list[Lease]:
+        """Lease up to `room` messages by priority, but no more than this worker's fair share."""
+        lists = {queue: self._broker.lists(queue) for queue in queues}
+        request = {
+            "worker": self._worker,
+            "serial": self._serial,
+            "seconds": self.seconds,
+            "room": room,
+            "bytes": TAKE_BYTES,
+            "load": len(self._mine),
+            "priorities": len(self._broker.priorities),
+            "queues": [{"lists": lists[q], "takers": self._db.key("takers", q)} for q in queues],
+        }
+        taken = self._take(self._keys, [json.dumps(request)])
+        for queue, names in lists.items():
+            self._origins.update({name.encode(): (queue, i) for i, name in enumerate(names)})
+        leases = [Lease(decoded(id_), *self._origins[name], raw) for id_, name, raw in taken]
+        self._serial += len(leases)
+        self._mine.update(lease.id for lease in leases)
+        return leases
+
+    def renew(self) -> tuple[set[str], int]:
+        """Renew our leases, and requeue the messages whose leases have run out.
+
+        Return the ids of the leases that we have lost, and how many messages were requeued. After
+        an outage or a sleep every lease looks overdue. So a worker requeues none until it has been
+        connected for a third of a lease, which gives the others time to renew.
+        """
+        grace = self.seconds / 3
+        may_restore = self._renewed_at - self._connected_since >= grace
+        until = self._renewed_at + grace if may_restore else 0
+        now, restored, lost = self._renew(self._keys, [self.seconds, until, *self._mine.copy()])
+        if float(now) - self._renewed_at > grace:
+            self._connected_since = float(now)
+        self._renewed_at = float(now)
+        return set(decoded(lost)), restored
+
+    def is_held(self, lease: Lease) -> bool:
+        return self._db.redis.zscore(self._keys[1], lease.id) is not None
+
+    def ack(self, lease: Lease, follow_ups: Iterable[tuple[str, str]] = ()) -> bool:
+        """Drop the message and push its follow-ups. If the lease is lost, only return False."""
+        return self._end(lease, "acknowledge", *itertools.chain(*follow_ups))
+
+    def hand_back(self, lease: Lease) -> None:
+        self._end(lease, "requeue")
+
+    def forward(self, lease: Lease, queue: str) -> None:
+        self._end(lease, "requeue", self._broker.lists(queue)[lease.priority])
+
+    def schedule(self, lease: Lease, seconds: float) -> None:
+        """Leave the message in Redis, from where any worker's `take` requeues it when it is due."""
+        self._end(lease, "schedule", seconds)
+
+    def dead_letter(
+        self, lease: Lease, reason: str, job_id: str | None, follow_ups: Iterable[tuple[str, str]]
+    ) -> None:
+        entry = {
+            "version": 1,
+            "time": time.time(),
+            "queue": lease.queue,
+            "id": job_id,
+            "reason": reason,
+            "size": len(lease.message),
+            "message": lease.message[:DEAD_BYTES].decode(errors="backslashreplace"),
+        }
+        letter = self._broker.dead_key, json.dumps(entry), DEAD_ENTRIES
+        self._end(lease, "dead_letter", *letter, *itertools.chain(*follow_ups))
+
+    def abandon(self, lease: Lease) -> None:
+        """Stop renewing a lease. Unless it has ended, it runs out and its message is requeued."""
+        self._mine.discard(lease.id)
+
+    def _end(self, lease: Lease, how: str, *details: Any) -> bool:
+        was_held = bool(self._release(self._keys, [lease.id, how, *details]))
+        self.abandon(lease)
+        return was_held

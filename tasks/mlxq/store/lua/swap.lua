@@ -1,0 +1,34 @@
+-- Replaces a job's state, if it is as the caller last saw it and none of KEYS[5...] revokes the job.
+-- Given an attempt, it starts the job and returns the modes of the earlier attempts that crashed.
+-- Given none, it ends the job and keeps a copy of any partial result.
+local state, attempts, sent, copy = unpack(KEYS, 1, 4)
+local expected, new, seconds, partial, attempt, mode, attempt_seconds = unpack(ARGV)
+
+local current = redis.call('GET', state) or ''
+if current ~= new then -- Otherwise this call is a repeat of one whose reply was lost.
+  if current ~= expected then return {'changed', current} end
+  for i = 5, #KEYS do
+    if redis.call('EXISTS', KEYS[i]) == 1 then return {'revoked'} end
+  end
+end
+
+-- Deleting first is what lets a Redis that is out of memory run the rest, and so drain its queue.
+local crashed = {}
+if attempt then
+  redis.call('HDEL', attempts, attempt)
+  crashed = redis.call('HVALS', attempts)
+  redis.call('HSET', attempts, attempt, mode)
+  redis.call('EXPIRE', attempts, attempt_seconds)
+else
+  redis.call('DEL', attempts, sent)
+end
+if current ~= new then
+  redis.call('SET', state, new)
+  if partial ~= '' then redis.call('SET', copy, partial) end
+  if seconds ~= '0' then
+    redis.call('EXPIRE', state, seconds)
+    redis.call('EXPIRE', copy, seconds)
+  end
+  redis.call('PUBLISH', state, new)
+end
+return {'done', crashed}

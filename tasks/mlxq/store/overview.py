@@ -1,0 +1,53 @@
+"""The state of the whole system, for `mlxq status` and for Prometheus."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel
+
+from mlxq.names import QUEUE, queue_of
+from mlxq.store.store import Store
+from mlxq.store.workers import Report
+
+
+class QueueState(BaseModel):
+    name: str
+    jobs: int
+    workers: int
+
+
+class Overview(BaseModel):
+    """What `mlxq status --json` prints."""
+
+    version: int = 1
+    workers: list[Report]
+    queues: list[QueueState]
+    held: int
+    """How many jobs the workers have in flight."""
+    scheduled: int
+    dead: int
+    latest_dead: list[dict[str, Any]]
+    """The newest dead letters, without the messages themselves."""
+
+
+def read_overview(store: Store, scans_for_queues: bool) -> Overview:
+    """Only a scan of every key finds the queue of a name that no worker has ever had."""
+    broker, workers = store.broker, store.workers.live()
+    names = {QUEUE, *map(queue_of, store.workers.known_names())}
+    names.update(broker.filled_queues() if scans_for_queues else ())
+    queues = [
+        QueueState(
+            name=name, jobs=jobs, workers=sum(name in (QUEUE, queue_of(w.name)) for w in workers)
+        )
+        for name, jobs in broker.depths(sorted(names)).items()
+    ]
+    with broker.db.redis.pipeline(transaction=False) as pipeline:
+        pipeline.zcard(broker.db.key("unacked", "leases"))
+        pipeline.zcard(broker.db.key("unacked", "schedule"))
+        pipeline.llen(broker.dead_key)
+        pipeline.lrange(broker.dead_key, 0, 2)
+        held, scheduled, dead, latest = pipeline.execute()
+    shown = [{k: v for k, v in json.loads(entry).items() if k != "message"} for entry in latest]
+    return Overview(
+        workers=workers, queues=queues, held=held, scheduled=scheduled, dead=dead, latest_dead=shown
+    )

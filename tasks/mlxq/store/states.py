@@ -1,0 +1,171 @@
+"""A job's state in the result backend, as workers write it and as producers read it.
+
+States are stored in Celery's format. A failure is a builtin exception or one of Celery's, so that
+a producer without mlxq can catch it.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, get_args
+
+from celery import states
+from celery.app.task import Context
+from celery.exceptions import TaskRevokedError, TimeLimitExceeded
+from celery.utils.functional import maybe_list
+from pydantic import ValidationError
+
+from mlxq.celery_internals.calls import encode_state
+from mlxq.errors import Code, JobError
+from mlxq.result import Error, Result
+from mlxq.settings import RESULT_SECONDS
+from mlxq.store.database import Database, decoded
+from mlxq.store.workers import WorkerRegister
+
+_DELIVERY = "mlxq_delivery"
+_EXCEPTIONS = {
+    "timeout": TimeLimitExceeded,
+    "engine_error": RuntimeError,
+    "worker_crashed": RuntimeError,
+}
+
+
+@dataclass(frozen=True)
+class JobState:
+    """One of Celery's states, with its return value or its exception."""
+
+    name: str
+    value: Any = None
+    delivery: str | None = None
+    """The message that ended the job. Only that message sends the job's follow-ups."""
+
+    @property
+    def is_revoke_notice(self) -> bool:
+        """Whether this only marks a revoke. No worker has ended the job, so its chain waits."""
+        return self.name == states.REVOKED and self.delivery is None
+
+    @classmethod
+    def of(cls, result: Result, delivery: str, returns_errors: bool = False) -> Self:
+        if (error := result.error) and not returns_errors:
+            exception = _EXCEPTIONS.get(error.code, ValueError)(error.message, error.code)
+            return cls(states.FAILURE, exception, delivery)
+        return cls(states.SUCCESS, result.model_dump(), delivery)
+
+    @classmethod
+    def revoked(cls, so_far: Result, delivery: str | None, why: str = "revoked") -> Self:
+        partial = {"finish_reason": "revoked", "parsed": None, "confidence": None, "error": None}
+        return cls(states.REVOKED, TaskRevokedError(why, so_far.model_dump() | partial), delivery)
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """What a producer learns about a job."""
+
+    state: str
+    is_known: bool
+    """False for an id that was never sent, has expired, or was sent by plain Celery and waits."""
+    result: Result | None = None
+    """Once the job has ended, this is set whatever the ending."""
+
+
+class JobStates:
+    def __init__(self, backend: Any, db: Database, workers: WorkerRegister) -> None:
+        self._backend = backend
+        self._workers = workers
+        self._revoke = db.script("revoke")
+        self.db = db
+        self.result_seconds: int = backend.expires or 0
+        self.revoke_seconds = max(RESULT_SECONDS, self.result_seconds)
+        """However briefly results are kept, a revoke has to last while its job is queued."""
+
+    def key(self, job_id: str) -> str:
+        """Return Celery's own key for a job's state."""
+        return str(decoded(self._backend.get_key_for_task(job_id)))
+
+    def stop_keys(self, job_ids: Iterable[str], stamps: Mapping[str, Any] | None) -> list[str]:
+        """Return the keys that record a revoke of these ids, or of any value of these stamps."""
+        keys = [self.db.key("stop", job_id) for job_id in job_ids]
+        for header, values in (stamps or {}).items():
+            for value in maybe_list(values) or []:
+                stamp = json.dumps([header, value], sort_keys=True, default=str)
+                keys.append(self.db.key("stamp", hashlib.sha256(stamp.encode()).hexdigest()))
+        return keys
+
+    def encode(self, request: Any, state: JobState, children: Iterable[str] = ()) -> bytes:
+        more = {
+            "children": [((child, None), None) for child in children],
+            _DELIVERY: state.delivery,
+        }
+        return encode_state(self._backend, request, state.name, state.value, more)
+
+    def decode(self, stored: bytes | None) -> JobState:
+        """An exception stays in its JSON form, so that reading one imports nothing."""
+        meta = self._backend.decode(stored) if stored else {"status": states.PENDING}
+        return JobState(meta["status"], meta.get("result"), meta.get(_DELIVERY))
+
+    def mark_sent(self, job_id: str) -> None:
+        self.db.redis.set(self.db.key("sent", job_id), "", ex=self.revoke_seconds)
+
+    def revoke(self, stop_keys: Iterable[str], job_ids: Iterable[str], model: str = "") -> None:
+        """Store revokes, and then mark as REVOKED those of the jobs that have no state yet.
+
+        Any Celery worker does the same. A job's chain ends later, when a worker takes its message.
+        """
+        with self.db.redis.pipeline(transaction=False) as pipeline:
+            for key in stop_keys:
+                pipeline.set(key, "revoked", ex=self.revoke_seconds)
+            for job_id in job_ids:
+                nothing = Result(id=job_id, model=model, finish_reason="revoked")
+                notice = self.encode(Context(id=job_id), JobState.revoked(nothing, None))
+                keys = [self.key(job_id), *(self.db.key(k, job_id) for k in ("attempts", "sent"))]
+                self._revoke(keys, [notice, self.revoke_seconds], pipeline)
+            pipeline.execute()
+
+    def read(self, job_ids: list[str]) -> list[JobStatus]:
+        keys = [key for i in job_ids for key in (*self._keys(i), self.db.key("stop", i))]
+        stored: Any = self.db.redis.mget(keys)
+        return [self._status(i, *stored[4 * n : 4 * n + 4]) for n, i in enumerate(job_ids)]
+
+    def forget(self, job_id: str) -> None:
+        self.db.redis.delete(*self._keys(job_id), self.db.key("stream", job_id))
+
+    def _keys(self, job_id: str) -> list[str]:
+        return [self.key(job_id), self.db.key("sent", job_id), self.db.key("partial", job_id)]
+
+    def _status(self, job_id: str, stored: Any, sent: Any, partial: Any, stop: Any) -> JobStatus:
+        if partial:  # One of the app's own workers may have written over the state.
+            return JobStatus(states.REVOKED, True, Result.model_validate_json(partial))
+        if not stored:
+            return JobStatus(states.PENDING, is_known=sent is not None)
+        state = self.decode(stored)
+        if state.name == states.REVOKED or (stop and state.name not in states.READY_STATES):
+            return JobStatus(states.REVOKED, True, self._partial_result(job_id))
+        if state.name not in states.READY_STATES:
+            return JobStatus(state.name, True)
+        if state.name == states.SUCCESS:
+            try:
+                return JobStatus(state.name, True, Result.model_validate(state.value))
+            except ValidationError:
+                other = JobError("invalid_job", f"{job_id} is the id of another task")
+                return JobStatus(state.name, False, Result.refusal(job_id, "", other))
+        match state.value:
+            case {"exc_message": [str(message), str(code)]} if code in get_args(Code):
+                error = Error(code=code, message=message)
+            case _:
+                error = Error(code="input_failed", message="a task before this job failed")
+        reason = {"timeout": "timeout", "cut_short": "length"}.get(error.code, "error")
+        failure = Result(id=job_id, model="", finish_reason=reason, error=error)
+        return JobStatus(state.name, True, failure)
+
+    def _partial_result(self, job_id: str) -> Result | None:
+        """Return None while a worker may still have the revoked job, and so a result to store."""
+        with self.db.redis.pipeline() as pipeline:
+            pipeline.exists(self.db.key("attempts", job_id))
+            pipeline.get(self.db.key("partial", job_id))
+            is_running, copy = pipeline.execute()
+        if copy:
+            return Result.model_validate_json(copy)
+        if is_running and self._workers.live():
+            return None
+        return Result(id=job_id, model="", finish_reason="revoked")

@@ -1,0 +1,77 @@
+"""The way in to the store. No call here waits for a job, and any thread may make one."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from celery import Celery
+
+from mlxq.celery_internals.calls import result_prefix, send_task
+from mlxq.errors import SetupError
+from mlxq.events import Entry
+from mlxq.job import Job
+from mlxq.names import QUEUE, TASK, queue_of
+from mlxq.store.broker import Broker
+from mlxq.store.database import Database
+from mlxq.store.states import JobStates, JobStatus
+from mlxq.store.streams import read_streams
+from mlxq.store.workers import WorkerRegister
+
+HIDDEN = "{...}"
+"""What Flower and logs show in place of a job's fields."""
+
+Cursor = tuple[str, str | None]
+"""A job's id, and the id of the last entry read from its stream. With None, none is read."""
+Progress = tuple[JobStatus, list[Entry]]
+"""A job's status, and the new entries of its stream."""
+
+
+class Store:
+    """The broker and the result backend of one Celery app.
+
+    Revokes and the register of workers live in the result backend, so that one script can test
+    for a revoke and write an ending.
+    """
+
+    def __init__(self, app: Celery) -> None:
+        backend = app.backend
+        if (prefix := result_prefix(backend)) is None:
+            raise SetupError("the Celery app needs a Redis result_backend, where answers are kept")
+        if app.conf.result_serializer != "json":
+            raise SetupError(
+                "the Celery app's result_serializer must be json, as mlxq's results are"
+            )
+        self.app = app
+        self.results = Database(backend.client, prefix)
+        self.workers = WorkerRegister(self.results)
+        self.states = JobStates(backend, self.results, self.workers)
+
+    @cached_property
+    def broker(self) -> Broker:
+        """The first use connects to the broker."""
+        return Broker(self.app)
+
+    def send(
+        self, job_id: str, job: Job, show_prompt: bool = False, queue: str = QUEUE, **options: Any
+    ) -> None:
+        """Enqueue a job. `options` are Celery's, such as `priority` and `countdown`."""
+        # The queue of an unknown name may never be read. On the shared one, a worker fails the job.
+        if queue == QUEUE and job.model and job.model in self.workers.known_names():
+            queue = queue_of(job.model)
+        shown = None if show_prompt else HIDDEN
+        send_task(self.app, job_id, TASK, queue, kwargs=job.fields(), kwargsrepr=shown, **options)
+        self.states.mark_sent(job_id)
+
+    def poll(self, cursors: list[Cursor]) -> list[Progress]:
+        """Read each job's status, and only then its stream, so that no text follows an ending."""
+        statuses = self.states.read([job_id for job_id, _ in cursors])
+        return list(zip(statuses, read_streams(self.results, cursors), strict=True))
+
+    def revoke(self, job_ids: Iterable[str]) -> None:
+        """Store the revokes, so that they hold even if no worker hears the broadcast."""
+        job_ids = list(job_ids)
+        self.states.revoke(self.states.stop_keys(job_ids, None), job_ids)
+        self.app.control.revoke(job_ids)
+
+    def forget(self, job_id: str) -> None:
+        self.states.forget(job_id)

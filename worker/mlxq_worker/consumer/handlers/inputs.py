@@ -1,0 +1,58 @@
+"""Turns the result of the previous task in a chain or a chord into a job's input."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mlxq.errors import JobError
+
+PLACEHOLDER = "{input}"
+
+_RESULT_KEYS = {"version", "id", "model", "text", "finish_reason", "error", "usage"}
+
+
+@dataclass
+class ChainInput:
+    """The text of an input, which is None if every result in it had failed."""
+
+    text: str | None
+    skipped: int = 0
+
+
+def read_input(value: Any) -> ChainInput:
+    if isinstance(value, str):
+        return ChainInput(value)
+    if isinstance(value, dict) and value.keys() >= _RESULT_KEYS:
+        return ChainInput(None, skipped=1) if value["error"] else ChainInput(str(value["text"]))
+    if isinstance(value, list):
+        items = [read_input(item) for item in value]
+        texts = [item.text for item in items if item.text is not None]
+        skipped = sum(item.skipped for item in items)
+        return ChainInput(None if skipped and not texts else "\n\n".join(texts), skipped)
+    return ChainInput(json.dumps(value, ensure_ascii=False, default=str))
+
+
+def with_input(fields: Mapping[str, Any], inputs: Sequence[ChainInput]) -> dict[str, Any]:
+    """Return the job's fields, with any positional argument put into the prompt."""
+    if not inputs:
+        return dict(fields)
+    if len(inputs) > 1:
+        raise JobError(
+            "invalid_job",
+            f"the job has {len(inputs)} positional arguments and takes one, its input; "
+            "send its fields as keyword arguments",
+        )
+    text, prompt = inputs[0].text, fields.get("prompt")
+    ignore_it = "or use an immutable signature (.si) to ignore the result before"
+    if fields.get("messages") is not None:
+        raise JobError("invalid_job", f"messages cannot take an input: use prompt, {ignore_it}")
+    if prompt is not None and not isinstance(prompt, str):
+        return dict(fields)  # Validating the job reports it.
+    if prompt is not None and PLACEHOLDER not in prompt:
+        message = f"the job has an input, but prompt has no {PLACEHOLDER}: add it, {ignore_it}"
+        raise JobError("invalid_job", message)
+    if text is None:
+        message = f"all {inputs[0].skipped} result(s) that this job takes as input had failed"
+        raise JobError("input_failed", message)
+    return {**fields, "prompt": text if prompt is None else prompt.replace(PLACEHOLDER, text)}

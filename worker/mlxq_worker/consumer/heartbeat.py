@@ -1,0 +1,80 @@
+"""This worker's report in Redis, from which producers learn that it is alive and how busy."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any
+
+from mlxq.result import Timing
+from mlxq.store.workers import Report, WorkerRegister
+
+HEARTBEAT_SECONDS = 2
+BOUNDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, float("inf"))
+_RATES = {"jobs": "jobs_per_second", "generated_tokens": "tokens_per_second"}
+
+
+class Heartbeat:
+    def __init__(
+        self, workers: WorkerRegister, hostname: str, name: str, wiring: dict[str, str]
+    ) -> None:
+        self._workers = workers
+        self._hostname = hostname
+        self._name = name
+        self._wiring = wiring
+        self._lock = threading.Lock()
+        self._writing = threading.Lock()
+        self._endings: Counter[str] = Counter()
+        names = (*map(str, BOUNDS), "sum")
+        self._latencies = {kind: dict.fromkeys(names, 0.0) for kind in Timing.model_fields}
+        self._history: deque[tuple[float, dict[str, Any]]] = deque(maxlen=6)
+        self._has_left = False
+        self.engine: Callable[[], dict[str, Any]] | None = None
+        """Returns the engine's statistics. It is None until the model has loaded."""
+
+    def count(self, outcome: str, timing: Timing) -> None:
+        with self._lock:
+            self._endings[outcome] += 1
+            for kind, seconds in vars(timing).items():
+                if seconds:
+                    histogram = self._latencies[kind]
+                    histogram["sum"] += seconds
+                    for bound in BOUNDS:
+                        histogram[str(bound)] += seconds <= bound
+
+    def statistics(self) -> dict[str, Any]:
+        """Return the engine's statistics, with its rates over the last few reports."""
+        if self.engine is None:
+            return {"loading": self._name}
+        now = self.engine()
+        since, then = self._history[0] if self._history else (0, now)
+        seconds = max(time.monotonic() - since, HEARTBEAT_SECONDS)
+        rates = {rate: round((now[n] - then[n]) / seconds, 2) for n, rate in _RATES.items()}
+        # Flower shows them in this order.
+        first = {name: now[name] for name in ("model", "running", "waiting")} | rates
+        first["cache_hit_rate"] = round(now["cached_tokens"] / max(1, now["prompt_tokens"]), 3)
+        first["memory"] = f"{now['mlx_bytes'] / 1e9:.2f} GB"
+        return first | now
+
+    def report(self) -> None:
+        statistics = self.statistics()
+        if self.engine and "loading" not in statistics:
+            self._history.append((time.monotonic(), statistics))
+        with self._lock:
+            report = Report(
+                hostname=self._hostname,
+                name=self._name,
+                state="loading" if "loading" in statistics else "ready",
+                wiring=self._wiring,
+                statistics=statistics,
+                endings=self._endings,
+                latencies=self._latencies,
+            )
+        with self._writing:
+            if not self._has_left:
+                self._workers.report(report)
+
+    def leave(self) -> None:
+        with self._writing:
+            self._has_left = True
+            self._workers.leave(self._hostname)
