@@ -46,6 +46,7 @@ def main(
     gguf: Annotated[Path | None, Option(exists=True, help="The same model, for it.")] = None,
     llama_slots: Annotated[list[int] | None, Option(help="Repeat it; the best counts.")] = None,
     llama_flags: Annotated[str, Option(help="More flags for llama-server.")] = "",
+    against: Annotated[str | None, Option(help="A commit whose worker also extracts.")] = None,
     chart: Annotated[Path | None, Option(help="Draw the four workloads into this file.")] = None,
     calibration: Annotated[Path | None, Option(help="Draw confidence into this file.")] = None,
 ) -> None:
@@ -56,7 +57,14 @@ def main(
         LlamaServer(llama_server, gguf, shlex.split(llama_flags)) if llama_server and gguf else None
     )
     sections = Sections(
-        Workloads(model, data), rows, max_tokens, peer_batch, peer, llama_slots or [8], calibration
+        Workloads(model, data),
+        rows,
+        max_tokens,
+        peer_batch,
+        peer,
+        llama_slots or [8],
+        calibration,
+        against,
     )
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     console.print(f"{model} on {machine}")

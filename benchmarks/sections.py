@@ -1,11 +1,16 @@
 """The parts of the benchmark. Each runs its contenders one after another, and prints a table."""
 
+import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import bulk, over_http, queue_load, through_queue, trust
 from benchmarks.llama_server import LlamaServer
@@ -26,6 +31,7 @@ class Sections:
     llama_server: LlamaServer | None
     llama_slots: list[int]
     calibration: Path | None
+    against: str | None
     charted: dict[str, Comparison] = field(default_factory=dict)
 
     def extraction(self) -> None:
@@ -35,6 +41,14 @@ class Sections:
         console.print(
             f"Beside its peak, mlxq's helpers for constraints hold {helpers / 1e9:.2f} GB."
         )
+        if self.against:
+            with _checked_out(self.against):
+                comparison[self.against] = earlier = _mlxq(workload)
+            ours = comparison["mlxq"]
+            console.print(
+                f"mlxq does {ours.rate / earlier.rate:.2f} times {self.against}, "
+                f"with {ours.agreement(earlier):.1%} the same answers."
+            )
         if self.llama_server:
             runs = {n: self.llama_server.measure(workload, n) for n in self.llama_slots}
             best = max(runs, key=lambda slots: runs[slots].rate)
@@ -165,6 +179,20 @@ def _on_and_off(workload: Workload) -> Comparison:
 def _mlxq(workload: Workload, *flags: str) -> Measurement:
     with through_queue.serving(workload.model, *flags) as app:
         return through_queue.measure(app, workload)
+
+
+@contextlib.contextmanager
+def _checked_out(commit: str) -> Iterator[None]:
+    """Within the block, a new worker runs the source of another commit."""
+    roots = ("tasks", "worker", "api")
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", commit, *roots], capture_output=True)
+        if archive.returncode:
+            raise SetupError(f"--against: {archive.stderr.decode().strip()}")
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        path = os.pathsep.join(f"{folder}/{root}" for root in roots)
+        with mock.patch.dict(os.environ, PYTHONPATH=path):
+            yield
 
 
 def _mlx_lm(workload: Workload, batch: int) -> Measurement:
