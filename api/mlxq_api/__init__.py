@@ -1,1 +1,1 @@
-"""The ways in for those who do not speak Celery."""
+"""The command line and the HTTP API, for users who do not call Celery themselves."""

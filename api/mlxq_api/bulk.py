@@ -32,7 +32,7 @@ _NOT_WRITTEN = (".json", ".xls", ".xlsm", ".ods", ".numbers", ".gz", ".zip")
 class Summary:
     tally: Tally
     scores: dict[str, FieldScore]
-    """By field, under `gold`."""
+    """If `gold` was given, this has a score for each field."""
 
 
 def extract(
@@ -49,10 +49,10 @@ def extract(
     on_progress: Callable[[Tally], None] = lambda tally: None,
     **options: Any,
 ) -> Summary:
-    """Run a job for each row of `source`, or go on with that, and write `output`.
+    """Run a job for each row of `source`, or resume that run, and write `output`.
 
-    `options` are the command's other flags, and any field of a job. It raises `SetupError` for a
-    wrong call and `GaveUp` for a run that cannot go on.
+    `options` are the command's other flags, and any field of a job. Raises `SetupError` for a wrong
+    call, and `GaveUp` for a run that cannot go on.
     """
     target = Path(output)
     if (suffix := target.suffix.lower()) in _NOT_WRITTEN:
@@ -94,7 +94,7 @@ def sort_options(
 
 @contextlib.contextmanager
 def staying_awake() -> Iterator[None]:
-    """On a Mac. `caffeinate` also ends by itself if this process is killed."""
+    """Keep a Mac awake within the block. `caffeinate` also ends if this process is killed."""
     if (caffeinate := shutil.which("caffeinate")) is None:
         yield
         return

@@ -1,4 +1,4 @@
-"""Where jobs run: on the workers, or on an engine in this process."""
+"""Chooses where a command's jobs run: on the workers, or on an engine in this process."""
 
 import contextlib
 import dataclasses
@@ -34,12 +34,12 @@ class Where:
     max_batch: int | None = None
 
     def open(self, priority: int = 0) -> contextlib.closing[JobRunner]:
-        """The workers if a flag asks for them. Else this process, whatever the environment says."""
-        queue = {
-            "redis_url": self.redis,
-            "result_backend": self.result_backend,
-            "celery_config": self.celery_config,
-        }
+        """Return a runner on the workers if a flag asks for them, and else one in this process.
+
+        Environment variables do not affect the choice.
+        """
+        queue = {"redis_url": self.redis, "result_backend": self.result_backend}
+        queue["celery_config"] = self.celery_config
         engine = {"adapter": self.adapter, "memory": self.memory, "max_batch": self.max_batch}
         settings = read_settings(model=self.model, **queue, **engine)
         if not self.remote and all(value is None for value in queue.values()):
@@ -101,10 +101,10 @@ class _EngineRunner:
         return wait
 
     def release(self, job_id: str) -> None:
-        """The engine keeps no result."""
+        """Do nothing, since the engine keeps no result."""
 
     def revoke(self, job_ids: list[str]) -> None:
-        """Closing ends them."""
+        """Do nothing, since closing the engine ends its jobs."""
 
     def close(self) -> None:
         if self._engine:

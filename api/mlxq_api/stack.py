@@ -1,4 +1,4 @@
-"""What `mlxq up` runs."""
+"""Runs the servers of `mlxq up`."""
 
 import contextlib
 import json
@@ -90,7 +90,7 @@ Try:
 
 
 def _login(folder: Path) -> str:
-    """Flower's buttons work only behind one."""
+    """Return the login for Flower, whose buttons work only if it has one."""
     path = folder / "flower-login"
     path.touch(mode=0o600)
     if not path.read_text():

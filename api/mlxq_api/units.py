@@ -12,7 +12,7 @@ class Unit:
     text: str
     start: str
     stop: str
-    """Commands for the user."""
+    """`start` and `stop` are the shell commands that the user is told to run."""
 
 
 def launchd(label: str, command: list[str], stop_seconds: int, folder: Path | None) -> Unit:

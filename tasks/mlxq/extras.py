@@ -1,4 +1,4 @@
-"""Telling the user which extra a command needs."""
+"""Tells the user which extra a command needs."""
 
 import json
 from importlib.metadata import distribution
@@ -20,7 +20,7 @@ def require(extra: str) -> None:
 
 
 def _line(extra: str) -> str:
-    """mlxq is not on PyPI, so the line names the place that this copy came from."""
+    """Return the install command. mlxq is not on PyPI, so it names where this copy came from."""
     origin = json.loads(distribution("mlxq").read_text("direct_url.json") or "{}")
     if "url" not in origin:
         return f'pip install ".[{extra}]"  # in a clone of mlxq'

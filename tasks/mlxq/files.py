@@ -1,4 +1,4 @@
-"""Opening the files that a user names, with an error that says what is wrong with one."""
+"""Opens the files that a user names, with an error that says what is wrong with one."""
 
 import contextlib
 import io
@@ -46,13 +46,13 @@ def locked_folder(folder: Path, in_use: str, mode: int = 0o777) -> Iterator[None
 
 
 def encoding_of(file: BinaryIO) -> str:
-    """Judged by its first megabyte that is not plain ASCII, since a file may not fit in memory."""
+    """Return a file's encoding, judged by its first megabyte that is not plain ASCII."""
     sample = next(
         (block for block in iter(lambda: file.read(1 << 20), b"") if not block.isascii()), b""
     )
     while sample and (len(sample) % 2 or sample[-1] > 127) and (byte := file.read(1)):
-        sample += byte  # To the end of a character.
-    # A table full of symbols looks like noise to it, and short UTF-8 can look like a code page.
+        sample += byte  # The sample must end at the end of a character.
+    # The library takes a table full of symbols for noise, and short UTF-8 for a code page.
     matches = from_bytes(sample, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"])
     names = [match.encoding for match in matches]
     return UTF8 if "utf_8" in names or not names else names[0]

@@ -8,11 +8,11 @@ from mlxq.errors import JobError
 
 FinishReason = Literal["stop", "length", "tool_calls", "revoked", "timeout", "error"]
 TOKEN_KINDS = ("prompt", "cached", "computed", "generated", "sampled", "forced")
-"""What a worker counts."""
+"""The kinds of token that a worker counts."""
 
 
 def pointer_step(key: str | int) -> str:
-    """One step of a JSON Pointer, as the keys of `confidence` have them."""
+    """Return one step of a JSON Pointer, as in the keys of `confidence`."""
     return f"/{str(key).replace('~', '~0').replace('/', '~1')}"
 
 
@@ -67,18 +67,14 @@ class Result(BaseModel):
 
     @property
     def ran_to_its_end(self) -> bool:
-        """Its text is all that a stream shows: none is held back, and none will be thrown away."""
+        """Whether the job generated to its end, so that a stream shows exactly this text."""
         return self.finish_reason in ("stop", "length", "tool_calls")
 
     @classmethod
     def refusal(cls, job_id: str, model: str, error: JobError) -> Self:
-        """The result of a job that failed before it generated anything."""
-        return cls(
-            id=job_id,
-            model=model,
-            finish_reason="error",
-            error=Error(code=error.code, message=error.message),
-        )
+        """Return the result of a job that failed before it generated anything."""
+        failure = Error(code=error.code, message=error.message)
+        return cls(id=job_id, model=model, finish_reason="error", error=failure)
 
 
 class JobRevoked(JobError):

@@ -12,17 +12,20 @@ from referencing.jsonschema import DRAFT202012
 
 class _SchemaGenerator(GenerateJsonSchema):
     def decimal_schema(self, schema: Any) -> Any:
-        """Some versions of pydantic describe a Decimal as a number or any string at all."""
+        """Describe a Decimal as a number.
+
+        Some versions of pydantic also admit any string at all.
+        """
         described = super().decimal_schema(schema)
         return described["anyOf"][0] if "anyOf" in described else described
 
     def datetime_schema(self, schema: Any) -> Any:
-        """The format `date-time` demands the zone that a `NaiveDatetime` forbids."""
+        """Give a `NaiveDatetime` a format with no zone, since `date-time` demands one."""
         is_naive = schema.get("tz_constraint") == "naive"
         return super().datetime_schema(schema) | ({"format": "date-time-local"} if is_naive else {})
 
     def default_schema(self, schema: Any) -> Any:
-        """JSON has no infinity."""
+        """Drop an infinite default, which JSON cannot hold."""
         described = super().default_schema(schema)
         if isinstance(default := described.get("default"), float) and not math.isfinite(default):
             del described["default"]

@@ -8,7 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from mlxq.errors import SetupError
 
 RESULT_SECONDS = 7 * 24 * 3600
-"""How long a result is kept by default, and a revoke at least."""
+"""How long a result is kept by default. A revoke is kept for at least this long."""
 
 
 class Settings(BaseSettings):
@@ -40,7 +40,7 @@ class Settings(BaseSettings):
         return int(self.drain) + 20
 
     def variables(self) -> dict[str, str]:
-        """Those that would give another process the same settings."""
+        """Return the variables that would give another process the same settings."""
         given = self.model_dump(exclude_unset=True, exclude={"api_key"})
         return {f"MLXQ_{name.upper()}": str(value) for name, value in given.items()}
 

@@ -92,14 +92,8 @@ def _result(job_id: str, job: Job, answer: Answer) -> Result:
         answer = answer.model_dump(mode="json", by_alias=True)
     text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
     parsed = None if job.json_schema is None else json.loads(text)
-    return Result(
-        id=job_id,
-        model="fake",
-        text=text,
-        parsed=parsed,
-        finish_reason="stop",
-        metadata=job.metadata,
-    )
+    said = {"text": text, "parsed": parsed, "metadata": job.metadata}
+    return Result(id=job_id, model="fake", finish_reason="stop", **said)
 
 
 def _words(result: Result) -> list[Entry]:

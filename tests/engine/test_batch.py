@@ -16,7 +16,7 @@ def test_answers_survive_lanes_being_split_or_compacted(batch, tiny, monkeypatch
     monkeypatch.setattr(
         Lane,
         "rebuilt",
-        lambda lane, ids: rebuilds.append(len(ids) < len(lane.seats)) or rebuilt(lane, ids),
+        lambda lane, ids: rebuilds.append(len(ids) < len(lane.members)) or rebuilt(lane, ids),
     )
     sequences = [batch.add(system=words(40), prompt=f"job {n}", max_tokens=n) for n in lengths]
     batch.finish()

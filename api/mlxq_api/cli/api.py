@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from mlxq.errors import SetupError
 from mlxq_api.cli import options
 from mlxq_api.cli.terminal import log_to_terminal
 
@@ -19,7 +20,6 @@ def api(
     **flags: Any,
 ) -> None:
     """Serve OpenAI's API, and jobs by id, in front of the workers."""
-    from mlxq.errors import SetupError
     from mlxq.extras import require
     from mlxq.settings import read_settings
     from mlxq.store.connection import celery_app, check_connection
@@ -44,6 +44,5 @@ def api(
     log_to_terminal(logging.INFO, settings.log_format)
     app = make_api(celery, settings.api_key.get_secret_value() if settings.api_key else None)
     log.info("ready: http://%s:%d/v1", f"[{host}]" if ":" in host else host, port)
-    uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=10)).run(
-        [listener]
-    )
+    config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=10)
+    uvicorn.Server(config).run([listener])

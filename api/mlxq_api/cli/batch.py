@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from mlxq.errors import SetupError
 from mlxq_api.cli import options
 
 
@@ -22,7 +23,6 @@ def batch(
     from mlxq.bulk.run import BulkRun, RunOptions
     from mlxq.bulk.source import open_source
     from mlxq.bulk.table import SUFFIXES
-    from mlxq.errors import SetupError
     from mlxq.names import BULK_PRIORITY
     from mlxq_api.bulk import staying_awake
     from mlxq_api.cli.progress import finish, showing_progress

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from mlxq.errors import JobError, SetupError
 from mlxq_api.cli import options
 from mlxq_api.cli.terminal import say
 
@@ -24,7 +25,6 @@ def generate(
 ) -> None:
     """Run one job and print its answer."""
     from mlxq.bulk.schema_argument import read_schema
-    from mlxq.errors import JobError, SetupError
     from mlxq.files import read_standard_input, read_text
     from mlxq.job import Job
     from mlxq_api.runners import Where, take_options

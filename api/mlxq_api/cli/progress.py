@@ -1,4 +1,4 @@
-"""Showing a run: a bar or plain lines while it goes, and its tally at the end."""
+"""Shows a bulk run's progress as a bar or as plain lines, and its tally at the end."""
 
 import contextlib
 import time

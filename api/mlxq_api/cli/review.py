@@ -1,4 +1,4 @@
-"""What `--sample` and `--gold` print."""
+"""Prints the results of `--sample` and `--gold`."""
 
 from typing import Any
 

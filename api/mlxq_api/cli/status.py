@@ -103,12 +103,7 @@ def _connected(flags: dict[str, Any]) -> Iterator[Any]:
 
 def _show(overview: "Overview") -> None:
     workers = [
-        [
-            w.hostname,
-            w.name,
-            w.state,
-            *(str(w.statistics.get(key, "")) for key in _COLUMNS.values()),
-        ]
+        [w.hostname, w.name, w.state, *(str(w.statistics.get(k, "")) for k in _COLUMNS.values())]
         for w in overview.workers
     ]
     if workers:

@@ -17,20 +17,20 @@ output = Console(width=None if sys.stdout.isatty() else 250)
 
 
 def say(message: str, on: Console = console) -> None:
-    on.print(_harmless(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
+    on.print(_escaped(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def show_table(header: list[str], rows: list[list[str]]) -> None:
     table = Table()
     for name in header:
-        table.add_column(Text(_harmless(name)), overflow="fold")
+        table.add_column(Text(_escaped(name)), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_harmless(cell)) for cell in row))
+        table.add_row(*(Text(_escaped(cell)) for cell in row))
     output.print(table)
 
 
-def _harmless(text: str) -> str:
-    """A user's text could hold commands to the terminal."""
+def _escaped(text: str) -> str:
+    """Escape control characters, since a user's text could hold commands to the terminal."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
 
 
@@ -40,7 +40,7 @@ class _Notices(logging.Handler):
 
 
 def show_notices() -> None:
-    """Warnings as plain lines, which a progress bar makes room for."""
+    """Print warnings as plain lines, which a progress bar makes room for."""
     logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Notices()])
 
 
@@ -52,7 +52,7 @@ class _JsonLines(logging.Formatter):
 
 
 def log_to_terminal(level: int, form: str) -> None:
-    """Our own logs from `level` up. Libraries give only warnings: Celery's info quotes results."""
+    """Log mlxq from `level` up, and libraries from warnings up. Celery's info quotes results."""
     handler = logging.StreamHandler()
     plain = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
     handler.setFormatter(_JsonLines() if form == "json" else plain)

@@ -1,4 +1,4 @@
-"""The device, the model, and a short self-test of the two."""
+"""Checks the device and the model, and runs a short self-test on the two."""
 
 import os
 import platform
@@ -27,7 +27,7 @@ _SCHEMA = {
     },
     "required": ["age", "is_adult"],
 }
-_REPORT = "Do not rely on this model here: try another, and report it with this output"
+_REPORT = ". Do not rely on this model here: try another, and report it with this output"
 _SECONDS = 600
 
 
@@ -37,9 +37,8 @@ def check_device(options: Options) -> Iterator[Finding]:
         yield Finding("ok", "device", f"a GPU, {machine}")
     else:
         advice = "A Mac's GPU is far faster: run the worker there, outside Docker"
-        yield Finding(
-            "warn", "device", f"{os.cpu_count()} CPU cores and no GPU, {machine}. {advice}"
-        )
+        text = f"{os.cpu_count()} CPU cores and no GPU, {machine}. {advice}"
+        yield Finding("warn", "device", text)
     if device.is_gpu or HAS_FAST_BLAS:
         yield Finding("ok", "BLAS", "a GPU needs none" if device.is_gpu else "a fast one is loaded")
     else:
@@ -70,10 +69,8 @@ def check_model(options: Options) -> Iterator[Finding]:
             yield Finding("warn", "model", f"{text}, on the fallback path. {advice}")
         for subject, test in {"batch": _batch, "schema": _schema, "revoke": _revoke}.items():
             has_passed, text = test(engine)
-            yield (
-                Finding("ok", subject, text)
-                if has_passed
-                else Finding("FAIL", subject, f"{text}. {_REPORT}")
+            yield Finding(
+                "ok" if has_passed else "FAIL", subject, text + _REPORT * (not has_passed)
             )
 
 
@@ -86,13 +83,12 @@ def _batch(engine: Engine) -> tuple[bool, str]:
     futures = [_submit(engine, prompt=prompt, logprobs=5) for prompt in _PROMPTS]
     pairs = zip(alone, (future.result(_SECONDS) for future in futures), strict=True)
     agreeing = sum(_agree(*pair) for pair in pairs)
-    return agreeing == len(
-        alone
-    ), f"{agreeing} of {len(alone)} batched answers agree with lone ones"
+    text = f"{agreeing} of {len(alone)} batched answers agree with lone ones"
+    return agreeing == len(alone), text
 
 
 def _agree(alone: Result, batched: Result) -> bool:
-    """Kernels differ with the batch, so rounding may tip a near tie."""
+    """Return whether two answers agree up to a near tie, since rounding differs with the batch."""
     for one, other in zip(alone.logprobs or (), batched.logprobs or (), strict=False):
         if one.token != other.token:
             return any(t.token == other.token and one.logprob - t.logprob < 0.3 for t in one.top)
@@ -114,7 +110,5 @@ def _revoke(engine: Engine) -> tuple[bool, str]:
     start = time.monotonic()
     engine.stop("doctor")
     ending = future.result(_SECONDS).finish_reason
-    return (
-        ending == "revoked",
-        f"a running job ended as {ending} in {(time.monotonic() - start) * 1e3:.0f} ms",
-    )
+    milliseconds = (time.monotonic() - start) * 1e3
+    return ending == "revoked", f"a running job ended as {ending} in {milliseconds:.0f} ms"

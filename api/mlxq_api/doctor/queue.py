@@ -15,7 +15,7 @@ _CURE = "Start the worker with the app's --celery-config, and no flag or variabl
 
 
 def check_queue(settings: Settings) -> Iterator[Finding]:
-    """The producer is the app of `--celery-config`, or else one with mlxq's own settings."""
+    """Check against the app of `--celery-config`, or else a producer with mlxq's own settings."""
     try:
         ours = producer = Store(celery_app(settings))
         if settings.celery_config:

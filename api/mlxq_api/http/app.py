@@ -1,4 +1,4 @@
-"""The API's routes and its guard, put together."""
+"""Puts the API together from its routes and its guard."""
 
 from typing import Any
 

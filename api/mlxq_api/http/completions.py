@@ -23,10 +23,10 @@ from mlxq_api.http.guard import json_body
 from mlxq_api.http.workers import LiveWorkers
 
 GRACE_SECONDS = 7
-"""For a stream to finish once the API is told to stop."""
+"""A stream gets this long to finish once the API is told to stop."""
 
 Events = AsyncGenerator[tuple[int, Event], None]
-"""With the number of the choice."""
+"""The events of a request's jobs, each with the index of its choice."""
 
 
 def routes(client: AsyncClient, workers: LiveWorkers) -> APIRouter:
@@ -48,7 +48,7 @@ def routes(client: AsyncClient, workers: LiveWorkers) -> APIRouter:
         name = await workers.name_for(request.model)
         reply, leaving = Reply(request, name), anyio.Event()
         events = _events(client, request.jobs, name, [workers.watch(name), _shutdown(leaving)])
-        # The status waits for the first event, so that a job that is refused gets its own.
+        # The HTTP status waits for the first event, so that a refused job becomes an HTTP error.
         answering = _first(events) if request.jobs[0].stream else _results(events)
         answer = await _unless_disconnected(http, asyncio.ensure_future(answering))
         if not request.jobs[0].stream:
@@ -75,7 +75,7 @@ def _model(name: str) -> dict[str, Any]:
 
 
 async def _shutdown(leaving: anyio.Event) -> None:
-    """To an OpenAI client, a stream that simply stops has succeeded."""
+    """Raise when the API stops, since to an OpenAI client a stream that just ends has succeeded."""
     await leaving.wait()
     await asyncio.sleep(GRACE_SECONDS)
     raise ApiError(503, "shutting_down", "the API is shutting down; send the request again")
@@ -84,7 +84,10 @@ async def _shutdown(leaving: anyio.Event) -> None:
 async def _events(
     client: AsyncClient, jobs: list[Job], name: str, alarms: list[Coroutine[Any, Any, None]]
 ) -> Events:
-    """An alarm ends it by raising. Whatever has not ended when it is closed is revoked."""
+    """Run the jobs and yield their events, until they have all ended or one of the alarms raises.
+
+    Any job that has not ended when the generator is closed is revoked.
+    """
     news: asyncio.Queue[tuple[int, Event] | BaseException] = asyncio.Queue()
 
     async def follow(index: int, job: Job) -> None:
@@ -144,7 +147,10 @@ async def _unless_disconnected(http: Request, answering: asyncio.Future[Any]) ->
 async def _chunks(
     request: requests.Request, reply: Reply, first: tuple[int, Event], events: Events
 ) -> AsyncIterator[str]:
-    """OpenAI's stream cannot start over. So a job that runs again must repeat what was sent."""
+    """Yield a stream's chunks.
+
+    It cannot start over, so a job that reruns must repeat what was sent.
+    """
     sent: defaultdict[tuple[int, str], str] = defaultdict(str)
     written: defaultdict[tuple[int, str], str] = defaultdict(str)
     results: dict[int, Result] = {}

@@ -27,14 +27,8 @@ class ApiError(Exception):
         super().__init__(message)
         self.status = status
         kind = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-        self.body: dict[str, Any] = {
-            "error": {
-                "message": message,
-                "type": kind,
-                "param": param,
-                "code": _CODES.get(code, code),
-            }
-        }
+        error = {"message": message, "type": kind, "param": param, "code": _CODES.get(code, code)}
+        self.body = {"error": error}
 
     @classmethod
     def of(cls, error: JobError) -> "ApiError":
@@ -47,12 +41,15 @@ class ApiError(Exception):
 
 class PlainJson(JSONResponse):
     def render(self, content: Any) -> bytes:
-        """Starlette's raises on half a surrogate pair, which a request's own text can bring."""
+        """Escape all but ASCII.
+
+        Starlette raises on the lone surrogates that a request can bring.
+        """
         return json.dumps(content).encode()
 
 
 def raise_for(result: Result) -> None:
-    """An answer that was cut short is no error to OpenAI: its finish_reason is `length`."""
+    """Raise for a failed or revoked job. To OpenAI, an answer that was cut short is no error."""
     if result.finish_reason == "revoked":
         raise ApiError(410, "revoked", "the job was revoked")
     if (error := result.error) and error.code != "cut_short":

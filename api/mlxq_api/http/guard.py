@@ -1,4 +1,4 @@
-"""Who may send a request, and how much."""
+"""Decides who may send a request, and limits its size."""
 
 import ipaddress
 import json

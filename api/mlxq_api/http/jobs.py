@@ -58,7 +58,8 @@ def routes(client: AsyncClient, store: Store) -> APIRouter:
 
     @router.delete("/{job_id}")
     async def revoke(job_id: str) -> Response:
-        await client.revoke(job_id)  # Known or not: plain Celery may have sent it.
+        # Even an unknown id is revoked, since plain Celery may have sent it.
+        await client.revoke(job_id)
         (status,) = await asyncio.to_thread(store.states.read, [job_id])
         return PlainJson({"id": job_id, "state": status.state}, 202)
 

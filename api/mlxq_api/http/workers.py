@@ -1,4 +1,4 @@
-"""Which models can answer now."""
+"""Finds out which models have a worker that can answer now."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ class LiveWorkers:
         return self._reports
 
     async def name_for(self, model: str | None) -> str:
-        """A worker's name or its model's id. None will do where there is one model."""
+        """Return the workers' name for a name or a model's id. With one model, None also works."""
         wanted = [model, worker_name(model)] if model else []
         for age in (FRESH_SECONDS, 0):
             reports = await self.live(age)

@@ -50,7 +50,7 @@ class BatchPlan:
 
 
 def _request(row: Row) -> Request:
-    line = json.loads(row.json)  # With floats, where the row has decimals.
+    line = json.loads(row.json)  # The row's own cells hold decimals, and a job needs floats.
     if not isinstance(line.get("custom_id"), str):
         raise JobError("invalid_job", "it needs a custom_id, which is a string")
     if str(line.get("method", "POST")).upper() != "POST":

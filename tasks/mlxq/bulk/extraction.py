@@ -12,7 +12,7 @@ from mlxq.result import Usage
 
 class ExtractionPlan:
     def __init__(self, template: str, fields: dict[str, Any]) -> None:
-        """`fields` are the job's, less its prompt."""
+        """`fields` are all the fields of a job except its prompt."""
         self.template = template
         try:
             self.job = Job.parse({**fields, "prompt": "a row"})
@@ -25,7 +25,7 @@ class ExtractionPlan:
         return {"schema": fields.pop("json_schema", None), **fields}
 
     def inspect(self, row: Row) -> None:
-        """Rows need not agree with each other."""
+        """Accept any row, since an extraction's rows are independent."""
 
     def jobs(self, row: Row) -> list[Job]:
         try:

@@ -1,4 +1,4 @@
-"""The fields of a schema, as far as they can be columns."""
+"""Works out which columns a schema's answers fill in a table."""
 
 import contextlib
 import datetime
@@ -17,10 +17,10 @@ _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool}
 class Field:
     path: tuple[str, ...]
     kind: type | None
-    """None if its values have several."""
+    """The type of the field's values, or None if they can have several."""
     item_kind: type | None = None
     is_quoted: bool = False
-    """It is free text, which is expected to come from the row."""
+    """Whether the field is free text, which is expected to be quoted from the row."""
 
     @property
     def name(self) -> str:
@@ -35,7 +35,7 @@ class Field:
         return output
 
     def confidence(self, confidences: dict[str, float]) -> float | None:
-        """That of its least sure leaf, or of the null that stands in place of its parent."""
+        """Return the lowest confidence among the field's leaves, or that of a null parent."""
         pointer = "".join(map(pointer_step, self.path)) + "/"
         related = (
             share
@@ -54,7 +54,7 @@ def fields_of(schema: dict[str, Any] | None) -> list[Field]:
 def _fields(
     node: Any, resolver: Any, path: tuple[str, ...], within: tuple[int, ...]
 ) -> Iterator[Field]:
-    """An object with fixed keys gives a field for each. Any other value is one field."""
+    """Yield a field for each key of an object with fixed keys, or one for any other value."""
     node = _plain(node, resolver)
     keys = node.get("properties")
     if (
@@ -76,7 +76,7 @@ def _fields(
 
 
 def _plain(node: Any, resolver: Any) -> dict[str, Any]:
-    """Less a reference, and less the choice of null."""
+    """Return a subschema with its references followed, and without the choice of null."""
     for _ in range(16):
         if not isinstance(node, dict):
             break

@@ -1,4 +1,4 @@
-"""A run's lines of output, one for each row in order. For JSONL it is the output itself."""
+"""The journal holds a run's output as one JSON line for each row. For JSONL it is the output."""
 
 import contextlib
 import itertools
@@ -34,12 +34,14 @@ class Journal:
             return file.readline().endswith(b"\n")
 
     def check_start(self) -> None:
-        """Before a file with no whole line is emptied."""
+        """Refuse to start over a file that has no whole line, unless it holds our own torn first
+        line.
+        """
         if self._path.exists() and not self.has_lines() and not _is_torn(self._path.read_bytes()):
             raise self._folder.conflict()
 
     def entries(self) -> Iterator[tuple[int, Row, dict[str, Any] | None]]:
-        """Each row of the input, with the rest of its line if it has one."""
+        """Yield each row of the input with its index, and with its outcome if it has a line."""
         with self._path.open("rb") as file:
             for index, row in enumerate(self._source.rows()):
                 line = file.readline()
@@ -48,7 +50,10 @@ class Journal:
                 raise self._folder.conflict()
 
     def repair(self) -> bool:
-        """Cut off a torn line, and take in a retry's lines. Return whether there were any."""
+        """Cut off a torn last line, and merge a retry's lines.
+
+        Return whether a retry had left any.
+        """
         _cut_torn_line(self._path)
         if is_revised := self._revision.exists():
             done = _cut_torn_line(self._revision)
@@ -69,7 +74,7 @@ class Journal:
 
     @contextlib.contextmanager
     def revising(self) -> Iterator[Write]:
-        """Lines are replaced in order, in a copy that then takes the journal's place."""
+        """Yield a function that replaces lines in order, in a copy that becomes the journal."""
         with self._path.open("rb") as old, self._revision.open("wb", buffering=0) as new:
             append, lines = self._writer(new), enumerate(old)
 
@@ -105,7 +110,8 @@ class Journal:
 
 
 def _encode(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")  # Half a surrogate pair, as JSON spells it.
+    # This writes a lone surrogate as JSON would spell it.
+    return text.encode(errors="backslashreplace")
 
 
 def _write_all(file: BinaryIO, data: bytes) -> None:
@@ -114,13 +120,16 @@ def _write_all(file: BinaryIO, data: bytes) -> None:
 
 
 def _is_torn(line: bytes) -> bool:
-    """A power cut can leave zeros."""
+    """Return whether these bytes could be the start of a line of ours.
+
+    A power cut can leave zeros.
+    """
     start = line.strip(b"\0")[:7]
     return any(head.startswith(start) for head in (b'{"row":', b'{"id": '))
 
 
 def _cut_torn_line(path: Path) -> int:
-    """Return the number of whole lines."""
+    """Remove a last line that has no line break, and return the number of whole lines."""
     count = size = 0
     with path.open("r+b") as file:
         for line in file:

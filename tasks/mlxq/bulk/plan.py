@@ -1,4 +1,4 @@
-"""What differs between an extraction and a batch file: a row's jobs, and its line of output."""
+"""A plan gives a row its jobs and its line of output. Extractions and batch files each have one."""
 
 from typing import Any, Protocol
 
@@ -7,24 +7,26 @@ from mlxq.job import Job
 from mlxq.result import Error, Result
 
 Outcome = list[Result] | Error
-"""A row's results, or why it could not be sent."""
+"""A row's results, or the reason why its jobs could not be sent."""
 
 
 class Plan(Protocol):
     def settings(self) -> dict[str, Any]:
-        """What a resumed run must share with its start, by the name that the user knows."""
+        """Return the settings that may not change on resuming, by the names that the user knows."""
 
     def inspect(self, row: Row) -> None:
-        """Called for each row before the run. It may raise `SetupError`."""
+        """Look at one row before the run. Raises `SetupError` if the input cannot be run."""
 
     def jobs(self, row: Row) -> list[Job]:
-        """Or raise `JobError`."""
+        """Return this row's jobs. Raises `JobError` if the row is invalid."""
 
     def head(self, index: int, row: Row) -> str:
-        """How its line begins: a JSON object, up to a comma and a space."""
+        """Return the start of this row's line: an open JSON object that ends in a comma and a
+        space.
+        """
 
     def rest(self, outcome: Outcome, row: Row) -> dict[str, Any]:
-        """The other keys of its line. One is `error`."""
+        """Return the other keys of this row's line. One of them must be `error`."""
 
 
 def error_of(outcome: Outcome) -> Error | None:
@@ -39,6 +41,6 @@ def error_of(outcome: Outcome) -> Error | None:
 
 
 def is_cut_off(rest: dict[str, Any]) -> bool:
-    """Whether a line, of either plan, keeps an answer that met `max_tokens`."""
+    """Return whether a line of either plan keeps an answer that stopped at `max_tokens`."""
     answers = rest["response"]["body"]["choices"] if rest.get("response") else [rest]
     return not rest["error"] and any(each.get("finish_reason") == "length" for each in answers)

@@ -11,12 +11,12 @@ from typing import Any
 @dataclass(frozen=True)
 class Row:
     place: str
-    """Where a person would look for it: "line 3"."""
+    """Where a person would look for the row, such as "line 3"."""
     json: str
     cells: dict[str, Any]
     problem: str | None = None
     formats: dict[str, str] = field(default_factory=dict)
-    """A workbook's number formats."""
+    """The number format of each cell, if the row comes from a workbook."""
 
     @classmethod
     def of(cls, place: str, cells: dict[str, Any], **rest: Any) -> "Row":
@@ -25,10 +25,10 @@ class Row:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What settles how a file is read. None leaves it to the file."""
+    """The options for reading a file. One that is None is worked out from the file."""
 
     columns: tuple[str, ...] = ()
-    """Those that the prompt needs. They show which row is the header."""
+    """The columns that the prompt needs. They show which row is the header."""
     format: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
@@ -38,7 +38,10 @@ class ReadOptions:
 
 
 def as_json(value: Any) -> str:
-    """A decimal keeps its digits, and what JSON lacks becomes text."""
+    """Return a value as JSON.
+
+    A decimal keeps its digits, and a type that JSON lacks becomes text.
+    """
     try:
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError):
@@ -66,12 +69,12 @@ def as_text(value: Any) -> str:
 
 
 def folded(text: str) -> str:
-    """Letter case and the kind of space make no difference."""
+    """Return a text in a form for comparing, which ignores letter case and spacing."""
     return " ".join(text.casefold().split())
 
 
 def whole_text(value: Any) -> str:
-    """JSON can hold half of a surrogate pair, and a table cannot."""
+    """Return a value as text with any lone surrogate escaped, since a table cannot hold one."""
     return as_text(value).encode(errors="backslashreplace").decode()
 
 

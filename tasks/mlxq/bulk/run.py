@@ -1,4 +1,4 @@
-"""A long run: check it, start or resume it, and write down each row."""
+"""A bulk run, which checks its input, starts or resumes, and records each row's outcome."""
 
 import contextlib
 import logging
@@ -8,21 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from mlxq.bulk import window
 from mlxq.bulk.journal import Journal, Write
 from mlxq.bulk.plan import Outcome, Plan, error_of, is_cut_off
 from mlxq.bulk.rows import Row
 from mlxq.bulk.run_folder import RunFolder
 from mlxq.bulk.runner import JobRunner
 from mlxq.bulk.source import Source
-from mlxq.bulk.window import Window, jobs_of
+from mlxq.bulk.window import ROWS, Window, jobs_of
 from mlxq.errors import GaveUp, JobError, SetupError
 
 log = logging.getLogger(__name__)
 
 EARLY_ROWS = 20
 _FIXED = ("input", "schema", "confidence")
-"""What a retry may not change either, since the output's columns follow from them."""
+"""Not even a retry may change these settings, since the output's columns follow from them."""
 
 
 class _AllFailed(GaveUp):
@@ -31,7 +30,7 @@ class _AllFailed(GaveUp):
 
 @dataclass
 class Tally:
-    """How far a run is. Rows from before it resumed are counted too."""
+    """How far a run has got. Rows that were done before it resumed are counted too."""
 
     rows: int
     done: int = 0
@@ -39,9 +38,9 @@ class Tally:
     first_failure: str | None = None
     to_run: int = 0
     ran: int = 0
-    """This time: the rows to run, and those that have."""
+    """`to_run` and `ran` count only the rows of this invocation."""
     cut_off: int = 0
-    """Answers with no constraint that met `max_tokens`."""
+    """How many answers with no constraint stopped at `max_tokens`."""
     seconds: float = 0
 
     def note(self, index: int, rest: dict[str, Any]) -> None:
@@ -58,19 +57,19 @@ class Tally:
 class RunOptions:
     retry_failed: bool = False
     keep_going: bool = False
-    window: int = window.ROWS
+    window: int = ROWS
     on_progress: Callable[[Tally], None] = lambda tally: None
 
 
 class Table(Protocol):
     def check(self, rows: int, columns: list[str]) -> None:
-        """Raise `SetupError` if it cannot hold them."""
+        """Raise `SetupError` if the table cannot hold so many rows and these columns."""
 
     def write(self, journal: Journal, path: Path) -> None: ...
 
 
 def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
-    """Find what is wrong with the input before any model loads. Return its rows and columns."""
+    """Check the whole input before any model loads. Return its number of rows, and its columns."""
     count, is_usable, problem = 0, False, None
     columns: dict[str, Any] = {}
     for row in source.rows():
@@ -110,17 +109,14 @@ class BulkRun:
             tally.to_run = tally.failed if options.retry_failed else tally.rows - tally.done
             if tally.to_run:
                 runner.start()
-                self._run(
-                    Window(self._plan, runner, folder.seed(settings), options.window),
-                    tally,
-                    options,
-                )
+                window = Window(self._plan, runner, folder.seed(settings), options.window)
+                self._run(window, tally, options)
             if self._table and tally.done == tally.rows:
                 draft = folder.path / f"table{folder.target.suffix}"
                 self._table.write(self.journal, draft)
                 folder.install_table(draft)
         except OSError as error:
-            # What is out stays out, for the next run to collect.
+            # The jobs in flight are left running, and the next run collects them.
             message = f"cannot write {folder.target}: {error.strerror or error}"
             raise GaveUp(f"{message}. The same command goes on from here") from None
         return tally
@@ -137,7 +133,8 @@ class BulkRun:
                 log.warning(
                     "%s is gone and the settings have changed: starting afresh.", folder.target
                 )
-            runner.start()  # First, so that a model that does not load leaves nothing behind.
+            # This comes first, so that a model that does not load leaves nothing behind.
+            runner.start()
             if folder.state.settings:
                 journal.clear()
             if changes:
@@ -165,7 +162,7 @@ class BulkRun:
             tally.note(index, rest)
         return tally
 
-    def _run(self, out: Window, tally: Tally, options: RunOptions) -> None:
+    def _run(self, window: Window, tally: Tally, options: RunOptions) -> None:
         is_early = not tally.done and not options.keep_going
         writing, rows = self.journal.appending, self._rows_after(tally.done)
         if options.retry_failed:
@@ -174,15 +171,18 @@ class BulkRun:
             tally.failed, tally.first_failure = 0, None
         try:
             with writing() as write:
-                outcomes = out.outcomes(rows)
+                outcomes = window.outcomes(rows)
                 if is_early:
-                    outcomes = _watched(outcomes, tally.rows, "schema" in self._plan.settings())
+                    outcomes = _stop_if_all_fail(
+                        outcomes, tally.rows, "schema" in self._plan.settings()
+                    )
                 self._record(outcomes, write, tally, options)
         except (KeyboardInterrupt, GaveUp, SetupError) as reason:
-            with contextlib.suppress(OSError):  # Then the next run collects them instead.
+            # If this fails, the next run collects the jobs instead.
+            with contextlib.suppress(OSError):
                 self._folder.renew_ids()
-                out.revoke()
-                if isinstance(reason, _AllFailed):  # So that the mended command starts afresh.
+                window.revoke()
+                if isinstance(reason, _AllFailed):  # The corrected command then starts afresh.
                     self.journal.clear()
             raise
         self._folder.renew_ids()
@@ -211,10 +211,10 @@ class BulkRun:
         return ((i, row) for i, row, rest in self.journal.entries() if rest and rest["error"])
 
 
-def _watched(
+def _stop_if_all_fail(
     outcomes: Iterator[tuple[int, Row, Outcome]], rows: int, has_one_schema: bool
 ) -> Iterator[tuple[int, Row, Outcome]]:
-    """Give up if the first rows that reach the model all fail alike."""
+    """Pass outcomes on, but give up if the first rows that reach the model all fail alike."""
     codes = []
     for index, row, outcome in outcomes:
         if isinstance(outcome, list):

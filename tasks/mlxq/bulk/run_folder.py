@@ -1,4 +1,4 @@
-"""The folder beside an output that lets its run resume: OUT.mlxq."""
+"""The folder `OUT.mlxq` beside an output, which lets its run resume."""
 
 import contextlib
 import hashlib
@@ -18,19 +18,19 @@ VERSION = 1
 
 
 class RunState(BaseModel):
-    """state.json."""
+    """The contents of state.json."""
 
     version: int = VERSION
     settings: dict[str, str] = {}
-    """The model's name, and a digest of each of the others."""
+    """The model's name, and a digest of each other setting."""
     seed: str = Field(default_factory=lambda: uuid.uuid4().hex)
-    """Of the jobs' ids."""
+    """The jobs' ids are derived from this seed."""
     tables: list[str] = []
-    """The digests by which a table is known as ours."""
+    """The digests of the tables that this run has written, which it may therefore replace."""
 
 
 class RunFolder:
-    """It holds a lock from its making until `close`."""
+    """A run's folder, which stays locked until `close`."""
 
     def __init__(self, target: Path, is_table: bool) -> None:
         self.target = target
@@ -69,7 +69,10 @@ class RunFolder:
         self._save()
 
     def seed(self, settings: dict[str, Any]) -> str:
-        """Under other settings a row has another id, so that it never collects a wrong answer."""
+        """Return a seed for job ids.
+
+        It depends on the settings, so no row collects a stale answer.
+        """
         return self.state.seed + _digest(sorted(_digests(settings).items()))
 
     def renew_ids(self) -> None:
@@ -115,7 +118,9 @@ class RunFolder:
 
 
 def replace(draft: Path, path: Path) -> None:
-    """So that a power cut leaves one of the two, whole."""
+    """Replace a file in such a way that a power cut leaves either the old one or the new one,
+    whole.
+    """
     with draft.open("rb") as file:
         os.fsync(file.fileno())
     draft.replace(path)

@@ -1,4 +1,4 @@
-"""Somewhere to run jobs: the workers behind a queue, or an engine in this process."""
+"""A runner runs a command's jobs, on the workers behind a queue or on an engine in this process."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -9,16 +9,19 @@ from mlxq.result import Result
 
 class JobRunner(Protocol):
     def identify(self, earlier_name: str | None) -> dict[str, str]:
-        """The `model`'s name and, where they are known, its `weights`. Call it first."""
+        """Return the name of the `model` and, if they are known, its `weights`. Call this first."""
 
     def start(self) -> None:
-        """Load the model, if that is still to do."""
+        """Load the model, unless it is loaded already or runs elsewhere."""
 
     def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
-        """Start a job, or find it still out. What comes back waits for its result."""
+        """Start a job, unless it is in flight already.
+
+        Return a function that waits for its result.
+        """
 
     def release(self, job_id: str) -> None:
-        """Its result is safe elsewhere."""
+        """Free a job's result, which has been recorded elsewhere."""
 
     def revoke(self, job_ids: list[str]) -> None: ...
 

@@ -1,4 +1,4 @@
-"""A trial on the first rows, and what it says about the whole run."""
+"""Runs a trial on the first rows, and projects the duration of the whole run."""
 
 import itertools
 import statistics
@@ -20,7 +20,7 @@ class Sample:
     seconds: float
 
     def projected_seconds(self, rows: int) -> float:
-        """By tokens, since one row has paid for the instruction that all the others share."""
+        """Project by tokens, since one row has paid for the instruction that the others share."""
         usages = (rest["usage"] for _, rest in self.lines)
         work: list[int] = sorted(
             u["prompt_tokens"] - u["cached_tokens"] + u["completion_tokens"] for u in usages

@@ -1,4 +1,4 @@
-"""What `--schema` takes: a file, a pydantic class, or a short form."""
+"""Reads the argument of `--schema`, which is a file, a pydantic class or a short form."""
 
 import os
 import pkgutil
@@ -56,7 +56,7 @@ def _from_class(module: str, name: str) -> dict[str, Any]:
         if isinstance(found, type) and issubclass(found, BaseModel):
             found.model_rebuild(_types_namespace=namespace)
             return schema_of(found)
-    except Exception as error:  # It is the user's program.
+    except Exception as error:  # This runs the user's own code, which may raise anything.
         raise SetupError(f"--schema: cannot load {module}:{name}: {error!r}") from None
     raise SetupError(f"--schema: {module} has no pydantic class named {name}")
 

@@ -1,4 +1,4 @@
-"""Answers against known ones."""
+"""Scores answers against known ones."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ class FieldScore:
     right: int = 0
     known: int = 0
     mistakes: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By the known answer and the model's."""
+    """The count of each pair of a known answer and the model's wrong one."""
 
     @property
     def accuracy(self) -> float:
@@ -37,7 +37,7 @@ class Scorer:
         self.scores: dict[str, FieldScore] = {}
 
     def check(self, rows: Iterable[Row]) -> None:
-        """Before the run."""
+        """Raise `SetupError` unless some row has a known answer. Call this before the run."""
         problem = "it holds no answer"
         for row in rows:
             try:
@@ -91,16 +91,13 @@ class Scorer:
 
 
 def _comparable(value: Any, each: Field) -> Any:
-    """Letter case, the spaces around a value and the spelling of a number make no difference."""
+    """Return a value in a form that ignores letter case, outer spaces and a number's spelling."""
     text = as_text(value).removesuffix("T00:00:00").strip().casefold()
     if each.kind in (int, float):
         with contextlib.suppress(InvalidOperation):
             return number if (number := Decimal(text)).is_finite() else text
-    return (
-        {"yes": "true", "1": "true", "no": "false", "0": "false"}.get(text, text)
-        if each.kind is bool
-        else text
-    )
+    spellings = {"yes": "true", "1": "true", "no": "false", "0": "false"}
+    return spellings.get(text, text) if each.kind is bool else text
 
 
 def _shown(value: Any) -> str:

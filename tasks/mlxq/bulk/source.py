@@ -32,7 +32,10 @@ class Source:
         self.path = path
         self.name = name
         self.digest: str | None = None
-        """Of its rows, once they have all been read. Saving it another way changes nothing."""
+        """The digest of the rows, once all have been read.
+
+        It does not depend on how they were saved.
+        """
         self._how = how
         self._own = target and target.resolve()
         self._noticed: set[str] = set()
@@ -92,10 +95,8 @@ class Source:
                     if "\0" in text:
                         raise UnicodeError
                 except (SetupError, UnicodeError) as error:
-                    text, problem = (
-                        "",
-                        str(error) if type(error) is SetupError else "it is not text",
-                    )
+                    text = ""
+                    problem = str(error) if type(error) is SetupError else "it is not text"
                 yield Row.of(str(inner), {"file": inner.as_posix(), "text": text}, problem=problem)
 
     def _format(self) -> str:
@@ -134,13 +135,11 @@ class Source:
         try:
             yield
         except SetupError as error:
-            raise SetupError(
-                str(error) if self.name in str(error) else f"{self.name}: {error}"
-            ) from None
+            named = str(error) if self.name in str(error) else f"{self.name}: {error}"
+            raise SetupError(named) from None
         except UnicodeError as error:
-            raise SetupError(
-                f"{self.name} cannot be decoded; name its --encoding ({error})"
-            ) from None
+            message = f"{self.name} cannot be decoded; name its --encoding ({error})"
+            raise SetupError(message) from None
         except Exception as error:  # Each library has errors of its own for a damaged file.
             raise SetupError(f"{self.name} cannot be read: {error!r:.300}") from None
 
@@ -149,7 +148,7 @@ class Source:
 def open_source(
     given: str | Path, how: ReadOptions, target: Path | None = None
 ) -> Iterator[Source]:
-    """Standard input (`-`) or a pipe is copied to a temporary file."""
+    """Open an input. Standard input (`-`) or a pipe is first copied to a temporary file."""
     path = Path(given)
     if str(given) != "-" and (path.is_file() or path.is_dir() or not path.exists()):
         yield Source(path, str(path), how, target)

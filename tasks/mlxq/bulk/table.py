@@ -112,7 +112,7 @@ class ExtractionTable:
         line.values += [lowest, names or None, *rounded]
 
     def _text_of(self, row: Row) -> str:
-        """The cells that the prompt takes, without its own words."""
+        """Return the text of the cells that the prompt takes, without the prompt's own words."""
         with contextlib.suppress(ColumnError):
             return folded(" ".join(values_for(self._plan.template, row.cells).values()))
         return ""

@@ -1,4 +1,4 @@
-"""A prompt with `{column}` in it. Any other brace is literal."""
+"""Fills in a prompt that has `{column}` in it. Any other brace is literal."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from mlxq.bulk.rows import as_text, folded
 
 _BRACES = re.compile(r"\{([^{}\n]+)\}")
 _NAME = re.compile(r"[^\W\d][^\"':,;=|]*(?<! )")
-"""What is surely meant as a column, and not as an example of JSON or of choices."""
+"""Matches a name that is surely meant as a column, and not as an example of JSON or of choices."""
 
 
 class ColumnError(Exception):
@@ -16,7 +16,7 @@ class ColumnError(Exception):
 
 
 def columns_of(template: str) -> tuple[str, ...]:
-    """What is surely meant as a column or, if nothing is, what may be."""
+    """Return the names that are surely columns or, if there are none, those that may be."""
     names = list(dict.fromkeys(_BRACES.findall(template)))
     return tuple(
         [name for name in names if _NAME.fullmatch(name)] or [n for n in names if '"' not in n]

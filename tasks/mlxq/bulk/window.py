@@ -1,4 +1,4 @@
-"""Keeping a bounded number of rows out, and taking their results in order."""
+"""Limits how many rows are in flight, and takes their results in order."""
 
 import json
 import uuid
@@ -14,12 +14,12 @@ from mlxq.job import Job
 from mlxq.result import Error, Result
 
 ROWS = 512
-"""Several batches' worth, yet little memory here or in Redis."""
+"""This many rows fill several batches, yet take little memory here or in Redis."""
 CHARACTERS = 32 << 20
 
 
 @dataclass
-class _InFlight:
+class _SentJob:
     id: str
     key: str
     wait: Callable[[], Result]
@@ -33,12 +33,15 @@ class Window:
         self._runner = runner
         self._seed = seed
         self._rows = rows
-        self._in_flight: dict[str, _InFlight] = {}
+        self._in_flight: dict[str, _SentJob] = {}
         self._last_id: list[str] = []
 
     def outcomes(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row, Outcome]]:
-        """A row's results are let go when the next is asked for, so write it down first."""
-        window: deque[tuple[int, Row, list[_InFlight] | Error]] = deque()
+        """Yield each row's outcome.
+
+        Record it before asking for the next, which frees its results.
+        """
+        window: deque[tuple[int, Row, list[_SentJob] | Error]] = deque()
         rows, characters = iter(rows), 0
         while True:
             while len(window) < self._rows and characters <= CHARACTERS:
@@ -49,14 +52,14 @@ class Window:
             if not window:
                 return
             index, row, sent = window.popleft()
-            yield index, row, sent if isinstance(sent, Error) else [out.wait() for out in sent]
+            yield index, row, sent if isinstance(sent, Error) else [each.wait() for each in sent]
             self._release([] if isinstance(sent, Error) else sent)
             characters -= len(row.json)
 
     def revoke(self) -> None:
-        self._runner.revoke(list({*self._last_id, *(out.id for out in self._in_flight.values())}))
+        self._runner.revoke(list({*self._last_id, *(each.id for each in self._in_flight.values())}))
 
-    def _send(self, index: int, row: Row) -> list[_InFlight] | Error:
+    def _send(self, index: int, row: Row) -> list[_SentJob] | Error:
         try:
             jobs = jobs_of(self._plan, row)
         except JobError as error:
@@ -66,23 +69,23 @@ class Window:
             job_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._seed}:{index}:{number}"))
             key = json.dumps(vars(job), default=vars) if job.is_greedy else job_id
             if key not in self._in_flight:
-                self._last_id = [job_id]  # Ctrl-C may come while it is being sent.
-                self._in_flight[key] = _InFlight(job_id, key, self._runner.submit(job_id, job))
+                self._last_id = [job_id]  # Ctrl-C may come while the job is being sent.
+                self._in_flight[key] = _SentJob(job_id, key, self._runner.submit(job_id, job))
                 self._last_id = []
             self._in_flight[key].rows += 1
             sent.append(self._in_flight[key])
         return sent
 
-    def _release(self, sent: list[_InFlight]) -> None:
-        for out in sent:
-            out.rows -= 1
-            if not out.rows:
-                del self._in_flight[out.key]
-                self._runner.release(out.id)
+    def _release(self, sent: list[_SentJob]) -> None:
+        for each in sent:
+            each.rows -= 1
+            if not each.rows:
+                del self._in_flight[each.key]
+                self._runner.release(each.id)
 
 
 def jobs_of(plan: Plan, row: Row) -> list[Job]:
-    """Or raise a `JobError` that names the row."""
+    """Return a row's jobs. Raises a `JobError` that names the row if it is invalid."""
     try:
         if row.problem:
             raise JobError("invalid_job", row.problem)

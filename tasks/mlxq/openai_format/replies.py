@@ -1,4 +1,4 @@
-"""From results to a reply's body, whole or in chunks."""
+"""Builds a reply's body from results, either whole or in chunks."""
 
 import itertools
 import re
@@ -89,6 +89,6 @@ class Reply:
 
 
 def _token(entry: Alternative) -> Json:
-    """A result spells a byte that is no whole character as an escape."""
+    """Return a token's entry. A result spells as an escape each byte that is no whole character."""
     raw = re.sub(rb"\\x([89a-f][0-9a-f])", lambda m: bytes([int(m[1], 16)]), entry.token.encode())
     return {"token": entry.token, "logprob": entry.logprob, "bytes": list(raw)}

@@ -160,12 +160,8 @@ class _Body(_Part, extra="ignore"):
 
 
 class _ChatBody(_Body):
-    passed_on = _Body.passed_on | {
-        "tools",
-        "tool_choice",
-        "parallel_tool_calls",
-        "chat_template_kwargs",
-    }
+    passed_on = _Body.passed_on | {"tools", "tool_choice", "parallel_tool_calls"}
+    passed_on |= {"chat_template_kwargs"}
 
     messages: Annotated[list[_ChatMessage], Field(min_length=1)]
     logprobs: bool = False

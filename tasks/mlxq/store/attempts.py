@@ -53,13 +53,9 @@ class Attempts:
         keys = [key for record in records for key in (record.key, *record.stop_keys)]
         values: Any = self.states.db.redis.mget(keys) if keys else []
         stored = dict(zip(keys, values, strict=True))
-        return [
-            any(stored[key] for key in r.stop_keys)
-            or (
-                stored[r.key] != r.seen and self.states.decode(stored[r.key]).name == states.REVOKED
-            )
-            for r in records
-        ]
+        changed = {r.key for r in records if stored[r.key] != r.seen}
+        marked = {key for key in changed if self.states.decode(stored[key]).name == states.REVOKED}
+        return [r.key in marked or any(stored[key] for key in r.stop_keys) for r in records]
 
     def watch_revoked(self, job_id: str, encoded: bytes) -> None:
         self._watched.append((time.monotonic() + WATCHED_SECONDS, job_id, encoded))

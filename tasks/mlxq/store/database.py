@@ -7,19 +7,8 @@ from typing import Any, Literal
 from redis import Redis
 from redis.commands.core import Script
 
-KeyKind = Literal[
-    "workers",
-    "live",
-    "unacked",
-    "takers",
-    "stop",
-    "stamp",
-    "sent",
-    "attempts",
-    "ignored",
-    "partial",
-    "stream",
-]
+_SharedKind = Literal["workers", "live", "unacked", "takers"]
+KeyKind = _SharedKind | Literal["stop", "stamp", "sent", "attempts", "ignored", "partial", "stream"]
 """docs/stability.md says what each kind of key holds, and when it expires."""
 
 

@@ -1,6 +1,7 @@
 """The state of the whole system, for `mlxq status` and for Prometheus."""
 
 import json
+from collections import Counter
 from typing import Any
 
 from pydantic import BaseModel
@@ -35,12 +36,9 @@ def read_overview(store: Store, scans_for_queues: bool) -> Overview:
     broker, workers = store.broker, store.workers.live()
     names = {QUEUE, *map(queue_of, store.workers.known_names())}
     names.update(broker.filled_queues() if scans_for_queues else ())
-    queues = [
-        QueueState(
-            name=name, jobs=jobs, workers=sum(name in (QUEUE, queue_of(w.name)) for w in workers)
-        )
-        for name, jobs in broker.depths(sorted(names)).items()
-    ]
+    readers = Counter(name for worker in workers for name in (QUEUE, queue_of(worker.name)))
+    depths = broker.depths(sorted(names)).items()
+    queues = [QueueState(name=name, jobs=jobs, workers=readers[name]) for name, jobs in depths]
     with broker.db.redis.pipeline(transaction=False) as pipeline:
         pipeline.zcard(broker.db.key("unacked", "leases"))
         pipeline.zcard(broker.db.key("unacked", "schedule"))

@@ -57,7 +57,7 @@ class _Workflow(BaseModel):
     chord: dict[str, Any] | None = None
 
 
-class _Body(BaseModel):
+class _Payload(BaseModel):
     args: list[Any]
     keywords: dict[str, Any]
     workflow: _Workflow | None
@@ -111,17 +111,10 @@ def _read(
         workflow = {name: payload.get(name) for name in _Workflow.model_fields}
         payload = payload.get("args", []), payload.get("kwargs", {}), workflow
     known = _Headers.model_validate(headers)
-    parts = _Body.model_validate(dict(zip(_Body.model_fields, payload, strict=True)))
-    request = Context(
-        {**headers, **vars(known), **vars(parts.workflow or _Workflow())},
-        args=parts.args,
-        kwargs=parts.keywords,
-        children=[],
-        delivery_info={
-            **properties.get("delivery_info", {}),
-            "priority": properties.get("priority"),
-        },
-    )
+    parts = _Payload.model_validate(dict(zip(_Payload.model_fields, payload, strict=True)))
+    delivery = {**properties.get("delivery_info", {}), "priority": properties.get("priority")}
+    request = Context({**headers, **vars(known), **vars(parts.workflow or _Workflow())})
+    request.update(args=parts.args, kwargs=parts.keywords, children=[], delivery_info=delivery)
     try:
         if known.task not in tasks:
             names = " and ".join(tasks)

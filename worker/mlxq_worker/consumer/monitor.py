@@ -40,17 +40,10 @@ class Monitor:
         }
 
     def received(self, request: Any) -> None:
-        self._send(
-            "task-received",
-            uuid=request.id,
-            name=request.get("shadow") or request.task,
-            args=request.get("argsrepr"),
-            kwargs=request.get("kwargsrepr"),
-            **{
-                name: request.get(name)
-                for name in ("root_id", "parent_id", "retries", "eta", "expires")
-            },
-        )
+        details = {n: request.get(n) for n in ("root_id", "parent_id", "retries", "eta", "expires")}
+        details |= {"args": request.get("argsrepr"), "kwargs": request.get("kwargsrepr")}
+        name = request.get("shadow") or request.task
+        self._send("task-received", uuid=request.id, name=name, **details)
 
     def started(self, job_id: str) -> None:
         self._send("task-started", uuid=job_id)
@@ -69,14 +62,8 @@ class Monitor:
             self._send("task-succeeded", uuid=result.id, result=repr(shown), runtime=seconds)
         code = error.code if error else outcome
         self._heartbeat.count(code, result.timing)
-        log.info(
-            "job %s %s: %d prompt tokens (%d cached), %d generated, %.2f s%s",
-            result.id,
-            code,
-            usage.prompt_tokens,
-            usage.cached_tokens,
-            usage.completion_tokens,
-            seconds,
-            f": {error.message}" if error else "",
-            extra={"fields": {"job": result.id, "ending": code, **vars(usage), "seconds": seconds}},
-        )
+        line = "job %s %s: %d prompt tokens (%d cached), %d generated, %.2f s%s"
+        counts = usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens
+        cause = f": {error.message}" if error else ""
+        fields = {"job": result.id, "ending": code, **vars(usage), "seconds": seconds}
+        log.info(line, result.id, code, *counts, seconds, cause, extra={"fields": fields})

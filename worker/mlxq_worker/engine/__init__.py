@@ -1,4 +1,4 @@
-"""The batch. Start reading at loop.py, then scheduler.py."""
+"""The engine, which runs jobs in one continuous batch. Start at loop.py and scheduler.py."""
 
 from mlxq_worker.engine.model.blas import load_openblas
 

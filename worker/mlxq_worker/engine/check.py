@@ -71,10 +71,8 @@ class Checker:
         result = sequence.result(self._name, "stop")
         if grammar.field not in ("choices", "grammar"):
             found = self._sandbox.call("check", grammar.field, grammar.source, text)
-            result.text, result.tool_calls = (
-                found["text"],
-                [_call(*pair) for pair in found["calls"]],
-            )
+            result.text = found["text"]
+            result.tool_calls = [_call(*pair) for pair in found["calls"]]
         elif not (text in job.choices if job.choices else constraint.matches(text)):
             raise JobError("constraint_failed", f"the answer does not match {grammar.field}")
         if result.tool_calls:

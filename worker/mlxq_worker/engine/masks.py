@@ -1,4 +1,4 @@
-"""Which tokens each row of a step may take. It uses no MLX, and works on threads of its own."""
+"""Fills the grammar masks of a step. It uses no MLX, and works on threads of its own."""
 
 import time
 from collections import defaultdict
@@ -14,7 +14,7 @@ from mlxq_worker.engine.prompt.vocabulary import Bitmask, Vocabulary
 from mlxq_worker.engine.sequence import Sequence
 
 SLOW_SECONDS = 0.1
-"""For all the masks of one grammar in one step."""
+"""A grammar counts as slow once its masks take this long in one step."""
 GRACE_SECONDS = 0.005
 """Most masks of a slow grammar are quick too, so a step waits this long for new ones."""
 IDLE_SECONDS = 0.02
@@ -44,7 +44,7 @@ class Masks:
         return [s for s in bindings if s not in awaited or awaited[s].done()]
 
     def start(self, sequences: list[Sequence]) -> Future[Bitmask | None]:
-        """[rows, words], or None if every row may take any token."""
+        """Start on the masks. The future gives [rows, words], or None if every token is allowed."""
         return self._in_step.submit(self._allowed, [sequence.generation for sequence in sequences])
 
     def close(self) -> None:
@@ -52,11 +52,7 @@ class Masks:
         self._ahead.shutdown(wait=False, cancel_futures=True)
 
     def _allowed(self, generations: list[Generation]) -> Bitmask | None:
-        bound = {
-            row: generation.binding
-            for row, generation in enumerate(generations)
-            if generation.binding
-        }
+        bound = {row: each.binding for row, each in enumerate(generations) if each.binding}
         if (
             not bound
             and not self._vocabulary.is_padded
@@ -78,7 +74,10 @@ class Masks:
         return bitmask
 
     def _fill(self, constraints: dict[int, Constraint], bitmask: Bitmask) -> None:
-        """In one call without the GIL. If that is slow, each is timed to find which."""
+        """Fill all the masks in one call without the GIL.
+
+        If that is slow, time each to find the cause.
+        """
         start = time.monotonic()
         matchers = [constraint.matcher for constraint in constraints.values()]
         self._batch.batch_fill_next_token_bitmask(matchers, bitmask, list(constraints))

@@ -1,7 +1,7 @@
-"""Sampling for all the rows of a step together, with one readback.
+"""Samples all the rows of a step together, with one readback.
 
-Each function takes the sequences in the order of the logits' rows and reads every setting from
-the sequence itself, so there is no second list that could fall out of step.
+Each function takes the sequences in the order of the logits' rows and reads every setting from the
+sequence itself, so there is no second list that could fall out of step.
 """
 
 import math
@@ -21,7 +21,7 @@ LEAST_RIVAL = 1e-5
 
 
 def sample(logits: mx.array, sequences: list[Sequence]) -> list[NextToken | None]:
-    """One pick for each row of masked logits; None where no token has a finite one."""
+    """Return a token for each row of masked logits, or None for a row with no finite logit."""
     logits = _adjust(logits.astype(mx.float32), sequences)  # [rows, vocabulary]
     tokens = mx.argmax(logits, axis=-1)
     if warm := [row for row, s in enumerate(sequences) if s.job.temperature > 0]:
@@ -42,22 +42,24 @@ def sample(logits: mx.array, sequences: list[Sequence]) -> list[NextToken | None
     mx.eval(outputs, rivals)
 
     picked, logit, *details = (np.asarray(output).tolist() for output in outputs)
-    picks = [NextToken(token) for token in picked]
+    choices = [NextToken(token) for token in picked]
     for row, logprob, ids, logprobs in zip(asking, *details, strict=True) if asking else ():
         likeliest = sorted(zip(ids, logprobs, strict=True), key=lambda pair: (-pair[1], pair[0]))
         finite = tuple(pair for pair in likeliest if math.isfinite(pair[1]))
-        picks[row] = NextToken(picked[row], logprob, finite)
+        choices[row] = NextToken(picked[row], logprob, finite)
     for row, ids, shares in zip(doubting, *map(np.asarray, rivals), strict=True) if rivals else ():
         kept = (shares > LEAST_RIVAL) | (ids == picked[row])
         options = dict(zip(ids[kept].tolist(), shares[kept].tolist(), strict=True))
-        picks[row] = replace(picks[row], options=options)
-    return [pick if math.isfinite(x) else None for pick, x in zip(picks, logit, strict=True)]
+        choices[row] = replace(choices[row], options=options)
+    return [choice if math.isfinite(x) else None for choice, x in zip(choices, logit, strict=True)]
 
 
 def _rivals(logits: mx.array, chosen: mx.array) -> tuple[mx.array, ...]:
-    """[rows, 1 + RIVALS], twice: the chosen token and strong others, and their probabilities.
+    """Return the ids and the probabilities of the chosen token and its rivals, as [rows, 1 +
+    RIVALS].
 
-    Each is the best of the ids that leave one remainder. That misses few, and needs no sort.
+    Each rival is the best of the ids that have one remainder modulo RIVALS. That misses few strong
+    tokens, and needs no sort.
     """
     logits = mx.pad(logits, [(0, 0), (0, -logits.shape[1] % RIVALS)], constant_values=-math.inf)
     best = logits.reshape(len(logits), -1, RIVALS).argmax(axis=1)  # [rows, RIVALS]
@@ -66,7 +68,7 @@ def _rivals(logits: mx.array, chosen: mx.array) -> tuple[mx.array, ...]:
 
 
 def _adjust(logits: mx.array, sequences: list[Sequence]) -> mx.array:
-    """Penalties and biases, as one gather and one scatter over the few logits that they touch."""
+    """Apply penalties and biases, with one gather and one scatter over the logits concerned."""
     changes = {row: change for row, s in enumerate(sequences) if (change := _changes(s))}
     if not changes:
         return logits
@@ -82,7 +84,7 @@ def _adjust(logits: mx.array, sequences: list[Sequence]) -> mx.array:
 def _changes(
     sequence: Sequence,
 ) -> tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.float32]] | None:
-    """The tokens whose logits change, with a repetition penalty and a shift for each."""
+    """Return the tokens whose logits change, with a repetition penalty and a shift for each."""
     job, generation = sequence.job, sequence.generation
     repeats = job.repetition_penalty != 1
     counts = bool(job.presence_penalty or job.frequency_penalty)
@@ -104,15 +106,18 @@ def _changes(
 
 
 def _draw(logits: mx.array, sequences: list[Sequence]) -> mx.array:
-    """Sample by a race: first among blocks of tokens, then within the block that won.
+    """Sample by an exponential race, first among blocks of tokens and then within the winning
+    block.
 
     The largest weight / Exp(1) wins with exactly its share of the weight. A draw from the
     cumulative sum would need less noise, but rounding moves all of its boundaries at once, so a
-    seeded job would change with its batch-mates. Here only a near tie can change the winner.
+    seeded job would change with the other jobs in its batch. Here only a near tie can change the
+    winner.
     """
     jobs = [sequence.job for sequence in sequences]
     temperature = mx.array([[max(job.temperature, MIN_TEMPERATURE)] for job in jobs])
-    weights = mx.exp((logits - logits.max(axis=-1, keepdims=True)) / temperature)  # At most 1.
+    # The largest weight is 1.
+    weights = mx.exp((logits - logits.max(axis=-1, keepdims=True)) / temperature)
 
     floor = mx.array([[job.min_p] for job in jobs])
     if cut := [row for row, job in enumerate(jobs) if job.top_k or job.top_p < 1]:
@@ -131,7 +136,7 @@ def _draw(logits: mx.array, sequences: list[Sequence]) -> mx.array:
 
 
 def _least_kept(weights: mx.array, sequences: list[Sequence]) -> mx.array:
-    """[rows, 1]: the smallest weight that survives top_k and then top_p."""
+    """Return, as [rows, 1], the smallest weight that survives top_k and then top_p."""
     size = weights.shape[1]
     top_k = [min(sequence.job.top_k or size, size) for sequence in sequences]
     top_p = mx.array([[sequence.job.top_p] for sequence in sequences])
@@ -144,7 +149,9 @@ def _least_kept(weights: mx.array, sequences: list[Sequence]) -> mx.array:
 
 
 def _noise(sequence: Sequence, count: int) -> NDArray[np.float32]:
-    """A function of the job's seed, place and try alone, so a repeated step draws the same."""
+    """Return noise that depends only on the job's seed, position and try, so a rerun draws the
+    same.
+    """
     random = np.random.default_rng(
         [sequence.seed, sequence.generation.generated, sequence.tries - 1]
     )

@@ -1,1 +1,1 @@
-"""A module for each kind of input. source.py chooses among them."""
+"""One module for each kind of input. source.py chooses among them."""

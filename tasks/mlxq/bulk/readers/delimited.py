@@ -1,4 +1,4 @@
-"""CSV and TSV."""
+"""Reads CSV and TSV."""
 
 import csv
 import itertools
@@ -21,7 +21,7 @@ _DOUBTS = {
 def delimited(file: TextIO, reading: ReadOptions, notice: Callable[[str], None]) -> Iterator[Row]:
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
     delimiter, at, names = _layout(file, reading)
-    # As in `id, text`. The spaces would otherwise hide the quote that opens a cell.
+    # A file may be written as `id, text`. The spaces would hide the quote that opens a cell.
     is_spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
     records = _records(file, reading, delimiter, skipinitialspace=is_spaced)
     above = list(itertools.islice(records, at))
@@ -43,12 +43,10 @@ def delimited(file: TextIO, reading: ReadOptions, notice: Callable[[str], None])
             ) from None
         if filled(cells):
             problem = None
-            if len(cells) < named and (notice_once := doubts.pop("short", None)):
-                notice(notice_once.format(line))
-            if _swallows_rows(cells, delimiter, header.width) and (
-                notice_once := doubts.pop("quotes", None)
-            ):
-                notice(notice_once.format(line))
+            if len(cells) < named and "short" in doubts:
+                notice(doubts.pop("short").format(line))
+            if "quotes" in doubts and _swallows_rows(cells, delimiter, header.width):
+                notice(doubts.pop("quotes").format(line))
             if filled(cells[header.width :]):
                 problem = (
                     f"it has {len(cells)} cells, and the header has {header.width}; "
@@ -65,14 +63,13 @@ def _swallows_rows(cells: list[str], delimiter: str, width: int) -> bool:
 
 
 def _layout(file: TextIO, reading: ReadOptions) -> tuple[str, int, Cells]:
-    """The delimiter, the header's place and its cells."""
+    """Return the delimiter, the header's index and the header's cells."""
     tops: dict[str, list[Cells]] = {}
+    most = max(TOP_ROWS, reading.header_row or 0)
     for delimiter in reading.delimiter or _DELIMITERS:
         records = _records(file, reading, delimiter)
         try:
-            tops[delimiter] = list(
-                itertools.islice(records, max(TOP_ROWS, reading.header_row or 0))
-            )
+            tops[delimiter] = list(itertools.islice(records, most))
         except csv.Error as error:
             raise SetupError(f"it is not a table: {error}") from None
     found = [

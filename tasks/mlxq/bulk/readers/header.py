@@ -1,4 +1,4 @@
-"""Finding a table's header, and naming the cells below it."""
+"""Finds a table's header, and names the cells below it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +7,13 @@ from mlxq.bulk.rows import ReadOptions, as_text, folded
 from mlxq.errors import SetupError
 
 TOP_ROWS = 100
-"""A header is looked for in so many."""
+"""The header is looked for among this many rows."""
 
 Cells = Sequence[Any]
 
 
 def find_header(top: list[Cells], reading: ReadOptions) -> int | None:
-    """The first row that has the prompt's columns, unless that is in doubt."""
+    """Return the index of the first row with the prompt's columns. Raises if that is ambiguous."""
     wanted = set(map(folded, reading.columns))
     found = [i for i, cells in enumerate(top) if wanted <= set(_folded(cells)) and filled(cells)]
     if reading.header_row:
@@ -33,7 +33,7 @@ def find_header(top: list[Cells], reading: ReadOptions) -> int | None:
 
 
 def no_header(top: list[Cells], reading: ReadOptions) -> SetupError:
-    """With the columns of the row that looks most like a header."""
+    """Return the error for a missing column. It lists the row that looks most like a header."""
     rows = top[reading.header_row - 1 : reading.header_row] if reading.header_row else top
     likeliest = max(rows, key=filled, default=())
     if not filled(likeliest):
@@ -75,7 +75,10 @@ class Header:
         self.width = len(given)
 
     def name(self, cells: Cells, blank: Any) -> dict[str, Any]:
-        """A column with no name counts only where it holds something."""
+        """Return a row's cells by name.
+
+        A column with no name is included only if its cell is filled.
+        """
         while len(self.names) < len(cells):
             self.names.append(self._free("column", len(self.names)))
             self._named.append(False)

@@ -1,4 +1,4 @@
-"""JSONL and JSON."""
+"""Reads JSONL and JSON."""
 
 import json
 import re
@@ -21,9 +21,10 @@ _decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse)
 
 
 def lines_of_json(lines: Iterable[str]) -> Iterator[Row]:
-    """A row for each line that is not blank. A bad line is a row with a problem."""
+    """Yield a row for each line that is not blank. A bad line gives a row with a problem."""
     for number, line in enumerate(lines, start=1):
-        if not (line := line.lstrip("\ufeff").strip()):  # Joined files have marks within.
+        # Joined files have a byte-order mark at each join.
+        if not (line := line.lstrip("\ufeff").strip()):
             continue
         try:
             yield _row(f"line {number}", _decoder.decode(line), line)
@@ -33,7 +34,7 @@ def lines_of_json(lines: Iterable[str]) -> Iterator[Row]:
 
 
 def whole_json(text: str, reading: ReadOptions) -> Iterator[Row]:
-    """An array of objects, an object around one such array, or objects one after another."""
+    """Yield the rows of an array, of an object around one array, or of a run of objects."""
     values, at = [], 0
     try:
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]

@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Reads Parquet."""
 
 import contextlib
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def _rows(batch: Any) -> Iterator[dict[str, Any]]:
 
 
 def _values(column: Any) -> list[Any]:
-    """Python's times end at microseconds, so a finer one becomes text."""
+    """Return a column's values. A time that is finer than Python's microseconds becomes text."""
     try:
         return list(column.to_pylist())
     except ValueError:

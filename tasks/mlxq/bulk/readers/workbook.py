@@ -1,4 +1,4 @@
-"""xlsx."""
+"""Reads xlsx workbooks."""
 
 import contextlib
 import datetime
@@ -25,7 +25,8 @@ def workbook(path: Path, reading: ReadOptions, notice: Callable[[str], None]) ->
 
         def load(data_only: bool) -> Any:
             file = files.enter_context(opened(path))
-            with warnings.catch_warnings(action="ignore"):  # About styles that it does not keep.
+            # openpyxl warns about styles that it drops.
+            with warnings.catch_warnings(action="ignore"):
                 book = openpyxl.load_workbook(file, read_only=True, data_only=data_only)
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # Some programs state too few rows.
@@ -83,7 +84,10 @@ def _layout(book: Any, reading: ReadOptions) -> tuple[str, int]:
 
 
 def _is_blank(computed: Any) -> bool:
-    """A formula that no program has computed stays as it was typed. An empty text is a value."""
+    """Return whether a formula has never been computed.
+
+    An empty text counts as a computed value.
+    """
     return computed.value is None and computed.data_type == "n"
 
 
@@ -94,7 +98,8 @@ def _value(cell: Any) -> Any:
     if cell.data_type == "f":
         return getattr(value, "text", None)
     if type(value) is int and re.fullmatch("00+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))  # A code such as 007, as it is shown.
+        # This keeps a code such as 007 as the sheet shows it.
+        return str(value).zfill(len(cell.number_format))
     if isinstance(value, datetime.datetime) and "h" not in cell.number_format.lower():
         return value.date() if value.time() == datetime.time() else value
     return value

@@ -13,7 +13,7 @@ class Column:
 
 @dataclass
 class Line:
-    """One row of the table. The rest is by the number of a column."""
+    """One row of the table. Formats and marks are given by the index of their column."""
 
     values: list[Any]
     formats: dict[int, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""CSV and TSV."""
+"""Writes CSV and TSV."""
 
 import csv
 import logging

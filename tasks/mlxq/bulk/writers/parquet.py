@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Writes Parquet."""
 
 import datetime
 import itertools
@@ -29,7 +29,10 @@ _TYPES = {
 def write_parquet(
     path: Path, columns: list[Column], lines: Callable[[], Iterator[Line]], original: Path | None
 ) -> None:
-    """An `original` Parquet input's columns are copied. Any other that mixes types becomes text."""
+    """Write a table.
+
+    A Parquet input's columns are copied, and any other that mixes types is text.
+    """
     seen: list[set[Any]] = [{(c.item_kind,) if c.kind is list else c.kind} for c in columns]
     for line in lines():
         for kinds, value in zip(seen, line.values, strict=True):
@@ -54,7 +57,10 @@ def write_parquet(
 
 
 def _kinds(value: Any) -> set[Any]:
-    """A tuple stands for a list of one kind, and "long" for an integer that a float would round."""
+    """Return a value's types.
+
+    A tuple means a list, and "long" an integer that a float would round.
+    """
     if value is None:
         return set()
     if isinstance(value, list):

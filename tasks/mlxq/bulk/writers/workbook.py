@@ -1,4 +1,4 @@
-"""xlsx."""
+"""Writes xlsx workbooks."""
 
 import datetime
 import itertools
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 CELL_CHARACTERS = 32_767
 DIGITS = 15
-"""Excel rounds a number that has more."""
+"""Excel rounds a number that has more digits than this."""
 
 _NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _HEADER = Font(name="Calibri", size=11, bold=True)
@@ -85,7 +85,7 @@ class _Cells:
         if _is_native(value):
             return WriteOnlyCell(self._sheet, value)
         cell = WriteOnlyCell(self._sheet, self._text(whole_text(value)))
-        cell.data_type = "s"  # Whatever it starts with.
+        cell.data_type = "s"  # The cell is text, even if it starts like a formula.
         return cell
 
     def _text(self, text: str) -> str:

@@ -38,11 +38,8 @@ def with_input(fields: Mapping[str, Any], inputs: Sequence[ChainInput]) -> dict[
     if not inputs:
         return dict(fields)
     if len(inputs) > 1:
-        raise JobError(
-            "invalid_job",
-            f"the job has {len(inputs)} positional arguments and takes one, its input; "
-            "send its fields as keyword arguments",
-        )
+        message = f"the job has {len(inputs)} positional arguments and takes one, its input"
+        raise JobError("invalid_job", f"{message}; send its fields as keyword arguments")
     text, prompt = inputs[0].text, fields.get("prompt")
     ignore_it = "or use an immutable signature (.si) to ignore the result before"
     if fields.get("messages") is not None:

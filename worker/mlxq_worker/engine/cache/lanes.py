@@ -1,7 +1,8 @@
-"""Lanes: caches that several sequences share.
+"""Lanes are KV caches that several sequences share.
 
-A lane holds a prefix, and then the tokens of its sequences in the order they came. Two arrays
-give each cell's owner and position, so joining and leaving are bookkeeping.
+A lane holds a prefix, and then the tokens of its sequences in the order they came. Each token takes
+one cell. Two arrays give each cell's owner and position, so no keys are copied when a sequence
+joins or leaves.
 """
 
 import itertools
@@ -20,18 +21,21 @@ Cells = NDArray[np.int64]
 
 PREFIX = -1
 HEADROOM = 48
-"""The answer that a job is expected to write. A lane that outgrows the guess is split."""
+"""A job is expected to generate this many tokens. A lane that outgrows the guess is split."""
 SLACK = 32
 """A job joins a lane whose prefix is within this many tokens of its own, at a small waste."""
 
 
 @dataclass
-class Seat:
+class Member:
+    """One sequence's place in a lane."""
+
     number: int
     shared: int
-    """It sees the prefix's cells before this position."""
+    """The sequence sees the prefix's cells before this position."""
     expected: int
     held: int = 0
+    """It has `held` cells of its own so far, and is `expected` to need about so many."""
 
 
 class Lane:
@@ -39,7 +43,7 @@ class Lane:
         self.caches = [KVCache() for _ in range(layers)]
         self.owner: Cells = np.empty(0, dtype=np.int64)
         self.position: Cells = np.empty(0, dtype=np.int64)
-        self.seats: dict[str, Seat] = {}
+        self.members: dict[str, Member] = {}
         self.prefix_length = 0
         self.source: weakref.ref[Snapshot] | None = None
 
@@ -49,21 +53,26 @@ class Lane:
 
     @property
     def dead(self) -> int:
-        return self.private - sum(seat.held for seat in self.seats.values())
+        return self.private - sum(member.held for member in self.members.values())
 
     @property
     def load(self) -> int:
-        """The private cells that it is expected to reach."""
-        return self.dead + sum(max(seat.held, seat.expected) for seat in self.seats.values())
+        """How many cells beyond its prefix the lane is expected to reach."""
+        return self.dead + sum(
+            max(member.held, member.expected) for member in self.members.values()
+        )
 
     @property
     def is_plain(self) -> bool:
-        """It holds one sequence's tokens in order and nothing else, so needs no mask of ours."""
-        seat = next(iter(self.seats.values()))
-        return len(self.seats) == 1 and len(self.owner) == seat.shared + seat.held
+        """Whether the lane holds only one sequence's tokens, in order, so that a causal mask will
+        do.
+        """
+        member = next(iter(self.members.values()))
+        return len(self.members) == 1 and len(self.owner) == member.shared + member.held
 
     def start_from(self, prefix: Snapshot, length: int) -> None:
-        # These are views, and full: the first write copies them into a cache of the lane's own.
+        # These are views with no spare room, so the first write copies them into the lane's own
+        # cache.
         for cache, (keys, values) in zip(self.caches, prefix.layers, strict=False):
             cache.state = (keys[:, :, :length], values[:, :, :length], length)
         self.owner = np.full(length, PREFIX)
@@ -72,25 +81,27 @@ class Lane:
         self.source = weakref.ref(prefix)
 
     def extend(self, chunks: list[Chunk]) -> Cells:
-        """Record the cells that these runs are about to write, and return them."""
+        """Record the cells that these chunks are about to write, and return them."""
         start = len(self.owner)
         # A full cache grows by a copy, so it takes room for all that is expected at once.
         growth = max(KVCache.step, self.load - self.private, self.private // 2)
         for cache in self.caches:
             cache.step = growth
-        owners = [np.full(len(chunk.tokens), self.seats[chunk.id].number) for chunk in chunks]
+        owners = [np.full(len(chunk.tokens), self.members[chunk.id].number) for chunk in chunks]
         positions = [np.arange(chunk.start, chunk.start + len(chunk.tokens)) for chunk in chunks]
         self.owner = np.concatenate([self.owner, *owners])
         self.position = np.concatenate([self.position, *positions])
         for chunk in chunks:
-            seat = self.seats[chunk.id]
-            assert chunk.start == seat.shared + seat.held, f"job {chunk.id} skips or repeats tokens"
-            seat.held += len(chunk.tokens)
+            member = self.members[chunk.id]
+            assert chunk.start == member.shared + member.held, (
+                f"job {chunk.id} skips or repeats tokens"
+            )
+            member.held += len(chunk.tokens)
         return np.arange(start, len(self.owner))
 
     def visible(self, cells: Cells, window: int | None, first: int) -> NDArray[np.bool_]:
-        """[cells, all cells from `first` on]: what the token in each of these cells may see."""
-        shared_by = {seat.number: seat.shared for seat in self.seats.values()}
+        """Return [cells, all cells from `first` on], true where a token may attend to a cell."""
+        shared_by = {member.number: member.shared for member in self.members.values()}
         shared = np.array([shared_by[number] for number in self.owner[cells].tolist()])[:, None]
         me, here = self.owner[cells, None], self.position[cells, None]
         owner, position = self.owner[first:], self.position[first:]
@@ -98,14 +109,14 @@ class Lane:
         return seen if window is None else seen & (position > here - window)
 
     def cells_of(self, job_id: str, length: int) -> Cells:
-        seat = self.seats[job_id]
-        shared = (self.owner == PREFIX) & (self.position < seat.shared)
-        cells = np.flatnonzero(shared | (self.owner == seat.number))
-        assert length <= len(cells) == seat.shared + seat.held, f"job {job_id} has lost cells"
+        member = self.members[job_id]
+        shared = (self.owner == PREFIX) & (self.position < member.shared)
+        cells = np.flatnonzero(shared | (self.owner == member.number))
+        assert length <= len(cells) == member.shared + member.held, f"job {job_id} has lost cells"
         return cells[:length]
 
     def take(self, cells: Cells) -> list[tuple[mx.array, mx.array]]:
-        """A copy of these cells' keys and values, for each layer."""
+        """Return a copy of these cells' keys and values, for each layer."""
         index = mx.array(cells)
         layers = [
             (mx.take(cache.keys, index, axis=2), mx.take(cache.values, index, axis=2))
@@ -115,13 +126,13 @@ class Lane:
         return layers
 
     def rebuilt(self, job_ids: list[str]) -> "Lane":
-        """A lane with the prefix and these sequences' cells only."""
+        """Return a new lane that has only the prefix and the cells of these sequences."""
         lane = Lane(len(self.caches))
-        lane.seats = {job_id: self.seats[job_id] for job_id in job_ids}
-        lane.prefix_length = max(seat.shared for seat in lane.seats.values())
+        lane.members = {job_id: self.members[job_id] for job_id in job_ids}
+        lane.prefix_length = max(member.shared for member in lane.members.values())
         lane.source = self.source
         shared = (self.owner == PREFIX) & (self.position < lane.prefix_length)
-        owned = np.isin(self.owner, [seat.number for seat in lane.seats.values()])
+        owned = np.isin(self.owner, [member.number for member in lane.members.values()])
         cells = np.flatnonzero(shared | owned)
         lane.owner, lane.position = self.owner[cells], self.position[cells]
         if len(cells):
@@ -131,7 +142,7 @@ class Lane:
 
 
 class Lanes:
-    """Which sequence sits in which lane."""
+    """Assigns each sequence to a lane."""
 
     def __init__(self, layers: int, width: int) -> None:
         self._layers = layers
@@ -156,18 +167,18 @@ class Lanes:
             if prefix is not None:
                 lane.start_from(prefix, shared)
         shared = min(shared, lane.prefix_length)
-        lane.seats[job_id] = Seat(next(self._numbers), shared, expected)
+        lane.members[job_id] = Member(next(self._numbers), shared, expected)
         self._lane_of[job_id] = lane
         return shared
 
     def leave(self, job_id: str) -> None:
-        del self._lane_of.pop(job_id).seats[job_id]
+        del self._lane_of.pop(job_id).members[job_id]
 
-    def tidy(self) -> None:
+    def compact(self) -> None:
         """Drop dead cells where they have piled up, and split lanes that have grown too wide."""
         for lane in list(self):
             width = self._width_for(lane)
-            job_ids = list(lane.seats)
+            job_ids = list(lane.members)
             if len(job_ids) > 1 and lane.private - lane.dead > width * 3 // 2:
                 parts = [job_ids[::2], job_ids[1::2]]
             elif lane.dead > width // 2:
@@ -180,7 +191,9 @@ class Lanes:
     def _suits(self, lane: Lane, prefix: Snapshot | None, shared: int, expected: int) -> bool:
         width = self._width_for(lane)
         same_prefix = lane.source() is prefix if lane.source and prefix else not lane.prefix_length
-        longest = max(expected, *(max(seat.held, seat.expected) for seat in lane.seats.values()))
+        longest = max(
+            expected, *(max(member.held, member.expected) for member in lane.members.values())
+        )
         return (
             same_prefix
             and bool(lane.prefix_length) == bool(shared)

@@ -1,4 +1,4 @@
-"""Where each token of one step sits: its row in the forward pass, and its cell in a lane."""
+"""Places each token of a step in a row of the forward pass, and in a cell of a lane."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class Span:
         self._is_plain = lane.is_plain
 
     def first_cell(self, window: int | None) -> int:
-        """None of its rows sees a cell before this one."""
+        """Return the first cell that any of these rows can attend to."""
         if window is None or not self._is_plain:
             return 0
         return max(0, int(self.cells[0]) - window + 1)
@@ -42,7 +42,10 @@ class Span:
 
 
 class Packing:
-    """Building it claims the cells that the step will write. Rows go lane by lane."""
+    """The layout of one step, lane by lane.
+
+    Building it claims the cells that the step will write.
+    """
 
     def __init__(self, chunks: list[Chunk], lanes: Lanes) -> None:
         by_lane: dict[Lane, list[Chunk]] = {}
@@ -53,7 +56,7 @@ class Packing:
         self.rows_of: dict[str, range] = {}
         self.spans: list[Span] = []
         self.sampled_spans: list[Span] = []
-        """The spans once the rows that do not sample have been dropped."""
+        """The same spans, with only the rows that sample."""
         positions: list[int] = []
         sampled: dict[str, int] = {}
         for lane, lane_chunks in by_lane.items():
@@ -80,9 +83,9 @@ class Packing:
         )
 
     def has_all(self, x: mx.array) -> bool:
-        """Whether an array has a row for every token, rather than for those that sample."""
+        """Return whether an array has a row for every token, and not only for those that sample."""
         return x.ndim > 0 and x.shape[0] == len(self.tokens)
 
     def sampled(self, x: mx.array) -> mx.array:
-        """The rows that sample, in the order of the runs."""
+        """Return the rows that sample, in the order of the chunks."""
         return x[self.sampled_rows[self._order] if self.has_all(x) else self._order]

@@ -1,8 +1,8 @@
 """The recurrent layers of a hybrid model, inside the packed step.
 
-Padding would corrupt their state, so each is called once for each group of runs of equal length.
-A group's new state stays in the arrays that the layer returned, and a sequence remembers its row
-there. While the same sequences decode together, no state is copied.
+Padding would corrupt their state, so each layer is called once for each group of chunks of equal
+length. A group's new state stays in the arrays that the layer returned, and a sequence remembers
+its row there. While the same sequences decode together, no state is copied.
 """
 
 import itertools
@@ -19,7 +19,7 @@ from mlxq_worker.engine.cache.packing import Packing
 
 @dataclass(eq=False)
 class RecurrentState:
-    """For each recurrent layer, its arrays: [sequences, ...]."""
+    """The state arrays of each recurrent layer. Each has the shape [sequences, ...]."""
 
     layers: list[list[mx.array]]
 
@@ -36,7 +36,7 @@ Place = tuple[RecurrentState, int]
 
 
 class _Group:
-    """The runs of one length."""
+    """The chunks of one step that have the same length."""
 
     def __init__(self, job_ids: list[str], places: dict[str, Place], packing: Packing) -> None:
         by_source: dict[RecurrentState, list[str]] = {}
@@ -77,7 +77,7 @@ class RecurrentStep:
         return None
 
     def run(self, mixer: Callable[..., mx.array], x: mx.array) -> mx.array:
-        """The next recurrent layer. [tokens, 1, dim] in and out."""
+        """Run the next recurrent layer. The input and the output are [tokens, 1, dim]."""
         outputs = []
         for group in self._groups:
             before = group.before(len(group.after.layers))

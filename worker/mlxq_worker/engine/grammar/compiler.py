@@ -1,6 +1,7 @@
-"""From a job's constraint to a grammar: tried in the sandbox, compiled here, and remembered.
+"""Compiles a job's constraint into a grammar, and caches it.
 
-The sandbox cannot hand its own over: xgrammar's serialized form grows by the square of the rules.
+Each is tried in the sandbox first, and then compiled again here. The sandbox cannot send its own
+result, because xgrammar's serialized form grows with the square of the number of rules.
 """
 
 import hashlib
@@ -24,7 +25,7 @@ MAX_SOURCE_BYTES = 1 << 20
 CACHE_BYTES = 256 << 20
 CACHE_ENTRIES = 1024
 REFUSAL_SECONDS = 60
-"""A constraint that ran out of time on a busy machine gets another chance after this."""
+"""A refusal is cached for this long, since a busy machine may have been its cause."""
 
 Compiling = Future[Grammar | None]
 
@@ -37,7 +38,7 @@ class _Entry:
 
 
 class Compiler:
-    """Any thread may call it, and none waits."""
+    """Compiles on threads of its own. Any thread may call it, and no call waits."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         # xgrammar lets a control token into a string unless its text is blank.
@@ -52,11 +53,15 @@ class Compiler:
         self._tool_format = vocabulary.tool_format
         self._threads = ThreadPoolExecutor(2, "mlxq-compile")
         self._lock = threading.Lock()
-        self._entries: OrderedDict[tuple[str, bytes], _Entry] = OrderedDict()  # Oldest first.
+        # The oldest comes first.
+        self._entries: OrderedDict[tuple[str, bytes], _Entry] = OrderedDict()
         self.nbytes = 0
 
     def compile(self, job: Job) -> Compiling:
-        """The future gives None for a job with no constraint, or raises a `JobError`."""
+        """Start to compile.
+
+        The future gives None for a job with no constraint, or raises `JobError`.
+        """
         name = "tools" if job.callable_tools else job.constraint
         if name is None:
             nothing: Compiling = Future()
@@ -118,7 +123,7 @@ def _source(job: Job) -> str:
 
 
 def _tools(job: Job, form: ToolFormat) -> str:
-    """As schema/calls.py reads it."""
+    """Return the job's tools as the JSON that schema/calls.py reads."""
     return json.dumps(
         {
             "format": vars(form),

@@ -1,4 +1,4 @@
-"""Constraints through xgrammar: which tokens may come next, and which text must."""
+"""Applies a grammar through xgrammar: which tokens may come next, and which text must."""
 
 import time
 from concurrent.futures import Future
@@ -11,18 +11,18 @@ from mlxq.errors import JobError
 from mlxq_worker.engine.prompt.vocabulary import Bitmask, Vocabulary
 
 MAX_SECONDS = 2
-"""For one mask. Most take microseconds."""
+"""The time limit for one mask. Most masks take microseconds."""
 
 
 @dataclass(eq=False)
 class Grammar:
     field: str
-    """Which of the job's it comes from."""
+    """The job's field that the grammar comes from."""
     source: str
     compiled: xgrammar.CompiledGrammar
     forces_text: bool
     is_slow: bool
-    """Its masks have been slow, so masks.py keeps them out of the steps."""
+    """Whether its masks have been slow. If so, masks.py fills them outside the steps."""
 
 
 class Constraint:
@@ -37,7 +37,7 @@ class Constraint:
         self.mask_ahead: Future[Bitmask] | None = None
 
     def mask(self) -> Bitmask:
-        """[words], timed."""
+        """Return the bitmask of the tokens that may come next, and record how long it took."""
         allowed = np.empty((1, len(self._vocabulary.known)), dtype=np.int32)
         start = time.thread_time()
         self.matcher.fill_next_token_bitmask(allowed)
@@ -57,7 +57,7 @@ class Constraint:
         return True
 
     def is_closed(self) -> bool:
-        """The answer is whole, and the grammar allows nothing more."""
+        """Return whether the answer is complete and the grammar allows nothing more."""
         if not self.matcher.is_completed():
             return False
         if not self.grammar.is_slow:
@@ -69,10 +69,10 @@ class Constraint:
         return True
 
     def forced(self) -> tuple[int, ...]:
-        """The tokens that can be appended without asking the model.
+        """Return the tokens that can be appended without asking the model.
 
         The last token of the forced text is left to be sampled, unless it ends the answer. The
-        model would often join it to what follows (` "` rather than ` ` and `"`), and a cut that
+        model would often join it to what follows (` "` rather than ` ` and `"`), and a split that
         it has never seen ruins the value after it.
         """
         if not self.grammar.forces_text:
@@ -91,6 +91,6 @@ class Constraint:
         return tokens if ends_answer else tokens[:-1]
 
     def matches(self, text: str) -> bool:
-        """Whether a whole text is in the grammar, whatever state this sequence reached."""
+        """Return whether the grammar accepts a whole text, whatever state this sequence reached."""
         matcher = xgrammar.GrammarMatcher(self.grammar.compiled)
         return matcher.accept_string(text) and matcher.is_completed()

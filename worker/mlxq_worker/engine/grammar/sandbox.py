@@ -1,6 +1,6 @@
-"""Helper processes for work whose cost a user's constraint decides. sandboxed.py is their program.
+"""Runs work whose cost a user's constraint decides in helper processes. They run sandboxed.py.
 
-A thread cannot be stopped or held to a size, and its crash is the worker's.
+A thread would not do: it cannot be stopped or held to a size, and its crash kills the worker.
 """
 
 import contextlib
@@ -21,15 +21,15 @@ from mlxq.errors import JobError
 SECONDS = 8
 MEMORY = 1 << 30
 KEPT_MEMORY = 256 << 20
-"""A helper that has grown past this is not used again."""
+"""A helper that has grown past this many bytes is not used again."""
 
 _TICK = 0.02
-_PATIENCE = 0.1
-"""Most calls take a millisecond, and a new helper takes a second."""
+_IDLE_WAIT_SECONDS = 0.1
+"""How long a caller waits for an idle helper. Most calls take 1 ms, and starting one takes 1 s."""
 
 
 class OverLimit(Exception):
-    """Its text goes on from a subject: "takes more than 8 seconds"."""
+    """A call passed a limit. The message is a predicate, such as "takes more than 8 seconds"."""
 
 
 class _Died(OverLimit):
@@ -37,7 +37,10 @@ class _Died(OverLimit):
 
 
 class Sandbox:
-    """Any thread may call it. There are never more helpers than callers at one time."""
+    """A pool of helpers that any thread may call.
+
+    It never has more helpers than callers at once.
+    """
 
     def __init__(self, greeting: Any) -> None:
         self._greeting = greeting
@@ -47,10 +50,13 @@ class Sandbox:
         self._is_closed = False
 
     def call(self, function: str, *args: str) -> Any:
-        """Raise `OverLimit`, or the `JobError` that the function raised."""
+        """Call a function in a helper.
+
+        Raises `OverLimit`, or the `JobError` that the function raised.
+        """
         try:
             return self._call(self._borrow(), function, args)
-        except _Died:  # Something else may have killed it.
+        except _Died:  # Something other than this call may have killed the helper.
             return self._call(self._start(), function, args)
 
     @property
@@ -66,7 +72,7 @@ class Sandbox:
 
     def _borrow(self) -> "_Helper":
         try:
-            return self._idle.get(timeout=_PATIENCE if self._helpers else 0)
+            return self._idle.get(timeout=_IDLE_WAIT_SECONDS if self._helpers else 0)
         except queue.Empty:
             return self._start()
 
@@ -118,7 +124,10 @@ class _Helper:
         self.nbytes = 0
 
     def ask(self, request: Any, seconds: float) -> Any:
-        """It counts its own ticks and not the clock's, which run on while the machine sleeps."""
+        """Return the helper's reply.
+
+        Ticks are counted, as the clock runs on while the machine sleeps.
+        """
         try:
             self._connection.send_bytes(json.dumps(request).encode())
             for _ in range(round(seconds / _TICK)):

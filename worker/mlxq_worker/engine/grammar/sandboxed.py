@@ -1,4 +1,4 @@
-"""The program of a sandbox's helper: it tries constraints out and checks answers."""
+"""The program that a sandbox's helper runs. It tries constraints out, and checks answers."""
 
 import contextlib
 import importlib
@@ -24,17 +24,23 @@ from mlxq_worker.engine.grammar.schema.document import read_document
 MAX_COMPILED_BYTES = 64 << 20
 MAX_FORCED = 4000
 MAX_FORCED_COUNT = 256
-"""xgrammar finds dictated text in one call, which cannot be stopped and slows with the length."""
+"""Text is forced only up to this many characters, and up to this count in a repeat.
+
+xgrammar finds forced text in one call, which cannot be stopped and slows down with the length.
+"""
 TRIAL_TOKENS = 64
 TRIAL_SECONDS = 0.2
 ORPHAN_SECONDS = 60
-"""Of CPU time for one call. It ends a helper whose worker was killed in the middle of one."""
+"""One call may use this much CPU time. The limit ends a helper whose worker has been killed."""
 
 _SOURCE_LOCATION = re.compile(r"^\[[\d:]+\] \S+:\d+: ")
 
 
 def bare_xgrammar() -> Any:
-    """Its C++ classes alone. The package imports torch, which takes seconds and 300 MB."""
+    """Import only xgrammar's C++ classes.
+
+    The package imports torch, which takes seconds and 300 MB.
+    """
     sys.modules.update(torch=None, transformers=None)  # type: ignore[call-overload]
     spec = importlib.util.find_spec("xgrammar")
     assert spec is not None
@@ -52,14 +58,14 @@ class Functions:
         self._compiler = core.GrammarCompiler(info, 2, False, -1, False)
 
     def compile(self, field: str, text: str) -> tuple[str, bool, bool]:
-        """The text to give xgrammar, whether its masks are slow, and whether to force its text."""
+        """Return xgrammar's input, whether its masks are slow, and whether to force text."""
         if field in ("json_schema", "tools"):
             text, forced = (
                 Calls(text).to_ebnf() if field == "tools" else to_ebnf(read_document(text))
             )
         elif field == "regex":
             forced = len(text) * math.prod(max(1, count) for count in _counts(text))
-        else:  # A user's own grammar may dictate text without end.
+        else:  # A user's own grammar may force text without end.
             forced = max(map(len, text.split('" | "'))) if field == "choices" else MAX_FORCED + 1
         forces = forced <= MAX_FORCED and max(_counts(text), default=0) <= MAX_FORCED_COUNT
         try:
@@ -83,7 +89,7 @@ class Functions:
         return {"text": answer, "calls": []}
 
     def _is_slow(self, grammar: Any) -> bool:
-        """A grammar that hangs or crashes from its first tokens does so here."""
+        """Time the masks on a random walk. A grammar that hangs or crashes early does so here."""
         matcher = self._core.GrammarMatcher(grammar, None, False, -1, None)
         mask, choose = np.empty((1, self._words), np.int32), random.Random(0).choice
         times: list[float] = []
@@ -100,7 +106,7 @@ class Functions:
 
 
 def _counts(text: str) -> list[int]:
-    """The least number of each repeat."""
+    """Return the minimum count of each repeat in a pattern or a grammar."""
     return [int(count) for count in re.findall(r"\{\s*(\d{1,18})", text)]
 
 
@@ -117,13 +123,13 @@ def serve(connection: Connection) -> None:
             reply = {"error": [error.code, error.message]}
         except RecursionError:
             reply = {"error": [code, f"{field} nests or refers to itself too deeply to {name}"]}
-        except Exception as error:  # Its text could quote the answer.
+        except Exception as error:  # The error's own message could quote the answer.
             reply = {"error": [code, f"{field}: trying to {name} raised {type(error).__name__}"]}
         connection.send_bytes(json.dumps(reply).encode())
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A supervisor may send it to every process.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A supervisor may send SIGTERM to every process.
     sys.setrecursionlimit(10_000)
     with contextlib.suppress(EOFError, ConnectionError):
         serve(Connection(sys.stdin.fileno()))

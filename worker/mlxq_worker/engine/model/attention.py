@@ -17,12 +17,12 @@ from mlxq_worker.engine.cache.packing import Packing, Span
 from mlxq_worker.engine.model.hooks import rebind
 
 LAUNCH_EVERY = 4
-"""The device is started every so many layers, and works while Python lays out the next ones."""
+"""The device is started after every so many layers, and works while Python lays out the next."""
 
 
 @dataclass(frozen=True)
 class LaneView:
-    """What one lane's tokens attend to in one layer."""
+    """The keys and values that one lane's tokens attend to in one layer."""
 
     span: Span
     keys: mx.array  # [1, key heads, cells, dim]
@@ -36,7 +36,10 @@ Attend = Callable[[mx.array, list[LaneView], float, mx.array | None], mx.array]
 def attend(
     queries: mx.array, views: list[LaneView], scale: float, sinks: mx.array | None
 ) -> mx.array:
-    """[1, heads, tokens, dim] in and out, with one call of the fused kernel for each lane."""
+    """Call the fused kernel once for each lane.
+
+    The queries and the result are [1, heads, tokens, dim].
+    """
     parts = [
         mx.fast.scaled_dot_product_attention(
             queries[:, :, view.span.rows],
@@ -126,5 +129,5 @@ def _attention(
 
 
 def _swap_rows(x: mx.array) -> mx.array:
-    """[tokens, heads, 1, dim] to [1, heads, tokens, dim], and back."""
+    """Turn [tokens, heads, 1, dim] into [1, heads, tokens, dim], or the reverse."""
     return x.swapaxes(0, 2)

@@ -1,4 +1,4 @@
-"""A usable BLAS for MLX on Linux, whose wheel bundles the reference one at a fiftieth the speed."""
+"""Loads a fast BLAS for MLX on Linux, where its wheel bundles one that is 50 times slower."""
 
 import ctypes
 import os
@@ -6,7 +6,10 @@ import sys
 
 
 def load_openblas() -> bool:
-    """Put the system's OpenBLAS ahead of MLX's own. False if MLX is left with the slow one."""
+    """Put the system's OpenBLAS ahead of MLX's own.
+
+    Return False if MLX is left with the slow one.
+    """
     if sys.platform != "linux":
         return True
     # By default an idle pool spins for 2**28 cycles, on cores that NumPy needs. This is just long

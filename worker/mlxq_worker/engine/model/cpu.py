@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 
 CORES = min(8, os.cpu_count() or 1)
 LANE_CELLS = 2048
-"""Our attention passes over other jobs' cells, so lanes can be as wide as on a GPU."""
+"""Our attention skips other jobs' cells, so lanes can be as wide as they are on a GPU."""
 SMALL = 2048
-"""Under this many numbers, MLX is done before a hand-over would be."""
+"""An array of fewer numbers stays in MLX, which finishes before NumPy could be handed it."""
 
 _this_thread = threading.local()
 _helpers = ThreadPoolExecutor(max(1, CORES - 1), "mlxq-cpu")
@@ -60,7 +60,7 @@ def _tuned_call(network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def attend(
     queries: mx.array, views: list[LaneView], scale: float, sinks: mx.array | None
 ) -> mx.array:
-    """[1, heads, tokens, dim] in and out."""
+    """Attend with the kernel in cpu.cpp. The queries and the result are [1, heads, tokens, dim]."""
     _, heads, tokens, dim = queries.shape
     _, key_heads, _, value_dim = views[0].values.shape
     kernel = _kernel()
@@ -95,7 +95,7 @@ def attend(
 
 
 def _in_rows(array: mx.array, is_packed: bool = True) -> NDArray[np.float32]:
-    """[heads, rows, dim], with each row in one piece, and rows back to back if `is_packed`."""
+    """Return [heads, rows, dim] with contiguous rows, which are back to back if `is_packed`."""
     view = np.asarray(array)[0]
     is_usable = view[0].flags.c_contiguous if is_packed else view.strides[2] == view.itemsize
     return view if is_usable else np.ascontiguousarray(view)
@@ -103,7 +103,10 @@ def _in_rows(array: mx.array, is_packed: bool = True) -> NDArray[np.float32]:
 
 @functools.cache
 def _kernel() -> Callable[[int, int, float], None] | None:
-    """MLX needs g++ on a CPU too, for its own compiled functions."""
+    """Compile cpu.cpp, or return None.
+
+    MLX needs g++ on a CPU anyway, for its compiled functions.
+    """
     source = Path(__file__).with_suffix(".cpp")
     with tempfile.TemporaryDirectory() as folder:
         library = str(Path(folder) / "attention.so")

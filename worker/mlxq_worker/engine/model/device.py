@@ -15,11 +15,14 @@ class Device:
     memory: int
     max_batch: int
     step_tokens: int
-    """Enough to keep the device busy, and few enough that a stop is read soon."""
+    """A step has enough tokens to keep the device busy, and few enough that a stop is read soon."""
     lane_cells: int
     """A wider lane saves calls, but each of its jobs attends over the others' masked cells."""
     buffer_cache: int
-    """MLX's pool of freed buffers: unbounded on Metal by default, and too small on a CPU."""
+    """The size of MLX's pool of freed buffers.
+
+    Its default is unbounded on Metal, and small on a CPU.
+    """
 
 
 def this_device() -> Device:

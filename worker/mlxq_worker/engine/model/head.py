@@ -1,4 +1,4 @@
-"""The vocabulary head, computed only for the tokens that a row's grammar allows."""
+"""The output head and its mask. Logits are computed only for the tokens that a grammar allows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ FEW = 512
 
 
 def find_head(network: Any) -> tuple[Any, str] | None:
-    """The module and the method that make logits, if each token is one row of its weights."""
+    """Return the module and the method that make logits, if each token is a row of weights."""
     head = child_named(network, ("lm_head",))
     if head is not None:
         return (head, "__call__") if type(head) in (nn.Linear, nn.QuantizedLinear) else None
@@ -26,7 +26,7 @@ def find_head(network: Any) -> tuple[Any, str] | None:
 def run_head(
     head: Any, whole: Callable[[mx.array], mx.array], hidden: mx.array, allowed: Bitmask | None
 ) -> mx.array:
-    """[rows, 1, vocabulary]. The logit of a token that is not allowed may be left at 0."""
+    """Return [rows, 1, vocabulary]. The logit of a token that is not allowed may be left at 0."""
     if allowed is None:
         return whole(hidden)
     is_narrow = np.bitwise_count(allowed.view(np.uint32)).sum(axis=1) <= FEW

@@ -1,4 +1,4 @@
-"""Finding the parts of an mlx-lm model, and standing between it and one of them."""
+"""Finds the parts of an mlx-lm model, and intercepts calls to them."""
 
 import functools
 import sys
@@ -8,10 +8,10 @@ from typing import Any
 
 
 def intercept(module: Any, hook: Callable[..., Any], method: str = "__call__") -> None:
-    """From now on a call of the method is `hook(original, *args, **kwargs)`.
+    """Make each later call of the method call `hook(original, *args, **kwargs)` instead.
 
-    Only this object's class changes. A wrapper around it would hide the attributes that models
-    read from their layers, and rename its weights.
+    Only this object's class changes. A wrapper around it would hide the attributes that models read
+    from their layers, and rename its weights.
     """
     base = type(module)
 
@@ -22,7 +22,7 @@ def intercept(module: Any, hook: Callable[..., Any], method: str = "__call__") -
 
 
 def child_named(network: Any, names: tuple[str, ...]) -> Any | None:
-    """The one part of the model with any of these names."""
+    """Return the model's only part with one of these names, or else None."""
     found = [module[name] for module in network.modules() for name in names if name in module]
     return found[0] if len(found) == 1 else None
 

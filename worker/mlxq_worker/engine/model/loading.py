@@ -1,4 +1,4 @@
-"""Loading a model through mlx-lm, and choosing how to run it."""
+"""Loads a model through mlx-lm, and chooses how to run it."""
 
 import logging
 import sys
@@ -40,12 +40,15 @@ class Model:
     vocabulary: Vocabulary
     context: int
     spare_bytes: int
-    """What the weights leave of the memory budget."""
+    """The part of the memory budget that the weights leave."""
     footprint: Footprint
 
 
 def load(source: str, options: Options, device: Device) -> Model:
-    """Call this on the thread that will run the model: MLX's streams belong to a thread."""
+    """Load a model.
+
+    Call this on the thread that will run it, since MLX's streams belong to a thread.
+    """
     network, tokenizer, config = _read(source, options.adapter)
     memory = options.memory or device.memory
     is_tuned = options.cpu_tuning and not device.is_gpu
@@ -103,7 +106,7 @@ def _choose(
     tokens: list[int],
     context: int,
 ) -> Runner:
-    """The fastest runner that agrees with plain decoding."""
+    """Return the fastest runner that agrees with plain decoding."""
     for has_shortcuts in (True, False):
         try:
             runner = packed(has_shortcuts)
@@ -112,12 +115,8 @@ def _choose(
             problem = f"{type(error).__name__}: {error}"
         if problem is None:
             return runner
-    log.warning(
-        "%s cannot use the packed step (%s). It falls back to one sequence for each call of the "
-        "model, which is right but slower.",
-        source,
-        problem,
-    )
+    fallback = "It falls back to one sequence for each call of the model, which is right but slower"
+    log.warning("%s cannot use the packed step (%s). %s.", source, problem, fallback)
     return PlainRunner(network)
 
 

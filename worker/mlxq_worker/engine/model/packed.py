@@ -1,4 +1,4 @@
-"""The packed step: every scheduled token in one forward pass, with no padding."""
+"""The packed step, which runs every scheduled token in one forward pass with no padding."""
 
 import contextlib
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class PackedRunner:
         short_tail: bool,
         small_head: bool,
     ) -> None:
-        """`used_caches` are mlx-lm's own after one token. They show what each layer keeps."""
+        """`used_caches` are mlx-lm's own after one token, and show what each layer keeps."""
         self._network = network
         self._attend = attend
         self._is_recurrent = [type(cache) is ArraysCache for cache in used_caches]
@@ -43,7 +43,7 @@ class PackedRunner:
         self.rewinds = not self._blank.layers
         self.windows_seen: set[int] = set()
 
-        # Set only during `forward`. At other times every hook steps aside.
+        # These are set only during `forward`. At other times every hook calls the original.
         self._packing: Packing | None = None
         self._allowed: Allowed = anything
 
@@ -83,7 +83,7 @@ class PackedRunner:
         return Snapshot(length, nbytes, layers, states)
 
     def forward(self, chunks: list[Chunk], allowed: Allowed = anything) -> mx.array | None:
-        self._lanes.tidy()
+        self._lanes.compact()
         packing = Packing(chunks, self._lanes)
         recurrent = None if self.rewinds else RecurrentStep(self._places, packing)
         attention = (
@@ -116,7 +116,7 @@ class PackedRunner:
         return maybe
 
     def _head(self, _: Packing, head: Callable[[mx.array], mx.array], hidden: mx.array) -> mx.array:
-        mx.async_eval(hidden)  # So that the device is not idle if the masks are late.
+        mx.async_eval(hidden)  # This keeps the device busy if the masks are late.
         return run_head(self._head_module, head, hidden, self._allowed())
 
 

@@ -1,4 +1,4 @@
-"""The fallback: one sequence for each call of the model, on mlx-lm's own cache."""
+"""The fallback, which calls the model once for each sequence on mlx-lm's own cache."""
 
 import copy
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from mlx_lm.models.cache import ArraysCache, CacheList, make_prompt_cache
 from mlxq_worker.engine.cache.chunks import Chunk, Snapshot
 from mlxq_worker.engine.model.runner import Allowed, anything
 
-SHORT_RUN = 16
-"""Up to this many tokens, a head over all of them costs less than a second call."""
+SHORT_CHUNK = 16
+"""Up to this many tokens, running the head over all of them costs less than a second call."""
 
 
 class PlainRunner:
@@ -48,7 +48,7 @@ class PlainRunner:
         for chunk in chunks:
             layers = self._caches[chunk.id]
             tokens = chunk.tokens
-            if chunk.samples and len(tokens) > SHORT_RUN:
+            if chunk.samples and len(tokens) > SHORT_CHUNK:
                 self._network(mx.array([tokens[:-1]]), cache=layers)
                 tokens = tokens[-1:]
             logits = self._network(mx.array([tokens]), cache=layers)  # [1, tokens, vocabulary]

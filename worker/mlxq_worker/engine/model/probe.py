@@ -1,4 +1,4 @@
-"""The check at load that the packed step gives what mlx-lm's plain decoding gives."""
+"""Checks at load that the packed step gives the same logits as mlx-lm's plain decoding."""
 
 import itertools
 
@@ -10,8 +10,8 @@ from mlxq_worker.engine.model.packed import PackedRunner
 from mlxq_worker.engine.model.plain import PlainRunner
 from mlxq_worker.engine.model.runner import Allowed, Runner, anything
 
-# Error in the log-probabilities, as a share of their spread over the vocabulary. Rounding in
-# each type stays well under its figure; a wrong mask or position is well over all of them.
+# The error allowed in the log-probabilities, as a share of their spread over the vocabulary.
+# Rounding in each type stays well under its figure, and a wrong mask or position is well over all.
 _TOLERANCE = {mx.float32: 0.005, mx.float16: 0.03, mx.bfloat16: 0.1}
 _CHUNK = 256
 
@@ -36,7 +36,9 @@ def probe(packed: PackedRunner, plain: PlainRunner, tokens: list[int], context: 
 
 
 def _ragged(runner: Runner, sample: list[int]) -> mx.array:
-    """Prompts of unequal length together, then decoding beside two jobs on a shared prefix."""
+    """Prefill prompts of unequal length together, and then decode beside two jobs that share a
+    prefix.
+    """
     source = itertools.cycle(sample)
     computed = {"a": 0, "b": 0, "c": 11, "d": 11}
     rows = []
@@ -63,7 +65,7 @@ def _ragged(runner: Runner, sample: list[int]) -> mx.array:
 
 
 def _few(runner: Runner, tokens: list[int]) -> mx.array:
-    """Rows that allow only the first 128 tokens."""
+    """Run rows that allow only the first 128 tokens."""
     allowed = np.full((3, 4), -1, dtype=np.int32)
     chunks = [Chunk(name, tokens[i : i + 2], 0, samples=True) for i, name in enumerate("abc")]
     for chunk in chunks:

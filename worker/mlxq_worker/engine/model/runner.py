@@ -1,4 +1,4 @@
-"""What the loop needs from a way of running the model. packed.py and plain.py each provide it."""
+"""The interface through which the loop runs a model. packed.py and plain.py each provide it."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -9,7 +9,7 @@ from mlxq_worker.engine.cache.chunks import Caches, Chunk
 from mlxq_worker.engine.prompt.vocabulary import Bitmask
 
 Allowed = Callable[[], Bitmask | None]
-"""Waits for the tokens that each sampling run may take. None is every token."""
+"""Waits for the tokens that each sampling chunk may take. It returns None if all are allowed."""
 
 
 def anything() -> None:
@@ -18,7 +18,8 @@ def anything() -> None:
 
 class Runner(Caches, Protocol):
     def forward(self, chunks: list[Chunk], allowed: Allowed = anything) -> mx.array | None:
-        """Start the model. Return [rows, vocabulary]: a row for each run that samples, in order.
+        """Start the forward pass, and return [rows, vocabulary] with a row for each chunk that
+        samples.
 
         Only the logits of allowed tokens have a meaning.
         """

@@ -1,7 +1,7 @@
-"""No work in the last layers for rows that do not sample.
+"""Skips the last layers' work for the rows that do not sample.
 
 Once a token's last keys and values are written, nothing reads its hidden state unless it samples.
-That spares most of the last layer, and all of any later ones that share earlier layers' keys.
+That spares most of the last layer, and all of any later layers that share earlier layers' keys.
 """
 
 import contextlib
@@ -23,10 +23,11 @@ class _Written(Exception):
 
 
 class _TailCache:
-    """The layer is called twice. The first call writes every token's keys, and is cut off there.
+    """A cache for calling the last layer twice.
 
-    The second has only the rows that sample. MLX is lazy, so neither the first call's queries nor
-    the second's keys are ever computed.
+    The first call writes every token's keys, and is cut off there. The second has only the rows
+    that sample. MLX is lazy, so neither the first call's queries nor the second's keys are
+    computed.
     """
 
     def __init__(self, cache: StepCache) -> None:

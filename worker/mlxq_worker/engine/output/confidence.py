@@ -1,7 +1,8 @@
-"""How sure the model was of each leaf of its answer, from what else it might have written.
+"""Measures how sure the model was of each leaf of its answer, from the tokens that it passed over.
 
-A rival token that spells the same text is no doubt. Any other leaves the text at some byte, and its
-probability counts against the value that owns that byte.
+A rival is a token that might have been sampled instead. One that spells the same text shows no
+doubt. Any other departs from the text at some byte, and its probability counts against the value
+that owns that byte.
 """
 
 import bisect
@@ -21,18 +22,18 @@ _LEXEME = re.compile(rb'"(?:[^"\\]|\\.)*"|[\[\]{},]|[^\[\]{},:" ]+')
 
 @dataclass(frozen=True)
 class Decision:
-    """One sampled token."""
+    """One sampled token, with its rivals."""
 
     offset: int
-    """Where in the answer's bytes it starts."""
+    """The position in the answer's bytes at which the token starts."""
     options: list[tuple[bytes, float]]
-    """It and its likeliest rivals, each with its probability. An EOS token has no bytes."""
+    """The token and its likeliest rivals, each with its probability. An EOS token has no bytes."""
     total: float = 1.0
     """The probability of all the tokens that the grammar allowed."""
 
 
 def confidence_of(text: str, decisions: list[Decision], is_json: bool) -> dict[str, float]:
-    """By JSON Pointer. Plain text is one leaf."""
+    """Return the confidence of each leaf by its JSON Pointer. Plain text is one leaf."""
     raw = text.encode()
     owners = _Owners(raw if is_json else b"")
     factors: defaultdict[str | None, float] = defaultdict(lambda: 1.0)
@@ -57,7 +58,9 @@ def confidence_of(text: str, decisions: list[Decision], is_json: bool) -> dict[s
 
 
 def _departures(raw: bytes, decision: Decision) -> Iterator[tuple[int, bytes, float]]:
-    """Where each rival leaves the text, with which byte, and its probability."""
+    """Yield where each rival departs from the text, the byte that it has there, and its
+    probability.
+    """
     start = decision.offset
     yield start, b"", max(0.0, decision.total - sum(share for _, share in decision.options))
     for piece, share in decision.options:
@@ -67,9 +70,10 @@ def _departures(raw: bytes, decision: Decision) -> Iterator[tuple[int, bytes, fl
 
 
 class _Owners:
-    """A member owns the comma before it, its key and its value: all that brought it about.
+    """Maps each byte of a JSON text to the value that owns it.
 
-    Nobody owns the bracket after a last member, since one more would not make the others wrong.
+    A member owns the comma before it, its key and its value. No value owns the bracket after the
+    last member, since one more member would not make the others wrong.
     """
 
     def __init__(self, raw: bytes) -> None:
@@ -77,7 +81,8 @@ class _Owners:
         self._pointers: list[str | None] = [""]
         self._number_ends: dict[int, str] = {}
         pointer, begins, wants_key = "", 0, False
-        outer: list[tuple[str, int | None]] = []  # Each open container, and an array's next index.
+        # This holds each open container, with the next index if it is an array.
+        outer: list[tuple[str, int | None]] = []
         for match in _LEXEME.finditer(raw):
             lexeme = match[0]
             if lexeme in (b"]", b"}"):

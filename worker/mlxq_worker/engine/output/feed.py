@@ -1,4 +1,4 @@
-"""A job's text as it grows, for a reader on another thread."""
+"""Passes a job's text, as it grows, to a reader on another thread."""
 
 import threading
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from mlxq_worker.engine.output.generation import Generation
 
 PAUSE_SECONDS = 0.04
-"""Between two readings, so that many streams do not take Python's lock from the engine."""
+"""A reader pauses this long between readings, so that many streams leave the GIL to the engine."""
 
 
 class Feed:
@@ -26,12 +26,16 @@ class Feed:
         self._has_news.set()
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
-        """All the reasoning and the text so far. They start afresh with another try."""
+        """Yield all the reasoning and the text so far.
+
+        Both start again if the job gets another try.
+        """
         while self._has_news.wait():
             self._has_news.clear()
             if self._is_closed.is_set():
                 return
             if generation := self._generation:
-                text = generation.settled_text()  # First, so that no reasoning comes after it.
+                # The text is read first, so that no reasoning arrives after it.
+                text = generation.settled_text()
                 yield generation.reasoning() or "", text
             self._is_closed.wait(PAUSE_SECONDS)

@@ -1,4 +1,4 @@
-"""What a sequence has written so far, and what it may write next."""
+"""The tokens that a sequence has generated so far, and the rules for its next one."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -23,7 +23,7 @@ class NextToken:
     logprob: float = 0.0
     top: tuple[tuple[int, float], ...] = ()
     options: dict[int, float] | None = None
-    """For a job's confidence: the probabilities of this token and of its strongest rivals."""
+    """If the job asked for confidence, this has the probabilities of the token and its rivals."""
 
 
 class Generation:
@@ -64,49 +64,50 @@ class Generation:
 
     @property
     def binding(self) -> Constraint | None:
-        """The constraint, if it applies to the next token. Thinking is free."""
+        """The constraint, if it applies to the next token. It does not apply to thinking."""
         return None if self.thinking.phase is Phase.THINKING else self.constraint
 
     @property
     def is_prose(self) -> bool:
-        """The job may call tools, but so far it has written only text."""
+        """Whether the job may call tools, but has so far written only text."""
         job, form = self._job, self._vocabulary.tool_format
         is_free = bool(job.callable_tools) and job.tool_choice == "auto" and not job.constraint
         return is_free and form.start_of_calls(self.text.value) is None
 
     def answer(self) -> str:
-        """Less any tool call, whole or not."""
+        """Return the answer's text without any tool call, whether finished or not."""
         job, text = self._job, self.text.value
-        is_calling = (
-            job.tool_choice != "auto"
-            or self._vocabulary.tool_format.start_of_calls(text) is not None
-        )
+        has_begun = self._vocabulary.tool_format.start_of_calls(text) is not None
+        is_calling = has_begun or job.tool_choice != "auto"
         return self.settled_text() if job.callable_tools and is_calling else text
 
     def settled_text(self) -> str:
-        """What the answer is sure to begin with. Any thread may ask."""
+        """Return the text that the answer is sure to begin with. Any thread may call this."""
         text = self.text.settled()
         return self._vocabulary.tool_format.before_calls(text) if self._job.callable_tools else text
 
     def also_allowed(self) -> list[int]:
-        """Tokens that may come before the answer, though the constraint does not allow them."""
+        """Return the tokens that may come before the answer, though the constraint forbids them."""
         if self.thinking.phase is Phase.UNDECIDED:
             return [self.thinking.rest_of_marker()[0]]
         return self._vocabulary.line_breaks if self.thinking.takes_line_break else []
 
     def banned(self) -> frozenset[int]:
-        """Under a budget, thinking that has closed cannot open again."""
+        """Return the tokens that may not come next.
+
+        Under a budget, closed thinking cannot reopen.
+        """
         is_over = self.thinking.phase in (Phase.CLOSED, Phase.ANSWER)
         if is_over and self._job.thinking_budget is not None:
             return self._vocabulary.marker_tokens
         return frozenset()
 
-    def push(self, pick: NextToken) -> None:
+    def push(self, choice: NextToken) -> None:
         """Append a sampled token, and then whatever the grammar or the budget now forces."""
-        if pick.options and self.binding:
-            self._record_decision(pick.token, pick.options)
-        if not self._ends_turn(pick.token):
-            self._append(pick)
+        if choice.options and self.binding:
+            self._record_decision(choice.token, choice.options)
+        if not self._ends_turn(choice.token):
+            self._append(choice)
         elif self.thinking.phase is Phase.THINKING:
             self._append_forced(self.thinking.rest_of_marker())
         else:
@@ -114,7 +115,9 @@ class Generation:
         self._force()
 
     def flush(self) -> None:
-        """Nothing more is coming, so what might have become a marker is text after all."""
+        """Release the tokens that were held back in case they became a marker, since no more will
+        come.
+        """
         for token in self.thinking.release():
             self.text.add(self._vocabulary.pieces[token])
 
@@ -127,7 +130,8 @@ class Generation:
     def _ends_turn(self, token: int) -> bool:
         markers = self._vocabulary.markers
         if markers and markers.follows and self.thinking.phase is Phase.ANSWER:
-            return token == markers.end[0] or token in self._vocabulary.eos  # It ends any message.
+            # The first token of the closing marker ends any message.
+            return token == markers.end[0] or token in self._vocabulary.eos
         return token in self._vocabulary.eos
 
     def _force(self) -> None:
@@ -144,10 +148,10 @@ class Generation:
             if not self.finish:
                 self._append(NextToken(token, top=((token, 0.0),)))
 
-    def _append(self, pick: NextToken) -> None:
-        token = pick.token
+    def _append(self, choice: NextToken) -> None:
+        token = choice.token
         self.tokens.append(token)
-        self._record_logprob(pick)
+        self._record_logprob(choice)
 
         constraint = self.binding
         if constraint and not self.thinking.is_opening and constraint.accept(token):
@@ -158,9 +162,8 @@ class Generation:
         else:
             answer = self.thinking.route(token, token in self._vocabulary.line_breaks)
             if answer and constraint:
-                raise JobError(
-                    "constraint_failed", f"{constraint.grammar.field} reached a dead end"
-                )
+                field = constraint.grammar.field
+                raise JobError("constraint_failed", f"{field} reached a dead end")
             for part in answer:
                 self.text.add(self._vocabulary.pieces[part])
             if self.text.is_stopped:
@@ -168,15 +171,17 @@ class Generation:
         if not self.finish and len(self.tokens) >= self._limit:
             self.finish = "length"
 
-    def _record_logprob(self, pick: NextToken) -> None:
+    def _record_logprob(self, choice: NextToken) -> None:
         if self._job.logprobs is None:
             return
         spell = self._vocabulary.spell
-        top = [Alternative(token=spell(t), logprob=p) for t, p in pick.top[: self._job.logprobs]]
-        self.logprobs.append(TokenLogprob(token=spell(pick.token), logprob=pick.logprob, top=top))
+        top = [Alternative(token=spell(t), logprob=p) for t, p in choice.top[: self._job.logprobs]]
+        self.logprobs.append(
+            TokenLogprob(token=spell(choice.token), logprob=choice.logprob, top=top)
+        )
 
     def _record_decision(self, token: int, options: dict[int, float]) -> None:
-        """Whether to think first is no decision about the answer."""
+        """Record a token for confidence, unless it only decides whether to think first."""
         aside, pieces = self.also_allowed(), self._vocabulary.pieces
         if token not in aside:
             kept = [(pieces[t], share) for t, share in options.items() if t not in aside]

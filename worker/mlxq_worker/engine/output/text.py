@@ -1,4 +1,4 @@
-"""An answer's text as it grows, and its stop strings."""
+"""Decodes an answer's text as it grows, and looks for its stop strings."""
 
 import codecs
 
@@ -11,7 +11,7 @@ class Text:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self.raw = bytearray()
         self.value = ""
-        """Whole characters only, and nothing from a stop string on."""
+        """The text so far. It has only whole characters, and ends before any stop string."""
         self.is_stopped = False
 
     def add(self, piece: bytes) -> None:
@@ -28,7 +28,7 @@ class Text:
         self.is_stopped = bool(found)
 
     def settled(self) -> str:
-        """Less an ending that may yet become a stop string."""
+        """Return the text without any ending that may yet become a stop string."""
         value = self.value
         starts = range(max(0, len(value) - self._overlap), len(value))
         begun = (at for at in starts if any(stop.startswith(value[at:]) for stop in self._stop))

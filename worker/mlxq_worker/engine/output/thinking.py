@@ -1,4 +1,4 @@
-"""Whether a token is thinking, a marker or answer."""
+"""Sorts generated tokens into thinking, markers and the answer."""
 
 from mlxq_worker.engine.prompt.markers import Markers, Phase
 
@@ -7,13 +7,13 @@ MAX_GAP = 2
 
 
 class Thinking:
-    """One sequence's way from its prompt to its answer. Markers may be several tokens long."""
+    """Follows one sequence from its prompt to its answer. A marker may be several tokens long."""
 
     def __init__(self, markers: Markers | None, phase: Phase, budget: int | None) -> None:
         self._start = markers.start if markers else ()
         self._end = markers.end if markers else ()
         self._budget = budget
-        self._held: list[int] = []  # Tokens that may turn out to be the start of a marker.
+        self._held: list[int] = []  # These tokens may turn out to be the start of a marker.
         self._gap: list[int] = []
         self.phase = phase
         self.happened = phase is Phase.THINKING
@@ -41,12 +41,12 @@ class Thinking:
         return self.phase is Phase.CLOSED and len(self._gap) < MAX_GAP
 
     def rest_of_marker(self) -> tuple[int, ...]:
-        """What is still to come of the marker that would end this phase."""
+        """Return the tokens that are still to come of the marker which would end this phase."""
         marker = self._end if self.phase is Phase.THINKING else self._start
         return marker[len(self._held) :]
 
     def route(self, token: int, is_line_break: bool) -> list[int]:
-        """Take the next token, and return those that now prove to be answer."""
+        """Take the next token, and return the tokens that now prove to be part of the answer."""
         if self.phase is Phase.THINKING:
             self._think(token)
             return []
@@ -63,7 +63,7 @@ class Thinking:
         return [*self.release(), token]
 
     def release(self) -> list[int]:
-        """No marker is coming. Return what was held back from the answer in case one did."""
+        """Give up waiting for a marker, and return the answer's tokens that were held back."""
         if self.phase is Phase.THINKING:
             self.tokens += self._held
         released = self._gap + self._held if self.phase is Phase.UNDECIDED else []

@@ -1,4 +1,4 @@
-"""A job's messages as a chat template takes them, with what the model is told of its task."""
+"""Turns a job into messages for a chat template, which tell the model its tools and schema."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ Chat = list[dict[str, Any]]
 
 
 def chat_of(job: Job, form: ToolFormat) -> tuple[str | None, Chat]:
-    """The system message, and the others."""
+    """Return the system message and the other messages."""
     messages = list(job.messages or [Message(role="user", content=job.prompt or "")])
     system = messages.pop(0).content if messages[0].role == "system" else job.system
     for shown in (None if form.is_native else _shown_tools(job, form), _shown_constraint(job)):
@@ -24,7 +24,8 @@ def chat_of(job: Job, form: ToolFormat) -> tuple[str | None, Chat]:
         name = message.name or names.get(message.tool_call_id or "", "the tool")
         entry = _native(message, name) if form.is_native else _plain(message, name, form)
         if message.role == "tool" and chat and entry["role"] == chat[-1]["role"] == "user":
-            chat[-1]["content"] += f"\n\n{entry['content']}"  # Some templates demand turns.
+            # Some templates demand that the roles alternate.
+            chat[-1]["content"] += f"\n\n{entry['content']}"
         else:
             chat.append(entry)
     return system, chat
@@ -62,13 +63,12 @@ def _calls(message: Message) -> list[tuple[str, Any]]:
     try:
         return [(each.name, json.loads(each.arguments or "{}")) for each in functions]
     except (ValueError, RecursionError):
-        raise JobError(
-            "invalid_job", "messages: the arguments of a tool call are not JSON"
-        ) from None
+        problem = "messages: the arguments of a tool call are not JSON"
+        raise JobError("invalid_job", problem, "messages") from None
 
 
 def _short(call_id: str) -> str:
-    """Mistral's templates take only ids of nine letters and digits."""
+    """Shorten a call's id, since Mistral's templates take only nine letters and digits."""
     return hashlib.sha256(call_id.encode()).hexdigest()[:9]
 
 
@@ -90,11 +90,8 @@ def _shown_constraint(job: Job) -> str | None:
         if blank := _blank_fields(job.json_schema):
             example = json.dumps(blank, ensure_ascii=False)
             is_whole = len(blank) == len(cast(dict[str, Any], job.json_schema["properties"]))
-            lead = (
-                "If nothing is known, the answer is"
-                if is_whole
-                else "Fields that are not known are null"
-            )
+            lead = "Fields that are not known are null"
+            lead = "If nothing is known, the answer is" if is_whole else lead
             shown += f"\n{lead}:\n{example}"
         return shown
     if job.choices is not None:
@@ -114,8 +111,5 @@ def _blank_fields(schema: dict[str, Any]) -> dict[str, None]:
         return False
 
     fields = schema.get("properties")
-    return (
-        {k: None for k, rule in fields.items() if takes_null(rule)}
-        if isinstance(fields, dict)
-        else {}
-    )
+    declared = fields.items() if isinstance(fields, dict) else ()
+    return {key: None for key, rule in declared if takes_null(rule)}

@@ -10,7 +10,7 @@ _CHANNEL_TOKENS = {"<|start|>", "<|channel|>", "<|message|>", "<|end|>"}
 class Phase(Enum):
     UNDECIDED = auto()  # The model may open thinking, or start its answer.
     THINKING = auto()
-    CLOSED = auto()  # Between the closing marker and the answer.
+    CLOSED = auto()  # The closing marker has come, and the answer has not begun.
     ANSWER = auto()
 
 
@@ -21,7 +21,7 @@ class Markers:
     start: tuple[int, ...]
     end: tuple[int, ...]
     follows: str | None = None
-    """Where a prompt ends like this, the opening marker is the only way on."""
+    """If a prompt ends in this text, the opening marker must come next."""
 
     @classmethod
     def of(cls, tokenizer: Any) -> Self | None:
@@ -35,12 +35,8 @@ class Markers:
             return cls(*texts, start, end, follows="<|start|>assistant")
         if not tokenizer.has_thinking:
             return None
-        return cls(
-            tokenizer.think_start,
-            tokenizer.think_end,
-            tuple(tokenizer.think_start_tokens),
-            tuple(tokenizer.think_end_tokens),
-        )
+        start, end = tuple(tokenizer.think_start_tokens), tuple(tokenizer.think_end_tokens)
+        return cls(tokenizer.think_start, tokenizer.think_end, start, end)
 
     @property
     def tokens(self) -> set[int]:

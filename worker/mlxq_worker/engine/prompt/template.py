@@ -1,7 +1,6 @@
-"""From a job's fields to its prompt tokens."""
+"""Renders a job's chat template, and tokenizes the prompt."""
 
 import inspect
-import itertools
 from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
@@ -18,7 +17,7 @@ class Prompt:
     tokens: list[int]
     phase: Phase
     opening: int
-    """The tokens before the last message: the likeliest prefix for a later job to share."""
+    """How many tokens come before the last message. A later job is most likely to share those."""
 
 
 class Prompts:
@@ -59,8 +58,7 @@ class Prompts:
         return Prompt(tokens, phase, self._length_of(opening, tokens) if self._finds_opening else 0)
 
     def _length_of(self, opening: str, tokens: list[int]) -> int:
-        pairs = zip(self._vocabulary.encode_quoted(opening), tokens[:-1], strict=False)
-        return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+        return len(commonprefix([self._vocabulary.encode_quoted(opening), tokens[:-1]]))  # noqa: RUF071
 
     def _tokenize(self, text: str, special_tokens: bool) -> list[int]:
         # Tokenizing is slow, so a text that cannot fit is refused by its length alone.
@@ -107,7 +105,10 @@ class Prompts:
         return text
 
     def _template_shows_system(self) -> bool:
-        """Some templates raise on a system message, and some drop it without a word."""
+        """Test whether the template renders a system message.
+
+        Some raise on one, and some drop it.
+        """
         chat = [{"role": "system", "content": "mlxq"}, {"role": "user", "content": "a"}]
         try:
             return "mlxq" in self._render(chat, {}, generation_prompt=True)

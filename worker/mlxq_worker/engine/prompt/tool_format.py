@@ -1,4 +1,4 @@
-"""How a model spells a tool call, learnt by having its chat template spell some."""
+"""Learns how a model writes tool calls, by having its chat template render some."""
 
 import contextlib
 import json
@@ -13,9 +13,11 @@ _ID, _TEXT, _DESCRIPTION = "mlxqid000", "mlxqtext", "mlxqdescription"
 
 @dataclass(frozen=True)
 class ToolFormat:
-    """`opening` NAME `middle` ARGUMENTS, more of those after `between`, and `closing`.
+    """The text around a model's tool calls.
 
-    The defaults are the plain form, for a model that has none of its own.
+    An answer is `opening`, a name, `middle` and the arguments. Each further call comes after
+    `between`, and `closing` ends them. The defaults are the plain form, for a model that has none
+    of its own.
     """
 
     opening: str = '{"name": "'
@@ -23,7 +25,9 @@ class ToolFormat:
     between: str | None = '}\n{"name": "'
     closing: str = "}"
     tags: tuple[str, str, str] | None = None
-    """Where the arguments are not JSON: the text before a key, before its value and after it."""
+    """If the arguments are not JSON, these are the texts before a key, before its value and after
+    it.
+    """
     is_native: bool = False
 
     @classmethod
@@ -41,7 +45,9 @@ class ToolFormat:
 
     @property
     def is_bare(self) -> bool:
-        """A call looks like any JSON, so only an answer that starts with one counts."""
+        """Whether a call looks like any other JSON, so that it counts only at the start of an
+        answer.
+        """
         return self.opening.lstrip("[").startswith("{")
 
     @property
@@ -57,7 +63,7 @@ class ToolFormat:
         return None if at < 0 or (self.is_bare and text[:at].strip()) else at
 
     def before_calls(self, text: str) -> str:
-        """What is surely no part of a call, in an answer that is still growing."""
+        """Return the part of a growing answer that is surely no part of a call."""
         at = self.start_of_calls(text)
         if at is None:
             sizes = range(min(len(text), len(self.trigger)), -1, -1)
@@ -65,7 +71,7 @@ class ToolFormat:
         return text[:at].rstrip()
 
     def spell(self, calls: list[tuple[str, Any]]) -> str:
-        """In the plain form."""
+        """Write calls in the plain form."""
         spelled = (
             f"{name}{self.middle}{json.dumps(value, ensure_ascii=False)}" for name, value in calls
         )
@@ -82,30 +88,23 @@ class ToolFormat:
             first, assign, comma, again, last = re.split("|".join(_KEYS + _VALUES), rest)
             key = commonprefix([first[::-1], comma[::-1]])[::-1]  # noqa: RUF071 (not paths)
             after = comma.removesuffix(key)
-            if not (
-                key
-                and assign == again
-                and last.startswith(after)
-                and re.fullmatch(r"\s*<[^<]+", after)
-            ):
+            is_regular = key and assign == again and last.startswith(after)
+            if not is_regular or not re.fullmatch(r"\s*<[^<]+", after):
                 raise ValueError
-            middle, closing, tags = (
-                first.removesuffix(key),
-                last.removeprefix(after),
-                (key, assign, after),
-            )
+            middle, closing = first.removesuffix(key), last.removeprefix(after)
+            tags = key, assign, after
             end = _VALUES[1] + after
         if not opening.strip() or _ID in one:
             raise ValueError
         form = cls(opening.lstrip(), middle, None, closing.rstrip(), tags, is_native=True)
-        with contextlib.suppress(Exception):  # Some take one call at a time.
+        with contextlib.suppress(Exception):  # Some templates take only one call at a time.
             two = _spelled(tokenizer, _NAMES, arguments)
             form = replace(form, between=two.split(end)[1].split(_NAMES[1])[0])
         return form
 
 
 def _spelled(tokenizer: Any, names: tuple[str, ...], arguments: dict[str, str]) -> str:
-    """What the template puts in place of an answer's text when the answer is these calls."""
+    """Return what the template puts in place of an answer's text when the answer is these calls."""
     properties = {key: {"type": "string", "description": key} for key in arguments}
     parameters = {"type": "object", "properties": properties, "required": list(arguments)}
     described = {"description": _DESCRIPTION, "parameters": parameters}

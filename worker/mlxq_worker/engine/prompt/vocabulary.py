@@ -1,4 +1,4 @@
-"""What each token of a model means."""
+"""A model's tokens: the bytes of each, and those that have a special meaning."""
 
 import functools
 import secrets
@@ -12,10 +12,13 @@ from mlxq_worker.engine.prompt.markers import Markers
 from mlxq_worker.engine.prompt.tool_format import ToolFormat
 
 Bitmask = NDArray[np.int32]
-"""One bit for each token id, set where the token is allowed: xgrammar's layout."""
+"""xgrammar's mask, which has one bit for each token id. The bit is set if the token is allowed."""
 
 _CUT = secrets.token_hex(8)
-"""No token reaches across it. It is made of what any template passes on unchanged."""
+"""Text is tokenized in parts, split at this mark.
+
+Any template passes its characters on unchanged.
+"""
 
 
 class Vocabulary:
@@ -39,7 +42,8 @@ class Vocabulary:
         """The tokens that serve only to open or close thinking."""
         self.tool_format = ToolFormat.of(tokenizer)
         in_calls = {t for t, entry in added.items() if entry.content in self.tool_format.text}
-        if in_calls & (self.eos | self.marker_tokens):  # Each of those has a meaning already.
+        # Each of those tokens has a meaning already.
+        if in_calls & (self.eos | self.marker_tokens):
             self.tool_format, in_calls = ToolFormat(), set()
         for token in control - in_calls:
             if token < size:
@@ -67,7 +71,9 @@ class Vocabulary:
         return tokens
 
     def quoted(self, text: str) -> str:
-        """So that `encode_quoted` gives a control token that it spells as plain characters."""
+        """Mark each control token in a user's text, so that `encode_quoted` leaves it as plain
+        text.
+        """
         for spelling in self._spellings:
             text = text.replace(spelling, f"{spelling[0]}{_CUT}{spelling[1:]}")
         return text
@@ -83,14 +89,14 @@ class Vocabulary:
         return max(len(text) / self.longest_piece, text.count(_CUT))
 
     def spell(self, token: int) -> str:
-        """A token as logprobs show it."""
+        """Return a token's text as logprobs show it."""
         piece = self.pieces[token].decode(errors="backslashreplace")
         return piece or str(self._tokenizer.convert_ids_to_tokens(token))
 
     def _split(self, before: bytes, text: str) -> tuple[int, ...]:
-        """The tokens that the tokenizer gives `text` when it follows `before`.
+        """Return the tokens that the tokenizer gives `text` when it follows `before`.
 
-        Empty where it would not cut between the two: the model has then left the usual
+        There are none if it would not split between the two. The model has then left the usual
         tokenization, and only sampling can tell how it goes on.
         """
         # The line break takes the space that SentencePiece puts at the start of a text.

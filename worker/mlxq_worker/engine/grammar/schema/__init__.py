@@ -1,5 +1,7 @@
-"""From a JSON Schema to a grammar, and the validation of answers. It runs in a sandbox.
+"""Converts a JSON Schema to a grammar, and validates answers. All of it runs in the sandbox.
 
 Start reading at convert.py. Where a keyword cannot be written as a grammar, the grammar admits too
-much, and validate.py has the last word.
+much, and validate.py refuses what is left. Three words recur. A *shape* is one alternative of a
+schema (shapes.py). A *rival* is a shape that a value must not match, as under `not` or `oneOf`. A
+*term* is a set of strings (terms.py).
 """

@@ -1,4 +1,4 @@
-"""Tool calls: their grammar in a model's own format, and reading them out of an answer."""
+"""Writes the grammar of tool calls in a model's own format, and reads calls out of an answer."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from typing import Any
 from mlxq.errors import JobError
 from mlxq_worker.engine.grammar.schema import terms
 from mlxq_worker.engine.grammar.schema.convert import Converter, to_ebnf
-from mlxq_worker.engine.grammar.schema.document import Node, SchemaRefused, read_document
+from mlxq_worker.engine.grammar.schema.document import SchemaRefused, Subschema, read_document
 from mlxq_worker.engine.grammar.schema.rules import Ebnf, Repeat, Rule, Symbol, literal
 from mlxq_worker.engine.grammar.schema.shapes import shapes_of
 from mlxq_worker.engine.grammar.schema.spelling import character_class
@@ -36,8 +36,9 @@ class Calls:
             with _naming(name):
                 if json.loads(schema)["type"] != "object":
                     raise JobError("schema_refused", "its type must be object")
-                to_ebnf(document := read_document(schema))  # Alone, it can be refused by name.
-            call.ways.append(
+                # Converting each tool by itself lets an error name the tool.
+                to_ebnf(document := read_document(schema))
+            call.alternatives.append(
                 [literal(name + form.middle), *self._arguments(document.root, converter)]
             )
         more = Repeat(Rule([[literal(form.between or ""), call]]), 0, self._most - 1)
@@ -50,11 +51,13 @@ class Calls:
             )
         answer = Rule([[literal(form.trigger), calls]])
         if not self._is_required and self._otherwise:
-            answer.ways.append([converter.value([read_document(self._otherwise).root], [], True)])
+            answer.alternatives.append(
+                [converter.value([read_document(self._otherwise).root], [], True)]
+            )
         return converter.write(answer)
 
     def read(self, answer: str) -> dict[str, Any]:
-        """Its `text`, and its `calls` as pairs of a name and valid arguments."""
+        """Return an answer's `text`, and its `calls` as pairs of a name and valid arguments."""
         at = self._form.start_of_calls(answer)
         try:
             if at is not None:
@@ -66,7 +69,7 @@ class Calls:
             parse_answer(self._otherwise, answer)
         return {"text": answer, "calls": []}
 
-    def _arguments(self, root: Node, converter: Converter) -> Iterator[Symbol]:
+    def _arguments(self, root: Subschema, converter: Converter) -> Iterator[Symbol]:
         if self._form.tags is None:
             yield converter.value([root], [], is_root=True)
             return
@@ -122,14 +125,14 @@ _STRING = read_document('{"type": "string"}').root
 
 
 def _closed(parameters: dict[str, Any] | None) -> str:
-    """A tool that names no parameter takes none."""
+    """Return a tool's schema as JSON. A tool that names no parameter takes none."""
     schema = {"type": "object", **(parameters or {})}
     if schema.keys() <= {"type", "properties", "required", "title", "description"}:
         schema |= {} if schema.get("properties") or schema.get("required") else {"maxProperties": 0}
     return json.dumps(schema)
 
 
-def _parameters(root: Node) -> dict[str, tuple[list[Node], bool]]:
+def _parameters(root: Subschema) -> dict[str, tuple[list[Subschema], bool]]:
     shape, found = shapes_of([root])[0], {}
     required = {key for keys in shape.values("required") for key in keys}
     for key in (key for keys in shape.values("properties") for key in keys):
@@ -139,15 +142,16 @@ def _parameters(root: Node) -> dict[str, tuple[list[Node], bool]]:
 
 
 def _text_until(marker: str, then: Rule, may_end: bool, anywhere: bool) -> Rule:
-    """Any text, until `marker` leads on to `then`. Where it may stand anywhere, its first
-    character must not come again in it.
+    """Return a rule for any text up to `marker`, which leads on to `then`.
+
+    If the marker may stand `anywhere`, its first character must not occur in it a second time.
     """
 
     def other_than(characters: str) -> Symbol:
         return character_class(terms.outside((ord(c), ord(c)) for c in characters + "\0"))
 
     free = Rule()
-    free.ways = [[], [other_than(""), free]]
+    free.alternatives = [[], [other_than(""), free]]
     states = [*(Rule([[]] if may_end else []) for _ in marker), then]
     for place, character in enumerate(marker):
         ways = {character: states[place + 1]}
@@ -155,8 +159,10 @@ def _text_until(marker: str, then: Rule, may_end: bool, anywhere: bool) -> Rule:
             ways.setdefault(marker[0], states[1])
         elif not place:
             ways |= dict.fromkeys(_SPACE, states[0])
-        states[place].ways += [[literal(text), state] for text, state in ways.items()]
-        states[place].ways.append([other_than("".join(ways)), states[0] if anywhere else free])
+        states[place].alternatives += [[literal(text), state] for text, state in ways.items()]
+        states[place].alternatives.append(
+            [other_than("".join(ways)), states[0] if anywhere else free]
+        )
     return states[0]
 
 

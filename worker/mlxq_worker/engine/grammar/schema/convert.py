@@ -1,13 +1,13 @@
-"""A JSON Schema as a grammar for one line of JSON, with `", "` and `": "`.
+"""Converts a JSON Schema to a grammar for one line of JSON, with `", "` and `": "`.
 
-xgrammar has a converter of its own, but it passes over keywords that it accepts. Fixed separators
-make the text between values forced, and their spaces are the ones that models are used to.
+xgrammar has a converter of its own, but it accepts some keywords without enforcing them. Fixed
+separators make the text between values forced, and their spaces are what models are used to.
 """
 
 from collections.abc import Iterator
 
 from mlxq_worker.engine.grammar.schema import terms
-from mlxq_worker.engine.grammar.schema.document import Document, Node, refuse
+from mlxq_worker.engine.grammar.schema.document import Document, Subschema, refuse
 from mlxq_worker.engine.grammar.schema.numbers import numbers
 from mlxq_worker.engine.grammar.schema.objects import Objects
 from mlxq_worker.engine.grammar.schema.patterns import is_exact
@@ -37,14 +37,16 @@ def to_ebnf(document: Document) -> Ebnf:
 
 class Converter:
     def __init__(self) -> None:
-        self._rules: dict[tuple[frozenset[Node], frozenset[Node]], Rule] = {}
-        self._open: list[tuple[Rule, list[Node], list[Node], bool]] = []
+        self._rules: dict[tuple[frozenset[Subschema], frozenset[Subschema]], Rule] = {}
+        self._open: list[tuple[Rule, list[Subschema], list[Subschema], bool]] = []
         self._strings = Strings()
         self._digits = Spelling(is_in_string=False)
         self._objects = Objects(self.value, self._strings)
 
-    def value(self, nodes: list[Node], avoided: list[Node], is_root: bool = False) -> Rule:
-        """It is empty until `write` fills it."""
+    def value(
+        self, nodes: list[Subschema], avoided: list[Subschema], is_root: bool = False
+    ) -> Rule:
+        """Return the rule for a value that meets `nodes` and no `avoided`. `write` fills it in."""
         key = frozenset(nodes), frozenset(avoided)
         if key not in self._rules:
             self._rules[key] = Rule(reason=_reason(tuple(nodes)))
@@ -52,10 +54,11 @@ class Converter:
         return self._rules[key]
 
     def write(self, start: Rule) -> Ebnf:
-        for rule, nodes, avoided, is_root in self._open:  # It grows as values name those within.
+        # The list grows as each value names the values within it.
+        for rule, nodes, avoided, is_root in self._open:
             for shape in shapes_of(nodes):
-                rule.ways += self._ways(shape & Shape(avoided=tuple(avoided)), is_root)
-                if not rule.ways:
+                rule.alternatives += self._ways(shape & Shape(avoided=tuple(avoided)), is_root)
+                if not rule.alternatives:
                     rule.reason = _reason(shape.parts)
         try:
             return write(Rule([[start]]))  # xgrammar's root may not be recursive.
@@ -77,7 +80,7 @@ class Converter:
             elif kind == "array":
                 yield from self._arrays(shape)
             elif kind == "string":
-                # The complement of what admits too much would admit too little.
+                # A pattern that admits too much cannot be excluded, or too little would be left.
                 exact = (r for r in near if all(map(is_exact, r.values("pattern"))))
                 yield [self._strings.rule(shape, unless=terms.either(*map(language, exact)))]
             elif kind in ("number", "integer"):
@@ -125,12 +128,12 @@ def _constant(value: object) -> list[Symbol]:
     return [json_literal(value)]
 
 
-def _each_shape(nodes: tuple[Node, ...]) -> list[Shape]:
+def _each_shape(nodes: tuple[Subschema, ...]) -> list[Shape]:
     return [shape for node in nodes for shape in shapes_of([node])]
 
 
 def _kinds(shape: Shape) -> list[str]:
-    """With no `type`, a schema means the types that its keywords speak of."""
+    """Return the types to generate. With no `type`, they are those that the keywords apply to."""
     types = shape.types()
     if not shape.values("type"):
         types = {kind for kind in types if shape.restricts(kind)} or types
@@ -144,14 +147,14 @@ def _numbers_of(rival: Shape) -> terms.Term:
     return numbers(rival, "number" not in types) if "integer" in types else terms.NOTHING
 
 
-def _layout(part: Node) -> tuple[list[Node], list[Node]]:
-    """The schemas of an array's first items, and that of the rest if there is one."""
+def _layout(part: Subschema) -> tuple[list[Subschema], list[Subschema]]:
+    """Return the schemas of an array's first items, and the schema of the rest if there is one."""
     is_old = isinstance(part.get("items"), list)
     first, rest = ("items", "additionalItems") if is_old else ("prefixItems", "items")
     return part.children(first), [part.child(rest)] if rest in part.keywords else []
 
 
-def _reason(parts: tuple[Node, ...]) -> str | None:
+def _reason(parts: tuple[Subschema, ...]) -> str | None:
     said = [
         f"{', '.join(k for k in part.keywords if k in _RULES) or 'false'} at {part.place}"
         for part in parts

@@ -1,4 +1,4 @@
-"""jsonschema, with a few changes that hold for the whole process."""
+"""Imports jsonschema, and makes a few changes to it that hold for the whole process."""
 
 import importlib
 import sys
@@ -7,7 +7,7 @@ from typing import Any
 
 import regex
 
-# This one builds its parsers for seconds as it is imported, and serves only two rare formats.
+# Importing this module takes seconds, and it serves only two rare formats.
 _IRI_PARSER = "rfc3987_syntax"
 sys.modules.setdefault(_IRI_PARSER, None)  # type: ignore[arg-type]
 import jsonschema  # noqa: E402
@@ -38,13 +38,19 @@ for _module in ("_keywords", "_legacy_keywords", "_utils"):
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Any:
-    """jsonschema divides floats, and so finds that 19.99 is no multiple of 0.01."""
+    """Check `multipleOf` exactly.
+
+    jsonschema divides floats, so 19.99 is no multiple of 0.01 to it.
+    """
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield jsonschema.ValidationError("it is not a multiple")
 
 
 def _bound(inclusive: str, exclusive: str, sign: int) -> dict[str, Any]:
-    """Draft 4 and OpenAPI 3.0 make the exclusive keyword a switch on the other."""
+    """Return the checks of a bound.
+
+    In draft 4 and OpenAPI 3.0 the exclusive keyword is a boolean.
+    """
 
     def check(is_exclusive: bool) -> Any:
         def keyword(validator: Any, bound: Any, value: Any, schema: Any) -> Any:
@@ -72,7 +78,7 @@ def _additional_items(validator: Any, rule: Any, value: Any, schema: Any) -> Any
         yield from _SEVENTH["additionalItems"](validator, rule, value, schema)
 
 
-# Real schemas mix the drafts' forms, so each is read under any draft.
+# Real schemas mix the forms of several drafts, so each form is read under any draft.
 DRAFTS[0].VALIDATORS["items"] = _items
 for _draft in DRAFTS:
     _draft.VALIDATORS.update(

@@ -1,4 +1,4 @@
-"""A user's schema: its draft, its parts and its references, all checked before any is used."""
+"""A user's schema. Its draft, its subschemas and its references are checked before any is used."""
 
 import functools
 import json
@@ -21,11 +21,7 @@ _HOLD_SCHEMAS = {
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
 }
 _HOLD_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_RULES = {
-    *DRAFTS[0].VALIDATORS,
-    *_HOLD_SCHEMAS,
-    *("minContains", "maxContains"),
-}
+_RULES = {*DRAFTS[0].VALIDATORS, *_HOLD_SCHEMAS, "minContains", "maxContains"}
 _OLD_FORMS: dict[str, Any] = {"items": list, "exclusiveMinimum": bool, "exclusiveMaximum": bool}
 
 
@@ -39,8 +35,8 @@ def refuse(reason: str) -> NoReturn:
     raise SchemaRefused(reason) from None
 
 
-class Node:
-    """A schema within the document. There is one node for each."""
+class Subschema:
+    """One subschema of the document. Each has exactly one node."""
 
     def __init__(self, document: "Document", schema: Any, resolver: Any, place: str) -> None:
         self.place = place
@@ -51,29 +47,26 @@ class Node:
         self._document = document
         self._schema = schema
         self._resolver = resolver
-        self._children: dict[tuple[str | int, ...], Node] = {}
+        self._children: dict[tuple[str | int, ...], Subschema] = {}
 
     def get(self, keyword: str, default: Any = None) -> Any:
         return self.keywords.get(keyword, default)
 
-    def child(self, *path: str | int) -> "Node":
+    def child(self, *path: str | int) -> "Subschema":
         if path not in self._children:
             schema = functools.reduce(lambda outer, key: outer[key], path, self._schema)
             place = self.place + "".join(f"/{key}" for key in path)
             self._children[path] = self._document.node(schema, self._resolver, place)
         return self._children[path]
 
-    def children(self, keyword: str) -> list["Node"]:
+    def children(self, keyword: str) -> list["Subschema"]:
         return [self.child(keyword, index) for index in range(len(self.get(keyword, ())))]
 
-    def target(self, keyword: str) -> "Node":
+    def target(self, keyword: str) -> "Subschema":
         reference = self.keywords[keyword]
         if not (found := resolve(self._resolver, reference)):
-            problem = (
-                "points at nothing"
-                if str(reference).startswith("#")
-                else "is outside the schema, and is never fetched; put it in $defs"
-            )
+            problem = "is outside the schema, and is never fetched; put it in $defs"
+            problem = "points at nothing" if str(reference).startswith("#") else problem
             refuse(f"{keyword} at {self.place}: {reference!r:.200} {problem}")
         return self._document.node(found.contents, found.resolver, unquote(reference), True)
 
@@ -84,8 +77,8 @@ class Node:
         errors = self._document.validator.descend(value, schema, resolver=self._resolver)
         return next(errors, None) is None
 
-    def inner(self) -> Iterator["Node"]:
-        """Every schema that this one applies."""
+    def inner(self) -> Iterator["Subschema"]:
+        """Yield every subschema that this one applies."""
         for keyword, value in self.keywords.items():
             if keyword in REFERENCES:
                 yield self.target(keyword)
@@ -107,9 +100,9 @@ class Document:
         # Without a registry of ours, jsonschema fetches remote references.
         self.validator = draft(schema, format_checker=FORMAT_CHECKER, registry=Registry())
         self._specification = specification_with(draft.META_SCHEMA["$schema"])
-        self._nodes: dict[int, Node] = {}
+        self._nodes: dict[int, Subschema] = {}
         resolver = root_resolver(schema, self._specification)
-        self.root = self._nodes[id(schema)] = Node(self, schema, resolver, "#")
+        self.root = self._nodes[id(schema)] = Subschema(self, schema, resolver, "#")
         order, seen = [self.root], {self.root}
         for node in order:
             _check_patterns(node)
@@ -118,14 +111,14 @@ class Document:
                     seen.add(inner)
                     order.append(inner)
 
-    def node(self, schema: Any, resolver: Any, place: str, is_target: bool = False) -> Node:
+    def node(self, schema: Any, resolver: Any, place: str, is_target: bool = False) -> Subschema:
         if isinstance(schema, bool):
-            return Node(self, schema, resolver, place)
+            return Subschema(self, schema, resolver, place)
         if id(schema) not in self._nodes:
             _check(schema, place)
             if not is_target:
                 resolver = resolver.in_subresource(self._specification.create_resource(schema))
-            self._nodes[id(schema)] = Node(self, schema, resolver, place)
+            self._nodes[id(schema)] = Subschema(self, schema, resolver, place)
         return self._nodes[id(schema)]
 
 
@@ -135,14 +128,17 @@ def read_document(text: str) -> Document:
 
 
 def _without_pointer_id(node: dict[str, Any]) -> dict[str, Any]:
-    """Generators write each part's own place as its `$id`, which later drafts read as a base."""
+    """Drop an `$id` that is only a pointer.
+
+    Some generators write it, and it would change the base URI.
+    """
     if str(node.get("$id")).startswith("#/"):
         del node["$id"]
     return node
 
 
 def _draft_of(schema: dict[str, Any]) -> Any:
-    """The one that it names, or else the latest."""
+    """Return the validator of the draft that the schema names, or else of the latest draft."""
     if not isinstance(named := schema.get("$schema", ""), str):
         refuse("$schema at # must be a string")
     return next((d for d in DRAFTS if _short(d.META_SCHEMA["$schema"]) == _short(named)), DRAFTS[0])
@@ -153,7 +149,7 @@ def _short(address: str) -> str:
 
 
 def _check(schema: Any, place: str) -> None:
-    """Its own keywords, in the form of any draft. A slip in an annotation does no harm."""
+    """Refuse a subschema whose own keywords are valid in no draft. Annotations are not checked."""
 
     def blank(inner: Any) -> Any:
         return {} if isinstance(inner, dict) else inner
@@ -176,7 +172,7 @@ def _problem(text: str) -> str | None:
     return error and "".join(f"/{key}" for key in error.absolute_path) + f": {error.message[:300]}"
 
 
-def _check_patterns(node: Node) -> None:
+def _check_patterns(node: Subschema) -> None:
     for keyword in ("pattern", "patternProperties"):
         found = node.get(keyword, ())
         for pattern in [found] if isinstance(found, str) else found:

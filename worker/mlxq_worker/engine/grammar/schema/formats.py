@@ -1,4 +1,4 @@
-"""A pattern for each format. It admits the everyday spellings, and nothing that is invalid."""
+"""A pattern for each format, which admits the everyday spellings and nothing that is invalid."""
 
 _YEAR = r"(?!0000)\d{4}"
 _FOURS = "(0[48]|[2468][048]|[13579][26])"

@@ -1,4 +1,4 @@
-"""The texts of the numbers that a schema admits."""
+"""Builds the set of strings that spell the numbers which a schema admits."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,7 +10,7 @@ from mlxq_worker.engine.grammar.schema.terms import ANYTHING, NOTHING, Term
 
 DIGITS = 20
 DECIMALS = 15
-"""With these a model cannot write digits without end. A schema's own bounds may ask for more."""
+"""These limits keep a model from writing digits without end. A schema's bounds can raise them."""
 
 _DIGIT = terms.chars([(ord("0"), ord("9"))])
 _DIGITS = terms.repeat(_DIGIT, 0, None)
@@ -52,7 +52,8 @@ def numbers(shape: Shape, is_integer: bool, multiples: bool = True) -> Term:
 def _bounds(shape: Shape, inclusive: str, exclusive: str) -> list[_Bound]:
     bounds = []
     for part in shape.parts:
-        flag = part.get(exclusive)  # Before draft 6 it is a switch on the other keyword.
+        # Before draft 6 this is a boolean that modifies the inclusive keyword.
+        flag = part.get(exclusive)
         if inclusive in part.keywords:
             bounds.append(_Bound(Decimal(str(part.get(inclusive))), flag is True))
         if flag is not None and not isinstance(flag, bool):
@@ -68,7 +69,7 @@ def _between(lows: list[_Bound], highs: list[_Bound]) -> Term:
 
 
 def _above(bound: Decimal, or_equal: bool) -> Term:
-    """Among unsigned decimals: those with more digits, or with a greater one at some place."""
+    """Return the unsigned decimals above a bound: those with more digits or a greater digit."""
     if bound < 0 or (bound == 0 and or_equal):
         return ANYTHING
     whole, _, fraction = f"{bound.copy_abs():f}".partition(".")
@@ -95,6 +96,7 @@ def _multiples(step: Decimal) -> Term:
     divisor = int(step.scaleb(-power))
     if power <= 0:
         return terms.multiple(divisor, -power)
-    zeros = terms.text("0" * power)  # Far fewer states than a remainder of the whole step.
+    # This takes far fewer states than tracking the remainder of the whole step.
+    zeros = terms.text("0" * power)
     whole = terms.join(terms.both(terms.multiple(divisor, 0), _DIGITS), zeros)
     return terms.join(terms.either(terms.text("0"), whole), read_pattern(r"^(\.0+)?$"))

@@ -1,4 +1,4 @@
-"""The objects that a schema admits: declared keys in order, and then any others."""
+"""Builds the rules for a schema's objects: the declared keys in order, and then any others."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator
 import regex
 
 from mlxq_worker.engine.grammar.schema import terms
-from mlxq_worker.engine.grammar.schema.document import Node
+from mlxq_worker.engine.grammar.schema.document import Subschema
 from mlxq_worker.engine.grammar.schema.patterns import is_exact, read_pattern
 from mlxq_worker.engine.grammar.schema.rules import Repeat, Rule, Symbol, json_literal, literal
 from mlxq_worker.engine.grammar.schema.shapes import MAX_CONDITIONAL_SHAPES, Shape, shapes_of
 from mlxq_worker.engine.grammar.schema.strings import Strings
 
-ValueRule = Callable[[list[Node], list[Node]], Rule]
-"""From the schemas that a value meets, and those that it avoids."""
+ValueRule = Callable[[list[Subschema], list[Subschema]], Rule]
+"""Returns the rule for a value, given the schemas that it meets and those that it avoids."""
 
 FEW_NAMES = 256
 FEW_PATTERNS = 3
-"""Up to here, a key that matches several patterns meets the schemas of them all."""
+"""With up to this many patterns, a key that matches several of them meets all their schemas."""
 
 _COMMA, _COLON = literal(", "), literal(": ")
 
@@ -42,13 +42,13 @@ class Objects:
                 yield [literal("{"), self._members(variant), literal("}")]
 
     def _members(self, shape: Shape) -> Rule:
-        """Built from the end. `rest[n]` spells what is left once n members are written."""
+        """Build the members from the last back. `rest[n]` spells what is left after n members."""
         least, most = shape.limits("Properties")
         required = set(_required(shape))
         keys = [key for key in _keys(shape) if key not in shape.absent]
         keys = [key for key in keys if key in required or _may_be_named(shape, key)]
         other = self._other_member(shape, needed=least > len(keys))
-        if most is not None and most >= len(keys) and not other.ways:
+        if most is not None and most >= len(keys) and not other.alternatives:
             most = None
         top = min(len(keys), max(1, least if most is None else most + 1))
         later = Rule([[_COMMA, other]])
@@ -64,11 +64,8 @@ class Objects:
                 rest.append(Rule([some] if need else [some, []]))
         for key in reversed(keys):
             avoided = [node for name, node in shape.unlike if name == key]
-            member: list[Symbol] = [
-                json_literal(key),
-                _COLON,
-                self._value(_schemas(shape, key), avoided),
-            ]
+            value = self._value(_schemas(shape, key), avoided)
+            member: list[Symbol] = [json_literal(key), _COLON, value]
             rest = [
                 Rule(
                     [[*[_COMMA] * bool(count), *member, rest[min(top, count + 1)]]]
@@ -79,7 +76,9 @@ class Objects:
         return rest[0]
 
     def _other_member(self, shape: Shape, needed: bool) -> Rule:
-        """Beside declared keys, a model makes up others only where the schema invites them."""
+        """Return the rule for an undeclared member, which is allowed only if the schema invites
+        one.
+        """
         patterns = list(dict.fromkeys(itertools.chain(*shape.values("patternProperties"))))
         invited = shape.values("additionalProperties") + shape.values("unevaluatedProperties")
         is_open = needed or bool(invited) or not (patterns or any(shape.values("properties")))
@@ -97,7 +96,7 @@ class Objects:
             key = Rule()
             for name in shapes_of(names):
                 if (listed := name.listed()) is not None:
-                    key.ways += [
+                    key.alternatives += [
                         [json_literal(text)]
                         for text in listed
                         if isinstance(text, str)
@@ -105,8 +104,8 @@ class Objects:
                         and _matching(shape, text) == set(matched)
                     ]
                 elif "string" in name.types():
-                    key.ways.append([self._strings.rule(name, also, unless)])
-            member.ways.append([key, _COLON, self._value(nodes, [])])
+                    key.alternatives.append([self._strings.rule(name, also, unless)])
+            member.alternatives.append([key, _COLON, self._value(nodes, [])])
         return member
 
 
@@ -115,7 +114,10 @@ def _required(shape: Shape) -> list[str]:
 
 
 def _keys(shape: Shape) -> list[str]:
-    """A short list of names counts as declared, so that none can come twice."""
+    """Return the declared keys.
+
+    A short list of `propertyNames` counts, so that none comes twice.
+    """
     naming = [
         part.child("propertyNames") for part in shape.parts if "propertyNames" in part.keywords
     ]
@@ -133,19 +135,16 @@ def _matching(shape: Shape, key: str) -> set[str]:
     return {pattern for pattern in patterns if regex.search(pattern, key)}
 
 
-def _schemas(shape: Shape, key: str) -> list[Node]:
+def _schemas(shape: Shape, key: str) -> list[Subschema]:
     return _applying(shape, key, tuple(_matching(shape, key)))
 
 
-def _applying(shape: Shape, key: str | None, matched: tuple[str, ...]) -> list[Node]:
-    """The schemas for the value of a key, which matches these patterns."""
+def _applying(shape: Shape, key: str | None, matched: tuple[str, ...]) -> list[Subschema]:
+    """Return the schemas that apply to the value of a key which matches these patterns."""
     nodes = []
     for part in shape.parts:
-        own = (
-            [part.child("properties", key)]
-            if key is not None and key in part.get("properties", ())
-            else []
-        )
+        is_declared = key is not None and key in part.get("properties", ())
+        own = [part.child("properties", str(key))] if is_declared else []
         patterns = (pattern for pattern in part.get("patternProperties", ()) if pattern in matched)
         own += [part.child("patternProperties", pattern) for pattern in patterns]
         if not own and "additionalProperties" in part.keywords:
@@ -161,9 +160,10 @@ def _may_be_named(shape: Shape, key: str) -> bool:
 
 
 def _always_written(shape: Shape, is_root: bool) -> tuple[str, ...]:
-    """Left to choose, a model closes the object early, and with no required key it answers `{}`.
+    """Return the optional keys that the grammar writes anyway.
 
-    A key stays optional if writing it could make the object one that it has to avoid.
+    Left to choose, a model closes the object early, and with no required key it answers `{}`. A key
+    stays optional if writing it could make the object match a rival.
     """
     rivals = [rival for node in shape.avoided for rival in shapes_of([node])]
     is_counted = any(rival.avoided or rival.values("minProperties") for rival in rivals)
@@ -180,8 +180,8 @@ def _always_written(shape: Shape, is_root: bool) -> tuple[str, ...]:
     )
 
 
-def _has_blank(nodes: list[Node], is_bare: bool) -> bool:
-    """Whether an optional key has a value to give when there is nothing to say."""
+def _has_blank(nodes: list[Subschema], is_bare: bool) -> bool:
+    """Return whether an optional key has a value, such as null, that says nothing."""
     blanks = [node.get("default") for node in nodes if "default" in node.keywords]
     blanks = [blank for blank in blanks if not isinstance(blank, dict)]
     if is_bare and any(not {"type", "anyOf"}.isdisjoint(node.keywords) for node in nodes):
@@ -190,28 +190,24 @@ def _has_blank(nodes: list[Node], is_bare: bool) -> bool:
 
 
 def _differs(shape: Shape, rival: Shape, key: str) -> bool:
-    """Whether this key, if it is there, keeps the shape from ever meeting the rival."""
+    """Return whether this key, if it is present, keeps the shape from ever matching the rival."""
     theirs = _schemas(rival, key)
     return bool(theirs) and all(_avoids(mine, theirs) for mine in shapes_of(_schemas(shape, key)))
 
 
-def _avoids(mine: Shape, theirs: list[Node]) -> bool:
+def _avoids(mine: Shape, theirs: list[Subschema]) -> bool:
     if (listed := mine.listed()) is not None:
         return not any(all(node.admits(value) for node in theirs) for value in listed)
     return all(mine.types().isdisjoint(shape.types()) for shape in shapes_of(theirs))
 
 
 def _escapes(shape: Shape, rival: Shape) -> list[Shape]:
-    """The ways for an object of the shape to fail the rival."""
+    """Return the conditions under each of which an object of the shape does not match the rival."""
     keys = _keys(shape)
     lacking = [key for key in _required(rival) if key not in keys]
     if lacking and any(shape.values("properties")):
         return [Shape(absent=(lacking[0],))]
-    return [
-        *(Shape(absent=(key,)) for key in _required(rival)),
-        *(
-            Shape(present=(key,), unlike=((key, node),))
-            for key in dict.fromkeys([*keys, *itertools.chain(*rival.values("properties"))])
-            for node in _schemas(rival, key)
-        ),
-    ]
+    named = dict.fromkeys([*keys, *itertools.chain(*rival.values("properties"))])
+    unlike = [(key, node) for key in named for node in _schemas(rival, key)]
+    lacking_one = [Shape(absent=(key,)) for key in _required(rival)]
+    return lacking_one + [Shape(present=(key,), unlike=((key, node),)) for key, node in unlike]

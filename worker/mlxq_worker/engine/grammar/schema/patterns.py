@@ -1,6 +1,7 @@
-"""From a regular expression to the strings in which it finds a match.
+"""Converts a regular expression to the set of strings in which it finds a match.
 
-A lookbehind, a word boundary, a backreference and an anchor or lookahead in a loop admit too much.
+The set is too large if the pattern has a lookbehind, a word boundary or a backreference, or an
+anchor or a lookahead inside a loop.
 """
 
 import functools
@@ -14,8 +15,8 @@ import regex
 from mlxq_worker.engine.grammar.schema import terms
 from mlxq_worker.engine.grammar.schema.terms import ANY, ANYTHING, EMPTY, NOTHING, Ranges, Term
 
-# Python's \d, \w and \s take in more than ECMAScript's. An answer should suit both, so each has
-# what both match, and what either does.
+# Python's \d, \w and \s match more than ECMAScript's. An answer should suit both, so each class is
+# given as what both match and as what either matches.
 _CLASSES = {
     "DIGIT": ("[0-9]", r"\d"),
     "WORD": ("[A-Za-z0-9_]", r"[\w\p{N}]"),
@@ -33,7 +34,10 @@ _UNROLLED = 16
 
 
 def read_pattern(pattern: str, looks_ahead: bool = True) -> Term:
-    """Without `looks_ahead`, the term has no intersection or complement in it."""
+    """Return a pattern's strings.
+
+    Without `looks_ahead`, the term has no intersection or complement.
+    """
     return _read(pattern, looks_ahead)[0]
 
 
@@ -47,7 +51,7 @@ def _read(pattern: str, looks_ahead: bool) -> tuple[Term, bool]:
     try:
         with warnings.catch_warnings(action="ignore"):
             items = _parser.parse(_SYNTAX.sub(reader.respell, pattern))
-    except re.error:  # It is in a dialect that only validation reads.
+    except re.error:  # The pattern is in a dialect that only validation reads.
         return ANYTHING, False
     reader.flags = items.state.flags
     at_start, later = (reader.sequence(items, ANYTHING, first) for first in (True, False))
@@ -57,17 +61,17 @@ def _read(pattern: str, looks_ahead: bool) -> tuple[Term, bool]:
 
 
 class _Reader:
-    """It works backwards, since an anchor or a lookahead is a condition on all that follows."""
+    """Reads a pattern backwards, since an anchor or a lookahead constrains all that follows."""
 
     def __init__(self, looks_ahead: bool) -> None:
         self._looks_ahead = looks_ahead
         self._stand_ins: dict[int, Ranges] = {}
         self.flags = 0
         self.guesses = 0
-        """How often it has admitted too much."""
+        """How many parts of the pattern were replaced by something that admits more."""
 
     def respell(self, match: re.Match[str]) -> str:
-        """What Python's parser lacks. A named set becomes one private character."""
+        """Rewrite syntax that Python's parser lacks. A named set becomes one private character."""
         if match["set"]:
             point = _FIRST_STAND_IN + len(self._stand_ins)
             self._stand_ins[point] = _ranges_of(f"[{match['set']}]")
@@ -121,7 +125,7 @@ class _Reader:
                 ahead = self.sequence(value[1], ANYTHING, is_first)
                 if kind == "ASSERT":
                     return terms.both(ahead, rest)
-                # The complement of what admits too much would admit too little.
+                # A lookahead that admits too much cannot be negated, or too little would be left.
                 return rest if self.guesses > guesses else terms.both(terms.other_than(ahead), rest)
             case "FAILURE":
                 return NOTHING

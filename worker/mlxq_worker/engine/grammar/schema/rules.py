@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 MAX_SHORTEST = 100_000
-"""A way that takes more characters than this is dropped: no job has the tokens to finish it."""
+"""An alternative that needs more characters than this is dropped, as no job could finish it."""
 
 
 @dataclass(eq=False)
 class Rule:
-    ways: list[list["Symbol"]] = field(default_factory=list)
+    alternatives: list[list["Symbol"]] = field(default_factory=list)
     reason: str | None = None
-    """What to tell the user if no text fits it."""
+    """What to tell the user if no text matches the rule."""
     most_characters: int | None = None
     is_in_string: bool = False
-    """A closing quote is all that follows. Told so, xgrammar makes masks far faster."""
+    """Only a closing quote can follow. xgrammar makes masks far faster when it is told so."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class Unsatisfiable(Exception):
 class Ebnf(NamedTuple):
     text: str
     most_forced: int
-    """Roughly, the most characters that it can dictate in a row."""
+    """About the most characters that the grammar can force in a row."""
 
 
 def write(root: Rule) -> Ebnf:
-    """Less every way that cannot end, where a model would be stuck."""
+    """Write a grammar as EBNF, without the alternatives that cannot end and would trap a model."""
     shortest = _shortest(root)
     if root not in shortest:
         raise Unsatisfiable(_reason(root, shortest))
@@ -75,12 +75,12 @@ def write(root: Rule) -> Ebnf:
         return names[symbol]
 
     for rule in order:
-        ways = (way for way in rule.ways if _length(way, shortest) <= MAX_SHORTEST)
+        ways = (way for way in rule.alternatives if _length(way, shortest) <= MAX_SHORTEST)
         body = " | ".join(dict.fromkeys(" ".join(map(spell, way)) or '""' for way in ways))
         budget = "" if rule.most_characters is None else f"[max_chars={rule.most_characters}]"
         ahead = r' (="\"")' if rule.is_in_string else ""
         lines.append(f"{names[rule]}{budget} ::= {body}{ahead}")
-    lengths = (_length(way, shortest) for rule in order for way in rule.ways)
+    lengths = (_length(way, shortest) for rule in order for way in rule.alternatives)
     return Ebnf("\n".join(lines), max(length for length in lengths if length <= MAX_SHORTEST))
 
 
@@ -101,12 +101,12 @@ def _length(way: list[Symbol], shortest: dict[Rule, int]) -> int:
 
 
 def _shortest(root: Rule) -> dict[Rule, int]:
-    """The length of each rule's shortest text, by Knuth's form of Dijkstra's algorithm."""
+    """Return the length of each rule's shortest text, by Knuth's form of Dijkstra's algorithm."""
     rules, places = [root], {root: 0}
     users: defaultdict[Rule, list[tuple[Rule, list[Symbol], set[Rule]]]] = defaultdict(list)
     ready: list[tuple[int, int]] = []
     for rule in rules:
-        for way in rule.ways:
+        for way in rule.alternatives:
             for symbol in way:
                 inner = symbol.rule if isinstance(symbol, Repeat) else symbol
                 if isinstance(inner, Rule) and inner not in places:
@@ -130,10 +130,10 @@ def _shortest(root: Rule) -> dict[Rule, int]:
 
 
 def _reason(root: Rule, shortest: dict[Rule, int]) -> str:
-    """That of the innermost rule that has no text."""
+    """Return the reason that is given by the innermost rule which no text matches."""
     rule, seen, reason = root, {root}, root.reason
-    while rule.ways:
-        stuck = [need for way in rule.ways for need in _needs(way) if need not in shortest]
+    while rule.alternatives:
+        stuck = [need for way in rule.alternatives for need in _needs(way) if need not in shortest]
         if not stuck:
             return f"{reason} in {MAX_SHORTEST:,} characters, which is the limit"
         rule = next((need for need in stuck if need not in seen), stuck[0])

@@ -1,4 +1,4 @@
-"""A schema as alternatives, with no `$ref`, `allOf`, `anyOf`, `oneOf` or `if` left to follow."""
+"""Expands a schema into alternatives that have no `$ref`, `allOf`, `anyOf`, `oneOf` or `if`."""
 
 import itertools
 import json
@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mlxq_worker.engine.grammar.schema.document import REFERENCES, Node, refuse
+from mlxq_worker.engine.grammar.schema.document import REFERENCES, Subschema, refuse
 
 MAX_SHAPES = 4096
 MAX_CONDITIONAL_SHAPES = 64
-"""Past this, a further condition is left to validation."""
+"""Once a value has this many shapes, any further condition is left to validation."""
 FEW_BRANCHES = 3
 
 KEYWORDS = {
@@ -34,14 +34,17 @@ _BRANCHING = {"anyOf", "oneOf", "allOf", "unevaluatedProperties", "unevaluatedIt
 
 @dataclass(frozen=True)
 class Shape:
-    parts: tuple[Node, ...] = ()
-    """A value meets the plain keywords of all these,"""
-    avoided: tuple[Node, ...] = ()
-    """and is valid under none of these."""
+    parts: tuple[Subschema, ...] = ()
+    """A value meets the plain keywords of all these subschemas."""
+    avoided: tuple[Subschema, ...] = ()
+    """A value is valid under none of these subschemas."""
     present: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
-    unlike: tuple[tuple[str, Node], ...] = ()
-    """If it is an object: keys that it has, keys that it lacks, and what a key's value avoids."""
+    unlike: tuple[tuple[str, Subschema], ...] = ()
+    """An object has the keys in `present` and lacks those in `absent`.
+
+    `unlike` pairs a key with a subschema that its value must not meet.
+    """
 
     def __and__(self, other: "Shape") -> "Shape":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -51,12 +54,12 @@ class Shape:
         return [part.keywords[keyword] for part in self.parts if keyword in part.keywords]
 
     def limits(self, of: str) -> tuple[int, int | None]:
-        """Of "Length", "Items" or "Properties"."""
+        """Return the minimum and the maximum of "Length", "Items" or "Properties"."""
         most = min(map(int, self.values(f"max{of}")), default=None)
         return max(map(int, self.values(f"min{of}")), default=0), most
 
     def types(self) -> set[str]:
-        """With "number" there is always "integer"."""
+        """Return the types that the shape admits. "number" always brings "integer" with it."""
         types = set() if any(part.is_false for part in self.parts) else set(KEYWORDS)
         for named in self.values("type"):
             names = {named} if isinstance(named, str) else set(named)
@@ -64,12 +67,12 @@ class Shape:
         return types
 
     def restricts(self, kind: str) -> bool:
-        """Whether it asks more of a value than to be of this type."""
+        """Return whether the shape asks more of a value than to be of this type."""
         keywords = KEYWORDS[kind] | {"enum", "const"}
         return any(not keywords.isdisjoint(part.keywords) for part in self.parts)
 
     def listed(self) -> list[Any] | None:
-        """The values that it admits, if it lists them."""
+        """Return the values that the shape admits if `enum` or `const` lists them, or None."""
         for part in self.parts:
             if "const" in part.keywords:
                 return [value for value in [part.get("const")] if self.admits(value)]
@@ -78,8 +81,9 @@ class Shape:
                 return [value for value in part.get("enum") if self.admits(value, lister=part)]
         return None
 
-    def admits(self, value: Any, lister: Node | None = None) -> bool:
-        # What is among the parts already is not asked again: that would take time by its square.
+    def admits(self, value: Any, lister: Subschema | None = None) -> bool:
+        # The branches are among the parts already, and checking them again would take quadratic
+        # time.
         is_met = all(
             part.admits(value, _BRANCHING | {"enum"} if part is lister else _BRANCHING)
             for part in self.parts
@@ -89,8 +93,8 @@ class Shape:
         return is_met and not any(node.admits(value) for node in self.avoided)
 
 
-def shapes_of(nodes: Iterable[Node], within: tuple[Node, ...] = ()) -> list[Shape]:
-    """The alternatives for a value that is valid under all the nodes."""
+def shapes_of(nodes: Iterable[Subschema], within: tuple[Subschema, ...] = ()) -> list[Shape]:
+    """Return the alternatives for a value that is valid under all the nodes."""
     shapes = [Shape()]
     for node in nodes:
         if node in within:
@@ -109,14 +113,15 @@ def shapes_of(nodes: Iterable[Node], within: tuple[Node, ...] = ()) -> list[Shap
 
 
 def _is_of_two_kinds(shape: Shape) -> bool:
-    """Whether it needs a key that its parts give values which exclude each other.
+    """Return whether the shape needs a key to have two values that exclude each other.
 
-    Without this, a condition for each of n kinds would make 2**n shapes.
+    Without this check, a condition for each of n values would make 2**n shapes.
     """
     required = {key for keys in shape.values("required") for key in keys}
     for node in shape.avoided:
         tested = node.get("properties", {}).keys()
-        # A test of one key that does not require it is failed only by an object that has it.
+        # If a test of one key does not require that key, only an object that has the key can fail
+        # it.
         is_bare = len(tested) == 1 and node.keywords.keys() <= {"properties", "type"}
         for key in tested if is_bare else tested & required:
             having = (part for part in shape.parts if key in part.get("properties", ()))
@@ -125,13 +130,18 @@ def _is_of_two_kinds(shape: Shape) -> bool:
     return False
 
 
-def _choices(node: Node, within: tuple[Node, ...]) -> Iterator[tuple[str | None, list[Shape]]]:
-    """Lists from each of which a value meets one shape. Those of a condition have no keyword."""
+def _choices(
+    node: Subschema, within: tuple[Subschema, ...]
+) -> Iterator[tuple[str | None, list[Shape]]]:
+    """Yield lists of shapes. A value meets one shape from each list.
 
-    def meeting(*nodes: Node, **more: Any) -> list[Shape]:
+    Each list comes with its keyword, which is None for a condition.
+    """
+
+    def meeting(*nodes: Subschema, **more: Any) -> list[Shape]:
         return [shape & Shape(**more) for shape in shapes_of(nodes, within)]
 
-    def given(keyword: str) -> list[Node]:
+    def given(keyword: str) -> list[Subschema]:
         return [node.child(keyword)] if keyword in node.keywords else []
 
     yield "not", [Shape((node,), avoided=tuple(given("not")))]
@@ -143,14 +153,8 @@ def _choices(node: Node, within: tuple[Node, ...]) -> Iterator[tuple[str | None,
         if branches := node.children(keyword):
             rivals = branches if keyword == "oneOf" and not _are_constants(branches) else []
             groups = _mixed(node, branches) if keyword == "anyOf" else [(b,) for b in branches]
-            yield (
-                keyword,
-                [
-                    shape
-                    for group in groups
-                    for shape in meeting(*group, avoided=tuple(r for r in rivals if r not in group))
-                ],
-            )
+            avoided = {group: tuple(r for r in rivals if r not in group) for group in groups}
+            yield keyword, [s for group in groups for s in meeting(*group, avoided=avoided[group])]
     if test := given("if"):
         yield None, meeting(*test, *given("then")) + meeting(*given("else"), avoided=tuple(test))
     for keyword in ("dependentRequired", "dependentSchemas", "dependencies"):
@@ -162,8 +166,10 @@ def _choices(node: Node, within: tuple[Node, ...]) -> Iterator[tuple[str | None,
             yield None, [Shape(absent=(key,)), *with_key]
 
 
-def _mixed(node: Node, branches: list[Node]) -> list[tuple[Node, ...]]:
-    """Where a few branches add keys to an object's own, an answer may have those of several."""
+def _mixed(node: Subschema, branches: list[Subschema]) -> list[tuple[Subschema, ...]]:
+    """Return an `anyOf`'s branches, singly and also combined if a few of them add keys to an
+    object.
+    """
     own = node.get("properties", {}).keys()
     adding = [branch for branch in branches if branch.get("properties", {}).keys() - own]
     sizes = range(2, len(adding) + 1) if own and len(adding) <= FEW_BRANCHES else ()
@@ -171,7 +177,7 @@ def _mixed(node: Node, branches: list[Node]) -> list[tuple[Node, ...]]:
     return [*((branch,) for branch in branches), *groups]
 
 
-def _are_constants(branches: list[Node]) -> bool:
-    """A long list of titled values, no two of which can both be met."""
+def _are_constants(branches: list[Subschema]) -> bool:
+    """Return whether each branch is a different `const`, so that no value can meet two of them."""
     constants = {json.dumps(b.get("const")) for b in branches if "const" in b.keywords}
     return len(constants) == len(branches)

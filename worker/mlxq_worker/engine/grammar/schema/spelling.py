@@ -1,8 +1,8 @@
-"""From a set of strings to the rules that spell it, in forms that xgrammar masks quickly.
+"""Writes the rules that spell a set of strings, in forms that xgrammar masks quickly.
 
-Measured on a vocabulary of 49,000 tokens:
+These costs were measured on a vocabulary of 49,000 tokens:
 
-- A counted repeat of one negated class is free. Of any other rule it costs 50 to 500 ms a mask.
+- A counted repeat of one negated class is free. Any other costs 50 to 500 ms a mask.
 - A state of an automaton is free to mask, and takes 20 ms to compile if words can pass it.
 - A rule's `max_chars` is free until the budget is nearly spent. It counts an escape as written,
   so it admits a little less than `maxLength` does.
@@ -22,16 +22,19 @@ from mlxq_worker.engine.grammar.schema.rules import (
 from mlxq_worker.engine.grammar.schema.terms import EMPTY, Ranges, Term
 
 SHORT_RUN = 16
-"""Up to here a run is counted by states, which is exact."""
+"""A run of up to this many characters is counted by states, which is exact."""
 
 BLOCKS = 8
 
 MAX_COST = 900
 WORD_COST = 12
-"""What one set of strings may cost to compile, and what a state that words can pass adds to it."""
+"""`MAX_COST` bounds the cost of compiling one set of strings.
+
+A state costs 1, or `WORD_COST` if whole words can pass through it.
+"""
 
 SCHEMA_COST = 1500
-"""Once a schema has spent this, the lengths of its other strings are not counted by states."""
+"""Once a schema has cost this much, the lengths of its other strings are not counted by states."""
 
 _ESCAPED = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
 _SURROGATES = (0xD800, 0xDFFF)
@@ -47,7 +50,9 @@ class Spelling:
         self._pieces: dict[Term, Rule] = {}
 
     def automaton(self, start: Term) -> Rule | None:
-        """A rule for each state. None if they would take too long to compile."""
+        """Return the start of a rule for each state, or None if they would take too long to
+        compile.
+        """
         fresh: dict[Term, Rule] = {}
         order: list[Term] = []
 
@@ -60,7 +65,7 @@ class Spelling:
         first, cost = state(start), 0
         for term in order:
             run, rest = term.parts if term.kind == "join" else (term, EMPTY)
-            ways = fresh[term].ways
+            ways = fresh[term].alternatives
             if _is_long_run(run):
                 if rest is EMPTY:
                     ways.append([self._last_run(run)])
@@ -81,23 +86,23 @@ class Spelling:
         return first
 
     def piecewise(self, term: Term) -> Rule:
-        """A rule for each part of a term with no intersection in it. Its masks may be slow."""
+        """Return a rule for each part of a term that has no intersection. Its masks may be slow."""
         if term not in self._pieces:
             rule = self._pieces[term] = Rule()
             if term is EMPTY:
-                rule.ways = [[]]
+                rule.alternatives = [[]]
             elif term.kind == "chars":
-                rule.ways = self._character(term.parts)
+                rule.alternatives = self._character(term.parts)
             elif term.kind == "join":
-                rule.ways = [[self.piecewise(part) for part in term.parts]]
+                rule.alternatives = [[self.piecewise(part) for part in term.parts]]
             elif term.kind == "either":
-                rule.ways = [[self.piecewise(part)] for part in term.parts]
+                rule.alternatives = [[self.piecewise(part)] for part in term.parts]
             else:
                 inner, least, most = term.parts
                 plain = self._plain_run(term) if terms.is_run(term) else None
                 # A long count of anything else is left to validation.
                 most = most if most and most <= max(least, SHORT_RUN) else None
-                rule.ways = [[plain or Repeat(self.piecewise(inner), least, most)]]
+                rule.alternatives = [[plain or Repeat(self.piecewise(inner), least, most)]]
         return self._pieces[term]
 
     def within(self, rule: Rule, most: int | None) -> Rule:
@@ -109,7 +114,7 @@ class Spelling:
         return Rule(list(ways), is_in_string=self._is_in_string)
 
     def _plain_run(self, run: Term) -> Repeat | None:
-        """None if it may hold an escape."""
+        """Return a run as one repeat, or None if it may hold an escape."""
         characters, least, most = run.parts
         plain, escapes = self._split(characters.parts)
         return (
@@ -131,7 +136,7 @@ class Spelling:
         for block in range(blocks):
             size = (least + block) // blocks
             rule = self._rule([Repeat(one, size, size), rule])
-            rule.ways += [[Repeat(one, 0, size - 1), *escape, rule] for escape in escapes]
+            rule.alternatives += [[Repeat(one, 0, size - 1), *escape, rule] for escape in escapes]
         return self.within(rule, most)
 
     def _character(self, ranges: Ranges) -> list[list[Symbol]]:
@@ -139,7 +144,7 @@ class Spelling:
         return [[character_class(plain)], *escapes] if plain else escapes
 
     def _split(self, ranges: Ranges) -> tuple[Ranges, list[list[Symbol]]]:
-        """The characters that stand for themselves, and the ways to escape the others."""
+        """Return the characters that stand for themselves, and the escapes for the others."""
         others = terms.outside(ranges)
         plain = terms.outside([*others, *_ESCAPED, _SURROGATES])
         escaped = terms.outside([*others, *terms.outside(_ESCAPED)])
@@ -148,7 +153,8 @@ class Spelling:
         escapes: list[list[Symbol]] = [
             [literal("\\"), character_class(terms.merged(short))]
         ] * bool(short)
-        if not others:  # Any character may be written as a number, but never half of one.
+        # Any character may be written as \uXXXX, except for half of a surrogate pair.
+        if not others:
             first = Rule([[Terminal("[0-9a-cefA-CEF]"), _HEX], [Terminal("[dD] [0-7]", 2)]])
             escapes.append([literal("\\u"), first, _HEX, _HEX])
         elif not plain:
@@ -161,7 +167,7 @@ def _is_long_run(term: Term) -> bool:
 
 
 def character_class(ranges: Ranges) -> Terminal:
-    """xgrammar is quickest with a negated class, but negates only among the ASCII characters."""
+    """Return a class of characters. xgrammar is fastest with a negated one, which must be ASCII."""
     others = [gap for gap in terms.outside(ranges) if gap != _SURROGATES]
     is_negated = bool(others) and others[-1][1] <= _FAST_CLASS_END
     spans = "".join(f"\\U{a:08x}-\\U{b:08x}" for a, b in (others if is_negated else ranges))

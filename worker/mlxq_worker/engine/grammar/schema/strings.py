@@ -1,4 +1,4 @@
-"""The strings that a schema admits."""
+"""Builds the rules for a schema's strings."""
 
 from mlxq_worker.engine.grammar.schema import terms
 from mlxq_worker.engine.grammar.schema.formats import FORMATS
@@ -17,7 +17,10 @@ class Strings:
         self._rules: dict[tuple[Term, Term], Rule] = {}
 
     def rule(self, shape: Shape, also: Term = ANYTHING, unless: Term = terms.NOTHING) -> Rule:
-        """With its quotes. If the whole is too costly, `unless` is the first to be given up."""
+        """Return the rule for a string and its quotes.
+
+        If that costs too much, `unless` is dropped first.
+        """
         key = terms.both(language(shape), also), unless
         if key not in self._rules:
             self._rules[key] = Rule([[_QUOTE, self._body(shape, also, unless), _QUOTE]])
@@ -44,7 +47,7 @@ class Strings:
 
 
 def language(shape: Shape) -> Term:
-    """What the keywords on strings admit, leaving aside what the shape avoids."""
+    """Return the strings that the shape's own keywords admit, ignoring what it has to avoid."""
     length = terms.repeat(ANY, *shape.limits("Length"))
     term = terms.both(length, *map(read_pattern, _patterns(shape)))
     if (listed := shape.listed()) is None:

@@ -11,14 +11,14 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 Ranges = tuple[tuple[int, int], ...]
-"""Code points, both ends included, in order."""
+"""Sorted ranges of code points, each including both of its ends."""
 
 Kind = Literal["chars", "join", "either", "both", "other", "repeat", "multiple"]
 LAST = 0x10FFFF
 
 
 class Term:
-    """Equal terms are one object. Make them with the functions below."""
+    """A set of strings. Equal terms are the same object, so make them with the functions below."""
 
     def __init__(self, kind: Kind, parts: tuple[Any, ...], admits_empty: bool) -> None:
         self.kind = kind
@@ -32,7 +32,7 @@ class Term:
         return self._after[character]
 
     def moves(self) -> dict["Term", Ranges]:
-        """Each state that can come next, with the characters that lead to it."""
+        """Return each state that can come next, with the characters that lead to it."""
         edges = sorted({0, LAST + 1, *self.edges()})
         found = defaultdict(list)
         for start, end in itertools.pairwise(edges):
@@ -65,7 +65,7 @@ class Term:
         return NOTHING
 
     def edges(self) -> set[int]:
-        """The code points at which the derivative may change."""
+        """Return the code points at which the derivative may change."""
         match self.kind, self.parts:
             case "chars", ranges:
                 return {edge for a, b in ranges for edge in (a, b + 1)}
@@ -81,7 +81,7 @@ _terms: weakref.WeakValueDictionary[tuple[Any, ...], Term] = weakref.WeakValueDi
 
 def _term(kind: Kind, parts: Iterable[Any], admits_empty: bool) -> Term:
     parts = tuple(parts)
-    # By id, so that the table keeps no term alive.
+    # The key holds ids rather than terms, so that the table keeps no term alive.
     key = (kind, *(("term", id(part)) if isinstance(part, Term) else part for part in parts))
     return _terms.setdefault(key, Term(kind, parts, admits_empty))
 
@@ -170,13 +170,13 @@ def optional(term: Term) -> Term:
 
 
 def multiple(divisor: int, scale: int, remainder: int = 0, places: int | None = None) -> Term:
-    """Unsigned decimals that are a multiple of `divisor` / 10 ** `scale`."""
+    """Return the unsigned decimals that are a multiple of `divisor` / 10 ** `scale`."""
     is_multiple = remainder * 10 ** (scale - (places or 0)) % divisor == 0
     return _term("multiple", (divisor, scale, remainder, places), is_multiple)
 
 
 def is_run(term: Term) -> bool:
-    """So many characters of one set."""
+    """Return whether a term only repeats characters from one set."""
     return term.kind == "repeat" and term is not EMPTY and term.parts[0].kind == "chars"
 
 

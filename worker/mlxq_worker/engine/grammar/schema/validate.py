@@ -1,4 +1,4 @@
-"""The second look at a constrained answer, since a grammar may admit too much."""
+"""Validates a constrained answer, since its grammar may admit too much."""
 
 import json
 import math
@@ -14,7 +14,7 @@ MAX_DEPTH = 128
 
 
 def parse_answer(schema: str, text: str) -> Any:
-    """Plain JSON that is valid under the user's own schema, or a `constraint_failed` error."""
+    """Return the answer's value. Raises `constraint_failed` unless it is valid under the schema."""
     try:
         value = json.loads(
             text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_object
@@ -35,7 +35,7 @@ def parse_answer(schema: str, text: str) -> Any:
 
 
 def compile_regex(pattern: str) -> list[regex.Pattern[str]]:
-    """xgrammar's \\w and \\d are ASCII but its \\s is not, so either reading passes."""
+    """Compile a pattern as ASCII and as Unicode, since xgrammar mixes the two. Either may match."""
     try:
         return [
             regex.compile(pattern, sets | regex.DOTALL) for sets in (regex.ASCII, regex.UNICODE)
@@ -70,7 +70,7 @@ def _depth(value: Any) -> int:
 
 
 def _place(problem: Any) -> str:
-    """Where in the answer. A key that the model made up is generated text, and shows as `*`."""
+    """Return a problem's path in the answer. A key that the model made up is shown as `*`."""
     named = set(problem.absolute_schema_path)
     parts = (
         part if isinstance(part, int) or part in named else "*" for part in problem.absolute_path
