@@ -53,6 +53,13 @@ def upgraded(request, tmp_path_factory, smallest):
             yield Upgraded(folder, app, Client(app), server.client, worker, ids)
 
 
+def is_kept(stored, read):
+    """A later release may add keys at any depth, but has to keep every value."""
+    if not isinstance(stored, dict):
+        return stored == read
+    return all(key in read and is_kept(value, read[key]) for key, value in stored.items())
+
+
 def test_queued_and_scheduled_jobs_run(upgraded):
     answers = {upgraded.ids["plain"]: "plain", upgraded.ids["named"]: "named", "scheduled": "later"}
     assert {i: upgraded.client.job(i).get(60).text for i in answers} == answers
@@ -79,7 +86,7 @@ def test_results_of_each_ending_are_read_by_the_client_and_by_celery(upgraded):
     client, celery = upgraded.client, upgraded.app.AsyncResult
     result = client.job("succeeded").get(0)
     assert (result.text, result.confidence, result.metadata) == ("yes", {"": 1.0}, {"n": 1})
-    assert celery("succeeded").get(1).items() <= result.model_dump().items()
+    assert is_kept(celery("succeeded").get(1), result.model_dump())
     with pytest.raises(JobError) as failure:
         client.job("failed").get(0)
     assert failure.value.code == "schema_refused"
