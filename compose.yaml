@@ -37,12 +37,21 @@ services:
     build:
       context: .
       args: { EXTRA: flower }
-    command: [celery, flower, --port=5555]
+    command:
+      - mlxq
+      - flower
+      - --host=0.0.0.0
+      - --persistent
+      - --db=/home/mlxq/.cache/flower
+      - --max-tasks=10000
+      - --state-save-interval=60000
     environment:
-      CELERY_BROKER_URL: *redis-url
+      MLXQ_REDIS_URL: *redis-url
       FLOWER_BASIC_AUTH: mlxq:${FLOWER_PASSWORD:?choose a password and set FLOWER_PASSWORD}
     ports:
       - 127.0.0.1:5555:5555
+    volumes:
+      - flower:/home/mlxq/.cache
     healthcheck:
       test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:5555/healthcheck')"
 
@@ -81,4 +90,5 @@ services:
 
 volumes:
   redis:
+  flower:
   models:

@@ -6,15 +6,26 @@ cd "$(dirname "$0")/.."
 fail() { echo "setup: $*" >&2; exit 1; }
 has() { command -v "$1" >/dev/null 2>&1; }
 
+# The pinned MLX and xgrammar have wheels for these Pythons alone, and not for one under Rosetta.
+SUPPORTED="Python 3.11 to 3.14, built for this machine's processor and with the GIL"
+has_wheels() {
+  "$1" - "$(uname -m)" 2>/dev/null <<'EOF'
+import platform, sys, sysconfig
+is_usual = sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED")
+sys.exit(not (is_usual and (3, 11) <= sys.version_info < (3, 15) and platform.machine() == sys.argv[1]))
+EOF
+}
+
 find_python() {
-  for name in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
-    if has "$name" && "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+  for name in "${PYTHON:-python3}" python3.13 python3.14 python3.12 python3.11; do
+    if has_wheels "$name"; then
       echo "$name"
       return
     fi
   done
 }
 
+[ -z "${PYTHON:-}" ] || has_wheels "$PYTHON" || fail "PYTHON=$PYTHON will not do: mlxq needs $SUPPORTED"
 missing=()
 python=$(find_python)
 if [ "$(uname)" = Darwin ]; then
@@ -45,7 +56,16 @@ if [ ${#missing[@]} -gt 0 ]; then
   fi
   python=$(find_python)
 fi
-[ -n "$python" ] || fail "mlxq needs Python 3.11 or later; name one with PYTHON=..."
+[ -n "$python" ] || fail "mlxq needs $SUPPORTED; name one with PYTHON=..."
+
+built_from() { "$1" -c 'import sys; print(sys.base_prefix, sys.version)'; }
+if [ -e .venv/pyvenv.cfg ]; then
+  if ! has_wheels .venv/bin/python ||
+    { [ -n "${PYTHON:-}" ] && [ "$(built_from .venv/bin/python)" != "$(built_from "$python")" ]; }; then
+    echo "setup: .venv was built with another Python, so it is built again with $python"
+    rm -rf .venv
+  fi
+fi
 
 wanted=$({ pwd; cat pyproject.toml constraints.txt; } | cksum)
 if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then

@@ -2,12 +2,9 @@
 
 import contextlib
 import json
-import os
 import secrets
 import shlex
 import signal
-import socket
-import sys
 import time
 from pathlib import Path
 
@@ -18,11 +15,13 @@ from mlxq.settings import Settings
 from mlxq.store.connection import celery_app
 from mlxq.store.retry import ignoring_outages
 from mlxq.store.store import Store
+from mlxq_api.network import answers, listen
 from mlxq_api.processes import MLXQ, Child, free_port, redis_command
 
-_FLOWER = [sys.executable, "-P", "-m", "celery", "flower", "--address=127.0.0.1"]
 _DURABLE = ["--appendonly", "yes", "--maxmemory-policy", "noeviction"]
-_APPS_OWN = ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND")
+# Flower answers nobody while it saves its history, which takes longer the more jobs it keeps.
+_HISTORY = ["--persistent", "--max-tasks=10000", "--state-save-interval=60000"]
+_HOST = "127.0.0.1"
 
 
 def run_stack(settings: Settings, folder: Path, *asked_ports: int | None) -> None:
@@ -47,16 +46,21 @@ def run_stack(settings: Settings, folder: Path, *asked_ports: int | None) -> Non
 
         private = {"MLXQ_REDIS_URL": url, "MLXQ_RESULT_BACKEND": "", "MLXQ_CELERY_CONFIG": ""}
         ours = settings.variables() | private
-        for_flower = {f"CELERY_{name}": url for name in _APPS_OWN} | {"FLOWER_BASIC_AUTH": login}
         server = [*redis_command(folder, redis_port), *_DURABLE]
-        api, flower = [*MLXQ, "api", f"--port={api_port}"], [*_FLOWER, f"--port={flower_port}"]
         redis = Child("Redis", server, redis_answers, log=folder / "redis.log")
-        others = [
-            Child("The worker", [*MLXQ, "worker"], lambda: redis_answers(True), ours),
-            Child("The API", api, lambda: _listens(api_port), ours, folder / "api.log"),
-            Child(
-                "Flower", flower, lambda: _listens(flower_port), for_flower, folder / "flower.log"
-            ),
+        flower = Child(
+            "Flower",
+            [*MLXQ, "flower", f"--port={flower_port}", f"--db={folder / 'flower'}", *_HISTORY],
+            lambda: answers(_HOST, flower_port),
+            ours | {"FLOWER_BASIC_AUTH": login},
+            folder / "flower.log",
+        )
+        worker = Child("The worker", [*MLXQ, "worker"], lambda: redis_answers(True), ours)
+        api = [*MLXQ, "api", f"--port={api_port}"]
+        others = [  # They stop in the reverse order, so Flower sees the worker drain.
+            flower,
+            worker,
+            Child("The API", api, lambda: answers(_HOST, api_port), ours, folder / "api.log"),
         ]
         for group in ([redis], others):
             for child in group:
@@ -100,14 +104,9 @@ def _login(folder: Path) -> str:
 
 def _port(asked: int | None, usual: int) -> int:
     try:
-        socket.create_server(("127.0.0.1", asked or usual)).close()
-    except OSError as error:
+        listen(_HOST, asked or usual).close()
+    except SetupError:
         if asked:
-            raise SetupError(f"cannot use port {asked}: {os.strerror(error.errno or 0)}") from None
+            raise
         return free_port()
     return asked or usual
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

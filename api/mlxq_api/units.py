@@ -1,6 +1,8 @@
 """The files that have launchd or systemd keep a worker running."""
 
+import os
 import plistlib
+import pwd
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,46 +17,77 @@ class Unit:
     """`start` and `stop` are the shell commands that the user is told to run."""
 
 
-def launchd(label: str, command: list[str], stop_seconds: int, folder: Path | None) -> Unit:
-    path = (folder or Path.home() / "Library/LaunchAgents") / f"{label}.plist"
-    log = str(Path.home() / "Library/Logs" / f"{label}.log")
+@dataclass(frozen=True)
+class Service:
+    label: str
+    command: list[str]
+    stop_seconds: int
+    folder: Path | None
+    """Where the unit is written. With None, it goes where the system looks for a user's units."""
+    at_boot: bool
+    """It starts before anyone logs in, so root has to install it. It still runs as this user."""
+
+
+def launchd(service: Service) -> Unit:
+    path = (service.folder or Path.home() / "Library/LaunchAgents") / f"{service.label}.plist"
+    log = str(Path.home() / "Library/Logs" / f"{service.label}.log")
     job = {
-        "Label": label,
-        "ProgramArguments": command,
+        "Label": service.label,
+        "ProgramArguments": service.command,
         "WorkingDirectory": str(Path.cwd()),
         "RunAtLoad": True,
         "KeepAlive": True,
         "ThrottleInterval": 10,
-        "ExitTimeOut": stop_seconds,
+        "ExitTimeOut": service.stop_seconds,
         "ProcessType": "Interactive",  # Any other kind has its CPU and its disk throttled.
         "StandardOutPath": log,
         "StandardErrorPath": log,
     }
-    target = f"gui/$(id -u) {shlex.quote(str(path))}"
-    text = plistlib.dumps(job).decode()
-    return Unit(path, text, f"launchctl bootstrap {target}", f"launchctl bootout {target}")
+    if service.at_boot:
+        job |= {"UserName": _user(), "EnvironmentVariables": {"HOME": str(Path.home())}}
+        installed = f"/Library/LaunchDaemons/{path.name}"
+        start = f"{_install(path, installed)} && sudo launchctl bootstrap system {installed}"
+        stop = f"sudo launchctl bootout system {installed} && sudo rm {installed}"
+    else:
+        target = f"gui/$(id -u) {shlex.quote(str(path))}"
+        start, stop = f"launchctl bootstrap {target}", f"launchctl bootout {target}"
+    return Unit(path, plistlib.dumps(job).decode(), start, stop)
 
 
-def systemd(label: str, command: list[str], stop_seconds: int, folder: Path | None) -> Unit:
-    path = (folder or Path.home() / ".config/systemd/user") / f"{label}.service"
+def systemd(service: Service) -> Unit:
+    path = (service.folder or Path.home() / ".config/systemd/user") / f"{service.label}.service"
+    network = "Wants=network-online.target\nAfter=network-online.target\n" * service.at_boot
+    user = f"User={_user()}\n" * service.at_boot
     text = f"""\
 [Unit]
 Description=mlxq worker
 StartLimitIntervalSec=0
-
+{network}
 [Service]
-ExecStart={" ".join(map(_quoted, command))}
+{user}ExecStart={" ".join(map(_quoted, service.command))}
 WorkingDirectory={str(Path.cwd()).replace("%", "%%")}
 Restart=always
 RestartSec=10
 KillMode=mixed
-TimeoutStopSec={stop_seconds}
+TimeoutStopSec={service.stop_seconds}
 
 [Install]
-WantedBy=default.target
+WantedBy={"multi-user" if service.at_boot else "default"}.target
 """
+    if service.at_boot:
+        install = _install(path, f"/etc/systemd/system/{path.name}")
+        start = f"{install} && sudo systemctl enable --now {path.name}"
+        return Unit(path, text, start, f"sudo systemctl disable --now {path.name}")
     start = f"systemctl --user enable --now {shlex.quote(str(path))} && loginctl enable-linger"
     return Unit(path, text, start, f"systemctl --user disable --now {path.name}")
+
+
+def _install(path: Path, target: str) -> str:
+    return f"sudo install -m 644 {shlex.quote(str(path))} {target}"
+
+
+def _user() -> str:
+    return pwd.getpwuid(os.getuid()).pw_name
 
 
 def _quoted(word: str) -> str:

@@ -21,6 +21,7 @@ CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
 
 MAX_ITEMS = {"messages": 10_000, "stop": 256, "tools": 256}
 MAX_STOP_LENGTH = 1000
+MAX_TENANT_LENGTH = 256
 
 # A length bound also makes pydantic refuse lone surrogates, which no tokenizer can take.
 String = Annotated[str, Field(min_length=0)]
@@ -120,6 +121,7 @@ class Job(_Strict):
 
     on_error: Literal["raise", "return"] = "raise"
     model: FilledString | None = None
+    tenant: Annotated[str, Field(min_length=1, max_length=MAX_TENANT_LENGTH)] | None = None
     metadata: Any = None
 
     confidence: bool = False

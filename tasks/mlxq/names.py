@@ -16,3 +16,8 @@ def worker_name(model: str) -> str:
 
 def queue_of(name: str) -> str:
     return f"{QUEUE}.{name}"
+
+
+def queues_of(name: str, named_only: bool) -> list[str]:
+    """Return the queues that a worker reads."""
+    return [queue_of(name)] if named_only else [QUEUE, queue_of(name)]

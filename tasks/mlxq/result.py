@@ -31,6 +31,7 @@ class Usage(BaseModel):
 class Timing(BaseModel):
     first_token: float | None = None
     total: float = 0.0
+    queued: float = 0.0
 
 
 class Alternative(BaseModel):

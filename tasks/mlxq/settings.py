@@ -9,6 +9,8 @@ from mlxq.errors import SetupError
 
 RESULT_SECONDS = 7 * 24 * 3600
 """How long a result is kept by default. A revoke is kept for at least this long."""
+MAX_JOB_BYTES = 16 << 20
+"""The limit on a job's arguments as JSON. A million tokens of text take about a quarter of it."""
 
 
 class Settings(BaseSettings):
@@ -25,6 +27,8 @@ class Settings(BaseSettings):
     adapter: str | None = None
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
     name: str | None = None
+    named_only: bool = False
+    wire_memory: bool = False
     max_batch: PositiveInt | None = None
     step_timeout: Annotated[float, Field(ge=1)] = 300
 

@@ -96,7 +96,7 @@ class Fleet:
         keys = [b"celery-task-meta-" + job_id for job_id in ids]
         for key, state in zip(keys, redis.mget(keys) if keys else [], strict=True):
             meta = json.loads(state or "{}")
-            if meta.get("status") == "STARTED" and f"-{worker.pid}@" in meta["result"]["hostname"]:
+            if meta.get("status") == "STARTED" and meta["result"]["pid"] == worker.pid:
                 self._orphans[key] = state, now
 
     def _is_ready(self, place):

@@ -35,7 +35,7 @@ class Work:
         states = Store(self.app).states
         for job_id in self._to_revoke:
             if self.answers[job_id] is None:
-                states.revoke(states.stop_keys([job_id], None), [])
+                states.revoke([], states.stop_keys([job_id], None))
             else:
                 self.app.control.revoke(job_id)
             self.revoked.add(job_id)

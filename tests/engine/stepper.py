@@ -64,7 +64,7 @@ class Stepper:
     def add(self, priority=0, **fields):
         serial = next(self._serial)
         sequence = Sequence(f"job-{serial}", Job.parse(fields), (priority, serial))
-        preparing = self._preparer.start(sequence.job)
+        preparing = self._preparer.start(sequence.job, sequence.caller)
         wait([preparing])
         self.scheduler.add(sequence, preparing)
         self.scheduler._take_prepared(sequence)  # Tests look at its generation before any step.
@@ -82,7 +82,9 @@ class Stepper:
             if not self.scheduler.running:
                 with contextlib.suppress(queue.Empty):
                     again = self._retries.get(timeout=0.002)
-                    self.scheduler.add(again, self._preparer.restart(again.generation))
+                    self.scheduler.add(
+                        again, self._preparer.restart(again.generation, again.caller)
+                    )
         assert not self.scheduler.sequences
         assert self.statistics()["cache_bytes"] == 0
         return [sequence.future.result(timeout=30) for sequence in sequences]

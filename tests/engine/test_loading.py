@@ -2,6 +2,10 @@
 
 import json
 import logging
+import os
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import mlx.core as mx
 import mlx_lm
@@ -20,6 +24,7 @@ from mlxq_worker.engine.model.plain import PlainRunner
 from mlxq_worker.engine.options import Options
 from tests import models
 from tests.engine.stepper import generated, plain_tokens, prompt_of, words
+from tests.support import MLXQ
 
 
 def test_a_model_that_mixes_positions_up_fails_the_probe_and_the_log_says_so(
@@ -89,3 +94,37 @@ def test_a_folder_that_is_no_model_is_named(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
     with pytest.raises(SetupError, match="No safetensors"):
         Engine(Options(model=str(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"), [("GatedRepo", "Accept its licence"), ("RepoNotFound", "Check its id")]
+)
+def test_a_model_that_needs_a_token_says_so(tmp_path, code, advice):
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(401)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        variables = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_OFFLINE": "0"}
+        done = subprocess.run(
+            [MLXQ, "generate", "a", "--model", "some/model"],
+            env={**os.environ, **variables, "HF_HOME": str(tmp_path), "HF_TOKEN": ""},
+            capture_output=True,
+            text=True,
+        )
+        hub.shutdown()
+    assert done.returncode == 2
+    assert advice in done.stderr
+    assert "set HF_TOKEN" in done.stderr
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_memory_is_wired_only_on_request(smallest, monkeypatch, asks):
+    wired = []
+    monkeypatch.setattr(mx.metal, "is_available", lambda: True)
+    monkeypatch.setattr(mx, "set_wired_limit", wired.append)
+    load(smallest, Options(memory=10**8, wire_memory=asks), this_device())
+    assert wired == [10**8] * asks

@@ -3,6 +3,7 @@ import gc
 import mlx.core as mx
 import pytest
 
+from mlxq import Job
 from mlxq.errors import SetupError
 from mlxq_worker.engine.engine import Engine
 from mlxq_worker.engine.options import Options
@@ -108,3 +109,24 @@ def test_a_job_that_runs_out_of_memory_alone_is_too_large(batch, monkeypatch):
     long, short = batch.finish(long, short)
     assert (long.error.code, short.error) == ("too_large", None)
     assert batch.statistics()["slots"] == 16
+
+
+@pytest.mark.parametrize(
+    ("count", "fields"),
+    [
+        (1, {"prompt": words(3000), "max_tokens": 2}),
+        (24, {"prompt": words(100), "max_tokens": 6, "temperature": 1.0, "top_p": 0.9}),
+    ],
+    ids=["scores", "logits"],
+)
+def test_the_budget_holds_for_a_steps_activations(tmp_path, count, fields):
+    source = models.tiny(tmp_path / "m", intermediate_size=2048)
+    weights = (tmp_path / "m/model.safetensors").stat().st_size
+    budget = weights + 10_000_000
+    gc.collect()
+    before = mx.get_active_memory()
+    with Engine(Options(model=source, memory=budget, max_batch=24, cpu_tuning=False)) as engine:
+        mx.reset_peak_memory()
+        futures = [engine.submit(str(n), Job.parse(fields | NO_EOS)) for n in range(count)]
+        assert [future.result(200).error for future in futures] == [None] * count
+        assert weights < mx.get_peak_memory() - before <= budget

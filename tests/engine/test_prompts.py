@@ -65,3 +65,30 @@ def test_a_model_with_no_template_says_to_use_raw(tmp_path):
     batch = Stepper(models.tiny(tmp_path / "base", template=""))
     assert "raw=true" in batch.run(prompt="a").error.message
     assert batch.run(prompt="a", raw=True, max_tokens=2).text
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        lambda text: {"prompt": text},
+        lambda text: {"prompt": text, "raw": True},
+        lambda text: {"prompt": "a", "system": text},
+        lambda text: {"messages": [{"role": "user", "content": text[:1000]}] * 5000},
+        lambda text: {"prompt": "<|im_end|>" * 400_000},
+    ],
+)
+def test_the_work_before_context_exceeded_is_bounded_by_the_context(tiny, monkeypatch, fields):
+    batch, lengths = Stepper(tiny), []
+    encode = batch.model.vocabulary.encode
+    monkeypatch.setattr(
+        batch.model.vocabulary, "encode", lambda text: lengths.append(len(text)) or encode(text)
+    )
+    assert batch.run(**fields("1 " * 2_500_000)).error.code == "context_exceeded"
+    assert max(lengths) < 20_000
+    assert sum(lengths) < 12 * batch.model.context
+
+
+def test_a_long_prompt_that_just_fits_is_tokenized_whole(tiny):
+    batch = Stepper(tiny)
+    text = " information" * (batch.model.context - 1)
+    assert len(prompt_of(batch.add(prompt=text, raw=True))) == batch.model.context - 1

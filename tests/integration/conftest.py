@@ -64,10 +64,10 @@ class System:
             yield
 
     @contextlib.contextmanager
-    def api(self, **variables):
-        """Its address."""
+    def api(self, *wrapper, **variables):
+        """Yield the API's address. `wrapper` is a command that starts it."""
         port, log = free_port(), self.folder / f"api{len(variables)}.log"
-        command = [MLXQ, "api", "--redis", self.url, "--port", str(port)]
+        command = [*wrapper, MLXQ, "api", "--redis", self.url, "--port", str(port)]
         with (
             mock.patch.dict(os.environ, variables),
             child(command, log, lambda: b"ready:" in log.read_bytes()),

@@ -1,8 +1,9 @@
-"""Stock Flower and the example web app, in a real browser."""
+"""Flower and the example web app, in a real browser."""
 
 import contextlib
 import re
 import shutil
+import signal
 import sys
 
 import httpx
@@ -10,8 +11,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from examples.servers import child
+from mlxq import Client
+from mlxq_api.network import answers
 from mlxq_api.processes import free_port
-from tests.support import ENDLESS, ROOT, wait_for
+from tests.support import ENDLESS, MLXQ, ROOT, wait_for
 
 MAC_CHROME = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "google-chrome", MAC_CHROME))), None)
@@ -33,11 +36,11 @@ def page():
 def serving(command, folder):
     port = free_port()
 
-    def answers():
+    def is_up():
         with contextlib.suppress(httpx.TransportError):
             return httpx.get(f"http://127.0.0.1:{port}/")
 
-    with child([sys.executable, "-m", *command, f"--port={port}"], folder / "server.log", answers):
+    with child([sys.executable, "-m", *command, f"--port={port}"], folder / "server.log", is_up):
         yield f"http://127.0.0.1:{port}"
 
 
@@ -49,7 +52,9 @@ def shows(page, address, pattern):
     return wait_for(has_it)
 
 
-def test_flower_shows_workers_jobs_and_queues_and_its_buttons_stop_a_job(page, bare, smallest):
+def test_stock_flower_shows_workers_jobs_and_queues_and_its_buttons_stop_a_job(
+    page, bare, smallest
+):
     flower = ["celery", "-b", bare.url, "flower", "--address=127.0.0.1", "--basic-auth=me:secret"]
     with bare.worker(smallest, "--max-batch", "1") as worker, serving(flower, bare.folder) as url:
         name = shows(page, f"{url}/workers?json=1", r"mlxq-smallest-[^\"]+")[0]
@@ -80,6 +85,100 @@ def test_flower_shows_workers_jobs_and_queues_and_its_buttons_stop_a_job(page, b
         page.request.post(f"{url}/api/task/revoke/{waiting[0].id}", headers=xsrf(page))
         shows(page, f"{url}/task/{waiting[0].id}", "REVOKED")
         assert worker.is_alive()
+
+
+@contextlib.contextmanager
+def our_flower(system):
+    command = ["mlxq_api", "flower", "--redis", system.url, "--basic-auth=me:secret"]
+    with serving(command, system.folder) as url:
+        yield url
+
+
+def has_state(page, url, job_id, state):
+    return shows(page, f"{url}/task/{job_id}", rf"Status\s+{state}")
+
+
+def workers_in(page, url):
+    return page.request.get(f"{url}/workers?json=1").json()["data"]
+
+
+def test_flower_shows_the_backlog_at_once_and_sets_limits_on_a_later_worker(page, bare, smallest):
+    jobs = [bare.send({**ENDLESS, "tenant": "a"}, priority=priority) for priority in [0, 9] * 6]
+    with our_flower(bare) as url:
+        page.goto(f"{url}/broker")
+        expect(page.locator("tr#mlxq")).to_contain_text(re.compile(r"mlxq\s+12\b"))
+        with bare.worker(smallest, "--max-batch", "1"):
+            bare.wait_for_batch(1, 2)
+            shows(page, f"{url}/broker", r"mlxq\s+9\b")
+            Client(bare.app).revoke(jobs)
+            name = wait_for(lambda: workers_in(page, url))[0]["hostname"]
+            page.goto(f"{url}/worker/{name}")
+            page.get_by_role("tab", name="Limits").click()
+            for label, value, button in (("Timeout", "1", "Hard"), ("Rate limit", "1/h", "Apply")):
+                page.get_by_label(f"{label} for mlxq.generate").fill(value)
+                with page.expect_response("**/api/task/**") as reply:
+                    page.get_by_role("button", name=button).click()
+                assert reply.value.ok
+            first, second = bare.send(ENDLESS), bare.send(ENDLESS)
+            has_state(page, url, first.id, r"FAILURE.*TimeLimitExceeded")
+            assert (second.state, bare.redis.llen("mlxq")) == ("PENDING", 1)
+
+
+def test_after_a_kill_flower_shows_no_job_as_running_and_a_revoke_holds(page, bare, smallest):
+    with our_flower(bare) as url:
+        with bare.worker(smallest, "--lease", "1"):
+            doomed, other = bare.send(ENDLESS), bare.send(ENDLESS)
+            wait_for(lambda: [each["active"] for each in workers_in(page, url)] == [2])
+            has_state(page, url, doomed.id, "STARTED")
+        page.get_by_role("button", name="Terminate").click()
+        has_state(page, url, doomed.id, "REVOKED")
+        has_state(page, url, other.id, "RETRY")
+        assert [(w["active"], w["status"]) for w in workers_in(page, url)] == [(0, False)]
+
+        with bare.worker(smallest, "--lease", "1"):
+            has_state(page, url, other.id, "STARTED")
+            wait_for(
+                lambda: [(w["active"], w["status"]) for w in workers_in(page, url)] == [(1, True)]
+            )
+            wait_for(lambda: doomed.state == "REVOKED")
+            assert bare.statistics()["running"] == 1
+
+
+def test_flower_shows_the_endings_of_dead_letters_countdowns_and_unheard_jobs(page, bare, smallest):
+    with our_flower(bare) as url, bare.worker(smallest, fault="held_by_a_file"):
+        wait_for(lambda: workers_in(page, url))
+        has_state(page, url, bare.send({"prompt": "a"}, serializer="pickle").id, "FAILURE.*dead")
+        later = bare.send(ENDLESS, countdown=3000)
+        has_state(page, url, later.id, "RECEIVED")
+        page.get_by_role("button", name="Revoke").click()
+        has_state(page, url, later.id, "REVOKED")
+
+        unheard = bare.send({**ENDLESS, "max_tokens": 5})
+        has_state(page, url, unheard.id, "STARTED")
+        # Until it restarts, Redis carries no event.
+        bare.redis.execute_command("ACL SETUSER default resetchannels &celery-task-meta-*")
+        (bare.folder / "go").touch()
+        wait_for(bare.is_settled)
+        bare.server.kill()
+        bare.server.start()
+        has_state(page, url, unheard.id, "SUCCESS.*'finish_reason': 'length'")
+
+
+def test_flowers_history_survives_a_restart_of_up(page, smallest, tmp_path):
+    redis, api, flower = (free_port() for _ in range(3))
+    command = [MLXQ, "up", "--model", smallest, "--data", str(tmp_path), f"--port={api}"]
+    command += [f"--redis-port={redis}", f"--flower-port={flower}"]
+    log, url = tmp_path / "up.log", f"http://127.0.0.1:{flower}"
+    (tmp_path / "flower-login").write_text("me:secret")
+    with child(command, log, lambda: b"Try:" in log.read_bytes()) as up:
+        wait_for(lambda: workers_in(page, url))
+        job = Client(f"redis://127.0.0.1:{redis}/0").submit("a", choices=["kept"])
+        has_state(page, url, job.id, "SUCCESS")
+        up.send_signal(signal.SIGINT)
+        assert up.wait(60) == 0
+    with child(command, log, lambda: answers("127.0.0.1", flower)):
+        has_state(page, url, job.id, "SUCCESS.*kept")
+        assert len(workers_in(page, url)) == 1
 
 
 def xsrf(page):

@@ -16,7 +16,7 @@ POISON = {**JOB, "metadata": "poison"}
 
 
 def ran_on(handle, worker):
-    return f"-{worker.pid}@" in str(handle.info)
+    return f"'pid': {worker.pid}}}" in str(handle.info)
 
 
 def deadlines(bare):

@@ -1,15 +1,18 @@
 """`status`, `result`, `revoke`, `doctor`, `service` and `up`."""
 
+import getpass
 import json
 import plistlib
 import re
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 
 import httpx
 import psutil
+import pytest
 
 from examples.servers import child
 from mlxq import Client
@@ -98,6 +101,42 @@ def test_a_service_keeps_its_secrets_apart_and_its_command_runs(mlxq, bare, smal
     log = tmp_path / "service.log"
     with child(command, log, lambda: b"ready:" in log.read_bytes()):
         assert bare.run(prompt="a", max_tokens=1)["model"] == "kept"
+
+
+def test_a_service_for_boot_runs_as_this_user_and_is_installed_by_root(mlxq, tmp_path):
+    flags = ["service", "install", "--at-boot", "--named-only", "--wire-memory"]
+    home = {"HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path / ".config")}
+    said = [mlxq(*flags, "--system", system, **home).stderr for system in ("launchd", "systemd")]
+    assert "sudo launchctl bootstrap system /Library/LaunchDaemons/mlxq-worker.plist" in said[0]
+    assert "sudo systemctl enable --now mlxq-worker.service" in said[1]
+    plist, unit, variables = (
+        next(tmp_path.rglob(f"mlxq-worker.{kind}")) for kind in ("plist", "service", "json")
+    )
+    assert plist.parent == unit.parent == variables.parent  # Neither starts at login as well.
+    job = plistlib.loads(plist.read_bytes())
+    assert job["UserName"] == getpass.getuser()
+    assert job["EnvironmentVariables"] == {"HOME": str(tmp_path)}
+    assert {f"User={getpass.getuser()}", "WantedBy=multi-user.target"} < {*unit.read_text().split()}
+    saved = json.loads(variables.read_text())
+    assert (saved["MLXQ_NAMED_ONLY"], saved["MLXQ_WIRE_MEMORY"]) == ("True", "True")
+
+
+def test_a_port_that_answers_is_taken_even_if_a_bind_would_succeed(mlxq, bare, tmp_path):
+    try:
+        theirs = socket.create_server(("::1", port := free_port()), family=socket.AF_INET6)
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    redis = ["--redis", bare.url, "--port"]
+    with theirs:
+        for command in (["up", "--data=.", "--redis-port"], ["api", *redis], ["flower", *redis]):
+            done = mlxq(*command, port)
+            assert (done.returncode, f"{port}: it is already in use" in done.stderr) == (2, True)
+
+
+def test_flower_refuses_an_open_address_with_no_login_and_an_unknown_flag(mlxq, bare):
+    for flag, cause in (("--host=0.0.0.0", "FLOWER_BASIC_AUTH"), ("--colour", "no flag --colour")):
+        done = mlxq("flower", "--redis", bare.url, flag)
+        assert (done.returncode, cause in done.stderr) == (2, True)
 
 
 def test_up_serves_restarts_a_part_keeps_its_data_and_leaves_nothing_behind(smallest, tmp_path):

@@ -8,6 +8,7 @@ import time
 from mlxq import JobError, Result
 from mlxq.store import connection
 from mlxq.store.leases import Lease, Leases
+from mlxq.store.states import JobStates
 from mlxq_worker.consumer import worker
 from mlxq_worker.consumer.handlers import HANDLERS
 from mlxq_worker.engine import engine
@@ -71,6 +72,21 @@ def loads_slowly(folder):
 def impatient(folder):
     """Shorter timeouts, for a shorter test."""
     connection.REPLY_SECONDS = worker.HAND_BACK_SECONDS = 1
+
+
+def stores_no_revoke(folder):
+    """No revoke that the worker hears is stored until the file `go` exists."""
+    revoke = JobStates.revoke
+    JobStates.revoke = lambda *args: wait_for((folder / "go").exists, 300) and revoke(*args)
+
+
+def clock_ahead(folder, seconds=600):
+    now = time.time
+    time.time = lambda: now() + seconds
+
+
+def clock_behind(folder):
+    clock_ahead(folder, -600)
 
 
 def no_lease(folder):

@@ -46,6 +46,13 @@ class RedisServer:
         finally:
             self._process.send_signal(signal.SIGCONT)
 
+    def fill(self):
+        """Set `maxmemory` below what is in use, so that no freed key makes room."""
+        self.client.config_set("maxmemory", 100_000)
+
+    def make_room(self):
+        self.client.config_set("maxmemory", 0)
+
     def history(self):
         """Every command that changed something, as a list of bytes."""
         (path,) = [*self._folder.glob("*.aof"), *self._folder.glob("*/*.incr.aof")]

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlxq_worker.consumer.message import MAX_BYTES, BadMessage, read_message
+from mlxq.settings import MAX_JOB_BYTES
+from mlxq_worker.consumer.message import BadMessage, read_message
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=5),
@@ -52,7 +53,7 @@ def test_a_broken_message_names_its_fault_and_its_id(message, cause):
 
 
 def test_a_small_message_cannot_unpack_to_any_size():
-    bomb = envelope(zlib.compress(b" " * (5 * MAX_BYTES), 1), compression="application/x-gzip")
+    bomb = envelope(zlib.compress(b" " * (5 * MAX_JOB_BYTES), 1), compression="application/x-gzip")
     with pytest.raises(BadMessage) as caught:
         read(bomb)
     assert caught.value.code == "too_large"

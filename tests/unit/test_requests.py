@@ -22,6 +22,7 @@ AS_JSON = {"response_format": {"type": "json_object"}}
         ({"stream_options": 1}, "stream_options", "must be an object"),
         ({"top_logprobs": 1}, "top_logprobs", "needs logprobs"),
         ({"stop": ["a"] * 300}, "stop", "the limit is 256"),
+        ({"priority": 10}, "priority", "9"),
         ({"store": True}, "store", "False"),
     ],
 )
@@ -49,3 +50,25 @@ def test_a_reply_can_be_sent_back_whole_and_null_means_absent():
 def test_each_prompt_gets_n_jobs_whose_seeds_count_up():
     jobs = read_request(COMPLETIONS, {"prompt": ["a", "b"], "n": 2, "seed": 5}).jobs
     assert [(job.prompt, job.seed) for job in jobs] == [("a", 5), ("a", 6), ("b", 5), ("b", 6)]
+
+
+def test_a_user_is_a_tenant_unless_the_request_names_one():
+    def tenant(**body):
+        return read_request(CHAT, {"messages": MESSAGES, **body}).jobs[0].tenant
+
+    assert (tenant(user="ann"), tenant(user="ann", tenant="acme")) == ("ann", "acme")
+    assert tenant() is tenant(user="") is tenant(user=7) is None
+    assert len({tenant(user=odd) for odd in ("a" * 999, "a" * 1000, "\ud800")} - {None}) == 3
+
+
+@pytest.mark.parametrize(
+    ("url", "body"),
+    [
+        (CHAT, {"messages": [{"role": "user", "content": "a" * 200_000}], "n": 128}),
+        (COMPLETIONS, {"prompt": ["a"] * 128, "structured_outputs": {"regex": "a" * 200_000}}),
+    ],
+)
+def test_a_request_cannot_multiply_itself_past_the_limit_of_one_job(url, body):
+    with pytest.raises(JobError, match="128 choices would be 24 MiB") as caught:
+        read_request(url, body)
+    assert (caught.value.code, caught.value.field) == ("too_large", "n")

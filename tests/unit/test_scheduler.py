@@ -66,9 +66,9 @@ class Rig:
         self.scheduler = Scheduler(self.caches, Footprint(1, 0), limits, self.stops)
         self._serial = itertools.count()
 
-    def add(self, tokens=(1,), answer=1000, priority=0, preparing=None):
+    def add(self, tokens=(1,), answer=1000, priority=0, preparing=None, tenant=None):
         serial = next(self._serial)
-        sequence = Sequence(str(serial), Job(prompt="a"), (priority, serial))
+        sequence = Sequence(str(serial), Job(prompt="a", tenant=tenant), (priority, serial))
         if preparing is None:
             preparing = Future()
             preparing.set_result(generation(list(tokens), answer))
@@ -78,7 +78,7 @@ class Rig:
     def schedule(self):
         self.exits |= dict(self.scheduler.retire())
         self.scheduler.admit()
-        return share_budget(self.scheduler.running, self.scheduler.size.tokens)
+        return self.scheduler.share(self.scheduler.running)
 
     def step(self, times=1):
         for _ in range(times):
@@ -102,6 +102,16 @@ def test_sequences_are_admitted_by_priority_and_then_by_arrival():
     sequences = [rig.add(answer=1, priority=priority) for priority in (9, 3, 0, 3)]
     rig.step(5)
     assert list(rig.exits) == [sequences[i] for i in (2, 1, 3, 0)]
+
+
+def test_tenants_take_turns_for_a_slot_and_the_wait_is_reported():
+    rig = Rig(slots=1)
+    sequences = [rig.add(answer=1, tenant=tenant) for tenant in "aaaabb"]
+    rig.step(7)
+    assert "".join(each.job.tenant for each in rig.exits) == "ababaa"
+    last = sequences[3]
+    last.prepared = None
+    assert last.result("m", "stop").timing.queued == last.admitted_at - last.submitted_at > 0
 
 
 def test_a_sequence_that_is_still_being_prepared_holds_no_other_back():

@@ -33,3 +33,15 @@ def test_neither_half_a_character_nor_the_start_of_a_stop_string_is_settled():
         text.add(piece)
         seen.append(text.settled())
     assert seen == ["a", "a£", "a£ENx", "a£ENx", "a£ENx"]
+
+
+@given(st.lists(st.text("abc", min_size=1, max_size=4), max_size=5), st.text("abc", max_size=20))
+def test_the_settled_text_holds_back_exactly_what_may_become_a_stop_string(stops, whole):
+    text = Text(stops, drop_leading_space=False)
+    for end in range(1, len(whole) + 1):
+        text.add(whole[end - 1].encode())
+        assert text.is_stopped == any(stop in whole[:end] for stop in stops)
+        if text.is_stopped:
+            break
+        begun = (at for at in range(end) if any(s.startswith(whole[at:end]) for s in stops))
+        assert text.settled() == whole[: next(begun, end)]

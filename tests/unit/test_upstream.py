@@ -13,7 +13,6 @@ from celery.app.amqp import AMQP
 from celery.app.task import Context
 from celery.backends import redis as redis_backend
 from celery.worker import control, state
-from celery.worker.consumer import Consumer
 from kombu import Connection
 from kombu.transport import redis as redis_transport
 
@@ -34,8 +33,9 @@ CALLS = {
     (redis_transport.Channel, "_q_for_pri"): "queue pri",
     (redis_transport.Channel, "_get_message_priority"): "message",
     (redis_transport.Channel, "_put"): "queue message",
+    (redis_transport.Channel, "_queue_bind"): "exchange routing_key pattern queue",
+    (redis_transport.Channel, "_get_publish_topic"): "exchange routing_key",
     (Connection, "_reraise_as_library_errors"): "",
-    (Consumer, "_flush_events"): "",
     (ReportingPool.__base__, "_get_info"): "",
     (AMQP, "as_task_v2"): "task_id name args kwargs",
 }
@@ -45,6 +45,7 @@ ATTRIBUTES = {
     *("_chord_zset", "_chord_result_expires"),
 }
 """The private attributes of Celery's Redis backend that we read."""
+OUR_METHODS = {"_join", "_write", "_leave", "_on_ready"}
 
 
 def parameters(function):
@@ -56,7 +57,7 @@ def test_each_method_that_we_override_is_still_there(ours):
     overrides = {
         name: value
         for name, value in vars(ours).items()
-        if inspect.isfunction(value) and name != "_join"
+        if inspect.isfunction(value) and name not in OUR_METHODS
     }
     assert overrides
     for name, method in overrides.items():
@@ -107,7 +108,7 @@ def test_every_private_name_that_we_use_is_listed_here():
                 (ours if isinstance(node.ctx, ast.Store) else used).add(node.attr)
     private = {name for name in used - ours if name.startswith("_") and not name.endswith("__")}
     listed = ATTRIBUTES | {name for _, name in CALLS}
-    assert private - listed == {"_join", "_leave", "_on_ready"}  # These three are our own methods.
+    assert private - listed == OUR_METHODS
 
 
 @pytest.mark.parametrize(("owner", "name"), CALLS, ids=[name for _, name in CALLS])

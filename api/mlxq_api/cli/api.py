@@ -9,6 +9,7 @@ from typer import Option
 from mlxq.errors import SetupError
 from mlxq_api.cli import options
 from mlxq_api.cli.terminal import log_to_terminal
+from mlxq_api.network import is_loopback, listen
 
 log = logging.getLogger(__name__)
 
@@ -28,18 +29,13 @@ def api(
     import uvicorn
 
     from mlxq_api.http.app import make_api
-    from mlxq_api.http.guard import is_loopback
 
     settings = read_settings(**flags)
     if settings.api_key is None and not is_loopback(host):
         raise SetupError(f"on {host} others could send jobs: set MLXQ_API_KEY, or use 127.0.0.1")
     celery = celery_app(settings)
     check_connection(celery)
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        raise SetupError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    listener = listen(host, port)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     log_to_terminal(logging.INFO, settings.log_format)
     app = make_api(celery, settings.api_key.get_secret_value() if settings.api_key else None)

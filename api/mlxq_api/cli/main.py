@@ -9,12 +9,14 @@ from mlxq_api.cli.api import api
 from mlxq_api.cli.batch import batch
 from mlxq_api.cli.doctor import doctor
 from mlxq_api.cli.extract import extract
+from mlxq_api.cli.flower import flower
 from mlxq_api.cli.generate import generate
 from mlxq_api.cli.service import service
 from mlxq_api.cli.status import result, revoke, status
 from mlxq_api.cli.terminal import exit_now, say, show_notices
 from mlxq_api.cli.up import up
 from mlxq_api.cli.worker import worker
+from mlxq_api.network import raise_open_files_limit
 
 INTERRUPTED = 130
 
@@ -26,11 +28,13 @@ app = typer.Typer(
 )
 for command in (up, worker, api, extract, batch, generate, status, result, revoke, doctor):
     app.command()(command)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(flower)
 app.add_typer(service, name="service")
 
 
 def main() -> None:
     show_notices()
+    raise_open_files_limit()
     try:
         app()
     except SetupError as error:

@@ -68,7 +68,9 @@ BATCH = {"max_batch": flag(int, "The most jobs at once.", min=1, show_default="f
 WORKER = {
     **MODEL,
     "name": flag(str, "It also reads the queue mlxq.NAME.", show_default="the model's last part"),
+    "named_only": flag(bool, "Read only mlxq.NAME, and not the shared queue.", "--named-only"),
     **BATCH,
+    "wire_memory": flag(bool, "On a Mac, keep the model from being paged out.", "--wire-memory"),
     "result_expires": _seconds("How long results stay; 0 is for ever.", "7 days", int),
     "drain": _seconds("How long running jobs get after SIGTERM.", "10"),
     "lease": _seconds("How long a silent worker keeps its jobs.", "15"),

@@ -32,6 +32,7 @@ def install(
     label: Annotated[str, Option(help="Give each worker of one machine its own.")] = "mlxq-worker",
     system: Annotated[System | None, Option(show_default="this machine's")] = None,
     folder: Annotated[Path | None, Option(help="For both files.", show_default="the usual")] = None,
+    at_boot: Annotated[bool, Option("--at-boot", help="Start before anyone logs in.")] = False,
     **flags: Any,
 ) -> None:
     """Write a unit, and a file with these flags and the MLXQ_* variables. It starts nothing."""
@@ -56,9 +57,10 @@ def install(
     secrets = (folder or Path(typer.get_app_dir("mlxq"))) / f"{label}.json"
     command = [*MLXQ, "worker", "--env-file", str(secrets)]
     is_launchd = system is System.launchd or (system is None and sys.platform == "darwin")
-    unit = (units.launchd if is_launchd else units.systemd)(
-        label, command, settings.stop_seconds, folder
-    )
+    # Root installs a copy of a unit for boot. In a user's own folder it would also start at login.
+    folder = secrets.parent if at_boot else folder
+    described = units.Service(label, command, settings.stop_seconds, folder, at_boot)
+    unit = (units.launchd if is_launchd else units.systemd)(described)
     try:
         for path in (secrets, unit.path):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -121,3 +121,5 @@ def _show(overview: "Overview") -> None:
             name = queue.name.partition(".")[2]
             command = f"mlxq worker --name {name}" if name else "mlxq worker"
             say(f"{queue.name} has {queue.jobs:,} job(s) and no worker. Start `{command}`.", output)
+    for warning in overview.warnings:
+        say(f"Warning: {warning}.", output)

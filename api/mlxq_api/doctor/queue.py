@@ -7,7 +7,15 @@ from mlxq.settings import Settings
 from mlxq.store.celery_config import read_celery_config
 from mlxq.store.connection import celery_app, check_connection
 from mlxq.store.database import Database
-from mlxq.store.diagnosis import durability_problems, queues_on_server, wiring_of, workers_on_server
+from mlxq.store.diagnosis import (
+    FULL,
+    durability_problems,
+    has_no_room,
+    queues_on_server,
+    shared_queue_problem,
+    wiring_of,
+    workers_on_server,
+)
 from mlxq.store.store import Store
 from mlxq_api.doctor import Finding
 
@@ -33,7 +41,9 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
     servers = [db for store in (producer, ours) for db in (store.broker.db, store.results)]
     risks = dict.fromkeys(risk for server in servers for risk in durability_problems(server))
     yield from (Finding("FAIL", "Redis", risk) for risk in risks)
-    if not risks:
+    if is_full := any(map(has_no_room, servers)):
+        yield Finding("FAIL", "Redis", FULL)
+    elif not risks:
         yield Finding("ok", "Redis", "it answers, keeps its data and evicts nothing")
 
     workers = {report.hostname: report for db in servers for report in workers_on_server(db)}
@@ -46,7 +56,8 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
         if wiring.get(name, value) != value
     ]
     problems = problems or [
-        *_unreached(producer, list(workers)),
+        # A full Redis refuses to bind the queue for a ping's reply.
+        *_unreached(producer, [] if is_full else list(workers)),
         *_stray_jobs(producer.broker.db, wanted["broker database"]),
     ]
     yield from (Finding("FAIL", "settings", f"{problem}. {_CURE}") for problem in problems)
@@ -54,6 +65,8 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
         yield Finding("warn", "workers", "none is running. Start one with `mlxq worker`")
     elif not problems:
         yield Finding("ok", "workers", f"{len(workers)} running, with the producer's settings")
+    if problem := shared_queue_problem(producer.workers.live()):
+        yield Finding("warn", "workers", problem)
 
 
 def _unreached(producer: Store, hostnames: list[str]) -> Iterator[str]:

@@ -47,7 +47,7 @@ def routes(client: AsyncClient, workers: LiveWorkers) -> APIRouter:
         request = requests.read_request(http.scope["route"].path, await json_body(http))
         name = await workers.name_for(request.model)
         reply, leaving = Reply(request, name), anyio.Event()
-        events = _events(client, request.jobs, name, [workers.watch(name), _shutdown(leaving)])
+        events = _events(client, request, name, [workers.watch(name), _shutdown(leaving)])
         # The HTTP status waits for the first event, so that a refused job becomes an HTTP error.
         answering = _first(events) if request.jobs[0].stream else _results(events)
         answer = await _unless_disconnected(http, asyncio.ensure_future(answering))
@@ -82,22 +82,27 @@ async def _shutdown(leaving: anyio.Event) -> None:
 
 
 async def _events(
-    client: AsyncClient, jobs: list[Job], name: str, alarms: list[Coroutine[Any, Any, None]]
+    client: AsyncClient,
+    request: requests.Request,
+    name: str,
+    alarms: list[Coroutine[Any, Any, None]],
 ) -> Events:
     """Run the jobs and yield their events, until they have all ended or one of the alarms raises.
 
     Any job that has not ended when the generator is closed is revoked.
     """
     news: asyncio.Queue[tuple[int, Event] | BaseException] = asyncio.Queue()
+    jobs = request.jobs
+    options: dict[str, Any] = {"model": name, "priority": request.priority or 0}
 
     async def follow(index: int, job: Job) -> None:
         if job.stream:
-            async with contextlib.aclosing(client.stream(job, model=name)) as stream:
+            async with contextlib.aclosing(client.stream(job, **options)) as stream:
                 async for event in stream:
                     news.put_nowait((index, event))
             return
         try:
-            result = await client.generate(job, model=name)
+            result = await client.generate(job, **options)
         except JobRevoked as revoked:
             result = revoked.partial
         news.put_nowait((index, Event("end", "", result=result)))

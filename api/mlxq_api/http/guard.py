@@ -1,6 +1,5 @@
 """Decides who may send a request, and limits its size."""
 
-import ipaddress
 import json
 import secrets
 from typing import Any
@@ -11,6 +10,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mlxq_api.http.errors import ApiError
+from mlxq_api.network import is_loopback
 
 MAX_BODY = 16 << 20
 
@@ -56,13 +56,6 @@ async def json_body(request: Request) -> Any:
         return json.loads(body)
     except (ValueError, RecursionError) as error:
         raise ApiError(400, "invalid_json", f"the body is not JSON: {error}") from None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def _name_in(host: str) -> str:

@@ -14,7 +14,11 @@ _GAUGES = {
     "waiting": ("waiting_jobs", "Jobs that a worker holds ready."),
     "mlx_bytes": ("memory_bytes", "The memory of MLX's arrays."),
 }
-_LATENCIES = {"first_token": "first_token_seconds", "total": "job_seconds"}
+_LATENCIES = {
+    "queued": ("queued_seconds", "From sending the job until it got a slot."),
+    "first_token": ("first_token_seconds", "From taking the job until its first token."),
+    "total": ("job_seconds", "From taking the job until its ending."),
+}
 
 
 class Metrics:
@@ -45,10 +49,11 @@ class Metrics:
             for code, count in worker.endings.items():
                 endings.add_metric([*labels, code], count)
         yield from (tokens, endings)
-        for key, name in _LATENCIES.items():
-            meaning = "Since the worker took the job."
+        for key, (name, meaning) in _LATENCIES.items():
             histogram = HistogramMetricFamily(f"mlxq_{name}", meaning, labels=_WORKER)
             for labels, worker in ready:
+                if key not in worker.latencies:  # The worker is of an earlier release.
+                    continue
                 *buckets, (_, total) = worker.latencies[key].items()
                 histogram.add_metric(
                     labels, [(b.replace("inf", "+Inf"), n) for b, n in buckets], total

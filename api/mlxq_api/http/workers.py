@@ -5,7 +5,7 @@ import time
 
 from mlxq.names import worker_name
 from mlxq.store.retry import ignoring_outages
-from mlxq.store.workers import Report, WorkerRegister
+from mlxq.store.workers import Report, WorkerRegister, default_names
 from mlxq_api.http.errors import ApiError
 
 FRESH_SECONDS = 0.5
@@ -31,11 +31,10 @@ class LiveWorkers:
         for age in (FRESH_SECONDS, 0):
             reports = await self.live(age)
             ready = sorted({report.name for report in reports if report.state == "ready"})
-            if found := [name for name in wanted if name in ready] or (not model and ready):
-                if not model and len(ready) > 1:
-                    raise ApiError(
-                        400, "invalid_job", f"model: choose among {', '.join(ready)}", "model"
-                    )
+            if found := [name for name in wanted or default_names(reports) if name in ready]:
+                if not model and len(found) > 1:
+                    message = f"model: choose among {', '.join(ready)}"
+                    raise ApiError(400, "invalid_job", message, "model")
                 return found[0]
         if any(report.name in wanted or not model for report in reports):
             raise ApiError(503, "no_worker", "the worker is still loading its model")

@@ -58,4 +58,6 @@ def _request(row: Row) -> Request:
     request = read_request(line.get("url"), line.get("body"))
     if request.jobs[0].stream:
         raise JobError("invalid_job", "stream: a batch cannot stream")
+    if request.priority is not None:
+        raise JobError("invalid_job", "priority: the lines of a batch all have the lowest")
     return request

@@ -15,6 +15,7 @@ from mlxq.settings import Settings
 from mlxq.store.connection import celery_app, check_connection
 from mlxq.store.retry import REDIS_ERRORS, retry_on_outage
 from mlxq.store.store import Store
+from mlxq.store.workers import default_names
 
 log = logging.getLogger(__name__)
 
@@ -107,11 +108,14 @@ class QueueRunner:
         self._missed = missed - self._missed
 
     def _only_name(self) -> str:
-        if not (live := retry_on_outage(self._store.workers.live_names)):
+        def names() -> list[str]:
+            return default_names(retry_on_outage(self._store.workers.live))
+
+        if not (live := names()):
             log.warning("No worker is listening. Waiting for one: start it with `mlxq worker`.")
         while not live:
             time.sleep(0.2)
-            live = retry_on_outage(self._store.workers.live_names)
+            live = names()
         if len(live) > 1:
             raise SetupError(
                 f"the workers run several models ({', '.join(live)}): choose with --model"

@@ -1,20 +1,23 @@
 """Extends `celery.backends.redis.RedisBackend`, so that ending a chain or a chord can be repeated.
 
 A worker may die at any point of that work, and the next one does it all again. The keys and their
-layout stay Celery's, since the app's own workers take part in the same chords.
+layout stay Celery's, since the app's own workers take part in the same chords. Each write
+also works on a full Redis.
 """
 
 import logging
+from functools import cached_property
 from typing import Any
 
 from celery import states
 from celery.app.task import Context
-from celery.backends.redis import RedisBackend
+from celery.backends.redis import CHORD_PART_RETURN_LUA, RedisBackend
 from celery.exceptions import ChordError, TaskRevokedError
 from celery.result import ResultSet
 from redis import BlockingConnectionPool
 
 from mlxq.celery_internals.calls import CONNECTIONS
+from mlxq.celery_internals.full_redis import EVEN_IF_FULL, write_even_if_full
 from mlxq.celery_internals.transport import current_outbox
 from mlxq.settings import RESULT_SECONDS
 
@@ -122,6 +125,20 @@ class Backend(RedisBackend):  # type: ignore[misc]
         if self._get_task_meta_for(task_id)["status"] in states.READY_STATES:
             return result
         return super()._store_result(task_id, result, state, traceback, request, **kwargs)
+
+    def _set(self, key: bytes, value: bytes | str, expires: int | None = None) -> None:
+        self._write(key, value, self.expires if expires is None else expires)
+        self.client.publish(key, value)
+
+    def _set_chord_key(self, key: bytes, value: Any) -> None:
+        self._write(key, value, self.chord_expires)
+
+    def _write(self, key: bytes, value: Any, seconds: int | None) -> None:
+        write_even_if_full(self.client, "SET", key, value, *(("EX", seconds) if seconds else ()))
+
+    @cached_property
+    def _chord_part_return_script(self) -> Any:
+        return self.client.register_script(EVEN_IF_FULL + CHORD_PART_RETURN_LUA)
 
     def on_task_call(self, producer: Any, task_id: str) -> None:
         """A worker waits for no result, so it subscribes to none."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 from celery.app.utils import Settings
 from celery.backends.redis import RedisBackend
 from kombu import Exchange, Queue, pools
@@ -24,6 +24,11 @@ def ignore_celery_variables(app: Celery) -> None:
     object.__setattr__(app.conf, "__class__", SettingsWithoutVariables)
 
 
+def register_idle_task(app: Celery, name: str) -> None:
+    """Register a task that Celery never runs. Setting its time limit or its rate needs one."""
+    app.register_task(type(name, (Task,), {"name": name, "typing": False})())
+
+
 def ping_broker(app: Celery) -> None:
     """Connect once, and raise redis-py's own error. kombu would retry, and then hide the cause."""
     with app.connection_for_write() as connection:
@@ -31,7 +36,7 @@ def ping_broker(app: Celery) -> None:
 
 
 class KombuLayout:
-    """Where kombu connects for an app, and how it names the lists of a queue."""
+    """Where kombu connects for an app, and how it names a queue's lists and a topic."""
 
     def __init__(self, app: Celery) -> None:
         with app.connection_for_write() as connection:
@@ -41,6 +46,7 @@ class KombuLayout:
         self.separator: str = channel.sep
         self.priorities: list[int] = channel.priority_steps
         self.list_name = channel._q_for_pri
+        self.topic_name = channel._get_publish_topic
 
 
 def send_task(

@@ -1,23 +1,26 @@
-"""Extends `celery.worker` into a node that only sends events and obeys control commands.
+"""Extends `celery.worker` into a node that only sends heartbeats and obeys control commands.
 
 It holds no job, so it can lose its connection and start afresh at no cost.
 """
 
+import logging
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from celery import Celery, Task
+from celery import Celery
 from celery.concurrency.base import BasePool
 from celery.worker import state as worker_state
 from celery.worker.consumer import Consumer
 from kombu.transport import TRANSPORT_ALIASES
 
 from mlxq.celery_internals.backend import Backend
+from mlxq.celery_internals.calls import register_idle_task
 from mlxq.celery_internals.transport import Transport
 
+log = logging.getLogger(__name__)
+
 RECONNECT_SECONDS = 0.25
-EVENT_SECONDS = 0.1
 STOP_SECONDS = 2
 
 
@@ -45,8 +48,12 @@ class ReconnectingConsumer(Consumer):  # type: ignore[misc]
             interval_start=RECONNECT_SECONDS, interval_step=0, callback=worker_state.maybe_shutdown
         )
 
-    def on_send_event_buffered(self) -> None:
-        """Celery wakes its loop to send each event. Here they go out together, on a timer."""
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        log.warning(
+            "a broadcast may have been missed. If Redis is up, it may have dropped one for its "
+            "size, such as a revoke of over 600,000 ids: send those in parts, or by mlxq's client"
+        )
+        super().on_connection_error_after_connected(exc)
 
     def on_close(self) -> None:
         """Keep the active jobs. Celery forgets them, since its own would have been requeued."""
@@ -73,8 +80,8 @@ class Node:
         app.conf.update(worker_send_task_events=True, broker_channel_error_retry=True)
         # This finds in seconds a connection that died while the machine slept.
         app.conf.broker_transport_options["health_check_interval"] = 2
-        for name in tasks:  # They never run. The commands `time_limit` and `rate_limit` need them.
-            app.register_task(type(name, (Task,), {"name": name, "typing": False})())
+        for name in tasks:
+            register_idle_task(app, name)
         self._app = app
         self._is_listening = threading.Event()
         self._controller = app.WorkController(
@@ -110,9 +117,10 @@ class Node:
         buckets = self._controller.consumer.task_buckets.copy()
         return {task: bucket for task, bucket in buckets.items() if bucket}
 
-    def send_event(self, kind: str, **fields: Any) -> None:
-        if dispatcher := self._controller.consumer.event_dispatcher:
-            dispatcher.send(kind, **fields)
+    def sends_task_events(self) -> bool:
+        """Return False after the command `disable_events`."""
+        dispatcher = self._controller.consumer.event_dispatcher
+        return not (dispatcher and dispatcher.groups) or "task" in dispatcher.groups
 
     def stop(self) -> None:
         """Tell the monitors that this worker is offline, if Redis is there to carry the event."""
@@ -120,11 +128,9 @@ class Node:
         self._thread.join(STOP_SECONDS)
 
     def _on_ready(self, consumer: Any) -> None:
-        consumer.hub.call_repeatedly(EVENT_SECONDS, consumer._flush_events)
         # The loop subscribes to broadcasts in its first turn, before it reads any reply.
         consumer.hub.call_later(0.05, self._is_listening.set)
 
     def _leave(self) -> None:
-        self._controller.consumer._flush_events()
         worker_state.should_stop = 0
         worker_state.maybe_shutdown()

@@ -12,6 +12,9 @@ from typing import Any
 
 from kombu.transport import redis as stock
 from kombu.utils.json import dumps
+from redis.exceptions import OutOfMemoryError
+
+from mlxq.celery_internals.full_redis import write_even_if_full
 
 
 @dataclass
@@ -49,6 +52,24 @@ class Channel(stock.Channel):  # type: ignore[misc]
         else:
             name = self._q_for_pri(queue, self._get_message_priority(message))
             outbox.messages.append((self.global_keyprefix + name, dumps(message)))
+
+    def _size(self, queue: str) -> int:
+        """Declaring a queue counts it in a transaction, which a full Redis refuses."""
+        return 0
+
+    def _queue_bind(self, exchange: str, routing_key: str, pattern: str, queue: str) -> None:
+        try:
+            super()._queue_bind(exchange, routing_key, pattern, queue)
+        except OutOfMemoryError:
+            if self.typeof(exchange).type != "fanout":  # A broadcast needs no stored binding.
+                member = self.sep.join([routing_key or "", pattern or "", queue])
+                with self.conn_or_acquire() as client:
+                    for table in (self.keyprefix_queue, self.keyprefix_binding_permanent):
+                        write_even_if_full(client, "SADD", table % exchange, member)
+
+    def maybe_refresh_binding_expiry(self) -> None:
+        with contextlib.suppress(OutOfMemoryError):  # kombu would log a traceback for each try.
+            super().maybe_refresh_binding_expiry()
 
 
 class Transport(stock.Transport):  # type: ignore[misc]

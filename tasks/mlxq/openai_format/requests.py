@@ -4,6 +4,8 @@ The models here check only what OpenAI spells differently. A value that a job ta
 checked by `Job`, under the name that the request gave it.
 """
 
+import hashlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -18,7 +20,8 @@ from pydantic import (
 )
 
 from mlxq.errors import JobError
-from mlxq.job import Job, as_list, check_sizes, refusal_of
+from mlxq.job import MAX_TENANT_LENGTH, Job, as_list, check_sizes, refusal_of
+from mlxq.settings import MAX_JOB_BYTES
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 MAX_CHOICES = 128
@@ -42,6 +45,7 @@ class Request:
     """There is one job for each choice."""
     per_prompt: int
     streams_usage: bool
+    priority: int | None = None
 
 
 class _Part(BaseModel, strict=True, extra="forbid"):
@@ -116,10 +120,13 @@ class _Body(_Part, extra="ignore"):
     passed_on: ClassVar[set[str]] = {
         *("temperature", "top_p", "min_p", "seed", "logit_bias", "stop", "presence_penalty"),
         *("frequency_penalty", "repetition_penalty", "show_schema", "confidence", "stream"),
+        "tenant",
     }
 
     model: str | None = None
     n: int = 1
+    priority: Annotated[int, Field(ge=0, le=9)] | None = None
+    user: Any = None
     top_k: Any = 0
     stream_options: _StreamOptions = _StreamOptions()
     response_format: _ResponseFormat = _ResponseFormat(type="text")
@@ -148,8 +155,10 @@ class _Body(_Part, extra="ignore"):
                 yield "max_tokens", name, value
             elif name in _BUDGETS:
                 yield "thinking_budget", name, None if value == -1 else value
-            elif name not in ("user", "metadata", "safety_identifier", "prompt_cache_key"):
+            elif name not in ("metadata", "safety_identifier", "prompt_cache_key"):
                 raise _refusal(name, "mlxq does not support it; leave it out")
+        if given.get("tenant") is None and self.user and isinstance(self.user, str):
+            yield "tenant", "user", _tenant_of(self.user)
         yield "top_k", "top_k", 0 if self.top_k == -1 else self.top_k
         if self.reasoning_effort:
             yield "thinking_budget", "reasoning_effort", 0
@@ -200,14 +209,34 @@ def read_request(url: Any, given: Any) -> Request:
         if fields.setdefault(field, value) != value:
             raise _refusal(name, f"it differs from {names[field]}, which is the same setting")
         names[field] = name
-    prompts, jobs = body.prompts(), []
+    prompts = body.prompts()
+    jobs: list[Job] = []
     if not 1 <= body.n * len(prompts) <= MAX_CHOICES:
         raise _refusal("n", f"a request has from 1 to {MAX_CHOICES} choices")
     for prompt in prompts:
         job = Job.parse(prompt | fields, names)
+        if not jobs and body.n * len(prompts) > 1:
+            _check_total_size(body.n, prompts, fields)
         seeds = [None if job.seed is None else (job.seed + i) % 2**64 for i in range(body.n)]
         jobs += [job.model_copy(update={"seed": seed}) for seed in seeds]
-    return Request(url == CHAT, body.model, jobs, body.n, bool(body.stream_options.include_usage))
+    streams_usage = bool(body.stream_options.include_usage)
+    return Request(url == CHAT, body.model, jobs, body.n, streams_usage, body.priority)
+
+
+def _check_total_size(choices: int, prompts: list[dict[str, Any]], shared: dict[str, Any]) -> None:
+    """Refuse a request that would be large once each of its choices has its own copy."""
+    size = choices * (len(json.dumps(prompts)) + len(prompts) * len(json.dumps(shared)))
+    if size > MAX_JOB_BYTES:
+        message = f"its {choices * len(prompts)} choices would be {size / 2**20:,.0f} MiB of jobs"
+        limit = f"the limit is {MAX_JOB_BYTES >> 20} MiB. Ask for fewer choices at a time"
+        raise JobError("too_large", f"n: {message}; {limit}", "n")
+
+
+def _tenant_of(user: str) -> str:
+    """OpenAI takes any string as `user`, so one that is no valid tenant is replaced by its hash."""
+    if len(user) <= MAX_TENANT_LENGTH and user.isprintable():
+        return user
+    return hashlib.sha256(user.encode(errors="surrogatepass")).hexdigest()
 
 
 def _refusal(parameter: str, reason: str) -> JobError:

@@ -1,6 +1,7 @@
 """How a worker starts and ends a job. Every write is a compare-and-swap, so one ending stands."""
 
 import json
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -94,10 +95,12 @@ class AttemptRecord:
             self.stop_keys.append(self.key)
             self.key, self._seconds = self._states.db.key("ignored", request.id), IGNORED_SECONDS
         self.seen = self._started = b""
+        self.seconds_since_sent = 0.0
+        """How long before the last write mlxq's client sent the job. It is 0 for plain Celery."""
 
     def start(self, hostname: str, mode: Mode) -> list[Mode]:
         """Store STARTED and record this attempt. Return the modes of earlier ones that crashed."""
-        started = JobState(states.STARTED, {"hostname": hostname}, self._id)
+        started = JobState(states.STARTED, {"hostname": hostname, "pid": os.getpid()}, self._id)
         self._started = self._states.encode(self._request, started)
         return self._swap(self._started, True, "", self._id, mode, self._states.revoke_seconds)
 
@@ -129,7 +132,7 @@ class AttemptRecord:
                 self._request.id, self.key, stop_keys, self.seen, new, self._seconds, *more
             )
             if verdict == b"done":
-                self.seen = new
+                self.seen, self.seconds_since_sent = new, float(rest[1])
                 return list(decoded(rest[0]))
             if verdict == b"revoked":
                 raise Revoked

@@ -1,5 +1,6 @@
 """The broker's queues, reached without kombu's client."""
 
+import itertools
 import re
 from dataclasses import replace
 
@@ -20,10 +21,17 @@ class Broker:
         self.db = Database(self._client(), self._layout.prefix)
         self.dead_key = f"{self.db.prefix}mlxq:dead"
         """People read this key, so its name has no version. Each of its entries has one."""
+        unacked = (self.db.key("unacked", part) for part in ("messages", "leases", "schedule"))
+        self.script_keys = [*unacked, self.db.key("waiting")]
+        """The keys that every script after common.lua takes."""
 
     def lists(self, queue: str) -> list[str]:
         """Return the keys of a queue's lists, with the best priority first."""
         return [self.db.prefix + self._layout.list_name(queue, step) for step in self.priorities]
+
+    def topic(self, exchange: str, routing_key: str) -> str:
+        """Return the channel on which kombu would broadcast a message."""
+        return f"{self.db.prefix}{self._layout.topic_name(exchange, routing_key)}"
 
     def with_timeout(self, seconds: float) -> Database:
         """Return the database on connections of its own, which give up after so many seconds."""
@@ -31,17 +39,19 @@ class Broker:
         return replace(self.db, redis=redis)
 
     def depths(self, queues: list[str]) -> dict[str, int]:
-        """Return how many messages wait in each queue."""
+        """Return how many messages wait in each queue, including those parked for a tenant."""
         with self.db.redis.pipeline(transaction=False) as pipeline:
             for name in (name for queue in queues for name in self.lists(queue)):
                 pipeline.llen(name)
-            sizes = iter(pipeline.execute())
-        return {queue: sum(next(sizes) for _ in self.priorities) for queue in queues}
+                pipeline.hget(self.db.key("waiting"), name)
+            sizes = (int(size or 0) for size in pipeline.execute())
+        return {queue: sum(itertools.islice(sizes, 2 * len(self.priorities))) for queue in queues}
 
     def filled_queues(self) -> set[str]:
-        """Return the queues `mlxq.<name>` that hold messages. This scans every key."""
+        """Return the named queues that hold messages. This scans every key."""
         pattern = re.sub(r"[][*?\\]", r"\\\g<0>", self.db.prefix) + QUEUE + ".*"
         keys = decoded(list(self.db.redis.scan_iter(pattern, 10_000)))
+        keys += decoded(self.db.redis.hkeys(self.db.key("waiting")))
         ending = f"{re.escape(self._layout.separator)}({'|'.join(map(str, self.priorities))})$"
         return {re.sub(ending, "", key.removeprefix(self.db.prefix)) for key in keys}
 

@@ -70,9 +70,15 @@ def check_connection(app: Celery) -> None:
         url, flags = app.conf.result_backend, "--result-backend"
         app.backend.client.ping()
     except (RedisError, OSError, ValueError) as error:
+        advice = f"Start it, or name another with {flags}"
+        if "No route to host" in str(error):
+            advice = (
+                "Check the address. On a Mac, allow this program, or the terminal that runs it, "
+                "under System Settings > Privacy & Security > Local Network"
+            )
         raise SetupError(
             f"cannot reach Redis at {maybe_sanitize_url(url.partition('?')[0])}: "
-            f"{' '.join(str(error).split()).rstrip('.')}. Start it, or name another with {flags}."
+            f"{' '.join(str(error).split()).rstrip('.')}. {advice}."
         ) from None
 
 

@@ -1,5 +1,6 @@
 """One Redis database as mlxq uses it: the names of its keys, its scripts and its replies."""
 
+import json
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, Literal
@@ -7,7 +8,9 @@ from typing import Any, Literal
 from redis import Redis
 from redis.commands.core import Script
 
-_SharedKind = Literal["workers", "live", "unacked", "takers"]
+from mlxq.celery_internals.full_redis import EVEN_IF_FULL
+
+_SharedKind = Literal["workers", "live", "unacked", "takers", "waiting"]
 KeyKind = _SharedKind | Literal["stop", "stamp", "sent", "attempts", "ignored", "partial", "stream"]
 """docs/stability.md says what each kind of key holds, and when it expires."""
 
@@ -24,10 +27,13 @@ class Database:
         return ":".join((f"{self.prefix}mlxq:v1", kind, *parts))
 
     def script(self, *names: str) -> Script:
-        """Join files of lua/ into one script. Each script is atomic, and safe to repeat."""
+        """Join files of lua/ into one script, after clock.lua.
+
+        Each script is atomic, is safe to repeat, and runs even if Redis is full.
+        """
         folder = files("mlxq.store") / "lua"
-        source = b"".join((folder / f"{name}.lua").read_bytes() for name in names)
-        return self.redis.register_script(source)
+        source = "".join((folder / f"{name}.lua").read_text("utf-8") for name in ("clock", *names))
+        return self.redis.register_script(EVEN_IF_FULL + source)
 
     def now(self) -> float:
         """Return the time by Redis's clock, which all the workers share."""
@@ -45,3 +51,8 @@ def decoded(reply: Any) -> Any:
     if isinstance(reply, list | tuple):
         return [decoded(item) for item in reply]
     return reply.decode(errors="replace") if isinstance(reply, bytes) else reply
+
+
+def for_lua(value: Any) -> bytes:
+    """Return a value as JSON for a script. Redis's decoder would refuse half a surrogate pair."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")

@@ -12,14 +12,15 @@ from mlxq.store.database import Database, decoded
 from mlxq.store.store import Store
 from mlxq.store.workers import Report, WorkerRegister
 
+FULL = (
+    "Redis is at its maxmemory. Workers go on with the queue, but no new job can be sent: "
+    "raise maxmemory, or forget the results that have been read"
+)
+
 
 def durability_problems(db: Database) -> list[str]:
     """Return a sentence for each setting that lets this Redis lose jobs."""
-    try:
-        info: Any = db.redis.info()
-    except ResponseError:  # A hosted Redis may refuse the command.
-        return []
-    found = []
+    info, found = _info(db), []
     if info.get("aof_enabled") == 0:
         found.append(
             "Redis has appendonly off, so it can lose jobs when it restarts: set it to yes"
@@ -27,6 +28,29 @@ def durability_problems(db: Database) -> list[str]:
     if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
         found.append("Redis drops keys when it is full: set its maxmemory-policy to noeviction")
     return found
+
+
+def has_no_room(db: Database) -> bool:
+    """Return whether this Redis is at its `maxmemory`, and so refuses new jobs."""
+    info = _info(db)
+    limit, used = info.get("maxmemory", 0), info.get("used_memory", 0)
+    return bool(info.get("maxmemory_policy") == "noeviction" and 0 < limit <= used)
+
+
+def shared_queue_problem(workers: list[Report]) -> str | None:
+    """Return a sentence if a job that names no model can go to any of several models."""
+    readers = {
+        worker.name if worker.model in ("", worker.name) else f"{worker.name} ({worker.model})"
+        for worker in workers
+        if not worker.named_only
+    }
+    if len(readers) < 2:
+        return None
+    return (
+        f"workers of different models share the queue {QUEUE}: {', '.join(sorted(readers))}. A job "
+        "that names no model may go to any of them. Give each model its own --name, and start "
+        "those that should not take such jobs with --named-only"
+    )
 
 
 def wiring_of(store: Store) -> dict[str, str]:
@@ -64,3 +88,10 @@ def _databases_with(db: Database, name: str) -> Iterator[tuple[str, Database]]:
             with Redis.from_pool(ConnectionPool(pool.connection_class, **parameters)) as client:
                 for key in decoded(list(client.scan_iter(f"*{name}", 10_000))):
                     yield number, Database(client, key.removesuffix(name))
+
+
+def _info(db: Database) -> Any:
+    try:
+        return db.redis.info()
+    except ResponseError:  # A hosted Redis may refuse the command.
+        return {}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import time
 import uuid
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlxq.store.broker import Broker
-from mlxq.store.database import decoded
+from mlxq.store.database import decoded, for_lua
 
 TAKE_BYTES = 8 << 20
 """One call takes no more after this many bytes, so that Redis is never busy for long."""
@@ -24,6 +25,20 @@ class Lease:
     priority: int
     """The index of the queue's list that the message came from."""
     message: bytes
+    waiting_since: float = math.inf
+    """When a worker first saw the message on its queue, by Redis's clock."""
+
+
+@dataclass(frozen=True)
+class SentWithAck:
+    """What is sent by the script that drops a message, and so exactly once."""
+
+    topic: str = ""
+    events: str = ""
+    follow_ups: Iterable[tuple[str, str]] = ()
+
+    def arguments(self) -> list[str]:
+        return [self.topic, self.events, *itertools.chain(*self.follow_ups)]
 
 
 class Leases:
@@ -33,8 +48,9 @@ class Leases:
         self.seconds = seconds
         self._broker = broker
         self._db = db = broker.db
-        self._keys = [db.key("unacked", part) for part in ("messages", "leases", "schedule")]
-        self._take, self._release = db.script("common", "take"), db.script("common", "release")
+        self._keys = broker.script_keys
+        self._take = db.script("common", "turns", "take")
+        self._release, self._wake = db.script("common", "release"), db.script("common", "wake")
         # Renewing has its own connection, which gives up on a dead socket well within a lease.
         self._renew = broker.with_timeout(seconds / 4).script("common", "renew")
         self._worker = uuid.uuid4().hex[:16]
@@ -42,6 +58,12 @@ class Leases:
         self._origins: dict[bytes, tuple[str, int]] = {}
         self._mine: set[str] = set()
         self._renewed_at = self._connected_since = 0.0
+        self.clock_offset = 0.0
+        """How many seconds Redis's clock was ahead of this machine's at the last call."""
+
+    def now(self) -> float:
+        """Return the time by Redis's clock, without asking Redis."""
+        return time.time() + self.clock_offset
 
     def take(self, queues: list[str], room: int) -> list[Lease]:
         """Lease up to `room` messages by priority, but no more than this worker's fair share."""
@@ -56,10 +78,14 @@ class Leases:
             "priorities": len(self._broker.priorities),
             "queues": [{"lists": lists[q], "takers": self._db.key("takers", q)} for q in queues],
         }
-        taken = self._take(self._keys, [json.dumps(request)])
+        now, taken = self._take(self._keys, [json.dumps(request)])
+        self.clock_offset = float(now) - time.time()
         for queue, names in lists.items():
             self._origins.update({name.encode(): (queue, i) for i, name in enumerate(names)})
-        leases = [Lease(decoded(id_), *self._origins[name], raw) for id_, name, raw in taken]
+        leases = [
+            Lease(decoded(lease_id), *self._origins[name], message, float(since))
+            for lease_id, since, name, message in taken
+        ]
         self._serial += len(leases)
         self._mine.update(lease.id for lease in leases)
         return leases
@@ -75,6 +101,7 @@ class Leases:
         may_restore = self._renewed_at - self._connected_since >= grace
         until = self._renewed_at + grace if may_restore else 0
         now, restored, lost = self._renew(self._keys, [self.seconds, until, *self._mine.copy()])
+        self.clock_offset = float(now) - time.time()
         if float(now) - self._renewed_at > grace:
             self._connected_since = float(now)
         self._renewed_at = float(now)
@@ -83,9 +110,9 @@ class Leases:
     def is_held(self, lease: Lease) -> bool:
         return self._db.redis.zscore(self._keys[1], lease.id) is not None
 
-    def ack(self, lease: Lease, follow_ups: Iterable[tuple[str, str]] = ()) -> bool:
-        """Drop the message and push its follow-ups. If the lease is lost, only return False."""
-        return self._end(lease, "acknowledge", *itertools.chain(*follow_ups))
+    def ack(self, lease: Lease, sent: SentWithAck) -> bool:
+        """Drop the message, and send what follows it. If the lease is lost, only return False."""
+        return self._end(lease, "acknowledge", *sent.arguments())
 
     def hand_back(self, lease: Lease) -> None:
         self._end(lease, "requeue")
@@ -93,16 +120,18 @@ class Leases:
     def forward(self, lease: Lease, queue: str) -> None:
         self._end(lease, "requeue", self._broker.lists(queue)[lease.priority])
 
-    def schedule(self, lease: Lease, seconds: float) -> None:
+    def schedule(self, lease: Lease, job_id: str, due: float) -> None:
         """Leave the message in Redis, from where any worker's `take` requeues it when it is due."""
-        self._end(lease, "schedule", seconds)
+        self._end(lease, "schedule", due, self._db.key("unacked", "eta", job_id))
 
-    def dead_letter(
-        self, lease: Lease, reason: str, job_id: str | None, follow_ups: Iterable[tuple[str, str]]
-    ) -> None:
+    def wake(self, job_ids: list[str]) -> None:
+        """Requeue now those of these jobs that are scheduled."""
+        self._wake(self._keys, [self._db.key("unacked", "eta", ""), for_lua(job_ids)])
+
+    def dead_letter(self, lease: Lease, reason: str, job_id: str | None, sent: SentWithAck) -> None:
         entry = {
             "version": 1,
-            "time": time.time(),
+            "time": self.now(),
             "queue": lease.queue,
             "id": job_id,
             "reason": reason,
@@ -110,7 +139,7 @@ class Leases:
             "message": lease.message[:DEAD_BYTES].decode(errors="backslashreplace"),
         }
         letter = self._broker.dead_key, json.dumps(entry), DEAD_ENTRIES
-        self._end(lease, "dead_letter", *letter, *itertools.chain(*follow_ups))
+        self._end(lease, "dead_letter", *letter, *sent.arguments())
 
     def abandon(self, lease: Lease) -> None:
         """Stop renewing a lease. Unless it has ended, it runs out and its message is requeued."""

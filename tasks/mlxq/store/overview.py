@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from mlxq.names import QUEUE, queue_of
+from mlxq.store.diagnosis import FULL, has_no_room, shared_queue_problem
 from mlxq.store.store import Store
 from mlxq.store.workers import Report
 
@@ -29,6 +30,7 @@ class Overview(BaseModel):
     dead: int
     latest_dead: list[dict[str, Any]]
     """The newest dead letters, without the messages themselves."""
+    warnings: list[str] = []
 
 
 def read_overview(store: Store, scans_for_queues: bool) -> Overview:
@@ -36,7 +38,7 @@ def read_overview(store: Store, scans_for_queues: bool) -> Overview:
     broker, workers = store.broker, store.workers.live()
     names = {QUEUE, *map(queue_of, store.workers.known_names())}
     names.update(broker.filled_queues() if scans_for_queues else ())
-    readers = Counter(name for worker in workers for name in (QUEUE, queue_of(worker.name)))
+    readers = Counter(name for worker in workers for name in worker.queues)
     depths = broker.depths(sorted(names)).items()
     queues = [QueueState(name=name, jobs=jobs, workers=readers[name]) for name, jobs in depths]
     with broker.db.redis.pipeline(transaction=False) as pipeline:
@@ -46,6 +48,13 @@ def read_overview(store: Store, scans_for_queues: bool) -> Overview:
         pipeline.lrange(broker.dead_key, 0, 2)
         held, scheduled, dead, latest = pipeline.execute()
     shown = [{k: v for k, v in json.loads(entry).items() if k != "message"} for entry in latest]
+    problems = shared_queue_problem(workers), FULL if has_no_room(broker.db) else None
     return Overview(
-        workers=workers, queues=queues, held=held, scheduled=scheduled, dead=dead, latest_dead=shown
+        workers=workers,
+        queues=queues,
+        held=held,
+        scheduled=scheduled,
+        dead=dead,
+        latest_dead=shown,
+        warnings=[problem for problem in problems if problem],
     )

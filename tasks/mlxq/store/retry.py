@@ -42,6 +42,10 @@ def is_outage(error: BaseException) -> bool:
     return isinstance(error, _OUTAGES) or bool(is_refusal)
 
 
+def is_full(error: BaseException) -> bool:
+    return isinstance(error, redis.exceptions.OutOfMemoryError) or "OOM " in str(error)
+
+
 def retry_on_outage(call: Callable[[], T], seconds: float = math.inf) -> T:
     """Repeat a call until Redis takes it. It must be safe to repeat: a failed one may have run."""
     retrying = Retrying(

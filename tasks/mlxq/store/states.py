@@ -6,6 +6,7 @@ a producer without mlxq can catch it.
 
 import hashlib
 import json
+import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, get_args
@@ -20,8 +21,11 @@ from mlxq.celery_internals.calls import encode_state
 from mlxq.errors import Code, JobError
 from mlxq.result import Error, Result
 from mlxq.settings import RESULT_SECONDS
-from mlxq.store.database import Database, decoded
+from mlxq.store.database import Database, decoded, for_lua
 from mlxq.store.workers import WorkerRegister
+
+REVOKE_BATCH = 1000
+"""How many revokes one call stores, or one broadcast carries."""
 
 _DELIVERY = "mlxq_delivery"
 _EXCEPTIONS = {
@@ -73,7 +77,7 @@ class JobStates:
     def __init__(self, backend: Any, db: Database, workers: WorkerRegister) -> None:
         self._backend = backend
         self._workers = workers
-        self._revoke = db.script("revoke")
+        self._revoke, self._mark_sent = db.script("revoke"), db.script("sent")
         self.db = db
         self.result_seconds: int = backend.expires or 0
         self.revoke_seconds = max(RESULT_SECONDS, self.result_seconds)
@@ -105,27 +109,48 @@ class JobStates:
         return JobState(meta["status"], meta.get("result"), meta.get(_DELIVERY))
 
     def mark_sent(self, job_id: str) -> None:
-        self.db.redis.set(self.db.key("sent", job_id), "", ex=self.revoke_seconds)
+        self._mark_sent([self.db.key("sent", job_id)], [self.revoke_seconds])
 
-    def revoke(self, stop_keys: Iterable[str], job_ids: Iterable[str], model: str = "") -> None:
-        """Store revokes, and then mark as REVOKED those of the jobs that have no state yet.
+    def revoke(self, job_ids: list[str], stop_keys: Iterable[str] = (), model: str = "") -> None:
+        """Store a batch of revokes, and mark as REVOKED those of the jobs that have no state yet.
 
         Any Celery worker does the same. A job's chain ends later, when a worker takes its message.
+        `stop_keys` are further revokes to store, for which no job is marked.
         """
-        with self.db.redis.pipeline(transaction=False) as pipeline:
-            for key in stop_keys:
-                pipeline.set(key, "revoked", ex=self.revoke_seconds)
-            for job_id in job_ids:
-                nothing = Result(id=job_id, model=model, finish_reason="revoked")
-                notice = self.encode(Context(id=job_id), JobState.revoked(nothing, None))
-                keys = [self.key(job_id), *(self.db.key(k, job_id) for k in ("attempts", "sent"))]
-                self._revoke(keys, [notice, self.revoke_seconds], pipeline)
-            pipeline.execute()
+        blank = uuid.uuid4().hex
+        nothing = Result(id=blank, model=model, finish_reason="revoked")
+        notice = self.encode(Context(id=blank), JobState.revoked(nothing, None))
+        request = {
+            "ids": job_ids,
+            "keys": list(stop_keys),
+            "seconds": self.revoke_seconds,
+            # Celery reads a plain state even if it compresses its own.
+            "notice": json.dumps(self._backend.decode(notice)).split(f'"{blank}"'),
+        }
+        key = self.db.key
+        state = self.key(blank).removesuffix(blank)
+        starts = [key("stop", ""), state, key("attempts", ""), key("sent", "")]
+        self._revoke(starts, [for_lua(request)])
 
     def read(self, job_ids: list[str]) -> list[JobStatus]:
         keys = [key for i in job_ids for key in (*self._keys(i), self.db.key("stop", i))]
         stored: Any = self.db.redis.mget(keys)
         return [self._status(i, *stored[4 * n : 4 * n + 4]) for n, i in enumerate(job_ids)]
+
+    def read_states(self, job_ids: list[str]) -> list[JobState]:
+        """Return each job's stored state. A revoke counts as its ending, since it will be."""
+        keys = [
+            key
+            for i in job_ids
+            for key in (self.key(i), self.db.key("ignored", i), self.db.key("stop", i))
+        ]
+        stored: Any = self.db.redis.mget(keys) if keys else []
+        found = []
+        for own, ignored, stop in zip(stored[::3], stored[1::3], stored[2::3], strict=True):
+            state = self.decode(ignored or own)
+            is_revoked = stop and state.name not in states.READY_STATES
+            found.append(JobState(states.REVOKED) if is_revoked else state)
+        return found
 
     def forget(self, job_id: str) -> None:
         self.db.redis.delete(*self._keys(job_id), self.db.key("stream", job_id))
@@ -160,7 +185,8 @@ class JobStates:
 
     def _partial_result(self, job_id: str) -> Result | None:
         """Return None while a worker may still have the revoked job, and so a result to store."""
-        with self.db.redis.pipeline() as pipeline:
+        # An ending removes the attempts and stores the copy at once, hence this order of reads.
+        with self.db.redis.pipeline(transaction=False) as pipeline:
             pipeline.exists(self.db.key("attempts", job_id))
             pipeline.get(self.db.key("partial", job_id))
             is_running, copy = pipeline.execute()

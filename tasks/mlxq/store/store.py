@@ -1,6 +1,8 @@
 """The way in to the store. No call here waits for a job, and any thread may make one."""
 
+import logging
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +15,12 @@ from mlxq.job import Job
 from mlxq.names import QUEUE, TASK, queue_of
 from mlxq.store.broker import Broker
 from mlxq.store.database import Database
-from mlxq.store.states import JobStates, JobStatus
+from mlxq.store.retry import REDIS_ERRORS
+from mlxq.store.states import REVOKE_BATCH, JobStates, JobStatus
 from mlxq.store.streams import read_streams
 from mlxq.store.workers import WorkerRegister
+
+log = logging.getLogger(__name__)
 
 HIDDEN = "{...}"
 """What Flower and logs show in place of a job's fields."""
@@ -58,6 +63,8 @@ class Store:
         # The queue of an unknown name may never be read. On the shared one, a worker fails the job.
         if queue == QUEUE and job.model and job.model in self.workers.known_names():
             queue = queue_of(job.model)
+        if options.get("countdown") or options.get("expires") is not None:
+            options["now"] = datetime.fromtimestamp(self.broker.db.now(), UTC)
         shown = None if show_prompt else HIDDEN
         send_task(self.app, job_id, TASK, queue, kwargs=job.fields(), kwargsrepr=shown, **options)
         self.states.mark_sent(job_id)
@@ -70,8 +77,14 @@ class Store:
     def revoke(self, job_ids: Iterable[str]) -> None:
         """Store the revokes, so that they hold even if no worker hears the broadcast."""
         job_ids = list(job_ids)
-        self.states.revoke(self.states.stop_keys(job_ids, None), job_ids)
-        self.app.control.revoke(job_ids)
+        batches = [job_ids[at : at + REVOKE_BATCH] for at in range(0, len(job_ids), REVOKE_BATCH)]
+        for batch in batches:
+            self.states.revoke(batch)
+        try:
+            for batch in batches:
+                self.app.control.revoke(batch)
+        except REDIS_ERRORS as error:
+            log.warning("the revoke is stored, but the app's own workers were not told: %s", error)
 
     def forget(self, job_id: str) -> None:
         self.states.forget(job_id)

@@ -1,10 +1,11 @@
 """The register of workers: which names are known, and what each live worker reports."""
 
-import time
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
 
+from mlxq.names import queues_of
 from mlxq.settings import RESULT_SECONDS
 from mlxq.store.database import Database, decoded
 
@@ -19,6 +20,12 @@ class Report(BaseModel):
     name: str
     state: str
     """The worker is `loading` its model, or `ready`."""
+    model: str = ""
+    """The last part of the model's id or folder, and of the adapter's."""
+    named_only: bool = False
+    pid: int = 0
+    booted_at: float = 0
+    """When the machine started. It tells two machines that have one name apart."""
     wiring: dict[str, str] = {}
     statistics: dict[str, Any] = {}
     endings: dict[str, int] = {}
@@ -27,46 +34,48 @@ class Report(BaseModel):
     time: float = 0
     """When the report was stored, by Redis's clock."""
 
+    @property
+    def queues(self) -> list[str]:
+        return queues_of(self.name, self.named_only)
+
+
+def default_names(reports: list[Report]) -> list[str]:
+    """Return the names that may answer a caller who asks for no model."""
+    shared = [report for report in reports if not report.named_only]
+    return sorted({report.name for report in shared or reports})
+
 
 class WorkerRegister:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._names, self._live = db.key("workers"), db.key("live")
+        self._announce, self._report = db.script("announce"), db.script("report")
 
     def announce(self, name: str) -> None:
         """Record a name. It stays known long after its last worker, so a restart fails no job."""
-        now = time.time()
-        with self._db.redis.pipeline() as pipeline:
-            pipeline.zadd(self._names, {name: now})
-            pipeline.zremrangebyscore(self._names, "-inf", now - RESULT_SECONDS)
-            pipeline.expire(self._names, RESULT_SECONDS)
-            pipeline.execute()
+        self._announce([self._names], [name, RESULT_SECONDS])
 
     def known_names(self) -> list[str]:
         return sorted(decoded(self._db.redis.zrange(self._names, 0, -1)))
 
-    def report(self, report: Report) -> None:
-        """Store a worker's report, and drop those of the workers that are gone."""
-        now = self._db.now()
-        gone = [each.hostname for each in self._reports() if now - each.time > LIVE_SECONDS]
-        with self._db.redis.pipeline() as pipeline:
-            for hostname in gone:
-                pipeline.hdel(self._live, hostname)
-            stamped = report.model_copy(update={"time": now})
-            pipeline.hset(self._live, report.hostname, stamped.model_dump_json())
-            pipeline.expire(self._live, 6 * LIVE_SECONDS)
-            pipeline.execute()
+    def claim(self, report: Report, has_exited: Callable[[Report], bool]) -> bool:
+        """Store a worker's first report. Return False if another worker has its hostname."""
+        holder = next((each for each in self.live() if each.hostname == report.hostname), None)
+        return (holder is None or has_exited(holder)) and self.report(report, holder or report)
 
-    def leave(self, hostname: str) -> None:
-        self._db.redis.hdel(self._live, hostname)
+    def report(self, report: Report, only_over: Report | None = None) -> bool:
+        stamped = report.model_copy(update={"time": self._db.now()}).model_dump_json()
+        pid = [only_over.pid] if only_over else []
+        return bool(self._report([self._live], [report.hostname, stamped, LIVE_SECONDS, *pid]))
+
+    def leave(self, report: Report) -> None:
+        """Remove a worker's report, unless the next worker has taken over its hostname."""
+        self._report([self._live], [report.hostname, "", LIVE_SECONDS, report.pid])
 
     def live(self) -> list[Report]:
-        reports, now = self._reports(), self._db.now()
+        stored, now = decoded(self._db.redis.hvals(self._live)), self._db.now()
+        reports = sorted(map(Report.model_validate_json, stored), key=lambda each: each.hostname)
         return [report for report in reports if now - report.time <= LIVE_SECONDS]
 
     def live_names(self) -> list[str]:
         return sorted({report.name for report in self.live()})
-
-    def _reports(self) -> list[Report]:
-        reports = map(Report.model_validate_json, decoded(self._db.redis.hvals(self._live)))
-        return sorted(reports, key=lambda report: report.hostname)

@@ -1,7 +1,6 @@
 """One delivery of a job, on a thread of its own: start it, store its ending, and ack it."""
 
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -10,15 +9,17 @@ from celery import Celery, states
 from pydantic import Field, TypeAdapter, ValidationError
 
 from mlxq.celery_internals import follow_ups
+from mlxq.celery_internals.transport import Outbox
 from mlxq.errors import JobError
 from mlxq.result import Result
+from mlxq.settings import MAX_JOB_BYTES
 from mlxq.store.attempts import AlreadyEnded, AttemptRecord, Attempts, LeaseLost, Mode, Revoked
-from mlxq.store.leases import Lease, Leases
+from mlxq.store.leases import Lease, Leases, SentWithAck
 from mlxq.store.retry import retry_on_outage
 from mlxq.store.states import JobState
 from mlxq_worker.consumer.handler import Forward, Handler, StopFlag, TaskCall
 from mlxq_worker.consumer.isolation import Isolation
-from mlxq_worker.consumer.message import MAX_BYTES, TaskMessage
+from mlxq_worker.consumer.message import TaskMessage
 from mlxq_worker.consumer.monitor import Monitor
 from mlxq_worker.engine.stops import EngineDied, HandedBack
 
@@ -56,7 +57,9 @@ class Attempt:
         self._services = services
         self._message = message
         self._delivery = message.first_lease or lease.id
-        self.taken_at = time.time()
+        self.taken_at = services.leases.now()
+        self.nbytes = max(message.size, len(lease.message))
+        self._waited = 0.0
         self.lease = lease
         self.request = message.request
         self.id: str = self.request.id
@@ -104,14 +107,26 @@ class Attempt:
 
     def _start(self, mode: Mode) -> list[Mode]:
         """Store STARTED, and return the earlier attempts that crashed."""
-        if self.stop.reason == "revoked" or self._message.has_expired():
+        self._waited = self._seconds_waited()
+        if self.stop.reason == "revoked" or self._has_expired():
             raise Revoked
         if self.stop.reason:
             raise HandedBack("the worker is shutting down")
         monitor = self._services.monitor
         crashes = retry_on_outage(lambda: self.record.start(monitor.hostname, mode))
-        monitor.started(self.id)
+        self._waited = self._seconds_waited()
+        monitor.started(self.lease, self.id)
         return crashes
+
+    def _seconds_waited(self) -> float:
+        """Return the time since the job was sent or, if it has an eta, since it was due."""
+        now = self._services.leases.now()
+        waited = max(now - self.lease.waiting_since, self.record.seconds_since_sent)
+        return max(0, min(waited, now - self._message.due))
+
+    def _has_expired(self) -> bool:
+        expires = self._message.expires
+        return expires is not None and self._services.leases.now() > expires
 
     def _result(self, fatal_crashes: int) -> Result:
         try:
@@ -120,8 +135,10 @@ class Attempt:
                 raise JobError(
                     "worker_crashed", f"{message}, {CRASHES_TO_FAIL} of them with no other"
                 )
-            if (size := self._message.size) > MAX_BYTES:
-                message = f"the job is {size / 2**20:.1f} MiB; the limit is {MAX_BYTES >> 20} MiB"
+            if (size := self._message.size) > MAX_JOB_BYTES:
+                message = (
+                    f"the job is {size / 2**20:.1f} MiB; the limit is {MAX_JOB_BYTES >> 20} MiB"
+                )
                 raise JobError("too_large", message)
             return self._services.handlers[self.name].run(self._call())
         except JobError as error:
@@ -136,18 +153,20 @@ class Attempt:
         )
         priority = int(_number("priority", request.delivery_info["priority"]))
         limit, expires = min(filter(None, limits), default=None), self._message.expires
+        expires = expires and expires - self._services.leases.clock_offset
         return TaskCall(self.id, request.args, request.kwargs, priority, limit, expires, self.stop)
 
     def _end(self, result: Result) -> JobState:
         """Store a result as the job's ending. A revoke beats any ending that is not stored yet."""
         result.metadata = self.request.kwargs.get("metadata")
+        result.timing.queued += self._waited
         if result.finish_reason != "revoked" and self.stop.reason != "revoked":
             returns_errors = self.request.kwargs.get("on_error") == "return"
             try:
                 return self._store(JobState.of(result, self._delivery, returns_errors), result)
             except Revoked:
                 self.stop.set("revoked")
-        has_expired = self.stop.reason != "revoked" and self._message.has_expired()
+        has_expired = self.stop.reason != "revoked" and self._has_expired()
         why = "expired" if has_expired else "revoked"
         return self._store(JobState.revoked(result, self._delivery, why), result)
 
@@ -160,14 +179,13 @@ class Attempt:
 
     def _ack(self, ending: JobState) -> None:
         """Ack the message. If it is the one that ended the job, push the follow-ups with it."""
-        app, leases = self._services.app, self._services.leases
-        if ending.delivery != self._delivery:
-            retry_on_outage(lambda: leases.ack(self.lease))
-            return
-        outbox = retry_on_outage(
-            lambda: follow_ups.collect(app, self.request, ending.name, ending.value, self._delivery)
-        )
-        if retry_on_outage(lambda: leases.ack(self.lease, outbox.messages)):
+        services, outbox = self._services, Outbox(self._delivery)
+        if ending.delivery == self._delivery:
+            details = self.request, ending.name, ending.value, self._delivery
+            outbox = retry_on_outage(lambda: follow_ups.collect(services.app, *details))
+        events = services.monitor.last_events(self.lease, self.request, ending)
+        sent = SentWithAck(*events, outbox.messages)
+        if retry_on_outage(lambda: services.leases.ack(self.lease, sent)):
             for clean_up in outbox.clean_ups.values():
                 retry_on_outage(clean_up)
 

@@ -4,6 +4,7 @@ import contextlib
 import logging
 from typing import Any
 
+from celery import states
 from celery.app.task import Context
 
 from mlxq.celery_internals.follow_ups import collect_for_dead_letter
@@ -11,7 +12,7 @@ from mlxq.celery_internals.transport import Outbox
 from mlxq.errors import JobError
 from mlxq.result import Result
 from mlxq.store.attempts import AlreadyEnded, LeaseLost, Revoked
-from mlxq.store.leases import Lease
+from mlxq.store.leases import Lease, SentWithAck
 from mlxq.store.retry import retry_on_outage
 from mlxq.store.states import JobState
 from mlxq_worker.consumer.attempt import Services
@@ -21,27 +22,33 @@ log = logging.getLogger(__name__)
 
 def dead_letter(services: Services, lease: Lease, request: Any, error: JobError) -> None:
     """Move a message to `mlxq:dead`. If `request` names its id, fail that id and its chain."""
-    job_id, outbox = request and request.id, Outbox(lease.id)
+    job_id, outbox, events = request and request.id, Outbox(lease.id), ("", "")
     log.error("a message on %s goes to mlxq:dead (id %s): %s", lease.queue, job_id, error)
     try:
         with contextlib.suppress(LeaseLost):
-            outbox = _fail(services, lease, request, error) if request else outbox
-    except Exception as failure:
-        log.error("job %s: its failure could not be stored: %r", job_id, type(failure))
-    leases = services.leases
-    retry_on_outage(lambda: leases.dead_letter(lease, error.message, job_id, outbox.messages))
+            if request:
+                dead = JobError(error.code, f"the message is dead: {error}")
+                failure = JobState.of(Result.refusal(job_id, services.name, dead), lease.id)
+                ending = _store(services, lease, request, failure)
+                events = services.monitor.last_events(lease, request, ending)
+                told = failure if ending.is_revoke_notice else ending
+                details = request, told.name, told.value, lease.id, failure.value
+                outbox = retry_on_outage(lambda: collect_for_dead_letter(services.app, *details))
+    except Exception as cause:
+        log.error("job %s: its failure could not be stored: %r", job_id, type(cause))
+    sent = SentWithAck(*events, outbox.messages)
+    retry_on_outage(lambda: services.leases.dead_letter(lease, error.message, job_id, sent))
     for clean_up in outbox.clean_ups.values():
         retry_on_outage(clean_up)
 
 
-def _fail(services: Services, lease: Lease, request: Any, error: JobError) -> Outbox:
-    error = JobError(error.code, f"the message is dead: {error}")
-    ending = failure = JobState.of(Result.refusal(request.id, services.name, error), lease.id)
+def _store(services: Services, lease: Lease, request: Any, failure: JobState) -> JobState:
+    """Store the failure unless the job has ended or is revoked. Return the ending that stands."""
     record = services.record(Context(id=request.id, ignore_result=request.ignore_result), lease)
     try:
-        with contextlib.suppress(Revoked):
-            retry_on_outage(record.prepare_ending(failure))
+        retry_on_outage(record.prepare_ending(failure))
+    except Revoked:
+        return JobState(states.REVOKED)
     except AlreadyEnded as earlier:
-        ending = earlier.ending
-    details = ending.name, ending.value, lease.id, failure.value
-    return retry_on_outage(lambda: collect_for_dead_letter(services.app, request, *details))
+        return earlier.ending
+    return failure

@@ -48,6 +48,7 @@ class TaskCall:
     priority: int
     time_limit: float | None
     expires: float | None
+    """A Unix time by this machine's clock."""
     stop: StopFlag
 
 

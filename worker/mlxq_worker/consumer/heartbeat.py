@@ -1,12 +1,19 @@
 """This worker's report in Redis, from which producers learn that it is alive and how busy."""
 
+import copy
+import itertools
+import os
+import socket
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 
+import psutil
+
 from mlxq.result import Timing
+from mlxq.store.retry import retry_on_outage
 from mlxq.store.workers import Report, WorkerRegister
 
 HEARTBEAT_SECONDS = 2
@@ -15,13 +22,18 @@ _RATES = {"jobs": "jobs_per_second", "generated_tokens": "tokens_per_second"}
 
 
 class Heartbeat:
-    def __init__(
-        self, workers: WorkerRegister, hostname: str, name: str, wiring: dict[str, str]
-    ) -> None:
+    def __init__(self, workers: WorkerRegister, name: str, **identity: Any) -> None:
+        """Claim the first hostname that is free, so that a restarted worker gets its own again.
+
+        `identity` has the fields of the report that never change.
+        """
         self._workers = workers
-        self._hostname = hostname
-        self._name = name
-        self._wiring = wiring
+        identity |= {"name": name, "pid": os.getpid(), "booted_at": psutil.boot_time()}
+        for number in itertools.count(1):
+            self.hostname = f"mlxq-{name}-{number}@{socket.gethostname()}"
+            self._identity = Report(hostname=self.hostname, state="loading", **identity)
+            if retry_on_outage(lambda: workers.claim(self._identity, _has_exited)):
+                break
         self._lock = threading.Lock()
         self._writing = threading.Lock()
         self._endings: Counter[str] = Counter()
@@ -45,7 +57,7 @@ class Heartbeat:
     def statistics(self) -> dict[str, Any]:
         """Return the engine's statistics, with its rates over the last few reports."""
         if self.engine is None:
-            return {"loading": self._name}
+            return {"loading": self._identity.name}
         now = self.engine()
         since, then = self._history[0] if self._history else (0, now)
         seconds = max(time.monotonic() - since, HEARTBEAT_SECONDS)
@@ -61,15 +73,11 @@ class Heartbeat:
         if self.engine and "loading" not in statistics:
             self._history.append((time.monotonic(), statistics))
         with self._lock:
-            report = Report(
-                hostname=self._hostname,
-                name=self._name,
-                state="loading" if "loading" in statistics else "ready",
-                wiring=self._wiring,
-                statistics=statistics,
-                endings=self._endings,
-                latencies=self._latencies,
-            )
+            counts = {"endings": dict(self._endings), "latencies": copy.deepcopy(self._latencies)}
+        state = "loading" if "loading" in statistics else "ready"
+        report = self._identity.model_copy(
+            update={"state": state, "statistics": statistics, **counts}
+        )
         with self._writing:
             if not self._has_left:
                 self._workers.report(report)
@@ -77,4 +85,16 @@ class Heartbeat:
     def leave(self) -> None:
         with self._writing:
             self._has_left = True
-            self._workers.leave(self._hostname)
+            self._workers.leave(self._identity)
+
+
+def _has_exited(other: Report) -> bool:
+    """Return whether a report that is still fresh comes from a dead process of this machine."""
+    if abs(other.booted_at - psutil.boot_time()) > 2:
+        return False
+    try:
+        return (
+            other.pid == os.getpid() or psutil.Process(other.pid).status() == psutil.STATUS_ZOMBIE
+        )
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)

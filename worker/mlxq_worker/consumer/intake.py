@@ -1,7 +1,6 @@
 """Takes messages from the queues while there is room, and gives each job a thread."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 from mlxq.celery_internals.node import Node
@@ -15,6 +14,8 @@ from mlxq_worker.consumer.message import BadMessage, read_message
 
 POLL_SECONDS = 0.02
 """A Lua script cannot block, so an empty queue is polled, and more often just after a job ends."""
+IN_FLIGHT_BYTES = 256 << 20
+"""No job is taken while the messages in flight are this large together."""
 
 
 class Intake:
@@ -47,7 +48,8 @@ class Intake:
         """The tasks share the queues, so while one waits for its rate limit, all of them wait."""
         room, queues = self.capacity - len(self._in_flight), self._node.queues()
         buckets = self._node.rate_limits().values()
-        if self._is_closed or not room or not queues or any(b.expected_time() for b in buckets):
+        has_room = room and self._in_flight.nbytes < IN_FLIGHT_BYTES
+        if self._is_closed or not has_room or not queues or any(b.expected_time() for b in buckets):
             return []
         first = self._turn % len(queues)
         leases = self._services.leases.take(queues[first:] + queues[:first], 1 if buckets else room)
@@ -59,18 +61,32 @@ class Intake:
         try:
             message = read_message(lease.message, services.handlers, services.app.timezone)
         except BadMessage as error:
+            if error.request:
+                services.monitor.received(lease, error.request)
             dead_letter(services, lease, error.request, error)
             return
         if bucket := self._node.rate_limits().get(message.request.task):
             bucket.can_consume()
-        services.monitor.received(message.request)
-        wait = min(message.eta, message.expires or message.eta) - time.time() if message.eta else 0
-        if wait > 0:
-            retry_on_outage(lambda: services.leases.schedule(lease, wait))
-            return
+        services.monitor.received(lease, message.request)
         attempt = Attempt(services, lease, message)
-        self._in_flight.add(attempt)
-        self._threads.submit(self._run, attempt)
+        if message.due <= services.leases.now() or not self._schedule(attempt, message.due):
+            self._in_flight.add(attempt)
+            self._threads.submit(self._run, attempt)
+
+    def _schedule(self, attempt: Attempt, due: float) -> bool:
+        """Leave a job in Redis until it is due. Return False if it is revoked, and so ends now."""
+        leases = self._services.leases
+
+        def is_revoked() -> bool:
+            retry_on_outage(lambda: self._in_flight.check_revokes([attempt]))
+            return attempt.stop.reason == "revoked"
+
+        if is_revoked():
+            return False
+        retry_on_outage(lambda: leases.schedule(attempt.lease, attempt.id, due))
+        if is_revoked():  # The revoke came just too early to find the job scheduled.
+            retry_on_outage(lambda: leases.wake([attempt.id]))
+        return True
 
     def _run(self, attempt: Attempt) -> None:
         try:

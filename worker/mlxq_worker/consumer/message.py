@@ -4,10 +4,10 @@ import base64
 import bz2
 import json
 import lzma
-import time
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from datetime import UTC
 from typing import Annotated, Any
 
 from celery.app.task import Context
@@ -16,9 +16,7 @@ from kombu.utils.json import loads
 from pydantic import BaseModel, Field, ValidationError
 
 from mlxq.errors import Code, JobError
-
-MAX_BYTES = 16 << 20
-"""The limit on a job's arguments as JSON. A million tokens of text take about a quarter of it."""
+from mlxq.settings import MAX_JOB_BYTES
 
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "application/x-gzip": zlib.decompressobj,
@@ -73,8 +71,19 @@ class TaskMessage:
     eta: float | None
     expires: float | None
 
-    def has_expired(self) -> bool:
-        return self.expires is not None and time.time() > self.expires
+    @property
+    def due(self) -> float:
+        """When the job starts or, if that is sooner, expires. It is 0 for a job with no eta."""
+        return min(self.eta, self.expires or self.eta) if self.eta else 0
+
+
+def read_tenant(raw: bytes, tasks: Collection[str]) -> str | None:
+    """Return the tenant that a message names. Anything wrong with it is reported once it runs."""
+    try:
+        tenant = read_message(raw, tasks, UTC).request.kwargs.get("tenant")
+    except BadMessage:
+        return None
+    return tenant if isinstance(tenant, str) else None
 
 
 def read_message(raw: bytes, tasks: Collection[str], timezone: Any) -> TaskMessage:
@@ -98,6 +107,7 @@ def read_message(raw: bytes, tasks: Collection[str], timezone: Any) -> TaskMessa
     job_id = headers.get("id")
     if not refusal.request and isinstance(job_id, str) and job_id and job_id.isprintable():
         refusal.request = Context(id=job_id, ignore_result=bool(headers.get("ignore_result")))
+        refusal.request.task = str(headers.get("task"))[:200]
     raise refusal
 
 
@@ -141,10 +151,10 @@ def _body(envelope: Any, compression: Any, encoding: Any) -> bytes:
             raise BadMessage(
                 f"its compression is {compression!r:.100}; use zlib, bzip2, lzma or none"
             )
-        body = _DECOMPRESSORS[compression]().decompress(body, 4 * MAX_BYTES + 1)
+        body = _DECOMPRESSORS[compression]().decompress(body, 4 * MAX_JOB_BYTES + 1)
     # One that is merely too large is still read, so that its chain and its chord can be ended.
-    if len(body) > 4 * MAX_BYTES:
-        raise BadMessage(f"it is far past the limit of {MAX_BYTES >> 20} MiB", "too_large")
+    if len(body) > 4 * MAX_JOB_BYTES:
+        raise BadMessage(f"it is far past the limit of {MAX_JOB_BYTES >> 20} MiB", "too_large")
     return body
 
 

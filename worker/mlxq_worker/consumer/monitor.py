@@ -2,27 +2,45 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
-from celery import states
+from celery import Celery, states
+from celery.utils.time import utcoffset
 
 from mlxq.result import Result
+from mlxq.store.broker import Broker
+from mlxq.store.leases import Lease
+from mlxq.store.retry import retry_on_outage
 from mlxq.store.states import JobState
+from mlxq.store.task_events import EventTopic, TaskEvent, ending_event
 from mlxq_worker.consumer.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
 
-SHOWN_CHARACTERS = 200
+EVENT_SECONDS = 0.1
 
 
 class Monitor:
+    """Events go out together on a timer. An ending goes out with its ack, so no crash loses it."""
+
     def __init__(
-        self, hostname: str, send_event: Callable[..., None], heartbeat: Heartbeat
+        self,
+        app: Celery,
+        broker: Broker,
+        heartbeat: Heartbeat,
+        now: Callable[[], float],
+        sends_events: Callable[[], bool],
     ) -> None:
+        self.hostname = heartbeat.hostname
         self._heartbeat = heartbeat
-        self.hostname = hostname
-        self._send = send_event
+        self._now = now
+        self._sends_events = sends_events
+        self._clock = app.clock
+        self._topic = EventTopic(app, broker)
+        self._lock = threading.Lock()
+        self._unsent: dict[str, list[TaskEvent]] = {}  # The key is a lease's id.
 
     def describe(self, request: Any, taken_at: float, safe: bool) -> dict[str, Any]:
         """Return a job's entry for `inspect active`. A safe one does not show its arguments."""
@@ -39,27 +57,33 @@ class Monitor:
             "worker_pid": os.getpid(),
         }
 
-    def received(self, request: Any) -> None:
+    def received(self, lease: Lease, request: Any) -> None:
         details = {n: request.get(n) for n in ("root_id", "parent_id", "retries", "eta", "expires")}
         details |= {"args": request.get("argsrepr"), "kwargs": request.get("kwargsrepr")}
-        name = request.get("shadow") or request.task
-        self._send("task-received", uuid=request.id, name=name, **details)
+        self._record(lease, type="task-received", uuid=request.id, name=_name(request), **details)
 
-    def started(self, job_id: str) -> None:
-        self._send("task-started", uuid=job_id)
+    def started(self, lease: Lease, job_id: str) -> None:
+        self._record(lease, type="task-started", uuid=job_id)
+
+    def last_events(self, lease: Lease, request: Any, ending: JobState) -> tuple[str, str]:
+        """Return a topic and a message, which holds a job's unsent events and then its ending."""
+        last = self._event(uuid=request.id, name=_name(request), **ending_event(ending))
+        with self._lock:
+            events = [*self._unsent.pop(lease.id, ()), last]
+        return self._topic.name, self._topic.encode(events) if self._sends_events() else ""
+
+    def send_events(self) -> None:
+        with self._lock:
+            unsent, self._unsent = self._unsent, {}
+        if events := [event for of_job in unsent.values() for event in of_job]:
+            retry_on_outage(lambda: self._topic.publish(events))
 
     def ended(self, result: Result, ending: JobState) -> None:
+        """Log and count an ending that this worker has stored."""
         error, usage, outcome = result.error, result.usage, result.finish_reason
         seconds = result.timing.total
         if ending.name == states.REVOKED:
             error, outcome = None, ending.value.args[0]
-            details = {"terminated": bool(result.text), "expired": outcome == "expired"}
-            self._send("task-revoked", uuid=result.id, signum=None, **details)
-        elif ending.name == states.FAILURE:
-            self._send("task-failed", uuid=result.id, exception=repr(ending.value), traceback=None)
-        else:
-            shown = {"text": result.text[:SHOWN_CHARACTERS], "finish_reason": outcome}
-            self._send("task-succeeded", uuid=result.id, result=repr(shown), runtime=seconds)
         code = error.code if error else outcome
         self._heartbeat.count(code, result.timing)
         line = "job %s %s: %d prompt tokens (%d cached), %d generated, %.2f s%s"
@@ -67,3 +91,17 @@ class Monitor:
         cause = f": {error.message}" if error else ""
         fields = {"job": result.id, "ending": code, **vars(usage), "seconds": seconds}
         log.info(line, result.id, code, *counts, seconds, cause, extra={"fields": fields})
+
+    def _record(self, lease: Lease, **fields: Any) -> None:
+        if self._sends_events():
+            event = self._event(**fields)
+            with self._lock:
+                self._unsent.setdefault(lease.id, []).append(event)
+
+    def _event(self, **fields: Any) -> TaskEvent:
+        origin = {"hostname": self.hostname, "pid": os.getpid(), "utcoffset": utcoffset()}
+        return {**origin, "clock": self._clock.forward(), "timestamp": self._now(), **fields}
+
+
+def _name(request: Any) -> Any:
+    return request.get("shadow") or request.task

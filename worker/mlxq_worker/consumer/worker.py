@@ -2,9 +2,7 @@
 
 import gc
 import logging
-import os
 import signal
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from mlxq.celery_internals.commands import Commands
 from mlxq.celery_internals.node import Node, extend_celery
 from mlxq.errors import SetupError
-from mlxq.names import QUEUE, queue_of, worker_name
+from mlxq.names import queues_of, worker_name
 from mlxq.settings import Settings
 from mlxq.store.attempts import Attempts
 from mlxq.store.connection import celery_app, check_connection
@@ -23,13 +21,16 @@ from mlxq.store.diagnosis import durability_problems, wiring_of
 from mlxq.store.leases import Leases
 from mlxq.store.retry import REDIS_ERRORS, retry_on_outage
 from mlxq.store.store import Store
+from mlxq.store.tenants import TenantSorter
 from mlxq_worker.consumer.attempt import Services
 from mlxq_worker.consumer.handlers import HANDLERS
 from mlxq_worker.consumer.heartbeat import HEARTBEAT_SECONDS, Heartbeat
 from mlxq_worker.consumer.in_flight import InFlight
 from mlxq_worker.consumer.intake import Intake
 from mlxq_worker.consumer.isolation import Isolation
-from mlxq_worker.consumer.monitor import Monitor
+from mlxq_worker.consumer.message import read_tenant
+from mlxq_worker.consumer.monitor import EVENT_SECONDS, Monitor
+from mlxq_worker.consumer.revokes import HeardRevokes
 from mlxq_worker.engine.model.device import this_device
 from mlxq_worker.engine.options import Options
 
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 REVOKE_POLL_SECONDS = 0.5
+SORT_SECONDS = 0.05
 ANNOUNCE_SECONDS = 600
 REFILL_SECONDS = 0.25
 HAND_BACK_SECONDS = 5
@@ -48,9 +50,10 @@ HAND_BACK_SECONDS = 5
 class Worker:
     def __init__(self, settings: Settings, options: Options) -> None:
         self._settings = settings
-        self._name = options.name or worker_name(options.model or this_device().model)
+        source = options.model or this_device().model
+        self._name = options.name or worker_name(source)
         self._options = replace(options, name=self._name, refill_seconds=REFILL_SECONDS)
-        self._queues = [QUEUE, queue_of(self._name)]
+        self._queues = queues_of(self._name, settings.named_only)
         self._requests_to_exit = 0
         self._has_failed = False
 
@@ -60,16 +63,25 @@ class Worker:
         for problem in retry_on_outage(lambda: durability_problems(store.broker.db)):
             log.warning("%s", problem)
         self._leases, self._attempts = Leases(store.broker, settings.lease), Attempts(store.states)
-        self._in_flight = InFlight(self._name, self._leases, self._attempts)
+        self._heard = HeardRevokes(self._name, store.states, self._leases)
+        self._in_flight = InFlight(self._leases, self._attempts, self._heard)
         try:
             retry_on_outage(self._in_flight.renew_leases)
         except REDIS_ERRORS as error:
             raise SetupError(f"Redis did not run mlxq's Lua script: {error}") from None
 
-        hostname = f"mlxq-{self._name}-{os.getpid()}@{socket.gethostname()}"
-        self._heartbeat = Heartbeat(store.workers, hostname, self._name, wiring_of(store))
+        self._heartbeat = Heartbeat(
+            store.workers,
+            self._name,
+            model=" + ".join(worker_name(part) for part in (source, options.adapter) if part),
+            named_only=settings.named_only,
+            wiring=wiring_of(store),
+        )
+        hostname = self._heartbeat.hostname
         self._node = Node(app, hostname, self._queues, list(HANDLERS), self._heartbeat.statistics)
-        self._monitor = Monitor(hostname, self._node.send_event, self._heartbeat)
+        self._monitor = Monitor(
+            app, store.broker, self._heartbeat, self._leases.now, self._node.sends_task_events
+        )
         Commands(self._queues, self._in_flight.revoke, self._ask_to_exit, self._active).install()
 
     def run(self) -> int:
@@ -78,10 +90,14 @@ class Worker:
             signal.signal(number, self._ask_to_exit)
         self._node.start()
         _repeat(self._in_flight.renew_leases, min(1, self._leases.seconds / 10))
+        _repeat(self._heard.store_for_ever, 1)
         _repeat(self._in_flight.poll_revokes, REVOKE_POLL_SECONDS)
         _repeat(self._attempts.restore_revoked, REVOKE_POLL_SECONDS)
         _repeat(lambda: self._store.workers.announce(self._name), ANNOUNCE_SECONDS)
         _repeat(self._heartbeat.report, HEARTBEAT_SECONDS)
+        _repeat(self._monitor.send_events, EVENT_SECONDS)
+        sorter = TenantSorter(self._store.broker, lambda raw: read_tenant(raw, HANDLERS))
+        _repeat(lambda: sorter.sort(self._node.queues()), SORT_SECONDS)
         _wait(lambda: self._node.is_listening or self._must_exit())
 
         log.info("loading %s; revokes are heard from now on", self._name)
@@ -92,6 +108,8 @@ class Worker:
                 self._serve(loading.result())
         finally:
             _wait(_in_thread(self._heartbeat.leave).done, 1)
+            if not _wait(self._heard.are_stored, HAND_BACK_SECONDS):
+                log.warning("some revokes could not be stored before the exit: send them again")
         self._node.stop()
         return int(self._has_failed)
 
@@ -110,8 +128,8 @@ class Worker:
         self._heartbeat.engine = lambda: {"max-concurrency": intake.capacity, **engine.statistics()}
         _wait(_in_thread(self._heartbeat.report).done, 1)
         taking = _in_thread(intake.run)
-        message = "ready: %s, up to %d jobs at once, from the queues %s and %s"
-        log.info(message, engine.source, engine.max_batch, *self._queues)
+        message = "ready: %s, up to %d jobs at once, from %s"
+        log.info(message, engine.source, engine.max_batch, " and ".join(self._queues))
         _wait(lambda: taking.done() or self._must_exit())
         if taking.done():
             log.critical("cannot take jobs: %r", taking.exception())

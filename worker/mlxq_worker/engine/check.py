@@ -3,7 +3,6 @@
 import json
 import secrets
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mlxq.errors import JobError
@@ -12,6 +11,7 @@ from mlxq_worker.engine.grammar.constraint import Constraint
 from mlxq_worker.engine.grammar.sandbox import OverLimit, Sandbox
 from mlxq_worker.engine.output.confidence import confidence_of
 from mlxq_worker.engine.sequence import Sequence
+from mlxq_worker.engine.turns import FairPool
 
 MAX_TRIES = 3
 
@@ -23,18 +23,18 @@ class Checker:
         self._name = name
         self._sandbox = sandbox
         self._retry = retry
-        self._threads = ThreadPoolExecutor(2, "mlxq-check")
+        self._threads = FairPool(3, "mlxq-check")
 
     def submit(self, sequence: Sequence) -> None:
-        if sequence.generation.constraint is None:
+        if (constraint := sequence.generation.constraint) is None:
             sequence.future.set_result(
                 sequence.result(self._name, sequence.generation.finish or "stop")
             )
         else:
-            self._threads.submit(self._deliver, sequence, sequence.generation.constraint)
+            self._threads.submit(sequence.caller, lambda: self._deliver(sequence, constraint))
 
     def close(self) -> None:
-        self._threads.shutdown()
+        self._threads.close(finishes_work=True)
 
     def _deliver(self, sequence: Sequence, constraint: Constraint) -> None:
         try:

@@ -89,7 +89,7 @@ class Engine:
             if twin and not twin.future.done():
                 raise ValueError(f"job {job_id} is in the engine already")
             self._live[job_id] = sequence
-            self._enqueue(sequence, self._preparer.start(job))
+            self._enqueue(sequence, self._preparer.start(job, sequence.caller))
         sequence.future.add_done_callback(lambda _: self._forget(sequence))
         return sequence.future
 
@@ -134,7 +134,9 @@ class Engine:
     def _retry(self, sequence: Sequence) -> None:
         with self._lock:
             if not self._is_closed:
-                self._enqueue(sequence, self._preparer.restart(sequence.generation))
+                self._enqueue(
+                    sequence, self._preparer.restart(sequence.generation, sequence.caller)
+                )
                 return
         sequence.future.set_exception(HandedBack("the engine has shut down"))
 
@@ -194,7 +196,8 @@ class Engine:
     def _load(self) -> Loop:
         options, device = self._options, self._device
         model = load(self.source, options, device)
-        # A fifth of what the weights leave is kept for activations and MLX's pool of buffers.
+        # Of what the weights leave, a tenth is MLX's pool of buffers. A step's activations get
+        # another tenth, and whatever the caches and the prefixes are not using.
         cache_bytes, prefix_bytes = model.spare_bytes * 3 // 5, model.spare_bytes // 5
         fitting = max(1, cache_bytes // model.footprint.of(SHORT_JOB))
         self.max_batch = options.max_batch or min(device.max_batch, fitting)
@@ -204,6 +207,7 @@ class Engine:
             cache_bytes=cache_bytes,
             prefix_bytes=prefix_bytes if options.shared_prefix else 0,
             refill_seconds=options.refill_seconds,
+            total_bytes=model.spare_bytes * 9 // 10,
         )
         self._statistics = {
             "model": self.name,

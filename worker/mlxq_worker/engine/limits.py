@@ -1,5 +1,6 @@
 """How large a batch and a step may be."""
 
+import math
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ class Limits:
     cache_bytes: int
     prefix_bytes: int
     refill_seconds: float = 0.0
+    total_bytes: float = math.inf
+    """The memory for the caches, the prefixes and a step's activations together."""
 
 
 class BatchSize:

@@ -15,7 +15,7 @@ from mlxq_worker.engine.limits import Limits
 from mlxq_worker.engine.masks import Masks
 from mlxq_worker.engine.model.loading import Model
 from mlxq_worker.engine.output.generation import NextToken
-from mlxq_worker.engine.scheduler import Exit, Scheduler, Shares, share_budget
+from mlxq_worker.engine.scheduler import Exit, Scheduler, Shares
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.stops import HandedBack, Stops
 
@@ -68,7 +68,7 @@ class Loop:
         for sequence, why in self.scheduler.retire():
             self._deliver(sequence, why)
         self.scheduler.admit()
-        return share_budget(self._masks.ready(self.scheduler.running), self.scheduler.size.tokens)
+        return self.scheduler.share(self._masks.ready(self.scheduler.running))
 
     def _run(self, shares: Shares) -> dict[str, NextToken | None]:
         """Run one forward pass, and sample. The order of its rows does not outlive this call."""

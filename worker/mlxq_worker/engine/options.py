@@ -13,6 +13,7 @@ class Options:
     max_batch: int | None = None
     memory: int | None = None
     """The budget in bytes for the weights, the caches and a step's activations together."""
+    wire_memory: bool = False
     step_timeout: float = 300
     """After so many seconds a step counts as hung, and the engine as dead."""
     refill_seconds: float = 0.0

@@ -1,7 +1,6 @@
 """The work on a job that needs no model: compiling its grammar and tokenizing its prompt."""
 
-import contextlib
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 from mlxq.errors import JobError
 from mlxq.job import Job
@@ -9,6 +8,7 @@ from mlxq_worker.engine.grammar.compiler import Compiler, Compiling
 from mlxq_worker.engine.model.loading import Model
 from mlxq_worker.engine.output.generation import Generation
 from mlxq_worker.engine.prompt.template import Prompts
+from mlxq_worker.engine.turns import Caller, FairPool
 
 
 class Preparer:
@@ -26,28 +26,30 @@ class Preparer:
         )
         self._cache_bytes = cache_bytes
         self._forced_text = forced_text
-        self._threads = ThreadPoolExecutor(4, "mlxq-prepare")
+        self._threads = FairPool(4, "mlxq-prepare")
 
-    def start(self, job: Job) -> Future[Generation]:
+    def start(self, job: Job, caller: Caller) -> Future[Generation]:
         """Start to prepare a job. The future raises `JobError` if the job cannot run."""
         prepared: Future[Generation] = Future()
-        self._threads.submit(self._prepare, job, prepared, None)
+        self._threads.submit(caller, lambda: self._prepare(job, caller, prepared, None))
         return prepared
 
-    def restart(self, generation: Generation) -> Future[Generation]:
+    def restart(self, generation: Generation, caller: Caller) -> Future[Generation]:
         """Start to prepare another try of the same job."""
-        return self._threads.submit(generation.restarted)
+        return self._threads.submit(caller, generation.restarted)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()
 
-    def _prepare(self, job: Job, prepared: Future[Generation], grammar: Compiling | None) -> None:
+    def _prepare(
+        self, job: Job, caller: Caller, prepared: Future[Generation], grammar: Compiling | None
+    ) -> None:
         def resume(grammar: Compiling) -> None:
-            with contextlib.suppress(RuntimeError):  # The engine has shut down meanwhile.
-                self._threads.submit(self._prepare, job, prepared, grammar)
+            self._threads.submit(caller, lambda: self._prepare(job, caller, prepared, grammar))
 
         try:
-            if not (grammar := grammar or self._compiler.compile(job)).done():
+            grammar = grammar or self._compiler.compile(job, caller, prepared.cancelled)
+            if not grammar.done():
                 # No thread waits for a grammar, so a slow one holds up only its own jobs.
                 grammar.add_done_callback(resume)
             elif prepared.set_running_or_notify_cancel():

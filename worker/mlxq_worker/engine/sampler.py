@@ -55,8 +55,7 @@ def sample(logits: mx.array, sequences: list[Sequence]) -> list[NextToken | None
 
 
 def _rivals(logits: mx.array, chosen: mx.array) -> tuple[mx.array, ...]:
-    """Return the ids and the probabilities of the chosen token and its rivals, as [rows, 1 +
-    RIVALS].
+    """Return the ids and the probabilities of each row's chosen token, and then of its rivals.
 
     Each rival is the best of the ids that have one remainder modulo RIVALS. That misses few strong
     tokens, and needs no sort.
@@ -88,26 +87,25 @@ def _changes(
     job, generation = sequence.job, sequence.generation
     repeats = job.repetition_penalty != 1
     counts = bool(job.presence_penalty or job.frequency_penalty)
-    if not (repeats or counts or job.logit_bias):
-        return None
+    biased, biases = generation.biased, generation.biases
+    if not (repeats or counts):
+        return (biased, np.ones_like(biases), biases) if len(biased) else None
     seen = np.array(generation.tokens if repeats else [], dtype=np.int32)
     written = np.array(
         generation.tokens[generation.prompt_length :] if counts else [], dtype=np.int32
     )
-    biased = np.array(list(job.logit_bias), dtype=np.int32)
     tokens = np.unique(np.concatenate([seen, written, biased]))
     if not len(tokens):
         return None
     scale = np.where(np.isin(tokens, seen), job.repetition_penalty, 1)
     times = np.bincount(np.searchsorted(tokens, written), minlength=len(tokens))
     shift = -(times * job.frequency_penalty + (times > 0) * job.presence_penalty)
-    shift[np.searchsorted(tokens, biased)] += list(job.logit_bias.values())
+    shift[np.searchsorted(tokens, biased)] += biases
     return tokens, scale.astype(np.float32), shift.astype(np.float32)
 
 
 def _draw(logits: mx.array, sequences: list[Sequence]) -> mx.array:
-    """Sample by an exponential race, first among blocks of tokens and then within the winning
-    block.
+    """Sample by an exponential race, first among blocks of tokens and then within one block.
 
     The largest weight / Exp(1) wins with exactly its share of the weight. A draw from the
     cumulative sum would need less noise, but rounding moves all of its boundaries at once, so a
@@ -149,9 +147,7 @@ def _least_kept(weights: mx.array, sequences: list[Sequence]) -> mx.array:
 
 
 def _noise(sequence: Sequence, count: int) -> NDArray[np.float32]:
-    """Return noise that depends only on the job's seed, position and try, so a rerun draws the
-    same.
-    """
+    """Return noise that depends only on the seed, the position and the try, as a rerun must."""
     random = np.random.default_rng(
         [sequence.seed, sequence.generation.generated, sequence.tries - 1]
     )

@@ -17,6 +17,7 @@ from mlxq_worker.engine.cache.prefixes import MIN_SHARED, PrefixCache, key_of
 from mlxq_worker.engine.limits import BatchSize, Limits, ReservedSlots
 from mlxq_worker.engine.sequence import Sequence, Status
 from mlxq_worker.engine.stops import Stops
+from mlxq_worker.engine.turns import Turns
 
 if TYPE_CHECKING:
     from mlxq_worker.engine.output.generation import Generation
@@ -44,7 +45,9 @@ class Scheduler:
         self._caches = caches
         self._footprint = footprint
         self._cache_bytes = limits.cache_bytes
+        self._total_bytes = limits.total_bytes
         self._stops = stops
+        self._turns = Turns()
         self._reserved = ReservedSlots(limits.refill_seconds)
         self._preparing: dict[Sequence, Future[Generation]] = {}
         self.prefixes = PrefixCache(caches, footprint, limits.prefix_bytes)
@@ -89,14 +92,15 @@ class Scheduler:
         return leaving
 
     def admit(self) -> None:
-        """Fill the batch by rank while memory allows. If memory has run out, preempt the last."""
+        """Fill the batch in turn while memory allows. If memory has run out, preempt the last."""
         running, room = self.running, self._cache_bytes - self._caches.nbytes
         if room < 0 and len(running) > 1:
             self._preempt(running[-1])
             return
-        room -= self._footprint.per_token * sum(s.length - s.computed + GROWTH for s in running)
+        room -= self._growth_of(running)
         slots = max(0, self.size.jobs - len(running))
-        for place, sequence in enumerate(self._ranked(Status.WAITING, Status.PREEMPTED)[:slots]):
+        waiting = self._ranked(Status.WAITING, Status.PREEMPTED) if slots else []
+        for place, sequence in enumerate(self._turns.in_order(waiting, lambda s: s.caller)[:slots]):
             if sequence.priority > 0 and place >= slots - len(self._reserved):
                 return
             room -= self._footprint.of(sequence.length + GROWTH)
@@ -111,6 +115,19 @@ class Scheduler:
                 budget = self.size.tokens
                 if sum(s.pending for s in running if s.pending <= budget) >= budget:
                     return
+
+    def share(self, ready: list[Sequence]) -> Shares:
+        """Share out the next step, which is cut until its activations fit in the free memory."""
+        held = self._caches.nbytes
+        promised = max(held, min(self._cache_bytes, held + self._growth_of(ready)))
+        # The other half covers the error of the estimate, and the copy of a cache that grows.
+        room = (self._total_bytes - promised - self.prefixes.nbytes) / 2
+        shares = share_budget(ready, self.size.tokens)
+        while (tokens := sum(count for _, count in shares)) > 1 and self._activations(
+            shares
+        ) > room:
+            shares = share_budget(ready, tokens * 3 // 4)
+        return shares
 
     def advance(self, sequence: Sequence, count: int) -> None:
         """Record that a step has computed `count` more of a sequence's tokens."""
@@ -159,6 +176,17 @@ class Scheduler:
     def _ranked(self, *statuses: Status) -> list[Sequence]:
         return sorted((s for s in self.sequences.values() if s.status in statuses), key=_rank)
 
+    def _growth_of(self, running: list[Sequence]) -> int:
+        return self._footprint.per_token * sum(s.length - s.computed + GROWTH for s in running)
+
+    def _activations(self, shares: Shares) -> int:
+        cost, total = self._footprint.activations, 0
+        for sequence, count in shares:
+            total += cost.of_chunk(count, sequence.computed + count)
+            if sequence.computed + count == sequence.length:
+                total += cost.of_sampling(sequence.job)
+        return total
+
     def _take_prepared(self, sequence: Sequence) -> None:
         try:
             sequence.prepared = self._preparing.pop(sequence).result()
@@ -206,6 +234,7 @@ class Scheduler:
         sequence.computed = self._caches.join(sequence.id, sequence.length, prefix, shared)
         assert sequence.pending > 0, f"job {sequence.id} has no token left to compute"
         sequence.move_to(Status.RUNNING)
+        self._turns.serve(sequence.caller)
         if sequence.admitted_at is None:
             sequence.admitted_at, sequence.cached = time.monotonic(), sequence.computed
             prompt, forced = sequence.generation.prompt_length, sequence.generation.generated

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Error, FinishReason, Result, Timing, Usage
+from mlxq_worker.engine.turns import Caller
 
 if TYPE_CHECKING:
     from mlxq_worker.engine.output.feed import Feed
@@ -85,6 +86,10 @@ class Sequence:
         return self.rank[0]
 
     @property
+    def caller(self) -> Caller:
+        return Caller(self.priority, self.job.tenant)
+
+    @property
     def seed(self) -> int:
         return self.random_seed if self.job.seed is None else self.job.seed % 2**64
 
@@ -108,13 +113,15 @@ class Sequence:
 
     def result(self, model: str, reason: FinishReason, error: JobError | None = None) -> Result:
         """Return a result with this ending, and with whatever has been generated so far."""
-        first_token = self.first_token_at and self.first_token_at - self.submitted_at
+        now, start = time.monotonic(), self.submitted_at
+        first_token = self.first_token_at and self.first_token_at - start
+        queued = (self.admitted_at or now) - start
         result = Result(
             id=self.id,
             model=model,
             finish_reason=reason,
             error=Error(code=error.code, message=error.message) if error else None,
-            timing=Timing(first_token=first_token, total=time.monotonic() - self.submitted_at),
+            timing=Timing(first_token=first_token, total=now - start, queued=queued),
             metadata=self.job.metadata,
         )
         if (generation := self.prepared) and (self.admitted_at is not None or reason != "revoked"):

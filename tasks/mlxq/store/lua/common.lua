@@ -1,11 +1,11 @@
 -- This file comes before each script that works on the broker.
-local messages, leases, schedule = KEYS[1], KEYS[2], KEYS[3]
+local messages, leases, schedule, waiting = unpack(KEYS)
+local SEEN_SECONDS = 60
 
--- The time is Redis's, since the workers' clocks may differ.
-local time = redis.call('TIME')
-local now = time[1] + time[2] / 1e6
+-- For each message at the front of a list that sort.lua has seen, this key holds when it came.
+local function seen_key(list) return waiting .. ':seen:' .. list end
 
--- An unacknowledged entry is the name of the list that it came from, a line break, and the message.
+-- An entry is a line and then a message. In an unacknowledged entry the line names the message's list.
 local function split(entry)
   local cut = string.find(entry, '\n', 1, true)
   return string.sub(entry, 1, cut - 1), string.sub(entry, cut + 1)
@@ -21,7 +21,7 @@ end
 
 -- Requeues a message at the front of its own list, or at the back of another. The message keeps the
 -- id of its first lease, which tells it from a second message for the same job.
-local function requeue(lease, other_list)
+local function requeue(lease, other_list, since)
   local entry = remove(lease)
   if not entry then return end
   local list, message = split(entry)
@@ -29,12 +29,15 @@ local function requeue(lease, other_list)
   if brace and not string.find(message, '^{"mlxq_v1": ') then
     message = '{"mlxq_v1": "' .. lease .. '", ' .. string.sub(message, brace + 1)
   end
-  redis.call(other_list and 'LPUSH' or 'RPUSH', other_list or list, message)
+  if other_list then return redis.call('LPUSH', other_list, message) end
+  redis.call('RPUSH', list, message)
+  redis.call('RPUSH', seen_key(list), since or now)
+  redis.call('EXPIRE', seen_key(list), SEEN_SECONDS)
 end
 
 -- The latest goes back first, so that the earliest ends up in front.
 local function requeue_overdue(index)
-  local overdue = redis.call('ZRANGEBYSCORE', index, '-inf', now, 'LIMIT', 0, 500)
-  for i = #overdue, 1, -1 do requeue(overdue[i]) end
-  return #overdue
+  local overdue = redis.call('ZRANGEBYSCORE', index, '-inf', now, 'WITHSCORES', 'LIMIT', 0, 500)
+  for i = #overdue, 1, -2 do requeue(overdue[i - 1], nil, overdue[i]) end
+  return #overdue / 2
 end

@@ -2,18 +2,26 @@
 local lease, how = ARGV[1], ARGV[2]
 if not redis.call('ZSCORE', leases, lease) then return 0 end
 
+-- Drops the message. From ARGV[first] on come a topic and the events to publish on it, and then the
+-- follow-ups to push, as pairs of a list and a message.
+local function ack(first)
+  remove(lease)
+  if ARGV[first + 1] ~= '' then redis.pcall('PUBLISH', ARGV[first], ARGV[first + 1]) end
+  for i = first + 2, #ARGV, 2 do redis.call('LPUSH', ARGV[i], ARGV[i + 1]) end
+end
+
 if how == 'requeue' then
   requeue(lease, ARGV[3])
 elseif how == 'schedule' then
+  local due, marker = ARGV[3], ARGV[4]
   redis.call('ZREM', leases, lease)
-  redis.call('ZADD', schedule, now + ARGV[3], lease)
+  redis.call('ZADD', schedule, due, lease)
+  redis.call('SET', marker, lease, 'EX', math.max(1, math.ceil(due - now)))
 elseif how == 'dead_letter' then
-  remove(lease)
   redis.call('LPUSH', ARGV[3], ARGV[4])
   redis.call('LTRIM', ARGV[3], 0, ARGV[5] - 1)
-  for i = 6, #ARGV, 2 do redis.call('LPUSH', ARGV[i], ARGV[i + 1]) end
-else -- Ack the message, and push its follow-ups, which come as pairs of a list and a message.
-  remove(lease)
-  for i = 3, #ARGV, 2 do redis.call('LPUSH', ARGV[i], ARGV[i + 1]) end
+  ack(6)
+else
+  ack(3)
 end
 return 1

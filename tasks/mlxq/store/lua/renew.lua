@@ -4,8 +4,7 @@
 local seconds, trusted_until = tonumber(ARGV[1]), tonumber(ARGV[2])
 local lost = {}
 for i = 3, #ARGV do
-  -- Removing first is what lets a Redis that is out of memory run the rest.
-  if redis.call('ZREM', leases, ARGV[i]) == 1 then
+  if redis.call('ZSCORE', leases, ARGV[i]) then
     redis.call('ZADD', leases, now + seconds, ARGV[i])
   else
     table.insert(lost, ARGV[i])

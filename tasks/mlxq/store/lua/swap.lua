@@ -1,5 +1,6 @@
 -- Replaces a job's state, if it is as the caller last saw it and none of KEYS[5...] revokes the job.
--- Given an attempt, it starts the job and returns the modes of the earlier attempts that crashed.
+-- Given an attempt, it starts the job. It returns the modes of the earlier attempts that crashed, and
+-- the seconds since mlxq's client sent the job, if it did.
 -- Given none, it ends the job and keeps a copy of any partial result.
 local state, attempts, sent, copy = unpack(KEYS, 1, 4)
 local expected, new, seconds, partial, attempt, mode, attempt_seconds = unpack(ARGV)
@@ -12,8 +13,7 @@ if current ~= new then -- Otherwise this call is a repeat of one whose reply was
   end
 end
 
--- Deleting first is what lets a Redis that is out of memory run the rest, and so drain its queue.
-local crashed = {}
+local crashed, sent_at = {}, tonumber(redis.call('GET', sent)) or now
 if attempt then
   redis.call('HDEL', attempts, attempt)
   crashed = redis.call('HVALS', attempts)
@@ -31,4 +31,4 @@ if current ~= new then
   end
   redis.call('PUBLISH', state, new)
 end
-return {'done', crashed}
+return {'done', crashed, tostring(now - sent_at)}

@@ -1,5 +1,5 @@
 -- Pops messages and records them as unacknowledged, with nothing in between.
--- Returns a lease's id, a list's name and a message for each.
+-- Returns the time, and for each message its lease's id, when it came, its list's name and itself.
 local request = cjson.decode(ARGV[1])
 local taken, count, bytes = {}, 0, 0
 
@@ -7,16 +7,16 @@ local function next_lease()
   return string.format('%s:%012d', request.worker, request.serial + count)
 end
 
-local function deliver(list, message)
+local function deliver(since, list, message)
   local lease = next_lease()
   redis.call('ZADD', leases, now + request.seconds, lease)
-  table.insert(taken, {lease, list, message})
+  table.insert(taken, {lease, tostring(since), list, message})
   count, bytes = count + 1, bytes + #message
 end
 
 -- A call whose reply was lost is repeated with the same serial, and gets the same messages.
 while redis.call('HEXISTS', messages, next_lease()) == 1 do
-  deliver(split(redis.call('HGET', messages, next_lease())))
+  deliver(now, split(redis.call('HGET', messages, next_lease())))
 end
 
 requeue_overdue(schedule)
@@ -24,7 +24,9 @@ requeue_overdue(schedule)
 -- Returns how many this worker may take, so that all workers with room get the same load.
 local function share(queue)
   local total, workers = request.load, 1
-  for _, list in ipairs(queue.lists) do total = total + redis.call('LLEN', list) end
+  for _, list in ipairs(queue.lists) do
+    total = total + redis.call('LLEN', list) + count_parked(list)
+  end
   local takers = redis.call('HGETALL', queue.takers)
   for i = 1, #takers, 2 do
     local load, deadline = string.match(takers[i + 1], '(%S+) (%S+)')
@@ -46,10 +48,10 @@ for priority = 1, request.priorities do
     for _, queue in ipairs(request.queues) do
       if count < request.room and bytes < request.bytes and queue.share > 0 then
         local list = queue.lists[priority]
-        local message = redis.call('RPOP', list)
+        local since, message = pop(list)
         if message then
           redis.call('HSET', messages, next_lease(), list .. '\n' .. message)
-          deliver(list, message)
+          deliver(since, list, message)
           queue.share = queue.share - 1
         end
       end
@@ -63,9 +65,9 @@ for _, queue in ipairs(request.queues) do
   if count >= request.room then
     redis.call('HDEL', queue.takers, request.worker)
   elseif tonumber(load) ~= request.load + count or tonumber(deadline) < now + 0.5 then
-    redis.pcall('HSET', queue.takers, request.worker, (request.load + count) .. ' ' .. (now + 1.5))
+    redis.call('HSET', queue.takers, request.worker, (request.load + count) .. ' ' .. (now + 1.5))
     redis.call('EXPIRE', queue.takers, 60)
   end
 end
 
-return taken
+return {tostring(now), taken}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlxq.errors import JobError
+from mlxq.settings import MAX_JOB_BYTES
 
 PLACEHOLDER = "{input}"
 
@@ -52,4 +53,7 @@ def with_input(fields: Mapping[str, Any], inputs: Sequence[ChainInput]) -> dict[
     if text is None:
         message = f"all {inputs[0].skipped} result(s) that this job takes as input had failed"
         raise JobError("input_failed", message)
+    if prompt and (size := prompt.count(PLACEHOLDER) * len(text)) > MAX_JOB_BYTES:
+        message = f"with its input, prompt would have {size:,} characters"
+        raise JobError("too_large", f"{message}; the limit is {MAX_JOB_BYTES:,}")
     return {**fields, "prompt": text if prompt is None else prompt.replace(PLACEHOLDER, text)}

@@ -84,7 +84,7 @@ class Lane:
         """Record the cells that these chunks are about to write, and return them."""
         start = len(self.owner)
         # A full cache grows by a copy, so it takes room for all that is expected at once.
-        growth = max(KVCache.step, self.load - self.private, self.private // 2)
+        growth = max(KVCache.step, self.load - self.private)
         for cache in self.caches:
             cache.step = growth
         owners = [np.full(len(chunk.tokens), self.members[chunk.id].number) for chunk in chunks]

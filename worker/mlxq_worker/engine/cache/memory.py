@@ -1,8 +1,30 @@
-"""How much memory a sequence's cache takes."""
+"""How much memory a sequence's cache takes, and its part of a step."""
 
 from dataclasses import dataclass
 
 from mlxq.errors import JobError
+from mlxq.job import Job
+
+
+@dataclass(frozen=True)
+class Activations:
+    """The bytes that a step needs only while it runs."""
+
+    per_token: int = 0
+    per_score: int = 0
+    """A score is one token's attention to one key, in all the heads."""
+    other_keys: int = 0
+    """A token may also be scored against this many keys of the other sequences in its lane."""
+    logits: int = 0
+    """The size of one row of logits."""
+
+    def of_chunk(self, tokens: int, length: int) -> int:
+        return tokens * (self.per_token + self.per_score * (length + self.other_keys))
+
+    def of_sampling(self, job: Job) -> int:
+        """The sampler copies a row of logits a few times, and more often to draw or to rank."""
+        takes_the_best = not job.temperature and job.logprobs is None and not job.confidence
+        return self.logits * (4 if takes_the_best else 12)
 
 
 @dataclass(frozen=True)
@@ -11,6 +33,7 @@ class Footprint:
 
     per_token: int
     fixed: int
+    activations: Activations = Activations()
 
     def of(self, tokens: int) -> int:
         return self.fixed + self.per_token * tokens

@@ -58,6 +58,7 @@ class PrefixMatch:
 class PrefixCache:
     def __init__(self, caches: Caches, footprint: Footprint, max_bytes: int) -> None:
         self._caches = caches
+        self._footprint = footprint
         self._max_bytes = max_bytes
         self._max_length = (max_bytes - footprint.fixed) // max(1, footprint.per_token)
         self._prefixes: list[_Prefix] = []  # The least recently used comes first.
@@ -93,10 +94,16 @@ class PrefixCache:
         key = prompt_key[: length * _TOKEN_BYTES]
         if any(prefix.key == key for prefix in self._prefixes):
             return
-        self._prefixes.append(_Prefix(key, self._caches.snapshot(job_id, length), is_proven))
+        # Room is made first, so that the copy never takes the cache past its cap.
+        room = self._max_bytes - self._footprint.of(length)
         unproven = [prefix for prefix in self._prefixes if not prefix.is_proven]
-        while len(unproven) > MAX_UNPROVEN or self.nbytes > self._max_bytes:
+        if not is_proven and self.nbytes - sum(each.snapshot.nbytes for each in unproven) > room:
+            return
+        while len(unproven) + (not is_proven) > MAX_UNPROVEN or self.nbytes > max(0, room):
             self._prefixes.remove(unproven.pop(0) if unproven else self._prefixes[0])
+        self._prefixes.append(_Prefix(key, self._caches.snapshot(job_id, length), is_proven))
+        if self.nbytes > self._max_bytes:  # mlx-lm's own cache has room beyond its tokens.
+            self._prefixes.pop()
 
     def offer(self, job_id: str, prompt_key: bytes, length: int) -> None:
         """Keep the prompt of a sequence that is leaving, if much of it is not cached yet."""

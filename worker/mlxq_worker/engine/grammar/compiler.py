@@ -9,7 +9,8 @@ import json
 import threading
 import time
 from collections import OrderedDict
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 import xgrammar
@@ -20,6 +21,7 @@ from mlxq_worker.engine.grammar.constraint import Grammar
 from mlxq_worker.engine.grammar.sandbox import OverLimit, Sandbox
 from mlxq_worker.engine.prompt.tool_format import ToolFormat
 from mlxq_worker.engine.prompt.vocabulary import Vocabulary
+from mlxq_worker.engine.turns import Caller, FairPool
 
 MAX_SOURCE_BYTES = 1 << 20
 CACHE_BYTES = 256 << 20
@@ -35,6 +37,9 @@ class _Entry:
     compiling: Compiling = field(default_factory=Future)
     nbytes: int = 0
     expires: float = float("inf")
+    requests: int = 0
+    """How many jobs have queued its compile. The first to get a thread does it for all."""
+    is_started: bool = False
 
 
 class Compiler:
@@ -51,14 +56,14 @@ class Compiler:
         self._xgrammar = xgrammar.GrammarCompiler(info, max_threads=2, cache_enabled=False)
         self.sandbox = Sandbox([[piece.decode("latin-1") for piece in pieces], eos])
         self._tool_format = vocabulary.tool_format
-        self._threads = ThreadPoolExecutor(2, "mlxq-compile")
+        self._threads = FairPool(3, "mlxq-compile")
         self._lock = threading.Lock()
         # The oldest comes first.
         self._entries: OrderedDict[tuple[str, bytes], _Entry] = OrderedDict()
         self.nbytes = 0
 
-    def compile(self, job: Job) -> Compiling:
-        """Start to compile.
+    def compile(self, job: Job, caller: Caller, is_stopped: Callable[[], bool]) -> Compiling:
+        """Start to compile in the caller's turn, unless the job is stopped by then.
 
         The future gives None for a job with no constraint, or raises `JobError`.
         """
@@ -73,13 +78,27 @@ class Compiler:
             entry = self._entries.get(key)
             if entry is None or time.monotonic() > entry.expires:
                 entry = self._entries[key] = _Entry()
-                self._threads.submit(self._fill, entry, name, source)
+            if not entry.is_started:
+                entry.requests += 1
+                self._threads.submit(caller, lambda: self._start(key, entry, source, is_stopped()))
             self._entries.move_to_end(key)
         return entry.compiling
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()
         self.sandbox.close()
+
+    def _start(self, key: tuple[str, bytes], entry: _Entry, source: str, is_stopped: bool) -> None:
+        with self._lock:
+            entry.requests -= 1
+            if entry.is_started:
+                return
+            if is_stopped:
+                if not entry.requests and self._entries.get(key) is entry:
+                    del self._entries[key]
+                return
+            entry.is_started = True
+        self._fill(entry, key[0], source)
 
     def _fill(self, entry: _Entry, name: str, source: str) -> None:
         try:

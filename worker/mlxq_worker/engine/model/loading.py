@@ -9,7 +9,12 @@ from typing import Any
 
 import mlx.core as mx
 import mlx_lm
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+)
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 from mlx.utils import tree_flatten
 from mlx_lm.models.cache import make_prompt_cache
@@ -19,8 +24,9 @@ from mlxq_worker.engine import HAS_FAST_BLAS
 from mlxq_worker.engine.cache.memory import Footprint
 from mlxq_worker.engine.model import attention, cpu, head
 from mlxq_worker.engine.model.device import Device
+from mlxq_worker.engine.model.footprint import measure_footprint
 from mlxq_worker.engine.model.packed import PackedRunner
-from mlxq_worker.engine.model.plain import PlainRunner, leaves
+from mlxq_worker.engine.model.plain import PlainRunner
 from mlxq_worker.engine.model.probe import SAMPLE_TEXT, probe
 from mlxq_worker.engine.model.runner import Runner
 from mlxq_worker.engine.options import Options
@@ -29,6 +35,7 @@ from mlxq_worker.engine.prompt.vocabulary import Bitmask, Vocabulary
 log = logging.getLogger(__name__)
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "model_max_length")
+_HEADS_KEYS = ("num_attention_heads", "n_head", "n_heads")
 _NO_CONTEXT_LIMIT = 1 << 20
 
 
@@ -65,18 +72,21 @@ def load(source: str, options: Options, device: Device) -> Model:
             f"budget is {memory / 1e9:.2f} GB; choose a smaller model, or raise --memory"
         )
     mx.set_cache_limit(min(device.buffer_cache, (memory - weights) // 10))
+    if options.wire_memory:
+        _wire(min(memory, device.memory))
     mx.eval(network.parameters())
 
     caches = make_prompt_cache(network)
     vocabulary = Vocabulary(tokenizer, network(mx.array([[0]]), cache=caches).shape[-1])
     config = {**config, **config.get("text_config", {})}
     context = next((config[key] for key in _CONTEXT_KEYS if config.get(key)), _NO_CONTEXT_LIMIT)
+    lane_cells = cpu.LANE_CELLS if is_tuned else device.lane_cells
 
     def packed(has_shortcuts: bool) -> PackedRunner:
         return PackedRunner(
             network,
             caches,
-            cpu.LANE_CELLS if is_tuned else device.lane_cells,
+            lane_cells,
             cpu.attend if is_tuned else attention.attend,
             short_tail=options.short_tail and has_shortcuts,
             small_head=options.small_head and has_shortcuts,
@@ -86,17 +96,20 @@ def load(source: str, options: Options, device: Device) -> Model:
     if options.packed:
         runner = _choose(source, network, packed, vocabulary.encode(SAMPLE_TEXT), context)
     mask = cpu.mask if is_tuned else head.mask
-    return Model(runner, mask, tokenizer, vocabulary, context, memory - weights, _footprint(caches))
+    heads = next((config[key] for key in _HEADS_KEYS if isinstance(config.get(key), int)), 32)
+    footprint = measure_footprint(runner, caches, heads, vocabulary.size, lane_cells)
+    return Model(runner, mask, tokenizer, vocabulary, context, memory - weights, footprint)
 
 
-def _footprint(used_caches: list[Any]) -> Footprint:
-    per_token = fixed = 0
-    for cache in leaves(used_caches):
-        if isinstance(keys := getattr(cache, "keys", None), mx.array):
-            per_token += cache.nbytes // keys.shape[2]
-        else:
-            fixed += 2 * cache.nbytes  # A step holds the old state and the new.
-    return Footprint(per_token, fixed)
+def _wire(memory: int) -> None:
+    """Keep MLX's arrays in RAM, where macOS would otherwise compress or swap them out."""
+    if not mx.metal.is_available():
+        log.warning("--wire-memory has no effect here, since only Metal can wire memory")
+        return
+    try:
+        mx.set_wired_limit(memory)
+    except (ValueError, RuntimeError) as error:
+        raise SetupError(f"--wire-memory: {error} Lower --memory, or leave the flag out") from None
 
 
 def _choose(
@@ -137,9 +150,17 @@ def _read(source: str, adapter: str | None) -> tuple[Any, Any, dict[str, Any]]:
         )
     except HFValidationError:
         cause = "there is no such folder, and it is not a Hugging Face id"
+    except GatedRepoError:
+        cause = (
+            f"it is gated. Accept its licence at https://huggingface.co/{source}, and set HF_TOKEN "
+            "to a token of the same account"
+        )
     except (HfHubHTTPError, LocalEntryNotFoundError) as error:
         answer = str(error).strip().splitlines()[0]
         cause = f"there is no such folder, and Hugging Face did not supply it ({answer})"
+        if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403):
+            cause += ". Check its id. If it is private, or gated by a licence that you have "
+            cause += "accepted, set HF_TOKEN to a token that can read it"
     except Exception as error:
         cause = " ".join(str(error).split())[:400] or type(error).__name__
     with_adapter = f" with the adapter {adapter}" if adapter else ""

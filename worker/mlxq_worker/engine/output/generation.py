@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Alternative, TokenLogprob
@@ -47,6 +49,9 @@ class Generation:
         self.thinking = Thinking(vocabulary.markers, prompt.phase, job.thinking_budget)
         starts_text = vocabulary.adds_leading_space and not job.raw and job.constraint is None
         self.text = Text(job.stop, drop_leading_space=starts_text)
+        # A job may bias every token, so these arrays are not made again in each step.
+        self.biased = np.array(sorted(job.logit_bias), dtype=np.int32)
+        self.biases = np.array([job.logit_bias[t] for t in self.biased.tolist()], dtype=np.float32)
         self.logprobs: list[TokenLogprob] = []
         self.decisions: list[Decision] = []
         self.finish: Literal["stop", "length"] | None = None

@@ -1,12 +1,13 @@
 """Decodes an answer's text as it grows, and looks for its stop strings."""
 
+import bisect
 import codecs
 
 
 class Text:
     def __init__(self, stop: list[str], drop_leading_space: bool) -> None:
-        self._stop = stop
-        self._overlap = max(map(len, stop), default=1) - 1
+        self._stop = sorted(stop)
+        self._settled = 0  # No stop string can begin before this character.
         self._drop_leading_space = drop_leading_space
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self.raw = bytearray()
@@ -21,15 +22,18 @@ class Text:
             piece = piece.removeprefix(b" ")
             self._drop_leading_space = False
         self.raw += piece
-        start = max(0, len(self.value) - self._overlap)
-        value = self.value + self._decoder.decode(piece)
-        found = [at for stop in self._stop if (at := value.find(stop, start)) >= 0]
-        self.value = value[: min(found, default=len(value))]
+        value, at = self.value + self._decoder.decode(piece), self._settled
+        found = [start for stop in self._stop if (start := value.find(stop, at)) >= 0]
+        self.value = value = value[: min(found, default=len(value))]
         self.is_stopped = bool(found)
+        while self._stop and at < len(value) and not self._begins_stop(value[at:]):
+            at += 1
+        self._settled = at if self._stop else len(value)
 
     def settled(self) -> str:
         """Return the text without any ending that may yet become a stop string."""
-        value = self.value
-        starts = range(max(0, len(value) - self._overlap), len(value))
-        begun = (at for at in starts if any(stop.startswith(value[at:]) for stop in self._stop))
-        return value[: next(begun, len(value))]
+        return self.value[: self._settled]
+
+    def _begins_stop(self, text: str) -> bool:
+        place = bisect.bisect_left(self._stop, text)
+        return place < len(self._stop) and self._stop[place].startswith(text)

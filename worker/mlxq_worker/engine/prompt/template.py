@@ -36,6 +36,7 @@ class Prompts:
         markers = self._vocabulary.markers
         if job.raw:
             text, history, opening = job.prompt or "", "", ""
+            self._refuse_if_huge(text)
             bos = self._tokenizer.bos_token
             special_tokens = bos is None or not text.startswith(bos)
         else:
@@ -44,6 +45,7 @@ class Prompts:
             if job.callable_tools and self._vocabulary.tool_format.is_native:
                 variables["tools"] = [{"type": "function", "function": f} for f in described(job)]
             text = self._render(chat, variables, generation_prompt=True)
+            self._refuse_if_huge(text)
             special_tokens = False
             # A marker in the user's own text opens nothing: only the template's ending counts.
             without = self._render(chat, variables, False) if markers else ""
@@ -61,17 +63,19 @@ class Prompts:
         return len(commonprefix([self._vocabulary.encode_quoted(opening), tokens[:-1]]))  # noqa: RUF071
 
     def _tokenize(self, text: str, special_tokens: bool) -> list[int]:
-        # Tokenizing is slow, so a text that cannot fit is refused by its length alone.
-        if self._vocabulary.fewest_tokens(text) > self._context:
-            size = f"{len(text):,} characters"
-        else:
-            tokens = self._vocabulary.encode_quoted(text, special_tokens)
-            if not tokens:
-                raise JobError("invalid_job", "prompt is empty once it is tokenized")
-            if len(tokens) < self._context:
-                return tokens
-            size = f"{len(tokens):,} tokens"
-        raise JobError(
+        tokens = self._vocabulary.encode_quoted(text, special_tokens)
+        if not tokens:
+            raise JobError("invalid_job", "prompt is empty once it is tokenized")
+        if len(tokens) >= self._context:
+            raise self._too_long(f"{len(tokens):,} tokens")
+        return tokens
+
+    def _refuse_if_huge(self, text: str) -> None:
+        if self._vocabulary.surely_exceeds(text, self._context):
+            raise self._too_long(f"{len(text):,} characters")
+
+    def _too_long(self, size: str) -> JobError:
+        return JobError(
             "context_exceeded",
             f"the prompt has {size}, which leaves no room for an answer in the model's context "
             f"of {self._context:,} tokens; shorten or split it",
@@ -84,9 +88,10 @@ class Prompts:
             raise JobError("invalid_job", f"chat_template_kwargs cannot set {reserved[0]!r}")
 
         system, chat = chat_of(job, self._vocabulary.tool_format)
-        for entry in chat:
-            if entry["role"] in ("user", "tool"):
-                entry["content"] = self._vocabulary.quoted(entry["content"])
+        quoted = [entry for entry in chat if entry["role"] in ("user", "tool")]
+        self._refuse_if_huge("".join(entry["content"] for entry in quoted))
+        for entry in quoted:
+            entry["content"] = self._vocabulary.quoted(entry["content"])
         if system is None:
             return chat
         if self._takes_system or not chat:

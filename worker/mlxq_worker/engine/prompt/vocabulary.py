@@ -1,6 +1,7 @@
 """A model's tokens: the bytes of each, and those that have a special meaning."""
 
 import functools
+import itertools
 import secrets
 from typing import Any
 
@@ -19,6 +20,9 @@ _CUT = secrets.token_hex(8)
 
 Any template passes its characters on unchanged.
 """
+_PART = 16_000
+_SPLIT_TOKENS = 32
+"""Cutting a text in two adds fewer tokens than this."""
 
 
 class Vocabulary:
@@ -50,7 +54,7 @@ class Vocabulary:
                 self.pieces[token] = b""
         spellings = (added[t].content for t in (control | self.marker_tokens | in_calls) & {*added})
         self._spellings = [spelling for spelling in spellings if spelling[1:2].strip()]
-        self.longest_piece = max(map(len, self.pieces))
+        self._longest = max(map(len, self.pieces))
         self.line_breaks = [
             token for token, piece in enumerate(self.pieces) if piece in (b"\n", b"\n\n")
         ]
@@ -85,8 +89,21 @@ class Vocabulary:
             tokens += self.encode(f"\n{part}")[self._line_break :]
         return tokens
 
-    def fewest_tokens(self, text: str) -> float:
-        return max(len(text) / self.longest_piece, text.count(_CUT))
+    def surely_exceeds(self, text: str, tokens: int) -> bool:
+        """Return whether a text has far more than so many tokens, at a cost that they bound.
+
+        A tokenizer takes hundreds of bytes for each character, so a long text is counted in parts.
+        """
+        if len(text) < 4 * _PART:
+            return False
+        if (
+            text.count(_CUT) > tokens
+            or len(text := text.replace(_CUT, "")) > tokens * self._longest
+        ):
+            return True
+        parts = (text[at : at + _PART] for at in range(0, len(text), _PART))
+        counts = itertools.accumulate(len(self.encode(part)) - _SPLIT_TOKENS for part in parts)
+        return any(count > tokens for count in counts)
 
     def spell(self, token: int) -> str:
         """Return a token's text as logprobs show it."""

@@ -1,0 +1,1 @@
+"""Flower, with what it needs to show and control mlxq's jobs. Start at server.py."""

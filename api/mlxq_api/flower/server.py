@@ -1,0 +1,108 @@
+"""Starts Flower with mlxq's task, its queues, and a revoke that is stored."""
+
+import asyncio
+import contextlib
+import signal
+from typing import Any
+
+from celery import Celery
+from celery.app.control import Control
+from flower import command
+from flower.api.tasks import GetQueueLengths
+from flower.app import Flower, rewrite_handler
+from flower.urls import settings
+from flower.views.broker import BrokerView
+from tornado.ioloop import PeriodicCallback
+from tornado.options import Error as OptionError
+from tornado.options import options
+
+from mlxq.celery_internals.calls import register_idle_task
+from mlxq.errors import SetupError
+from mlxq.names import TASK
+from mlxq.store.overview import read_overview
+from mlxq.store.store import Store
+from mlxq_api.flower.reconciler import RECONCILE_SECONDS, Reconciler
+from mlxq_api.network import is_loopback, listen
+
+
+def serve(celery: Celery, host: str, port: int, arguments: list[str]) -> None:
+    _read_options([f"--address={host}", f"--port={port}", *arguments])
+    if not (is_loopback(options.address) or options.basic_auth or options.auth):
+        advice = "set FLOWER_BASIC_AUTH=USER:PASSWORD, or use 127.0.0.1"
+        raise SetupError(f"on {options.address} others could read the results: {advice}")
+    listen(options.address, options.port).close()
+
+    store = Store(celery)
+    register_idle_task(celery, TASK)  # Flower sets limits only for a task that it knows.
+    celery.control = _StoringControl(store)
+    flower = Flower(capp=celery, options=options, mlxq_store=store, **settings)
+    routes = [("/broker", _BrokerView), ("/api/queues/length", _QueueLengths)]
+    if options.url_prefix:
+        routes = [rewrite_handler(route, options.url_prefix) for route in routes]
+    flower.add_handlers(".*", routes)
+    PeriodicCallback(Reconciler(flower, store).reconcile, 1000 * RECONCILE_SECONDS).start()
+
+    command.print_banner(celery, "ssl_options" in settings, flower.start_http_server())
+    # Stopping between two events lets Flower save a history that is whole.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        flower.io_loop.asyncio_loop.add_signal_handler(number, flower.stop)
+    with contextlib.suppress(KeyboardInterrupt):
+        flower.start()
+
+
+def _read_options(arguments: list[str]) -> None:
+    """Read Flower's variables, its file and its flags, as `celery flower` does."""
+    if unknown := [each for each in arguments if not command.is_flower_option(each)]:
+        raise SetupError(f"Flower has no flag {unknown[0]}. Write its flags as --name=value")
+    try:
+        command.apply_env_options()
+        command.apply_options("mlxq flower", arguments)
+    except (OptionError, ValueError, OSError) as error:
+        raise SetupError(f"Flower's settings are wrong: {error}") from None
+    command.extract_settings()
+    command.setup_logging()
+
+
+class _StoringControl(Control):  # type: ignore[misc]
+    """Celery only broadcasts a revoke, so a worker that is down would run the job again."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store.app)
+        self._store = store
+
+    def revoke(self, task_id: str, **details: Any) -> Any:
+        self._store.states.revoke([task_id])
+        return super().revoke(task_id, **details)
+
+
+class _Queues:
+    """Stands in for Flower's broker, which sees neither parked jobs nor a queue with no worker."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def queues(self, names: list[str]) -> list[dict[str, Any]]:
+        return await asyncio.to_thread(self._read, names)
+
+    def _read(self, names: list[str]) -> list[dict[str, Any]]:
+        ours = read_overview(self._store, scans_for_queues=False).queues
+        workers = {queue.name: queue.workers for queue in ours}
+        return [
+            {"name": name, "messages": n, "messages_ready": n, "consumers": workers.get(name)}
+            for name, n in self._store.broker.depths(sorted({*names, *workers})).items()
+        ]
+
+
+class _WithOurQueues:
+    settings: dict[str, Any]
+
+    def get_broker(self) -> _Queues:
+        return _Queues(self.settings["mlxq_store"])
+
+
+class _BrokerView(_WithOurQueues, BrokerView):  # type: ignore[misc]
+    pass
+
+
+class _QueueLengths(_WithOurQueues, GetQueueLengths):  # type: ignore[misc]
+    pass

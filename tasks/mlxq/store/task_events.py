@@ -1,0 +1,64 @@
+"""Celery's task events, as monitors such as Flower read them from the broker."""
+
+import base64
+import uuid
+from typing import Any
+
+from celery import Celery, states
+from kombu.utils.json import dumps
+
+from mlxq.store.broker import Broker
+from mlxq.store.states import JobState
+
+SHOWN_CHARACTERS = 200
+_ROUTING_KEY = "task.multi"
+
+TaskEvent = dict[str, Any]
+
+
+class EventTopic:
+    """Encodes events as kombu does, so that the script which acks a job can publish them."""
+
+    def __init__(self, app: Celery, broker: Broker) -> None:
+        self._exchange = app.conf.event_exchange
+        self._redis = broker.db.redis
+        self.name = broker.topic(self._exchange, _ROUTING_KEY)
+
+    def encode(self, events: list[TaskEvent]) -> str:
+        route = {"exchange": self._exchange, "routing_key": _ROUTING_KEY}
+        properties = {"delivery_mode": 1, "delivery_info": route, "priority": 0}
+        message = {
+            "body": base64.b64encode(dumps(events).encode()).decode(),
+            "content-encoding": "utf-8",
+            "content-type": "application/json",
+            "headers": {"hostname": events[0]["hostname"]},
+            "properties": properties
+            | {"body_encoding": "base64", "delivery_tag": uuid.uuid4().hex},
+        }
+        return str(dumps(message))
+
+    def publish(self, events: list[TaskEvent]) -> None:
+        self._redis.publish(self.name, self.encode(events))
+
+
+def ending_event(ending: JobState) -> TaskEvent:
+    """Return the type and the fields of an ending's event. The ending may be another task's."""
+    if ending.name == states.SUCCESS:
+        match ending.value:
+            case {"text": str(text), "finish_reason": reason, "timing": {"total": seconds}}:
+                shown = {"text": text[:SHOWN_CHARACTERS], "finish_reason": reason}
+                return {"type": "task-succeeded", "result": repr(shown), "runtime": seconds}
+        return {"type": "task-succeeded", "result": None, "runtime": None}
+    match ending.value:
+        case BaseException() as error:
+            kind, arguments = type(error).__name__, list(error.args)
+        case {"exc_type": kind, "exc_message": list(arguments)}:
+            pass
+        case _:
+            kind, arguments = "Exception", []
+    if ending.name == states.FAILURE:
+        exception = f"{kind}({', '.join(map(repr, arguments))})"
+        return {"type": "task-failed", "exception": exception, "traceback": None}
+    has_text = any(isinstance(partial, dict) and partial.get("text") for partial in arguments)
+    details = {"terminated": has_text, "expired": arguments[:1] == ["expired"], "signum": None}
+    return {"type": "task-revoked", **details}

@@ -1,0 +1,45 @@
+"""Measures at load how much memory a model's caches and steps take on this device."""
+
+from typing import Any
+
+import mlx.core as mx
+
+from mlxq_worker.engine.cache.chunks import Chunk
+from mlxq_worker.engine.cache.memory import Activations, Footprint
+from mlxq_worker.engine.model.plain import leaves
+from mlxq_worker.engine.model.runner import Runner
+
+TRIAL_TOKENS = 48
+_FLOAT_BYTES = 4
+
+
+def measure_footprint(
+    runner: Runner, used_caches: list[Any], heads: int, vocabulary: int, lane_cells: int
+) -> Footprint:
+    """`used_caches` are mlx-lm's own after one token, and show what each layer keeps."""
+    per_token = fixed = 0
+    for cache in leaves(used_caches):
+        if isinstance(keys := getattr(cache, "keys", None), mx.array):
+            per_token += cache.nbytes // keys.shape[2]
+        else:
+            fixed += 2 * cache.nbytes  # A step holds the old state and the new.
+    activations = Activations(
+        per_token=_trial_step(runner) // TRIAL_TOKENS,
+        # A fused kernel keeps no scores, but MLX does not say when it falls back to a plain one.
+        per_score=heads * _FLOAT_BYTES if per_token else 0,
+        other_keys=lane_cells,
+        logits=vocabulary * _FLOAT_BYTES,
+    )
+    return Footprint(per_token, fixed, activations)
+
+
+def _trial_step(runner: Runner) -> int:
+    """Return the most memory that a step of prefill held beyond what it left behind."""
+    runner.join("trial", TRIAL_TOKENS, None, 0)
+    mx.synchronize()
+    mx.reset_peak_memory()
+    runner.forward([Chunk("trial", [0] * TRIAL_TOKENS, 0, samples=False)])
+    mx.synchronize()
+    passing = mx.get_peak_memory() - mx.get_active_memory()
+    runner.leave("trial")
+    return max(0, passing)
