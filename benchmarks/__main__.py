@@ -25,6 +25,7 @@ class Section(StrEnum):
     profile = auto()
     scaling = auto()
     queue = auto()
+    neighbours = auto()
     optimisations = auto()
     files = auto()
     extract = auto()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from benchmarks import bulk, over_http, queue_load, through_queue, trust
+from benchmarks import bulk, neighbours, over_http, queue_load, through_queue, trust
 from benchmarks.llama_server import LlamaServer
 from benchmarks.report import Comparison, console, print_comparison, print_table
 from benchmarks.workload import Measurement, Workload, Workloads
@@ -92,6 +92,14 @@ class Sections:
             for name, times in delays.items()
         ]
         print_table(["", "tries", "median ms", "slowest ms"], rows)
+
+    def neighbours(self) -> None:
+        rows = []
+        with queue_load.tiny_model() as model:
+            for name, case in neighbours.CASES.items():
+                alone, beside, growth = neighbours.measure(model, case)
+                rows.append([name, f"{alone:.2f}", f"{beside:.2f}", f"{growth / 1e6:.0f}"])
+        print_table(["", "seconds without it", "with it", "the worker's growth, MB"], rows)
 
     def optimisations(self) -> None:
         workload = self.workloads.extraction(max(1, self.rows // 8), self.max_tokens)

@@ -12,7 +12,7 @@ STOP = b"mlxq:v1:stop:"
 
 
 class Audit:
-    def __init__(self, work, server):
+    def __init__(self, work, server, listener):
         self._work = work
         self._redis = server.client
         self._results = {task_id: work.app.AsyncResult(task_id) for task_id in work.before}
@@ -24,6 +24,7 @@ class Audit:
         self._check_answers()
         self._check_callbacks()
         self._check_history(server.history())
+        self._check_events(listener.endings)
         self._check_keys()
 
     def _is_due(self, task_id):
@@ -32,7 +33,9 @@ class Audit:
     def _check_answers(self):
         for job, answer in self._work.answers.items():
             state, value = self._states[job], self._results[job].result
-            if state == "SUCCESS":
+            if job in self._work.oversized:
+                is_right = state == "FAILURE" and value.args[1] == "context_exceeded"
+            elif state == "SUCCESS":
                 is_right = (value["id"], value["metadata"], value["text"]) == (job, job, answer)
                 is_right = is_right and self._is_due(job)
             else:
@@ -69,6 +72,8 @@ class Audit:
                 job, state = key.removeprefix(RESULT), json.loads(value)["status"]
                 if state == "STARTED":
                     starts[job] += 1
+                    if job.decode() in self._work.never_due:
+                        self.problems.append(f"{job.decode()} started before its countdown ended")
                     if endings[job]:
                         self.problems.append(f"{job.decode()} started after its ending")
                 else:  # A revoke is first noted, and later given its partial result.
@@ -77,6 +82,12 @@ class Audit:
                     self.problems.append(f"{job.decode()} succeeded after its revoke was stored")
         self.jobs_twice = sum(count > 1 for count in starts.values())
         self.problems += [f"{j.decode()} has two endings" for j, e in endings.items() if len(e) > 1]
+
+    def _check_events(self, heard):
+        """Each job that was sent has told monitors its true ending, and no other."""
+        for job in filter(self._is_due, self._work.answers):
+            if set(heard[job]) != {self._states[job]} and job not in self.lost:
+                self.problems.append(f"{job} is {self._states[job]}, but events told {heard[job]}")
 
     def _check_keys(self):
         for key in self._redis.scan_iter(count=1000):

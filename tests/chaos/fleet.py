@@ -6,14 +6,21 @@ import signal
 import time
 from collections import Counter
 
+import psutil
+
 from tests.rig.servers import Network
 from tests.rig.workers import WorkerProcess
 
 FAULTS = ("kill", "kill_in_take", "freeze", "stop", "restart_redis", "cut", "cut_in_take")
+DEADLY = ("kill", "kill_in_take", "stop")
+CLOCKS = ("", "clock_ahead", "clock_behind")
 
 
 class Fleet:
-    def __init__(self, server, folder, flags, lease, fault, random):
+    """The first worker is never ended, so that its memory can be watched over the whole run."""
+
+    def __init__(self, server, listener, folder, flags, lease, fault, random):
+        self._listener = listener
         self._server, self._folder, self._random = server, folder, random
         self._flags, self._lease, self._fault = flags, lease, fault
         self._stack = contextlib.ExitStack()
@@ -30,14 +37,15 @@ class Fleet:
     def inject(self, name, send_jobs):
         """Do it to a worker that is busy with the jobs of `send_jobs`."""
         # A worker that finds no Redis as it starts says so and exits, as it does for a wrong URL.
-        while not (ready := [p for p in range(3) if self._is_ready(p)]) or not all(
+        places = range(name in DEADLY, 3)
+        while not (ready := [p for p in places if self._is_ready(p)]) or not all(
             "loading" in worker.log() for worker in self._workers
         ):
             self.tend()
         place = self._random.choices(range(3), [p in ready for p in range(3)])[0]
         worker, network = self._workers[place], self._networks[place]
         delay, length = self._random.uniform(0, 0.15), self._random.random()
-        if name in ("kill", "kill_in_take", "stop"):
+        if name in DEADLY:
             self._doomed.add(worker.pid)
         if name.endswith("_in_take"):  # Redis has popped a message, and the worker never hears.
             action = worker.kill if name == "kill_in_take" else network.cut
@@ -75,6 +83,9 @@ class Fleet:
     def has_sleepers(self):
         return bool(self._wake_at)
 
+    def memory(self):
+        return psutil.Process(self._workers[0].pid).memory_info().rss
+
     def _strike(self, name, worker, network, length):
         if name == "kill":
             worker.kill()
@@ -86,9 +97,19 @@ class Fleet:
             worker.signal(signal.SIGSTOP)
             self._wake_at[worker.pid] = time.monotonic() + self._lease * (0.5 + length)
         else:
+            self._restart_redis(self._lease * length / 5)
+
+    def _restart_redis(self, seconds):
+        """The listener is the last to leave and the first to return, so it misses no event."""
+        with contextlib.ExitStack() as outage:
+            for network in self._networks:
+                outage.enter_context(network.down())
+            time.sleep(0.1)  # A request may still be on its way.
+            self._listener.stop()
             self._server.kill()
-            time.sleep(self._lease * length / 5)
+            time.sleep(seconds)
             self._server.start()
+            self._listener.start()
 
     def _note_orphans(self, worker):
         redis, now = self._server.client, time.monotonic()
@@ -107,7 +128,8 @@ class Fleet:
     def _start(self, place):
         self._started += 1
         flags = [*self._flags, "--lease", str(self._lease), "--redis", self._networks[place].url]
-        worker = WorkerProcess(self._folder / f"worker-{self._started}.log", flags, self._fault)
+        faults = f"{CLOCKS[place]} {self._fault or ''}"
+        worker = WorkerProcess(self._folder / f"worker-{self._started}.log", flags, faults)
         self._stack.push(worker)
         return worker
 

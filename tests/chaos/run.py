@@ -3,14 +3,21 @@
 import itertools
 import random
 import time
+from collections import Counter
 
 from celery import Celery
 from celery.result import denied_join_result
 
 from tests.chaos.audit import Audit
+from tests.chaos.events import Listener
 from tests.chaos.fleet import FAULTS, Fleet
 from tests.chaos.work import Work
 from tests.rig.servers import RedisServer
+
+LOADS = ("mass_revoke", "full_redis", "oversized_prompts")
+"""Each round has one of these beside its fault."""
+MASS_REVOKE = 100_000
+WAITING = ("mlxq", "mlxq:v1:waiting")
 
 
 def run(folder, model, jobs, rounds, seed, lease, without=None):
@@ -18,34 +25,51 @@ def run(folder, model, jobs, rounds, seed, lease, without=None):
     began, dice = time.monotonic(), random.Random(seed)
     faults = itertools.chain.from_iterable(iter(lambda: dice.sample(FAULTS, len(FAULTS)), None))
     flags = ["--model", model, "--max-batch", "16", "--drain", "0.2"]
-    fault = without and f"no_{without}"
+    fault, loads, memory = without and f"no_{without}", Counter(), []
     with (
         RedisServer(folder) as server,
         Celery(broker=server.url, backend=server.url) as app,
         denied_join_result(),  # The producer subscribes to no result.
     ):
         app.backend.add_pending_result = lambda result, **_: result
-        work = Work(app, random.Random(seed))
-        with Fleet(server, folder, flags, lease, fault, random.Random(seed)) as fleet:
-            for turn in range(1, rounds + 1):
+        work, listener = Work(app, random.Random(seed)), Listener(server)
+        listener.start()
+        with Fleet(server, listener, folder, flags, lease, fault, random.Random(seed)) as fleet:
+            for turn, load in zip(range(1, rounds + 1), itertools.cycle(LOADS)):
+                work.send_countdown()
+                if load == "oversized_prompts":
+                    work.send_oversized()
                 count = jobs * turn // rounds - len(work.answers)
                 fleet.inject(next(faults), lambda count=count: work.send(count))
-                work.revoke()
-                _tend(fleet, lambda: not server.client.exists("mlxq"), 4 * lease)
+                if load == "mass_revoke":
+                    work.revoke_strangers(min(MASS_REVOKE, 20 * jobs))
+                elif load == "full_redis":
+                    server.fill()
+                work.revoke(may_broadcast=load != "full_redis")
+                if not _tend(fleet, lambda: not server.client.exists(*WAITING), 4 * lease + 300):
+                    fleet.surprises.append(f"the queue did not drain under {load}")
+                server.make_room()
                 _tend(fleet, lambda: False, lease / 8)
-            keys = ("mlxq", "mlxq:v1:unacked:messages")
+                loads[load] += 1
+                memory.append(fleet.memory())
+            app.control.revoke(work.never_due)  # Only a broadcast ends them before they are due.
+            keys = (*WAITING, "mlxq:v1:unacked:messages")
             patience = 2 * lease + (5 if without else 60)
             _tend(
                 fleet, lambda: not server.client.exists(*keys) and not fleet.has_sleepers, patience
             )
             _tend(fleet, lambda: False, 1)  # What a worker that has just woken does counts too.
-        audit = Audit(work, server)
+        listener.stop()
+        audit = Audit(work, server, listener)
     audit.problems += fleet.surprises
     audit.injected = fleet.injected
     return audit, [
         f"seed {seed}: {len(work.answers):,} jobs, {len(work.callbacks):,} callbacks, "
         f"{work.chords:,} chords, {len(work.revoked):,} revokes, {time.monotonic() - began:.0f} s",
         f"faults injected: {_listed(fleet.injected)}",
+        f"loads beside them: {_listed(loads)}",
+        "one worker's memory after each fifth of the run, in MB: "
+        + ", ".join(f"{memory[(n * rounds - 1) // 5] / 1e6:.0f}" for n in range(1, 6)),
         f"endings: {_listed(audit.endings)}",
         f"jobs lost: {len(audit.lost)}",
         f"jobs run twice: {audit.jobs_twice}",
@@ -60,6 +84,7 @@ def _tend(fleet, condition, seconds):
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         fleet.tend()
+    return condition()
 
 
 def _listed(counts):

@@ -8,6 +8,7 @@ from celery import chain, chord
 from mlxq.store.store import Store
 
 FIRST_BYTE_TOKEN = 3
+OVERSIZED = "word " * 1_000_000
 
 
 @dataclass
@@ -22,6 +23,9 @@ class Work:
     """The web app's tasks. No worker takes them, so they can be counted on its queue."""
     chords: int = 0
     revoked: set = field(default_factory=set)
+    oversized: set = field(default_factory=set)
+    never_due: list = field(default_factory=list)
+    """Jobs whose countdown only a worker with a fast clock would take to be over."""
     _to_revoke: list = field(default_factory=list)
 
     def send(self, count):
@@ -30,19 +34,34 @@ class Work:
             kinds = [self._lone] * 6 + [self._doomed] + [self._chain, self._chord] * (left >= 6)
             self.random.choice(kinds)()
 
-    def revoke(self):
-        """A job with no end gets mlxq's own revoke, since a broadcast can go unheard."""
+    def send_oversized(self):
+        for _ in range(2):
+            job = self._job()
+            self.oversized.add(job.id)
+            job.apply_async(kwargs={"prompt": OVERSIZED})
+
+    def send_countdown(self):
+        """Its countdown is shorter than a clock's error. It is revoked with the next ones."""
+        job = self._job(is_doomed=True)
+        self.never_due.append(job.id)
+        job.apply_async(countdown=500)
+
+    def revoke_strangers(self, count):
+        self.app.control.revoke([f"stranger-{number}" for number in range(count)])
+
+    def revoke(self, may_broadcast=True):
+        """A job that would not end gets mlxq's own revoke, since a broadcast can go unheard."""
         states = Store(self.app).states
         for job_id in self._to_revoke:
-            if self.answers[job_id] is None:
+            if self.answers[job_id] is None or job_id in self.never_due or not may_broadcast:
                 states.revoke([], states.stop_keys([job_id], None))
-            else:
+            if may_broadcast and (self.answers[job_id] is not None or job_id in self.never_due):
                 self.app.control.revoke(job_id)
             self.revoked.add(job_id)
         self._to_revoke.clear()
 
     def _lone(self):
-        self._job().apply_async()
+        self._job().apply_async(expires=self.random.choice([None, 500]))
 
     def _doomed(self):
         self._job(is_doomed=True).apply_async()
@@ -82,4 +101,6 @@ class Work:
         fields, self.answers[job_id] = self.random.choice(kinds)
         self.before[job_id] = [job.id for job in after]
         fields = {"prompt": "{input}" if after else job_id, "metadata": job_id, **fields}
+        fields["tenant"] = self.random.choice([None, None, "ann", "bob"])
+        fields["stream"] = self.random.random() < 0.1
         return self.app.signature("mlxq.generate", kwargs=fields, queue="mlxq", task_id=job_id)

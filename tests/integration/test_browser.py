@@ -26,9 +26,11 @@ def page():
     with sync_playwright() as playwright:
         quiet = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=BROWSER, args=quiet)
-        yield browser.new_page(
+        page = browser.new_page(
             http_credentials={"username": "me", "password": "secret", "send": "always"}
         )
+        page.on("dialog", lambda dialog: dialog.accept())
+        yield page
         browser.close()
 
 
@@ -50,6 +52,12 @@ def shows(page, address, pattern):
         return re.search(pattern, page.locator("body").text_content(), re.DOTALL | re.IGNORECASE)
 
     return wait_for(has_it)
+
+
+def press(page, button):
+    with page.expect_response("**/api/task/**") as reply:
+        page.get_by_role("button", name=button).click()
+    assert reply.value.ok, reply.value.text()
 
 
 def test_stock_flower_shows_workers_jobs_and_queues_and_its_buttons_stop_a_job(
@@ -78,8 +86,7 @@ def test_stock_flower_shows_workers_jobs_and_queues_and_its_buttons_stop_a_job(
         )
         assert "--max-batch" in grow.text()
         shows(page, f"{url}/task/{running.id}", "STARTED")
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.get_by_role("button", name="Terminate").click()
+        press(page, "Terminate")
         wait_for(running.ready)
         shows(page, f"{url}/task/{running.id}", "REVOKED")
         page.request.post(f"{url}/api/task/revoke/{waiting[0].id}", headers=xsrf(page))
@@ -114,11 +121,12 @@ def test_flower_shows_the_backlog_at_once_and_sets_limits_on_a_later_worker(page
             name = wait_for(lambda: workers_in(page, url))[0]["hostname"]
             page.goto(f"{url}/worker/{name}")
             page.get_by_role("tab", name="Limits").click()
-            for label, value, button in (("Timeout", "1", "Hard"), ("Rate limit", "1/h", "Apply")):
+            for label, value, button in (
+                ("Timeout", "1", "Hard"),
+                ("Rate limit", "0.001", "Apply"),
+            ):
                 page.get_by_label(f"{label} for mlxq.generate").fill(value)
-                with page.expect_response("**/api/task/**") as reply:
-                    page.get_by_role("button", name=button).click()
-                assert reply.value.ok
+                press(page, button)
             first, second = bare.send(ENDLESS), bare.send(ENDLESS)
             has_state(page, url, first.id, r"FAILURE.*TimeLimitExceeded")
             assert (second.state, bare.redis.llen("mlxq")) == ("PENDING", 1)
@@ -130,7 +138,7 @@ def test_after_a_kill_flower_shows_no_job_as_running_and_a_revoke_holds(page, ba
             doomed, other = bare.send(ENDLESS), bare.send(ENDLESS)
             wait_for(lambda: [each["active"] for each in workers_in(page, url)] == [2])
             has_state(page, url, doomed.id, "STARTED")
-        page.get_by_role("button", name="Terminate").click()
+        press(page, "Terminate")
         has_state(page, url, doomed.id, "REVOKED")
         has_state(page, url, other.id, "RETRY")
         assert [(w["active"], w["status"]) for w in workers_in(page, url)] == [(0, False)]
@@ -150,7 +158,7 @@ def test_flower_shows_the_endings_of_dead_letters_countdowns_and_unheard_jobs(pa
         has_state(page, url, bare.send({"prompt": "a"}, serializer="pickle").id, "FAILURE.*dead")
         later = bare.send(ENDLESS, countdown=3000)
         has_state(page, url, later.id, "RECEIVED")
-        page.get_by_role("button", name="Revoke").click()
+        press(page, "Revoke")
         has_state(page, url, later.id, "REVOKED")
 
         unheard = bare.send({**ENDLESS, "max_tokens": 5})

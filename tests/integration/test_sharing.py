@@ -93,7 +93,8 @@ def test_over_http_a_user_is_a_tenant_and_a_request_has_a_priority(bare, smalles
         with bare.endless_jobs(1, 2):
             body = {**ask, "user": "ann", "priority": 6}
             reply = pool.submit(httpx.post, route, json=body, timeout=60)
-            wait_for(lambda: bare.redis.hgetall("mlxq:v1:waiting") == {b"mlxq\x06\x166": b"1"})
+            waiting = wait_for(lambda: bare.redis.hgetall("mlxq:v1:waiting"))
+            assert waiting == {b"mlxq.smallest\x06\x166": b"1"}
         assert reply.result().status_code == 200
         huge = {"messages": [{"role": "user", "content": "a" * 2_000_000}], "n": 128}
         refusal = httpx.post(route, json=huge, timeout=60)

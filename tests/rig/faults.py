@@ -9,6 +9,7 @@ from mlxq import JobError, Result
 from mlxq.store import connection
 from mlxq.store.leases import Lease, Leases
 from mlxq.store.states import JobStates
+from mlxq.store.tenants import TenantSorter
 from mlxq_worker.consumer import worker
 from mlxq_worker.consumer.handlers import HANDLERS
 from mlxq_worker.engine import engine
@@ -112,6 +113,7 @@ def no_atomic_take(folder):
         return [lease]
 
     Leases.take = take
+    TenantSorter.sort = lambda *_: None
 
 
 def second_task(folder):

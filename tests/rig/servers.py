@@ -86,12 +86,22 @@ class Network:
         self._sockets = set()
         self._silenced = set()
         self._ambush = None
+        self._is_down = False
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
         for one in self._sockets.copy():
             with contextlib.suppress(OSError):
                 one.shutdown(socket.SHUT_RDWR)
+
+    @contextlib.contextmanager
+    def down(self):
+        self._is_down = True
+        self.cut()
+        try:
+            yield
+        finally:
+            self._is_down = False
 
     def silence(self):
         """Today's connections swallow everything from now on, as they do after a sleep."""
@@ -119,7 +129,7 @@ class Network:
 
     def _relay(self, source, target, is_reply):
         with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
+            while (data := source.recv(1 << 16)) and not self._is_down:
                 ambush = self._ambush
                 if ambush and ambush[2] == is_reply and ambush[0] in data:
                     self._ambush = None

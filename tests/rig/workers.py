@@ -14,7 +14,7 @@ _context.set_forkserver_preload(["tests.rig.warm"])
 
 class WorkerProcess:
     def __init__(self, log, flags, fault=None, until="ready:"):
-        """`fault` names a function of tests/rig/faults.py."""
+        """`fault` names functions of tests/rig/faults.py, with spaces between them."""
         self._log = log
         log.write_text("")
         self._process = _context.Process(target=_main, args=(log, flags, fault))
@@ -56,7 +56,7 @@ def _main(log, flags, fault):
     from mlxq_api.cli.main import main
     from tests.rig import faults
 
-    if fault:
-        getattr(faults, fault)(log.parent)
+    for name in (fault or "").split():
+        getattr(faults, name)(log.parent)
     sys.argv = ["mlxq", "worker", *flags]
     main()
