@@ -31,6 +31,7 @@ class Section(StrEnum):
     extract = auto()
     http = auto()
     schemas = auto()
+    values = auto()
     confidence = auto()
     confidence_cost = auto()
     wording = auto()

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlxq.errors import JobError
 from mlxq.job import Job
-from mlxq.result import Result, Usage
+from mlxq.result import Printed, Result, Usage
 
 
 class FakeRunner:
@@ -16,6 +16,7 @@ class FakeRunner:
         """It gives a text, a parsed value or a `JobError`."""
         self.finish_reason = "stop"
         self.confidence: dict[str, float] | None = None
+        self.printed: dict[str, Printed] | None = None
         self.submitted = self.most_out = 0
         self.out: set[str] = set()
         self.revoked: list[str] = []
@@ -41,6 +42,7 @@ class FakeRunner:
                 finish_reason=self.finish_reason,
                 usage=Usage(prompt_tokens=10, completion_tokens=5),
                 confidence=self.confidence,
+                printed=self.printed,
             )
 
         return wait

@@ -32,6 +32,7 @@ PARTS = [
     (cpu, "attend", "Attention in the CPU file"),
     (cpu, "_swiglu", "SwiGLU in the CPU file"),
     (cpu, "mask", "Masking and sampling"),
+    (sampler, "adjust", "Masking and sampling"),
     (sampler, "sample", "Masking and sampling"),
     (Generation, "push", "Grammar and forced text"),
     (PackedRunner, "forward", "Python: laying out the forward pass"),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from benchmarks import bulk, neighbours, over_http, queue_load, through_queue, trust
+from benchmarks import bulk, neighbours, over_http, queue_load, through_queue, trust, values
 from benchmarks.llama_server import LlamaServer
 from benchmarks.report import Comparison, console, print_comparison, print_table
 from benchmarks.workload import Measurement, Workload, Workloads
@@ -152,6 +152,21 @@ class Sections:
             trust.real_schemas(self.workloads.model, path)
         else:
             console.print(f"Skipped: there is no {path}, with `id` and `schema` on each line.")
+
+    def values(self) -> None:
+        folder = self.workloads.folder.parent / "receipts"
+        if not folder.exists():
+            console.print(f"Skipped: there is no {folder}.")
+            return
+        receipts = Workloads(self.workloads.model, folder)
+        workload = receipts.extraction(min(self.rows, len(receipts)), self.max_tokens)
+        copied, typed = values.run(workload, is_typed=False), {}
+        if self.against:
+            with _checked_out(self.against):
+                typed[f"typed, at {self.against}"] = values.run(workload, is_typed=True)
+        typed["typed"] = values.run(workload, is_typed=True)
+        typed["typed, as printed"] = cited = values.run(workload, True, **values.AS_PRINTED)
+        values.report(workload, copied, typed, cited)
 
     def confidence(self) -> None:
         trust.confidence(self.workloads.extraction(self.rows, self.max_tokens), self.calibration)

@@ -71,6 +71,9 @@ class Workloads:
         if not self._rows:
             raise SetupError("rows.jsonl is empty")
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     def extraction(self, count: int, max_tokens: int = 200) -> Workload:
         system = self.folder / "system.txt"
         shared = {

@@ -13,7 +13,7 @@ THINK, END_THINK = 15, 16
 # `opens=false` leaves it to the model to open its thinking, as Qwen3's template does.
 THINKING_TEMPLATE = (
     "{% if add_generation_prompt %}"
-    "{% if not enable_thinking %}{{ '<think>\n\n</think>\n\n' }}"
+    "{% if enable_thinking is false %}{{ '<think>\n\n</think>\n\n' }}"
     "{% elif opens is not defined or opens %}{{ '<think>\n' }}{% endif %}"
     "{% endif %}"
 )

@@ -87,9 +87,9 @@ def sort_options(
     if not (columns := columns_of(prompt)):
         raise SetupError("the prompt names no column; add one as {column}")
     reading, where = take_options(ReadOptions, rest, columns=columns), take_options(Where, rest)
-    if schema is not None:
-        rest["json_schema"] = read_schema(schema)
-    return ExtractionPlan(prompt, rest), reading, where
+    examples, retries = rest.pop("examples", None), rest.pop("retries", None)
+    described = None if schema is None else read_schema(schema)
+    return ExtractionPlan(prompt, rest, described, examples, retries), reading, where
 
 
 @contextlib.contextmanager

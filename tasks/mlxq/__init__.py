@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mlxq.client.asynchronous import AsyncClient, AsyncHandle
     from mlxq.client.blocking import Client, Handle
+    from mlxq.client.extracted import Extracted
     from mlxq.errors import GaveUp, JobError, SetupError
     from mlxq.events import Event
     from mlxq.job import Job
@@ -16,6 +17,7 @@ __all__ = [
     "AsyncHandle",
     "Client",
     "Event",
+    "Extracted",
     "GaveUp",
     "Handle",
     "Job",
@@ -28,6 +30,7 @@ __all__ = [
 _MODULES = {
     "client.asynchronous": ("AsyncClient", "AsyncHandle"),
     "client.blocking": ("Client", "Handle"),
+    "client.extracted": ("Extracted",),
     "errors": ("GaveUp", "JobError", "SetupError"),
     "events": ("Event",),
     "job": ("Job",),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -32,6 +33,13 @@ TokenId = Annotated[int, Field(ge=0, strict=False)]  # JSON turns a dict's keys 
 def as_list(value: Any) -> Any:
     """Let one string stand for a list of strings."""
     return [value] if isinstance(value, str) else value
+
+
+def _known_locale(name: str) -> str:
+    from mlxq.values.locales import locale_of
+
+    locale_of(name)
+    return name
 
 
 class _Conflict(ValueError):
@@ -125,6 +133,9 @@ class Job(_Strict):
     metadata: Any = None
 
     confidence: bool = False
+    cite: bool = False
+    as_printed: bool = False
+    locale: Annotated[str, Field(max_length=64), AfterValidator(_known_locale)] | None = None
     stream: bool = False
     tools: list[Tool] = []
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
@@ -153,6 +164,12 @@ class Job(_Strict):
     @property
     def is_greedy(self) -> bool:
         return self.temperature == 0 or self.top_k == 1 or self.min_p == 1
+
+    @property
+    def source_text(self) -> str:
+        """The text that citations point into: the prompt, or else the last user message."""
+        said = (each.content for each in reversed(self.messages or []) if each.role == "user")
+        return self.prompt or next(said, None) or ""
 
     @property
     def constraint(self) -> str | None:
@@ -198,6 +215,8 @@ class Job(_Strict):
         if self.confidence and self.constraint not in ("json_schema", "choices"):
             template = "{} needs json_schema or choices; for other text, use logprobs"
             raise _Conflict(template, "confidence")
+        if self.cite and self.constraint not in ("json_schema", "choices"):
+            raise _Conflict("{} needs json_schema or choices", "cite")
         return self
 
     @model_validator(mode="after")
@@ -208,7 +227,7 @@ class Job(_Strict):
             if self.tool_choice not in ("none", "auto"):
                 raise _Conflict("{} asks for a tool that is not in {}", "tool_choice", "tools")
             return self
-        beside = ("raw", "stop", "confidence", "regex", "choices", "grammar")
+        beside = ("raw", "stop", "confidence", "cite", "as_printed", "regex", "choices", "grammar")
         if given := [name for name in beside if getattr(self, name)]:
             raise _Conflict("{} cannot go with {}", given[0], "tools")
         return self

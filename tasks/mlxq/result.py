@@ -1,5 +1,6 @@
 """A result: what a job leaves in the result backend."""
 
+from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel
@@ -9,11 +10,37 @@ from mlxq.errors import JobError
 FinishReason = Literal["stop", "length", "tool_calls", "revoked", "timeout", "error"]
 TOKEN_KINDS = ("prompt", "cached", "computed", "generated", "sampled", "forced")
 """The kinds of token that a worker counts."""
+Path = tuple[str | int, ...]
+"""The keys and indexes that lead to a value within a JSON value."""
 
 
 def pointer_step(key: str | int) -> str:
     """Return one step of a JSON Pointer, as in the keys of `confidence`."""
     return f"/{str(key).replace('~', '~0').replace('/', '~1')}"
+
+
+def pointer_of(path: Path) -> str:
+    return "".join(map(pointer_step, path))
+
+
+def leaves_of(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield each value within a JSON value that holds no other, with its path."""
+    if value and isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves_of(inner, (*path, key))
+    else:
+        yield path, value
+
+
+def with_leaves(value: Any, changes: dict[str, Any], pointer: str = "") -> Any:
+    """Return a copy of a JSON value, with other leaves at some JSON Pointers."""
+    if pointer in changes:
+        return changes[pointer]
+    if isinstance(value, dict):
+        return {k: with_leaves(v, changes, pointer + pointer_step(k)) for k, v in value.items()}
+    if isinstance(value, list):
+        return [with_leaves(v, changes, pointer + pointer_step(i)) for i, v in enumerate(value)]
+    return value
 
 
 class Error(BaseModel):
@@ -43,6 +70,21 @@ class TokenLogprob(Alternative):
     top: list[Alternative]
 
 
+class Citation(BaseModel):
+    start: int
+    end: int
+    quote: str
+
+
+class Printed(BaseModel):
+    """A number, a date or a time as the model copied it."""
+
+    text: str
+    readings: list[Any]
+    """Each valid value that the text has under some locale. The answer has the first."""
+    ambiguous: bool = False
+
+
 class Result(BaseModel):
     """The dict that `mlxq.generate` returns. docs/jobs.md explains each key.
 
@@ -63,6 +105,8 @@ class Result(BaseModel):
     timing: Timing = Timing()
     logprobs: list[TokenLogprob] | None = None
     confidence: dict[str, float] | None = None
+    citations: dict[str, Citation | None] | None = None
+    printed: dict[str, Printed] | None = None
     skipped_inputs: int = 0
     metadata: Any = None
 

@@ -1,5 +1,6 @@
 """JSON Schemas: making one from a pydantic class, and following its references."""
 
+import functools
 import math
 from typing import Any
 
@@ -47,3 +48,40 @@ def resolve(resolver: Any, reference: Any) -> Any:
         return resolver.lookup(reference)
     except (Unresolvable, ValueError, TypeError, AttributeError):
         return None
+
+
+class Subschemas:
+    """Finds the subschemas that may describe a value within an answer, without validating it."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._schema = schema
+        self._resolver = root_resolver(schema)
+        self.at = functools.lru_cache(maxsize=4096)(self._at)
+
+    def _at(self, path: tuple[str | int, ...]) -> list[dict[str, Any]]:
+        outer = self.at(path[:-1]) if path else []
+        nodes = [_within(node, path[-1]) for node in outer] if path else [self._schema]
+        found: dict[int, dict[str, Any]] = {}
+        for node in nodes:  # The list grows by each node's branches.
+            if isinstance(node, dict) and id(node) not in found:
+                found[id(node)] = node
+                if target := "$ref" in node and resolve(self._resolver, node["$ref"]):
+                    nodes.append(target.contents)
+                for keyword in ("allOf", "anyOf", "oneOf"):
+                    nodes += node[keyword] if isinstance(node.get(keyword), list) else []
+        return list(found.values())
+
+
+def listed_values(nodes: list[dict[str, Any]]) -> list[Any]:
+    """Return the values that some subschemas name by `enum` or `const`."""
+    lists = ([node["const"]] if "const" in node else node.get("enum") for node in nodes)
+    return [value for values in lists if isinstance(values, list) for value in values]
+
+
+def _within(node: dict[str, Any], key: str | int) -> Any:
+    match key, node:
+        case str(), {"properties": dict(members)} if key in members:
+            return members[key]
+        case int(), {"prefixItems": list(first)} | {"items": list(first)} if key < len(first):
+            return first[key]
+    return node.get("additionalProperties" if isinstance(key, str) else "items")

@@ -17,6 +17,7 @@ from mlxq.job import Job
 from mlxq.result import Result
 from mlxq.store.states import JobStatus
 from mlxq.store.store import Cursor, Progress
+from mlxq.values.citations import citations_of
 
 __all__ = ["FakeAsyncClient", "FakeClient"]
 
@@ -93,6 +94,10 @@ def _result(job_id: str, job: Job, answer: Answer) -> Result:
     text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
     parsed = None if job.json_schema is None else json.loads(text)
     said = {"text": text, "parsed": parsed, "metadata": job.metadata}
+    if job.cite:
+        said["citations"] = citations_of(
+            text if job.choices else parsed, job.source_text, job.locale
+        )
     return Result(id=job_id, model="fake", finish_reason="stop", **said)
 
 

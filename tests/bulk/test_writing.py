@@ -11,6 +11,7 @@ from pyarrow import parquet
 from mlxq.bulk import table
 from mlxq.bulk.schema_argument import read_schema
 from mlxq.errors import JobError, SetupError
+from mlxq.schemas import schema_of
 
 
 class Place(pydantic.BaseModel):
@@ -177,8 +178,8 @@ def test_a_schema_may_be_a_short_form_a_class_or_a_file(tmp_path, monkeypatch):
     assert read_schema("a: int | None, b:x|y|null") == read_schema("a:int?, b:x|y?")
     (tmp_path / "my_models.py").write_text("import pydantic\nclass A(pydantic.BaseModel): b: int")
     (tmp_path / "s").write_text(json.dumps(short))
-    assert read_schema("my_models:A") == read_schema("my_models.py:A")
-    assert (read_schema("my_models:A")["required"], read_schema("s")) == (["b"], short)
+    by_module, by_file = (schema_of(read_schema(f"my_models{end}:A")) for end in ("", ".py"))
+    assert (by_module, by_file["required"], read_schema("s")) == (by_file, ["b"], short)
     for given, cause in {
         "a:innt": "unknown type",
         "no.json": "cannot read",

@@ -82,9 +82,7 @@ class Stepper:
             if not self.scheduler.running:
                 with contextlib.suppress(queue.Empty):
                     again = self._retries.get(timeout=0.002)
-                    self.scheduler.add(
-                        again, self._preparer.restart(again.generation, again.caller)
-                    )
+                    self.scheduler.add(again, self._preparer.restart(again))
         assert not self.scheduler.sequences
         assert self.statistics()["cache_bytes"] == 0
         return [sequence.future.result(timeout=30) for sequence in sequences]

@@ -5,13 +5,18 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from mlxq_worker.engine.sampler import sample
+from mlxq_worker.engine.sampler import adjust, sample
 from tests.engine.stepper import generated, prompt_of, stock
 from tests.models import TOKENIZER_SIZE
 from tests.support import EOS, PERSON
 
 # Spread over several blocks of the sampler, and twice in one.
 PROBABILITIES = {3: 0.4, 5: 0.3, 300: 0.2, 999: 0.1}
+
+
+def picked(values, sequence):
+    logits = adjust(logits_for(values), [sequence])
+    return sample(logits, logits, mx.array(False), [sequence])[0]
 
 
 def logits_for(values, rows=1):
@@ -40,7 +45,7 @@ def test_tokens_are_drawn_with_the_right_probabilities(batch, fields, weights):
     logits = {token: math.log(p) for token, p in PROBABILITIES.items()}
     counts = collections.Counter()
     for _ in range(1000):
-        counts[sample(logits_for(logits), [sequence])[0].token] += 1
+        counts[picked(logits, sequence).token] += 1
         sequence.generation.tokens.append(7)
     assert set(counts) == {token for token, w in zip(PROBABILITIES, weights, strict=True) if w}
     shares = [counts[token] / 1000 for token in PROBABILITIES]
@@ -58,7 +63,7 @@ def test_penalties_follow_their_formulas(batch):
     )
     (in_prompt,) = prompt_of(sequence)
     sequence.generation.tokens += [500, 500, 501]
-    (pick,) = sample(logits_for({in_prompt: 3, 500: 6, 501: -1, 502: 0}), [sequence])
+    pick = picked({in_prompt: 3, 500: 6, 501: -1, 502: 0}, sequence)
     top = dict(pick.top)
     assert {token: top[token] - top[502] for token in top} == pytest.approx(
         {in_prompt: 1.5, 500: 3 - 0.5 - 0.5, 501: -2 - 0.5 - 0.25, 502: 0}, abs=1e-5

@@ -1,7 +1,8 @@
 import jsonschema
 import pytest
 
-from tests.engine.stepper import generated
+from tests import models
+from tests.engine.stepper import generated, prompt_of
 from tests.models import END_THINK, THINK
 from tests.support import EOS, PERSON
 
@@ -15,14 +16,14 @@ def batch(stepper, tiny_thinker):
     return stepper(tiny_thinker)
 
 
-@pytest.mark.parametrize("budget", [0, 1, 7])
+@pytest.mark.parametrize("budget", [1, 7])
 @pytest.mark.parametrize("opening", [{}, {**UNOPENED, "logit_bias": {THINK: 100}}])
 def test_at_the_budget_thinking_closes_and_a_valid_answer_follows(batch, budget, opening):
     sequence = batch.add(thinking_budget=budget, **BOUND, **opening)
     (result,) = batch.finish(sequence)
     assert result.usage.reasoning_tokens == budget
     assert generated(sequence).index(END_THINK) == budget + bool(opening)
-    assert result.reasoning or opening or not budget
+    assert result.reasoning or opening
     assert "think>" not in result.reasoning + result.text
     jsonschema.validate(result.parsed, PERSON)
 
@@ -59,15 +60,16 @@ def test_a_raw_prompt_can_open_the_thinking(batch):
 
 
 def test_thinking_cannot_open_again_after_its_budget(batch):
-    sequence = batch.add(prompt="a", thinking_budget=0, max_tokens=6, logit_bias={THINK: 100})
+    sequence = batch.add(prompt="a", thinking_budget=1, max_tokens=6, logit_bias={THINK: 100})
     batch.finish()
-    assert THINK not in generated(sequence)
+    assert generated(sequence)[1] == END_THINK
+    assert THINK not in generated(sequence)[1:]
 
 
 def test_the_blank_line_after_thinking_is_bounded_and_is_not_answer(batch):
-    sequence = batch.add(thinking_budget=0, logit_bias={LINE_BREAK: 100}, **BOUND)
+    sequence = batch.add(thinking_budget=1, logit_bias={LINE_BREAK: 100}, **BOUND)
     (result,) = batch.finish(sequence)
-    assert generated(sequence)[:3] == [END_THINK, LINE_BREAK, LINE_BREAK]
+    assert generated(sequence)[1:4] == [END_THINK, LINE_BREAK, LINE_BREAK]
     assert result.text.startswith('{"name"')
 
 
@@ -85,3 +87,54 @@ def test_stop_strings_do_not_apply_to_thinking(batch):
 def test_a_model_that_never_thinks_meets_any_budget(stepper, tiny):
     result = stepper(tiny).run(thinking_budget=0, **BOUND)
     assert (result.reasoning, result.usage.reasoning_tokens, result.error) == (None, 0, None)
+
+
+OFF_BY_DEFAULT = {
+    "closed in the prompt": "{{ '<think>\n' if enable_thinking else '<think>\n\n</think>\n\n' }}",
+    "asked for in the prompt": "{{ 'Think first.' if enable_thinking }}",
+    "under another name": "{{ '<think>' if thinking else '</think>' }}",
+}
+
+
+def with_ending(stepper, tmp_path, ending):
+    template = models.CHAT + "{% if add_generation_prompt %}" + ending + "{% endif %}"
+    return stepper(models.tiny(tmp_path / "model", thinks=True, template=template))
+
+
+@pytest.mark.parametrize("ending", OFF_BY_DEFAULT.values(), ids=OFF_BY_DEFAULT)
+def test_a_template_whose_thinking_is_off_thinks_only_when_asked(stepper, tmp_path, ending):
+    batch, eager = with_ending(stepper, tmp_path, ending), {"logit_bias": {THINK: 100}, **BOUND}
+    assert batch.run(thinking_budget=3, **eager).reasoning is None
+    on = {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
+    assert batch.run(thinking_budget=3, **eager, **on).usage.reasoning_tokens == 3
+    assert batch.run(thinking_budget=0, **eager, **on).reasoning is None
+
+
+def test_a_budget_of_0_turns_thinking_off_in_the_templates_own_way(batch):
+    sequence = batch.add(prompt="a", thinking_budget=0, max_tokens=4, logit_bias={THINK: 100})
+    batch.finish(sequence)
+    assert batch.model.tokenizer.decode(prompt_of(sequence)).endswith("<think>\n\n</think>\n\n")
+    assert {THINK, END_THINK}.isdisjoint(generated(sequence))
+
+
+def test_a_budget_of_0_closes_thinking_that_the_template_cannot_turn_off(stepper, tmp_path):
+    result = with_ending(stepper, tmp_path, "<think>").run(thinking_budget=0, **BOUND)
+    assert (result.reasoning, result.error) == ("", None)
+
+
+def test_a_marker_that_the_template_never_uses_cannot_open_under_a_constraint(stepper, tmp_path):
+    batch, eager = with_ending(stepper, tmp_path, "assistant:"), {"logit_bias": {THINK: 100}}
+    assert batch.run(max_tokens=60, **BOUND, **eager).reasoning is None
+    assert batch.run(prompt="a", choices=["b"], **eager).text == "b"
+    assert batch.run(thinking_budget=2, **BOUND, **eager).usage.reasoning_tokens == 2
+
+
+def test_leading_system_messages_are_merged(stepper, tmp_path):
+    strict = (
+        "{% for m in messages[1:] if m.role == 'system' %}{{ raise_exception('no') }}{% endfor %}"
+    )
+    batch = with_ending(stepper, tmp_path, strict)
+    said = [("system", "Be brief."), ("system", "Be kind."), ("user", "a")]
+    sequence = batch.add(messages=[{"role": r, "content": c} for r, c in said], max_tokens=1)
+    assert batch.finish(sequence)[0].error is None
+    assert "system: Be brief.\n\nBe kind.<" in batch.model.tokenizer.decode(prompt_of(sequence))

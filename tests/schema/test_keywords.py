@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import enum
+import json
 import uuid
 from typing import Annotated, Literal
 
@@ -12,6 +13,7 @@ import pytest
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.schemas import schema_of
+from mlxq_worker.engine.grammar.schema.document import read_document
 from mlxq_worker.engine.grammar.schema.formats import FORMATS
 from tests.schema.walk import admits, assert_is_valid, matcher, walk
 
@@ -59,6 +61,21 @@ CASES = {
         {"propertyNames": {"enum": ["a", "b"]}, "additionalProperties": INTEGER},
         [{"a": 1, "b": 2}, {"b": 2}],
         [{"c": 1}],
+    ),
+    "a code point in braces": ({"pattern": r"^[\u{1F600}-\u{1F64F}]$"}, ["😀"], ["a"]),
+    "a surrogate pair": ({"pattern": r"^\uD83D\uDE00+$"}, ["😀😀"], ["a"]),
+    "classes of ASCII": ({"pattern": r"^\d\D\w\W$"}, ["1\u0663aé"], ["\u0663aa-", "1aé-"]),
+    "ECMAScript's spaces": ({"pattern": r"^\s\S$"}, ["\ufeff\x85", "\u2003a"], ["\x85a"]),
+    "an empty class": ({"pattern": r"^([^]|[]a)\cJ$"}, ["\n\n"], ["aa\n"]),
+    "loose escapes and braces": ({"pattern": r"^[\w-.]\_\-{a}\pL\Z"}, ["-_-{a}é"], ["é_-{a}é"]),
+    "optional keys in any order": (
+        {
+            **record(False, a=INTEGER, b=INTEGER, c=INTEGER, d=INTEGER),
+            "required": ["b"],
+            "maxProperties": 3,
+        },
+        [{"d": 1, "b": 2, "a": 3}, {"b": 1, "d": 2, "c": 3}],
+        [{"d": 1}, {"d": 1, "c": 1, "a": 1, "b": 1}],
     ),
     "a named group": ({"pattern": r"^(?<year>\d{4})$"}, ["2026"], ["26"]),
     "a nested count": ({"pattern": r"^(\w+\s?){1,100}$"}, ["a b c"], ["a  b"]),
@@ -181,6 +198,9 @@ def test_the_grammar_admits_what_is_valid_and_nothing_else(name):
     schema, valid, invalid = CASES[name]
     assert [value for value in valid if not admits(schema, value)] == []
     assert [value for value in invalid if admits(schema, value)] == []
+    if "pattern" in schema:
+        is_valid = read_document(json.dumps(schema)).validator.is_valid
+        assert [value for value in valid + invalid if is_valid(value)] == valid
     assert_walks_are_valid(schema)
 
 
@@ -205,6 +225,38 @@ def test_no_grammar_admits(text):
 
 def test_what_only_validation_can_rule_out_takes_nothing_valid_with_it():
     assert admits({**STRING, "not": {"pattern": r"(.)\1\1"}}, "hello")
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        (
+            {"not": {"anyOf": [True, {"properties": {"a": True}}], "unevaluatedProperties": False}},
+            {"b": 1},
+        ),
+        ({"minimum": 5, "maximum": 3}, "a"),
+        ({**STRING, "format": "email", "pattern": "%"}, "a%b@c.de"),
+        ({**STRING, "pattern": r"\s*^a"}, "a"),
+        ({**record(False, a=INTEGER), "not": {"maxProperties": 1}}, {"a": 1, "b": 2}),
+        (
+            {
+                "anyOf": [record(a=True), record(b=True)],
+                "required": ["a", "b"],
+                "type": "object",
+                "unevaluatedProperties": False,
+            },
+            {"a": 1, "b": 2},
+        ),
+        ({"type": "array", "contains": INTEGER, "minItems": 1, "unevaluatedItems": False}, [1]),
+    ],
+)
+def test_a_schema_that_can_be_met_is_not_refused(schema, value):
+    assert_is_valid(schema, json.dumps(value))
+    assert admits(schema, value)
+
+
+def test_a_dollar_does_not_match_before_a_last_line_break():
+    assert not read_document('{"pattern": "^a$"}').validator.is_valid("a\n")
 
 
 class Colour(enum.Enum):

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mlxq.errors import JobError
+from mlxq_worker.engine.grammar.schema.convert import to_ebnf
 from mlxq_worker.engine.grammar.schema.document import read_document
 from tests.schema.walk import admits, assert_is_valid, walk
 
@@ -69,3 +70,37 @@ def test_a_grammar_admits_every_valid_scalar(parts, values):
         # A grammar has one spelling of a whole number, and that of its list for a listed value.
         if validator.is_valid(value) and not str(value).endswith(".0") and value not in listed:
             assert admits(schema, value)
+
+
+VALUES = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=4,
+)
+
+
+def with_conditions(inner):
+    some = inner | st.booleans()
+    keywords = dict.fromkeys(["not", "if", "then", "else", "contains", "propertyNames"], some)
+    keywords |= dict.fromkeys(["unevaluatedProperties", "unevaluatedItems"], some)
+    keywords |= dict.fromkeys(["oneOf", "anyOf"], st.lists(some, min_size=1, max_size=2))
+    keywords |= dict.fromkeys(
+        ["properties", "dependentSchemas"], st.dictionaries(KEYS, some, max_size=2)
+    )
+    keywords |= {"required": st.lists(KEYS, unique=True, max_size=2), "minProperties": SMALL}
+    names = st.lists(st.sampled_from(sorted(keywords)), min_size=1, max_size=3)
+    return around(inner) | names.flatmap(
+        lambda some: st.fixed_dictionaries({n: keywords[n] for n in some})
+    )
+
+
+@settings(max_examples=200, suppress_health_check=list(HealthCheck))
+@given(
+    st.recursive(LEAVES, with_conditions, max_leaves=6), st.lists(VALUES, min_size=8, max_size=8)
+)
+def test_no_schema_that_some_value_meets_is_refused(schema, values):
+    # Without a type, most schemas are met by some value of a type that they say nothing of.
+    for kind in ("object", "array", "string", "number"):
+        document = read_document(json.dumps({"type": kind, "allOf": [schema]}))
+        if any(map(document.validator.is_valid, values)):
+            assert to_ebnf(document).text

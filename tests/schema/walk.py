@@ -7,7 +7,9 @@ import random
 import numpy as np
 import xgrammar
 
-from mlxq.errors import JobError
+from mlxq_worker.engine.grammar import repeats
+from mlxq_worker.engine.grammar.cursor import Cursor
+from mlxq_worker.engine.grammar.lookahead import Lookahead
 from mlxq_worker.engine.grammar.schema.convert import to_ebnf
 from mlxq_worker.engine.grammar.schema.document import read_document
 from mlxq_worker.engine.grammar.schema.validate import parse_answer
@@ -38,10 +40,13 @@ def walk(schema, seed, most=2000):
     """A random answer, or None if it does not end in time or is not UTF-8."""
     one, chance = matcher(schema), random.Random(seed)
     mask, answer = np.empty((1, 9), np.int32), bytearray()
+    cursor, ahead = Cursor(), Lookahead(one, forces_text=True)
     while len(answer) < most:
         one.fill_next_token_bitmask(mask)
         bits = np.unpackbits(mask.view(np.uint8), count=END + 1, bitorder="little")
         allowed = np.flatnonzero(bits).tolist()
+        banned = repeats.repeating_pieces(cursor, ahead)
+        allowed = [byte for byte in allowed if byte == END or bytes([byte]) not in banned]
         assert allowed, f"a dead end after {bytes(answer)}"
         closers = [byte for byte in CLOSERS if byte in allowed] if chance.random() < 0.35 else []
         plain = [byte for byte in allowed if byte < 128] if chance.random() < 0.97 else []
@@ -49,14 +54,12 @@ def walk(schema, seed, most=2000):
         if byte == END:
             text = answer.decode(errors="replace")
             return text if text.encode() == answer else None
+        (byte,) = piece = repeats.closed_if_full(bytes([byte]), cursor, ahead)
         assert one.accept_token(byte)
+        cursor = cursor.after(piece)
         answer.append(byte)
     return None
 
 
 def assert_is_valid(schema, text):
-    """No grammar can keep a key that the model makes up from coming twice."""
-    try:
-        parse_answer(json.dumps(schema), text)
-    except JobError as error:
-        assert "one key two values" in error.message, text  # noqa: PT017
+    parse_answer(json.dumps(schema), text)

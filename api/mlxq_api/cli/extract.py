@@ -24,7 +24,15 @@ _CHECKING = {
         float, "Shade xlsx cells below this confidence.", min=0, max=1, default=0.8
     ),
 }
-_OWN = panel("Reading the input", _READING) | panel("Checking the answers", _CHECKING)
+_TEACHING = {
+    "examples": flag(
+        Path, "Rows with known answers, which the model is shown first.", metavar="FILE"
+    ),
+    "retries": flag(
+        int, "Run a pydantic class's validators, and ask again up to N times.", metavar="N"
+    ),
+}
+_OWN = _TEACHING | panel("Reading the input", _READING) | panel("Checking the answers", _CHECKING)
 
 
 @options.with_flags(options.JOB, _OWN, options.RUN, options.WHERE)
@@ -43,7 +51,7 @@ def extract(
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.cli.review import show_sample, show_scores
 
-    options.read_system_file(flags)
+    options.read_job_flags(flags)
     if sample := flags.pop("sample"):
         for name in ("doubt_below", "retry_failed", "keep_going", "window"):
             del flags[name]

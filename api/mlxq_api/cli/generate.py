@@ -27,21 +27,24 @@ def generate(
     from mlxq.bulk.schema_argument import read_schema
     from mlxq.files import read_standard_input, read_text
     from mlxq.job import Job
+    from mlxq.schemas import schema_of
     from mlxq_api.runners import Where, take_options
 
     where = take_options(Where, flags)
-    options.read_system_file(flags)
+    options.read_job_flags(flags)
     fields = {"raw": raw, "stop": stop, "regex": regex, "choices": choice or None}
     fields["grammar"] = read_text(grammar) if grammar else None
     fields["prompt"] = read_standard_input() if prompt == "-" else prompt
-    if (schema := flags.pop("schema")) is not None:
-        flags["json_schema"] = read_schema(schema)
+    if (given := flags.pop("schema")) is not None:
+        schema = read_schema(given)
+        flags["json_schema"] = schema_of(schema) if isinstance(schema, type) else schema
     try:
         job = Job.parse(flags | fields)
     except JobError as error:
         raise SetupError(error.message) from None
-    if job.confidence and not as_json:
-        raise SetupError("--confidence is part of the whole result: add --json")
+    if (job.confidence or job.cite) and not as_json:
+        name = "--confidence" if job.confidence else "--cite"
+        raise SetupError(f"{name} adds to the whole result: add --json")
     with where.open() as runner:
         runner.identify(None)
         runner.start()
@@ -61,5 +64,8 @@ def generate(
         failure = result.error
         say(f"mlxq: {failure.code}: {failure.message}" if failure else "mlxq: the job was revoked")
         raise typer.Exit(1)
+    for pointer, printed in (result.printed or {}).items():
+        if printed.ambiguous:
+            say(f"mlxq: {printed.text!r} at {pointer} is ambiguous; --locale settles it")
     if result.finish_reason == "length":
         say(f"mlxq: the answer was cut off after {result.usage.completion_tokens} tokens")

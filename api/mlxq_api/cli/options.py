@@ -1,6 +1,7 @@
 """The flags that several commands share. Each is declared here once, in one group."""
 
 import inspect
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -95,19 +96,40 @@ JOB = {
     "schema": flag(str, "A JSON Schema file, a pydantic module:Class, or 'name, n:int, kind:a|b'."),
     "show_schema": flag(bool, "Add the schema or the choices to the system message.", default=True),
     "confidence": flag(bool, "Give a probability for each field.", "--confidence", default=False),
+    "cite": flag(bool, "Say where the text holds each value.", "--cite", default=False),
+    "as_printed": flag(
+        bool,
+        "Have numbers, dates and times copied as printed, and then convert them.",
+        "--as-printed/--no-as-printed",
+        show_default="on in extract",
+    ),
+    "locale": flag(str, "How the text writes 03/04/21 and 1.250, such as de_DE or en_US."),
     "system": flag(str, "The system message."),
     "system_file": flag(Path, "A file that holds the system message."),
     "max_tokens": flag(int, "The most tokens, thinking included.", show_default="2048"),
     "temperature": flag(float, "0 is greedy.", show_default="0"),
     "seed": flag(int, "Makes sampling repeatable."),
-    "thinking_budget": flag(int, "The most thinking tokens."),
+    "thinking_budget": flag(int, "The most thinking tokens. 0 turns thinking off."),
+    "chat_template_kwargs": flag(
+        str,
+        "Variables for the chat template, such as '{\"enable_thinking\": true}'.",
+        metavar="JSON",
+    ),
 }
 
 
-def read_system_file(flags: dict[str, Any]) -> None:
-    """Replace `system_file` in a command's flags with the `system` message that it holds."""
+def read_job_flags(flags: dict[str, Any]) -> None:
+    """Replace the flags that name a file or hold JSON with the job's fields that they stand for."""
     from mlxq.files import read_text
 
+    if (variables := flags["chat_template_kwargs"]) is not None:
+        try:
+            flags["chat_template_kwargs"] = json.loads(variables)
+        except ValueError as error:
+            example = """'{"enable_thinking": true}'"""
+            raise SetupError(
+                f"--chat-template-kwargs takes JSON, such as {example}: {error}"
+            ) from None
     if path := flags.pop("system_file"):
         if flags["system"] is not None:
             raise SetupError("give --system or --system-file, not both")

@@ -52,6 +52,11 @@ def finish(tally: Tally, output: Path) -> None:
     say(f"{succeeded}; the output is {output}")
     if tally.cut_off:
         say(f"{tally.cut_off:,} answer(s) were cut off before their end; see --max-tokens")
+    if tally.ambiguous:
+        say(
+            f"{tally.ambiguous:,} value(s) are marked as ambiguous, as 03/04/21 or 1.250 would be. "
+            "Add --locale, such as en_US or de_DE, to settle them without running the model again"
+        )
     if tally.failed:
         say(f"{tally.failed:,} failed; see --retry-failed. The first was {tally.first_failure}")
     if tally.done < tally.rows:

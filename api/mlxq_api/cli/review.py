@@ -75,4 +75,7 @@ def show_scores(scores: dict[str, FieldScore]) -> None:
 
 def _cell(field: Field, rest: dict[str, Any]) -> str:
     share = field.confidence(rest.get("confidence") or {})
-    return as_text(field.value(rest["output"])) + ("" if share is None else f" ({share:.0%})")
+    notes = [] if share is None else [f"{share:.0%}"]
+    for key, note in (("ambiguous", "ambiguous: see --locale"), ("not_in_source", "not in source")):
+        notes += [note] * any(map(field.covers, rest.get(key) or ()))
+    return as_text(field.value(rest["output"])) + (f" ({', '.join(notes)})" if notes else "")

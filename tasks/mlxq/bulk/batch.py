@@ -11,11 +11,14 @@ from mlxq.job import Job
 from mlxq.names import worker_name
 from mlxq.openai_format.replies import Reply
 from mlxq.openai_format.requests import Request, read_request
+from mlxq.result import Result
 
 log = logging.getLogger(__name__)
 
 
 class BatchPlan:
+    revises = False
+
     def __init__(self) -> None:
         self._places: dict[str, str] = {}
         self._has_noticed = False
@@ -32,6 +35,12 @@ class BatchPlan:
 
     def jobs(self, row: Row) -> list[Job]:
         return _request(row).jobs
+
+    def more_jobs(self, jobs: list[Job], results: list[Result]) -> list[Job]:
+        return []
+
+    def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
+        return rest
 
     def head(self, index: int, row: Row) -> str:
         return f'{{"id": "batch_req_{index}", "custom_id": {as_json(row.cells.get("custom_id"))}, '

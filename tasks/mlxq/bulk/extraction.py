@@ -1,27 +1,76 @@
 """An extraction's plan: one job for each row, from a prompt that names its columns."""
 
+from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
+from mlxq.bulk import evidence
 from mlxq.bulk.plan import Outcome, error_of
-from mlxq.bulk.rows import Row
-from mlxq.bulk.template import ColumnError, fill
+from mlxq.bulk.rows import Row, as_json
+from mlxq.bulk.template import ColumnError, cells_for, fill
 from mlxq.errors import JobError, SetupError
 from mlxq.job import Job
-from mlxq.result import Usage
+from mlxq.result import Result, Usage
+from mlxq.schemas import Subschemas, schema_of
+from mlxq.validators import MAX_RETRIES, asking_again, problems_of
+
+_USAGE = tuple(Usage.model_fields)
 
 
 class ExtractionPlan:
-    def __init__(self, template: str, fields: dict[str, Any]) -> None:
-        """`fields` are all the fields of a job except its prompt."""
+    def __init__(
+        self,
+        template: str,
+        fields: dict[str, Any],
+        schema: dict[str, Any] | type[BaseModel] | None = None,
+        examples: str | Path | None = None,
+        retries: int | None = None,
+    ) -> None:
+        """`fields` are the other fields of a job, except its prompt."""
         self.template = template
+        if schema is not None:
+            fields = {
+                **fields,
+                "json_schema": schema_of(schema) if isinstance(schema, type) else schema,
+            }
+        if fields.get("as_printed") is None and not fields.get("tools"):
+            fields = {**fields, "as_printed": fields.get("json_schema") is not None}
         try:
             self.job = Job.parse({**fields, "prompt": "a row"})
         except JobError as error:
             raise SetupError(error.message) from None
-        self._fields = self.job.fields()
+        if retries is not None and not (isinstance(schema, type) and 0 <= retries <= MAX_RETRIES):
+            raise SetupError(
+                f"--retries is from 0 to {MAX_RETRIES}, and needs a pydantic class as --schema"
+            )
+        self._retries = retries
+        self._class = schema if isinstance(schema, type) and retries is not None else None
+        self._subschemas = Subschemas(self.job.json_schema or {"enum": self.job.choices})
+        # A row is cited here and not by the worker, in its cells and not in the prompt's own words.
+        self._fields = self.job.model_copy(update={"cite": False}).fields()
+        self._examples = []
+        if examples is not None:
+            from mlxq.bulk.examples import read_examples
+
+            self._examples = read_examples(examples, template, self.job)
+
+    @property
+    def revises(self) -> bool:
+        return self.job.cite or self.job.locale is not None
 
     def settings(self) -> dict[str, Any]:
+        """A setting at its default is left out, so that a run from before it existed resumes."""
         fields = {**self._fields, "prompt": self.template}
+        fields.pop("locale", None)
+        if (
+            not fields.pop("as_printed", False)
+            and self.job.json_schema is not None
+            and not self.job.tools
+        ):
+            fields["as_printed"] = False
+        fields |= {"examples": self._examples} if self._examples else {}
+        fields |= {} if self._retries is None else {"retries": self._retries}
         return {"schema": fields.pop("json_schema", None), **fields}
 
     def inspect(self, row: Row) -> None:
@@ -29,9 +78,23 @@ class ExtractionPlan:
 
     def jobs(self, row: Row) -> list[Job]:
         try:
-            return [Job.parse({**self._fields, "prompt": fill(self.template, row.cells)})]
+            prompt = fill(self.template, row.cells)
         except ColumnError as error:
             raise JobError("invalid_job", str(error)) from None
+        if not (self._examples and prompt):
+            return [Job.parse({**self._fields, "prompt": prompt})]
+        messages = [*self._examples, {"role": "user", "content": prompt}]
+        return [Job.parse({**self._fields, "prompt": None, "messages": messages})]
+
+    def more_jobs(self, jobs: list[Job], results: list[Result]) -> list[Job]:
+        if len(jobs) > (self._retries or 0) or error_of(results):
+            return []
+        refusal = self._refusal(results[-1].parsed)
+        return (
+            [asking_again(jobs[-1], results[-1], refusal)]
+            if isinstance(refusal, ValidationError)
+            else []
+        )
 
     def head(self, index: int, row: Row) -> str:
         # The input goes back as it was written: a number read and written again may change.
@@ -39,7 +102,8 @@ class ExtractionPlan:
 
     def rest(self, outcome: Outcome, row: Row) -> dict[str, Any]:
         error, output = error_of(outcome), None
-        result = outcome[0] if isinstance(outcome, list) else None
+        results = outcome if isinstance(outcome, list) else []
+        result = results[-1] if results else None
         if result and not error:
             output = result.text if self.job.json_schema is None else result.parsed
         rest = {
@@ -47,6 +111,48 @@ class ExtractionPlan:
             "error": error and error.model_dump(),
             "finish_reason": result and result.finish_reason,
             "model": result and result.model,
-            "usage": (result.usage if result else Usage()).model_dump(),
+            "usage": {name: sum(getattr(r.usage, name) for r in results) for name in _USAGE},
         }
-        return rest | ({"confidence": result and result.confidence} if self.job.confidence else {})
+        if self.job.confidence:
+            rest["confidence"] = result and result.confidence
+        printed = result.printed or {} if result and not error else {}
+        if several := {at: each for at, each in printed.items() if len(each.readings) > 1}:
+            rest["printed"] = {
+                at: each.model_dump(exclude={"ambiguous"}) for at, each in several.items()
+            }
+            rest["ambiguous"] = sorted(at for at, each in several.items() if each.ambiguous)
+        return self.revised(rest, row)
+
+    def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
+        if not rest["error"] and self.job.locale and "printed" in rest:
+            rest = evidence.under_locale(rest, self.job.locale)
+        if not rest["error"] and (refusal := self._refusal(rest["output"])):
+            causes = (
+                problems_of(refusal) if isinstance(refusal, ValidationError) else [repr(refusal)]
+            )
+            error = {
+                "code": "constraint_failed",
+                "message": f"the class refuses the answer: {'; '.join(causes):.1000}",
+            }
+            rest = {
+                name: value for name, value in rest.items() if name not in ("printed", "ambiguous")
+            }
+            rest |= {"output": None, "error": error}
+        return self.cited(rest, row) if self.job.cite or self.job.confidence else rest
+
+    def cited(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
+        found: dict[str, Any] = {"citations": None, "not_in_source": None}
+        if not rest["error"]:
+            cells = cells_for(self.template, row.cells)
+            found = evidence.cited(rest["output"], cells, self._subschemas, self.job.locale)
+        if not (self.job.cite or "citations" in rest):
+            del found["citations"]
+        return rest | found
+
+    def _refusal(self, output: Any) -> Exception | None:
+        try:
+            if self._class:
+                self._class.model_validate_json(as_json(output))
+        except Exception as error:  # The validators are the user's own code.
+            return error
+        return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mlxq.result import pointer_step
+from mlxq.result import pointer_of
 from mlxq.schemas import resolve, root_resolver
 
 _OPEN = ("anyOf", "oneOf", "allOf", "if", "$ref", "patternProperties", "additionalProperties")
@@ -19,8 +19,6 @@ class Field:
     kind: type | None
     """The type of the field's values, or None if they can have several."""
     item_kind: type | None = None
-    is_quoted: bool = False
-    """Whether the field is free text, which is expected to be quoted from the row."""
 
     @property
     def name(self) -> str:
@@ -36,13 +34,14 @@ class Field:
 
     def confidence(self, confidences: dict[str, float]) -> float | None:
         """Return the lowest confidence among the field's leaves, or that of a null parent."""
-        pointer = "".join(map(pointer_step, self.path)) + "/"
-        related = (
-            share
-            for leaf, share in confidences.items()
-            if pointer.startswith(f"{leaf}/") or leaf.startswith(pointer)
+        return min(
+            (share for leaf, share in confidences.items() if self.covers(leaf)), default=None
         )
-        return min(related, default=None)
+
+    def covers(self, leaf: str) -> bool:
+        """Return whether the leaf at a JSON Pointer is in the field, or stands for all of it."""
+        pointer = f"{pointer_of(self.path)}/"
+        return pointer.startswith(f"{leaf}/") or leaf.startswith(pointer)
 
 
 def fields_of(schema: dict[str, Any] | None) -> list[Field]:
@@ -71,8 +70,7 @@ def _fields(
         return
     kind = _kind(node)
     item = _plain(node.get("items"), resolver) if kind is list else node
-    is_free = _kind(item) is str and item.keys().isdisjoint({"enum", "const", "format"})
-    yield Field(path, kind, _kind(item) if kind is list else None, is_free)
+    yield Field(path, kind, _kind(item) if kind is list else None)
 
 
 def _plain(node: Any, resolver: Any) -> dict[str, Any]:

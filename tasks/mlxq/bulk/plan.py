@@ -11,6 +11,10 @@ Outcome = list[Result] | Error
 
 
 class Plan(Protocol):
+    @property
+    def revises(self) -> bool:
+        """Whether `revised` may change a line that an earlier run has written."""
+
     def settings(self) -> dict[str, Any]:
         """Return the settings that may not change on resuming, by the names that the user knows."""
 
@@ -20,6 +24,9 @@ class Plan(Protocol):
     def jobs(self, row: Row) -> list[Job]:
         """Return this row's jobs. Raises `JobError` if the row is invalid."""
 
+    def more_jobs(self, jobs: list[Job], results: list[Result]) -> list[Job]:
+        """Return the jobs of a row's next round, given all of its jobs and results so far."""
+
     def head(self, index: int, row: Row) -> str:
         """Return the start of this row's line: an open JSON object that ends in a comma and a
         space.
@@ -27,6 +34,9 @@ class Plan(Protocol):
 
     def rest(self, outcome: Outcome, row: Row) -> dict[str, Any]:
         """Return the other keys of this row's line. One of them must be `error`."""
+
+    def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
+        """Return those keys again, under the settings that need no model."""
 
 
 def error_of(outcome: Outcome) -> Error | None:

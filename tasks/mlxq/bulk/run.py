@@ -42,10 +42,13 @@ class Tally:
     cut_off: int = 0
     """How many answers with no constraint stopped at `max_tokens`."""
     seconds: float = 0
+    ambiguous: int = 0
+    """How many values have several readings, between which no locale has chosen."""
 
     def note(self, index: int, rest: dict[str, Any]) -> None:
         self.done += 1
         self.cut_off += is_cut_off(rest)
+        self.ambiguous += len(rest.get("ambiguous", ()))
         if error := rest["error"]:
             self.failed += 1
             self.first_failure = (
@@ -65,7 +68,7 @@ class Table(Protocol):
     def check(self, rows: int, columns: list[str]) -> None:
         """Raise `SetupError` if the table cannot hold so many rows and these columns."""
 
-    def write(self, journal: Journal, path: Path) -> None: ...
+    def write(self, journal: Journal, path: Path, has_ambiguous: bool) -> None: ...
 
 
 def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
@@ -113,7 +116,7 @@ class BulkRun:
                 self._run(window, tally, options)
             if self._table and tally.done == tally.rows:
                 draft = folder.path / f"table{folder.target.suffix}"
-                self._table.write(self.journal, draft)
+                self._table.write(self.journal, draft, tally.ambiguous > 0)
                 folder.install_table(draft)
         except OSError as error:
             # The jobs in flight are left running, and the next run collects them.
@@ -148,11 +151,21 @@ class BulkRun:
                 f"another output with -o, or remove it and {folder.path} to start again"
             )
         tally = self._count()
-        if journal.repair():
+        if journal.repair() | self._revise():
             tally = self._count()
         if tally.done < tally.rows and not options.retry_failed:
             log.warning("Resuming: %s of %s rows are done.", f"{tally.done:,}", f"{tally.rows:,}")
         return tally
+
+    def _revise(self) -> bool:
+        """Apply the settings that need no model to the rows that are done."""
+        if not self._plan.revises:
+            return False
+        with self.journal.revising() as write:
+            for index, row, rest in self.journal.entries():
+                if rest and (revised := self._plan.revised(rest, row)) != rest:
+                    write(index, row, revised)
+        return True
 
     def _count(self) -> Tally:
         tally = Tally(self._rows)

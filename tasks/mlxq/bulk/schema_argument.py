@@ -28,11 +28,9 @@ _CLASS = re.compile(r"(?P<module>[\w.]+|[^:,]+\.py):(?P<name>[A-Z_]\w*)")
 _FILE = re.compile(r"[^:,]*(/[^:,]*|\.(json|ya?ml|txt|py))", re.IGNORECASE)
 
 
-def read_schema(given: SchemaArgument) -> dict[str, Any]:
-    if isinstance(given, dict):
+def read_schema(given: SchemaArgument) -> dict[str, Any] | type[BaseModel]:
+    if isinstance(given, dict | type):
         return given
-    if isinstance(given, type):
-        return schema_of(given)
     if isinstance(given, Path) or _FILE.fullmatch(given) or os.path.isfile(given):  # noqa: PTH113
         schema = read_json(Path(given))
         if not isinstance(schema, dict):
@@ -45,7 +43,7 @@ def read_schema(given: SchemaArgument) -> dict[str, Any]:
     return _from_short_form(given)
 
 
-def _from_class(module: str, name: str) -> dict[str, Any]:
+def _from_class(module: str, name: str) -> type[BaseModel]:
     sys.path.append(str(Path.cwd()))
     try:
         if module.endswith(".py"):
@@ -55,7 +53,8 @@ def _from_class(module: str, name: str) -> dict[str, Any]:
         found = namespace.get(name)
         if isinstance(found, type) and issubclass(found, BaseModel):
             found.model_rebuild(_types_namespace=namespace)
-            return schema_of(found)
+            schema_of(found)  # A class that JSON Schema cannot describe raises here.
+            return found
     except Exception as error:  # This runs the user's own code, which may raise anything.
         raise SetupError(f"--schema: cannot load {module}:{name}: {error!r}") from None
     raise SetupError(f"--schema: {module} has no pydantic class named {name}")

@@ -1,18 +1,17 @@
 """The output as a table: the input's columns, one for each field, and one for errors."""
 
-import contextlib
 import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from mlxq.bulk.evidence import in_context
 from mlxq.bulk.extraction import ExtractionPlan
-from mlxq.bulk.fields import Field, fields_of
+from mlxq.bulk.fields import fields_of
 from mlxq.bulk.journal import Journal
 from mlxq.bulk.plan import is_cut_off
-from mlxq.bulk.rows import Row, folded
+from mlxq.bulk.rows import Row, as_text
 from mlxq.bulk.source import Source
-from mlxq.bulk.template import ColumnError, values_for
 from mlxq.bulk.writers import Column, Line
 from mlxq.errors import SetupError
 from mlxq.extras import require
@@ -46,9 +45,12 @@ class ExtractionTable:
             self._add("cut_off", bool)
         if self._plan.job.confidence:
             self._add("lowest_confidence", float)
+        if self._plan.job.confidence or self._plan.job.cite:
             self._add("not_in_source", str)
-            for name in names:
-                self._add(f"{name}_confidence", float)
+        for name in names if self._plan.job.confidence else ():
+            self._add(f"{name}_confidence", float)
+        for name in names if self._plan.job.cite else ():
+            self._add(f"{name}_source", str)
         if self._suffix == ".xlsx" and (rows >= EXCEL_ROWS or len(self._columns) > EXCEL_COLUMNS):
             raise SetupError(
                 f"a sheet holds {EXCEL_ROWS - 1:,} rows below its header and {EXCEL_COLUMNS:,} "
@@ -56,9 +58,16 @@ class ExtractionTable:
                 "write .csv or .parquet"
             )
 
-    def write(self, journal: Journal, path: Path) -> None:
+    def write(self, journal: Journal, path: Path, has_ambiguous: bool) -> None:
         def lines() -> Iterator[Line]:
-            return (self._line(row, rest or {}) for _, row, rest in journal.entries())
+            for _, row, rest in journal.entries():
+                line = self._line(row, rest or {})
+                if has_ambiguous:
+                    self._mark_ambiguous(line, rest or {})
+                yield line
+
+        if has_ambiguous:
+            self._add("ambiguous", str)
 
         if self._suffix == ".xlsx":
             from mlxq.bulk.writers.workbook import write_workbook
@@ -93,31 +102,39 @@ class ExtractionTable:
             line.formats = {
                 i: row.formats[n] for i, n in enumerate(self._inputs) if n in row.formats
             }
-        if self._plan.job.confidence:
-            self._review(line, row, answers, rest["confidence"] or {})
+        if self._plan.job.confidence or self._plan.job.cite:
+            # The lines of an older run lack `not_in_source`.
+            self._review(
+                line, row, rest if "not_in_source" in rest else self._plan.cited(rest, row)
+            )
         return line
 
-    def _review(self, line: Line, row: Row, answers: list[Any], leaves: dict[str, float]) -> None:
-        shares, text = [each.confidence(leaves) for each in self._fields], self._text_of(row)
-        for number, (each, answer, share) in enumerate(
-            zip(self._fields, answers, shares, strict=True)
-        ):
+    def _review(self, line: Line, row: Row, rest: dict[str, Any]) -> None:
+        job = self._plan.job
+        shares = [each.confidence(rest.get("confidence") or {}) for each in self._fields]
+        for number, share in enumerate(shares, start=len(self._inputs)):
             if share is not None and share < self._doubt:
-                line.doubtful.add(len(self._inputs) + number)
-            if _is_unsourced(each, answer, text):
-                line.unsourced.add(len(self._inputs) + number)
+                line.doubtful.add(number)
         rounded = [None if share is None else round(share, 2) for share in shares]
-        lowest = min((share for share in rounded if share is not None), default=None)
-        names = ", ".join(self._columns[number].name for number in sorted(line.unsourced))
-        line.values += [lowest, names or None, *rounded]
+        if job.confidence:
+            line.values.append(min((share for share in rounded if share is not None), default=None))
+        line.unsourced = {self._column_of(leaf) for leaf in rest["not_in_source"] or ()}
+        line.values.append(", ".join(self._columns[n].name for n in sorted(line.unsourced)) or None)
+        if job.confidence:
+            line.values += rounded
+        for each in self._fields if job.cite else ():
+            own = (at for leaf, at in (rest["citations"] or {}).items() if at and each.covers(leaf))
+            quotes = (in_context(at, as_text(row.cells[at["column"]])) for at in own)
+            line.values.append("\n".join(quotes) or None)
 
-    def _text_of(self, row: Row) -> str:
-        """Return the text of the cells that the prompt takes, without the prompt's own words."""
-        with contextlib.suppress(ColumnError):
-            return folded(" ".join(values_for(self._plan.template, row.cells).values()))
-        return ""
+    def _mark_ambiguous(self, line: Line, rest: dict[str, Any]) -> None:
+        notes = []
+        for leaf in rest.get("ambiguous", ()):
+            line.doubtful.add(number := self._column_of(leaf))
+            text, (first, second, *_) = rest["printed"][leaf].values()
+            notes.append(f"{self._columns[number].name}: {text} may be {first} or {second}")
+        line.values.append("; ".join(notes) or None)
 
-
-def _is_unsourced(each: Field, answer: Any, text: str) -> bool:
-    values = answer if isinstance(answer, list) else [answer]
-    return each.is_quoted and any(isinstance(v, str) and folded(v) not in text for v in values)
+    def _column_of(self, leaf: str) -> int:
+        numbers = (number for number, each in enumerate(self._fields) if each.covers(leaf))
+        return len(self._inputs) + next(numbers, 0)

@@ -36,6 +36,11 @@ def values_for(template: str, row: Mapping[str, Any]) -> dict[str, str]:
     return {name: as_text(row[column]) for name, column in columns.items() if column is not None}
 
 
+def cells_for(template: str, row: Mapping[str, Any]) -> dict[str, str]:
+    """Return the text of each cell that the template takes, by its column's own name."""
+    return {str(find_column(name, row)): text for name, text in values_for(template, row).items()}
+
+
 def find_column(name: str, row: Mapping[str, Any]) -> str | None:
     if name in row:
         return name

@@ -4,7 +4,7 @@ import json
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlxq.bulk.plan import Outcome, Plan
 from mlxq.bulk.rows import Row
@@ -26,6 +26,15 @@ class _SentJob:
     rows: int = 0
 
 
+@dataclass
+class _OpenRow:
+    index: int
+    row: Row
+    jobs: list[Job] = field(default_factory=list)
+    sent: list[_SentJob] = field(default_factory=list)
+    outcome: Outcome | None = None
+
+
 class Window:
     def __init__(self, plan: Plan, runner: JobRunner, seed: str, rows: int = ROWS) -> None:
         """A job's id follows from `seed` and its row, so a later run can find it again."""
@@ -41,40 +50,60 @@ class Window:
 
         Record it before asking for the next, which frees its results.
         """
-        window: deque[tuple[int, Row, list[_SentJob] | Error]] = deque()
+        window: deque[_OpenRow] = deque()
         rows, characters = iter(rows), 0
         while True:
             while len(window) < self._rows and characters <= CHARACTERS:
                 if (following := next(rows, None)) is None:
                     break
-                window.append((*following, self._send(*following)))
+                window.append(self._open(*following))
                 characters += len(following[1].json)
             if not window:
                 return
-            index, row, sent = window.popleft()
-            yield index, row, sent if isinstance(sent, Error) else [each.wait() for each in sent]
-            self._release([] if isinstance(sent, Error) else sent)
-            characters -= len(row.json)
+            while (outcome := self._advance(window[0])) is None:
+                # The first row's new jobs wait behind all the others. Sending those rows' next
+                # rounds as well keeps the batch full.
+                for other in list(window)[1:]:
+                    self._advance(other)
+            first = window.popleft()
+            yield first.index, first.row, outcome
+            self._release(first.sent)
+            characters -= len(first.row.json)
 
     def revoke(self) -> None:
         self._runner.revoke(list({*self._last_id, *(each.id for each in self._in_flight.values())}))
 
-    def _send(self, index: int, row: Row) -> list[_SentJob] | Error:
+    def _open(self, index: int, row: Row) -> _OpenRow:
+        opened = _OpenRow(index, row)
         try:
             jobs = jobs_of(self._plan, row)
         except JobError as error:
-            return Error(code=error.code, message=error.message)
-        sent = []
-        for number, job in enumerate(jobs):
-            job_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._seed}:{index}:{number}"))
+            opened.outcome = Error(code=error.code, message=error.message)
+        else:
+            self._send(opened, jobs)
+        return opened
+
+    def _advance(self, opened: _OpenRow) -> Outcome | None:
+        """Wait for a row's jobs. Return its outcome, or None if it has begun another round."""
+        if opened.outcome is None:
+            results = [each.wait() for each in opened.sent]
+            if jobs := self._plan.more_jobs(opened.jobs, results):
+                self._send(opened, jobs)
+            else:
+                opened.outcome = results
+        return opened.outcome
+
+    def _send(self, opened: _OpenRow, jobs: list[Job]) -> None:
+        for number, job in enumerate(jobs, start=len(opened.jobs)):
+            job_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._seed}:{opened.index}:{number}"))
             key = json.dumps(vars(job), default=vars) if job.is_greedy else job_id
             if key not in self._in_flight:
                 self._last_id = [job_id]  # Ctrl-C may come while the job is being sent.
                 self._in_flight[key] = _SentJob(job_id, key, self._runner.submit(job_id, job))
                 self._last_id = []
             self._in_flight[key].rows += 1
-            sent.append(self._in_flight[key])
-        return sent
+            opened.jobs.append(job)
+            opened.sent.append(self._in_flight[key])
 
     def _release(self, sent: list[_SentJob]) -> None:
         for each in sent:

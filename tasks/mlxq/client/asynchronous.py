@@ -3,8 +3,9 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from typing import Any, Generic, Literal, Self, cast, overload
 
-from mlxq.client.base import WINDOW, BaseClient, M, T
+from mlxq.client.base import WINDOW, BaseClient, T
 from mlxq.client.core import Core
+from mlxq.client.extracted import M
 from mlxq.client.submission import Input, Schema
 from mlxq.client.waiting import AsyncWaiter
 from mlxq.errors import JobError
@@ -51,7 +52,7 @@ class AsyncClient(BaseClient):
     """Sends jobs to mlxq's workers, and waits for their answers.
 
     Each call takes a job's fields as keyword arguments, along with the options `priority`,
-    `countdown`, `expires`, `time_limit` and `show_prompt`.
+    `countdown`, `expires`, `time_limit` and `show_prompt`. `generate` and `map` take `retries`.
     """
 
     _waiter = AsyncWaiter

@@ -4,7 +4,6 @@ from typing import Any, TypeVar
 
 from celery import Celery
 from celery.canvas import Signature
-from pydantic import BaseModel
 
 from mlxq.client.core import Core
 from mlxq.client.submission import Schema, submission_of
@@ -16,7 +15,6 @@ from mlxq.store.store import HIDDEN, Store
 
 WINDOW = 256
 
-M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
 

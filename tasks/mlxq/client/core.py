@@ -13,15 +13,20 @@ import time
 import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
-from mlxq.client.submission import Input, Schema, ids_of, submission_of, value_of
+from pydantic import ValidationError
+
+from mlxq.client.submission import Input, Schema, ids_of, submission_of, take_retries, value_of
 from mlxq.client.waiting import ClientStore, Waiter
 from mlxq.errors import JobError
 from mlxq.events import Event, Follower
+from mlxq.job import Job
 from mlxq.result import Result
 from mlxq.store.retry import ignoring_outages, retry_on_outage
 from mlxq.store.store import Progress
+from mlxq.validators import asking_again
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +34,18 @@ REVOKE_SECONDS = 600
 """How long the revoke of an abandoned job waits for Redis."""
 
 Fields = dict[str, Any]
+
+
+@dataclass
+class _Question:
+    """One input of `generate` or `map`. It takes another job each time that its class refuses."""
+
+    retries: int
+    jobs: list[Job] = field(default_factory=list)
+    options: Fields = field(default_factory=dict)
+    job_id: str | None = None
+    """The job that is in flight. Once there is none, `value` is the answer or a `JobError`."""
+    value: Any = None
 
 
 class Core:
@@ -39,10 +56,12 @@ class Core:
         self.defaults = defaults
         self._waiter = waiter
         self._owns_app = owns_app
-        self._awaited: dict[int, Collection[str | JobError]] = {}
+        self._awaited: dict[int, Collection[str | _Question]] = {}
 
     async def submit(self, given: Input | None, schema: Schema, fields: Fields) -> str:
-        job, options = submission_of(given, schema, fields, self.defaults)
+        return await self._send(*submission_of(given, schema, fields, self.defaults))
+
+    async def _send(self, job: Job, options: Fields) -> str:
         job_id = str(uuid.uuid4())
         try:
             await self._waiter.call(lambda: self.store.send(job_id, job, **options))
@@ -75,9 +94,17 @@ class Core:
     async def generate(
         self, given: Input | None, schema: Schema, timeout: float | None, fields: Fields
     ) -> Any:
-        job_id = await self.submit(given, schema, fields)
-        with self._revoking_if_left([job_id]):
-            return await self.get(job_id, schema, timeout)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        question = await self._ask(
+            given, schema, fields, take_retries(schema, fields, self.defaults)
+        )
+        with self._revoking_if_left([question]):
+            while question.job_id:
+                await self._advance(question, schema, timeout)
+                timeout = deadline and round(max(0, deadline - time.monotonic()), 3)
+        if isinstance(question.value, JobError):
+            raise question.value
+        return question.value
 
     async def stream(
         self, given: Input | None, schema: Schema, timeout: float | None, fields: Fields
@@ -99,24 +126,22 @@ class Core:
     ) -> AsyncGenerator[Any, None]:
         if window < 1 or isinstance(inputs, str):
             raise ValueError("map takes several inputs, and a window of 1 or more")
-        in_flight: deque[str | JobError] = deque()
+        in_flight: deque[_Question] = deque()
+        retries = take_retries(schema, fields, self.defaults)
         inputs = iter(inputs)
         with self._revoking_if_left(in_flight):
             while True:
                 for given in itertools.islice(inputs, window - len(in_flight)):
-                    try:
-                        in_flight.append(await self.submit(given, schema, fields))
-                    except JobError as refusal:
-                        in_flight.append(refusal)
+                    in_flight.append(await self._ask(given, schema, fields, retries))
                 if not in_flight:
                     return
-                if isinstance(job_id := (value := in_flight[0]), str):
-                    try:
-                        value = await self.get(job_id, schema)
-                    except JobError as failure:
-                        value = failure
-                    await self.forget(job_id)
-                in_flight.popleft()
+                while in_flight[0].job_id:
+                    await self.forget(await self._advance(in_flight[0], schema))
+                    # A second try waits behind all the others, so theirs are sent as well.
+                    for other in list(in_flight)[1:] if in_flight[0].job_id else ():
+                        if other.job_id:
+                            await self.forget(await self._advance(other, schema))
+                value = in_flight.popleft().value
                 if isinstance(value, JobError) and not yields_errors:
                     raise value
                 yield value
@@ -134,6 +159,37 @@ class Core:
 
     async def close(self) -> None:
         await self._waiter.close(self.store.app.close if self._owns_app else lambda: None)
+
+    async def _ask(
+        self, given: Input | None, schema: Schema, fields: Fields, retries: int
+    ) -> _Question:
+        try:
+            job, options = submission_of(given, schema, fields, self.defaults)
+            return _Question(retries, [job], options, await self._send(job, options))
+        except JobError as refusal:
+            return _Question(retries, value=refusal)
+
+    async def _advance(
+        self, question: _Question, schema: Schema, timeout: float | None = None
+    ) -> str:
+        """Wait for a question's job, and then settle it or ask again. Return the ended job's id."""
+        ended = question.job_id
+        assert ended
+        result, has_succeeded = await self.wait(ended, timeout)
+        first, question.job_id = question.jobs[0], None
+        if first.cite and len(question.jobs) > 1 and not result.error:
+            from mlxq.values.citations import citations_of
+
+            # The worker has looked in the last message, which is ours.
+            result.citations = citations_of(result.parsed, first.source_text, first.locale)
+        try:
+            question.value = value_of(result, schema, has_succeeded)
+        except JobError as failure:
+            question.value, cause = failure, failure.__cause__
+            if isinstance(cause, ValidationError) and len(question.jobs) <= question.retries:
+                question.jobs.append(job := asking_again(question.jobs[-1], result, cause))
+                question.job_id = await self._send(job, question.options | {"countdown": None})
+        return ended
 
     async def _polls(
         self, job_id: str, timeout: float | None, follower: Follower | None = None
@@ -154,7 +210,7 @@ class Core:
                 raise TimeoutError(f"job {job_id} has not ended after {timeout} s")
 
     @contextlib.contextmanager
-    def _revoking_if_left(self, jobs: Collection[str | JobError]) -> Iterator[None]:
+    def _revoking_if_left(self, jobs: Collection[str | _Question]) -> Iterator[None]:
         self._awaited[id(jobs)] = jobs
         try:
             yield
@@ -164,9 +220,10 @@ class Core:
         finally:
             self._awaited.pop(id(jobs), None)
 
-    def _abandon(self, jobs: Iterable[str | JobError]) -> None:
+    def _abandon(self, jobs: Iterable[str | _Question]) -> None:
         """Revoke the jobs that nobody waits for any more. This never raises over the real cause."""
-        cursors: list[Any] = [(job_id, None) for job_id in jobs if isinstance(job_id, str)]
+        job_ids = (job if isinstance(job, str) else job.job_id for job in jobs)
+        cursors: list[Any] = [(job_id, None) for job_id in job_ids if job_id]
 
         def revoke() -> None:
             polled = zip(cursors, self.store.poll(cursors), strict=True)

@@ -5,10 +5,12 @@ from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
+from mlxq.client.extracted import Extracted, answer_class
 from mlxq.errors import Code, JobError
 from mlxq.job import Job, refusal_of
 from mlxq.result import JobRevoked, Result
 from mlxq.schemas import schema_of
+from mlxq.validators import MAX_RETRIES
 
 Input = str | Job | Mapping[str, Any]
 """A prompt, a job, or a job's fields."""
@@ -34,13 +36,19 @@ def submission_of(
     own = given if isinstance(given, Mapping) else {} if given is None else {"prompt": given}
     if isinstance(schema, type) and not issubclass(schema, BaseModel):
         raise JobError("invalid_job", "schema must be a pydantic class or a JSON Schema")
-    described = schema_of(schema) if isinstance(schema, type) else schema
+    if schema is Extracted:
+        raise JobError("invalid_job", "Extracted needs a class, as in Extracted[Person]")
+    if isinstance(schema, type) and issubclass(schema, Extracted):
+        defaults = {"confidence": True, "cite": True} | defaults
+    described = schema_of(answer_class(schema)) if isinstance(schema, type) else schema
     merged: dict[str, Any] = {}
     for part in (own, fields, {} if described is None else {"json_schema": described}):
         for name, value in part.items():
             if merged.setdefault(name, value) is not value and merged[name] != value:
                 raise JobError("invalid_job", f"{name} is given twice, with two values", name)
-    merged = defaults | merged
+    if "retries" in merged:
+        raise JobError("invalid_job", "retries goes with generate or map, which wait for an answer")
+    merged = {name: value for name, value in defaults.items() if name != "retries"} | merged
     try:
         options = _SendOptions(
             **{n: merged.pop(n) for n in _SendOptions.model_fields if n in merged}
@@ -55,6 +63,16 @@ def submission_of(
     return job, dict(options)
 
 
+def take_retries(schema: Schema, fields: dict[str, Any], defaults: dict[str, Any]) -> int:
+    """Remove `retries` from a call's fields, and return it."""
+    is_class = isinstance(schema, type)
+    retries = fields.pop("retries", defaults.get("retries") if is_class else 0) or 0
+    if type(retries) is not int or not 0 <= retries <= MAX_RETRIES or (retries and not is_class):
+        message = f"retries is from 0 to {MAX_RETRIES}, and needs a pydantic class as the schema"
+        raise JobError("invalid_job", message, "retries")
+    return retries
+
+
 def value_of(result: Result, schema: Schema, has_succeeded: bool) -> Any:
     """Return what `get` gives, or raise. Under `on_error="return"` a failed job also succeeds."""
     if result.finish_reason == "revoked":
@@ -64,11 +82,16 @@ def value_of(result: Result, schema: Schema, has_succeeded: bool) -> Any:
     if not isinstance(schema, type):
         return result
     try:
-        return schema.model_validate_json(result.text)
+        value = answer_class(schema).model_validate_json(result.text)
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
-        message = f"{schema.__name__} refuses the answer at {place!r}"
+        message = f"{answer_class(schema).__name__} refuses the answer at {place!r}"
         raise JobError("constraint_failed", message) from error
+    return (
+        schema.model_construct(value=value, result=result)
+        if issubclass(schema, Extracted)
+        else value
+    )
 
 
 def ids_of(job: Any) -> Iterator[str]:

@@ -57,7 +57,8 @@ class Reply:
 
     def _ending(self, result: Result) -> Json:
         ending = {"finish_reason": result.finish_reason, "logprobs": self._logprobs(result)}
-        return ending | ({"confidence": result.confidence} if result.confidence else {})
+        own = result.model_dump(include={"confidence", "citations", "printed"})
+        return ending | {name: value for name, value in own.items() if value}
 
     def _logprobs(self, result: Result) -> Json | None:
         if (entries := result.logprobs) is None:

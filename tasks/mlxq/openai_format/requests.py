@@ -120,7 +120,7 @@ class _Body(_Part, extra="ignore"):
     passed_on: ClassVar[set[str]] = {
         *("temperature", "top_p", "min_p", "seed", "logit_bias", "stop", "presence_penalty"),
         *("frequency_penalty", "repetition_penalty", "show_schema", "confidence", "stream"),
-        "tenant",
+        *("tenant", "cite", "as_printed", "locale"),
     }
 
     model: str | None = None

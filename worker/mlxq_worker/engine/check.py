@@ -6,14 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 from mlxq.errors import JobError
-from mlxq.result import Result
-from mlxq_worker.engine.grammar.constraint import Constraint
+from mlxq.result import Citation, Printed, Result
+from mlxq_worker.engine.grammar.constraint import Constraint, Grammar
 from mlxq_worker.engine.grammar.sandbox import OverLimit, Sandbox
 from mlxq_worker.engine.output.confidence import confidence_of
-from mlxq_worker.engine.sequence import Sequence
+from mlxq_worker.engine.sequence import Copied, Sequence
 from mlxq_worker.engine.turns import FairPool
 
 MAX_TRIES = 3
+
+
+class _Unconverted(Exception):
+    """An answer as printed gives no valid value, so the model has to write one itself."""
 
 
 class Checker:
@@ -39,7 +43,14 @@ class Checker:
     def _deliver(self, sequence: Sequence, constraint: Constraint) -> None:
         try:
             result = self._result(sequence, constraint)
+        except _Unconverted:
+            self._retry(sequence)
+            return
         except JobError as error:
+            if sequence.copied and sequence.copied.ask:  # The dictated values may be the cause.
+                sequence.copied = Copied()
+                self._retry(sequence)
+                return
             # Another try can give another answer only if some token was drawn at random.
             if (
                 sequence.tries < MAX_TRIES
@@ -69,8 +80,13 @@ class Checker:
             raise JobError("constraint_failed", "the answer is not valid UTF-8") from None
         grammar = constraint.grammar
         result = sequence.result(self._name, "stop")
-        if grammar.field not in ("choices", "grammar"):
-            found = self._sandbox.call("check", grammar.field, grammar.source, text)
+        if job.confidence:
+            result.confidence = confidence_of(text, generation.decisions, is_json=not job.choices)
+        if grammar.copying:
+            text = self._converted(sequence, result, grammar, text)
+        elif grammar.field not in ("choices", "grammar"):
+            source = json.dumps(job.json_schema) if sequence.copied else grammar.source
+            found = self._sandbox.call("check", grammar.field, source, text)
             result.text = found["text"]
             result.tool_calls = [_call(*pair) for pair in found["calls"]]
         elif not (text in job.choices if job.choices else constraint.matches(text)):
@@ -79,9 +95,26 @@ class Checker:
             result.finish_reason = "tool_calls"
         elif job.json_schema is not None:
             result.parsed = json.loads(text)
-        if job.confidence:
-            result.confidence = confidence_of(text, generation.decisions, is_json=not job.choices)
+        if copied := sequence.copied:
+            result.printed = copied.printed
+            result.confidence = result.confidence and result.confidence | copied.confidence
+        if job.cite:
+            answer = json.dumps(text) if job.choices else text
+            found = self._sandbox.call("cite", "cite", answer, job.source_text, job.locale or "")
+            result.citations = {at: each and Citation(**each) for at, each in found.items()}
         return result
+
+    def _converted(self, sequence: Sequence, result: Result, grammar: Grammar, text: str) -> str:
+        locale = sequence.job.locale or ""
+        found = self._sandbox.call("convert", grammar.field, grammar.source, text, locale)
+        result.printed = {at: Printed(**each) for at, each in found["printed"].items()}
+        if "text" not in found:
+            sure = result.confidence or {} if found["ask"] else {}
+            kept = {at: share for at, share in sure.items() if at not in found["open"]}
+            sequence.copied = Copied(found["ask"], result.printed, kept)
+            raise _Unconverted
+        result.text = str(found["text"])
+        return result.text
 
     def _failure(self, sequence: Sequence, error: JobError) -> Result:
         return sequence.result(self._name, "error", error)

@@ -134,9 +134,7 @@ class Engine:
     def _retry(self, sequence: Sequence) -> None:
         with self._lock:
             if not self._is_closed:
-                self._enqueue(
-                    sequence, self._preparer.restart(sequence.generation, sequence.caller)
-                )
+                self._enqueue(sequence, self._preparer.restart(sequence))
                 return
         sequence.future.set_exception(HandedBack("the engine has shut down"))
 

@@ -12,7 +12,7 @@ from mlxq_worker.engine import sampler
 from mlxq_worker.engine.cache.chunks import Chunk
 from mlxq_worker.engine.check import Checker
 from mlxq_worker.engine.limits import Limits
-from mlxq_worker.engine.masks import Masks
+from mlxq_worker.engine.masks import Masks, wanted
 from mlxq_worker.engine.model.loading import Model
 from mlxq_worker.engine.output.generation import NextToken
 from mlxq_worker.engine.scheduler import Exit, Scheduler, Shares
@@ -35,6 +35,7 @@ class Loop:
         self._checker = checker
         self._cache_bytes = limits.cache_bytes
         self._masks = Masks(model.vocabulary)
+        self._in_numbers = mx.array(model.vocabulary.in_numbers)
         self.scheduler = Scheduler(model.runner, model.footprint, limits, stops)
 
     def step(self) -> bool:
@@ -81,15 +82,16 @@ class Loop:
                 sampling.append(sequence)
         masks = self._masks.start(sampling)  # They are filled while the model runs.
         try:
-            logits = self._model.runner.forward(chunks, masks.result)
+            logits = self._model.runner.forward(chunks, lambda: wanted(masks.result(), sampling))
         finally:
             allowed = masks.result()
         if logits is None:
             mx.synchronize()  # Otherwise steps would queue up on the device, ahead of any stop.
             return {}
-        if allowed is not None:
-            logits = self._model.mask(logits, allowed)
-        return dict(zip((s.id for s in sampling), sampler.sample(logits, sampling), strict=True))
+        unmasked = sampler.adjust(logits, sampling)
+        logits = unmasked if allowed is None else self._model.mask(unmasked, allowed)
+        tokens = sampler.sample(logits, unmasked, self._in_numbers, sampling)
+        return dict(zip((s.id for s in sampling), tokens, strict=True))
 
     def _apply(self, shares: Shares, tokens: dict[str, NextToken | None]) -> None:
         scheduler = self.scheduler

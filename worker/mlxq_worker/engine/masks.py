@@ -89,3 +89,9 @@ class Masks:
                     constraint.mask()
                     spent[grammar] += constraint.mask_seconds
                     grammar.is_slow = spent[grammar] > SLOW_SECONDS
+
+
+def wanted(allowed: Bitmask | None, sequences: list[Sequence]) -> Bitmask | None:
+    """Return the tokens whose logits a step has to compute."""
+    whole = np.array([[sequence.generation.needs_every_logit] for sequence in sequences])
+    return None if allowed is None else np.where(whole, np.int32(-1), allowed)

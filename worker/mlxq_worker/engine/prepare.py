@@ -1,5 +1,6 @@
 """The work on a job that needs no model: compiling its grammar and tokenizing its prompt."""
 
+import json
 from concurrent.futures import Future
 
 from mlxq.errors import JobError
@@ -8,6 +9,7 @@ from mlxq_worker.engine.grammar.compiler import Compiler, Compiling
 from mlxq_worker.engine.model.loading import Model
 from mlxq_worker.engine.output.generation import Generation
 from mlxq_worker.engine.prompt.template import Prompts
+from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.turns import Caller, FairPool
 
 
@@ -28,27 +30,43 @@ class Preparer:
         self._forced_text = forced_text
         self._threads = FairPool(4, "mlxq-prepare")
 
-    def start(self, job: Job, caller: Caller) -> Future[Generation]:
-        """Start to prepare a job. The future raises `JobError` if the job cannot run."""
+    def start(self, job: Job, caller: Caller, bound: Job | None = None) -> Future[Generation]:
+        """Start to prepare a job. The future raises `JobError` if the job cannot run.
+
+        If `bound` is given, the grammar comes from that job, and only the prompt from this one.
+        """
         prepared: Future[Generation] = Future()
-        self._threads.submit(caller, lambda: self._prepare(job, caller, prepared, None))
+        self._threads.submit(
+            caller, lambda: self._prepare(job, bound or job, caller, prepared, None)
+        )
         return prepared
 
-    def restart(self, generation: Generation, caller: Caller) -> Future[Generation]:
+    def restart(self, sequence: Sequence) -> Future[Generation]:
         """Start to prepare another try of the same job."""
-        return self._threads.submit(caller, generation.restarted)
+        if (copied := sequence.copied) is None:
+            return self._threads.submit(sequence.caller, sequence.generation.restarted)
+        job = sequence.job.model_copy(update={"as_printed": False})
+        bound = job.model_copy(update={"json_schema": copied.ask or job.json_schema})
+        return self.start(job, sequence.caller, bound)
 
     def close(self) -> None:
         self._threads.close()
 
     def _prepare(
-        self, job: Job, caller: Caller, prepared: Future[Generation], grammar: Compiling | None
+        self,
+        job: Job,
+        bound: Job,
+        caller: Caller,
+        prepared: Future[Generation],
+        grammar: Compiling | None,
     ) -> None:
         def resume(grammar: Compiling) -> None:
-            self._threads.submit(caller, lambda: self._prepare(job, caller, prepared, grammar))
+            self._threads.submit(
+                caller, lambda: self._prepare(job, bound, caller, prepared, grammar)
+            )
 
         try:
-            grammar = grammar or self._compiler.compile(job, caller, prepared.cancelled)
+            grammar = grammar or self._compiler.compile(bound, caller, prepared.cancelled)
             if not grammar.done():
                 # No thread waits for a grammar, so a slow one holds up only its own jobs.
                 grammar.add_done_callback(resume)
@@ -65,8 +83,8 @@ class Preparer:
         if (token := max(job.logit_bias, default=0)) >= size:
             message = f"logit_bias: there is no token {token}; this model's ids end at {size - 1}"
             raise JobError("invalid_job", message)
+        if (compiled := grammar.result()) and compiled.copying:
+            job = job.model_copy(update={"json_schema": json.loads(compiled.copying)})
         prompt = self._prompts.build(job)
         self._footprint.require(len(prompt.tokens), self._cache_bytes)
-        return Generation(
-            job, prompt, grammar.result(), self._vocabulary, self._context, self._forced_text
-        )
+        return Generation(job, prompt, compiled, self._vocabulary, self._context, self._forced_text)

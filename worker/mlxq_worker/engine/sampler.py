@@ -18,11 +18,16 @@ BLOCK = 256
 MIN_TEMPERATURE = 1e-6
 RIVALS = 64
 LEAST_RIVAL = 1e-5
+MAX_LOG_WEIGHT = 25.0
 
 
-def sample(logits: mx.array, sequences: list[Sequence]) -> list[NextToken | None]:
-    """Return a token for each row of masked logits, or None for a row with no finite logit."""
-    logits = _adjust(logits.astype(mx.float32), sequences)  # [rows, vocabulary]
+def sample(
+    logits: mx.array, unmasked: mx.array, in_numbers: mx.array, sequences: list[Sequence]
+) -> list[NextToken | None]:
+    """Return a token for each row of masked logits, or None for a row with no finite logit.
+
+    Both kinds of logits are [rows, vocabulary]. `in_numbers` marks what continues a number.
+    """
     tokens = mx.argmax(logits, axis=-1)
     if warm := [row for row, s in enumerate(sequences) if s.job.temperature > 0]:
         rows = mx.array(warm)
@@ -38,8 +43,10 @@ def sample(logits: mx.array, sequences: list[Sequence]) -> list[NextToken | None
         top_logprobs = mx.take_along_axis(logits[rows], top, axis=-1) - total
         outputs += [(chosen[rows] - total)[:, 0], top, top_logprobs]
     doubting = [row for row, s in enumerate(sequences) if s.job.confidence]
-    rivals = _rivals(logits[mx.array(doubting)], tokens[mx.array(doubting)]) if doubting else ()
-    mx.eval(outputs, rivals)
+    in_value = [row for row, s in enumerate(sequences) if s.generation.is_in_value]
+    rivals = _rivals(logits, unmasked, tokens, mx.array(doubting)) if doubting else ()
+    wishes = _wishes(logits, unmasked, in_numbers, mx.array(in_value)) if in_value else ()
+    mx.eval(outputs, rivals, wishes)
 
     picked, logit, *details = (np.asarray(output).tolist() for output in outputs)
     choices = [NextToken(token) for token in picked]
@@ -48,26 +55,51 @@ def sample(logits: mx.array, sequences: list[Sequence]) -> list[NextToken | None
         finite = tuple(pair for pair in likeliest if math.isfinite(pair[1]))
         choices[row] = NextToken(picked[row], logprob, finite)
     for row, ids, shares in zip(doubting, *map(np.asarray, rivals), strict=True) if rivals else ():
-        kept = (shares > LEAST_RIVAL) | (ids == picked[row])
-        options = dict(zip(ids[kept].tolist(), shares[kept].tolist(), strict=True))
-        choices[row] = replace(choices[row], options=options)
+        options, overruled = (
+            {t: p for t, p in zip(i, s, strict=True) if p > LEAST_RIVAL}
+            for i, s in zip(ids.tolist(), shares.tolist(), strict=True)
+        )
+        choices[row] = replace(choices[row], options=options, overruled=overruled)
+    for row, wish, end, can_end in (
+        zip(in_value, *map(np.asarray, wishes), strict=True) if wishes else ()
+    ):
+        after_number = int(end) if can_end else None
+        choices[row] = replace(choices[row], wish=int(wish), after_number=after_number)
     return [choice if math.isfinite(x) else None for choice, x in zip(choices, logit, strict=True)]
 
 
-def _rivals(logits: mx.array, chosen: mx.array) -> tuple[mx.array, ...]:
-    """Return the ids and the probabilities of each row's chosen token, and then of its rivals.
+def _rivals(
+    logits: mx.array, unmasked: mx.array, chosen: mx.array, rows: mx.array
+) -> tuple[mx.array, ...]:
+    """Return the ids and the weights of the allowed rivals, and of those that the mask removed.
 
-    Each rival is the best of the ids that have one remainder modulo RIVALS. That misses few strong
-    tokens, and needs no sort.
+    Both are [rows, 2, 1 + RIVALS], and begin with the chosen token. All the allowed tokens together
+    weigh 1. Each rival is the best of the ids that have one remainder modulo RIVALS. That misses
+    few strong tokens, and needs no sort.
     """
-    logits = mx.pad(logits, [(0, 0), (0, -logits.shape[1] % RIVALS)], constant_values=-math.inf)
-    best = logits.reshape(len(logits), -1, RIVALS).argmax(axis=1)  # [rows, RIVALS]
-    ids = mx.concatenate([chosen[:, None], best * RIVALS + mx.arange(RIVALS, dtype=best.dtype)], 1)
-    return ids, mx.take_along_axis(mx.softmax(logits, axis=-1), ids, axis=-1)
+    allowed = logits[rows]
+    both = mx.stack([allowed, mx.where(allowed == -math.inf, unmasked[rows], -math.inf)], axis=1)
+    both = mx.pad(both, [(0, 0), (0, 0), (0, -both.shape[2] % RIVALS)], constant_values=-math.inf)
+    best = both.reshape(len(both), 2, -1, RIVALS).argmax(axis=2)  # [rows, 2, RIVALS]
+    first = mx.broadcast_to(chosen[rows][:, None, None], (len(both), 2, 1))
+    ids = mx.concatenate([first, best * RIVALS + mx.arange(RIVALS, dtype=best.dtype)], axis=2)
+    total = mx.logsumexp(allowed, axis=-1)[:, None, None]
+    return ids, mx.exp(mx.minimum(mx.take_along_axis(both, ids, axis=-1) - total, MAX_LOG_WEIGHT))
 
 
-def _adjust(logits: mx.array, sequences: list[Sequence]) -> mx.array:
+def _wishes(
+    logits: mx.array, unmasked: mx.array, in_numbers: mx.array, rows: mx.array
+) -> tuple[mx.array, ...]:
+    """Return each row's best token of all, its best that ends a number, and whether one does."""
+    ends = mx.where(in_numbers, -math.inf, logits[rows])
+    best = ends.argmax(axis=-1)
+    can_end = mx.take_along_axis(ends, best[:, None], axis=-1)[:, 0] > -math.inf
+    return unmasked[rows].argmax(axis=-1), best, can_end
+
+
+def adjust(logits: mx.array, sequences: list[Sequence]) -> mx.array:
     """Apply penalties and biases, with one gather and one scatter over the logits concerned."""
+    logits = logits.astype(mx.float32)
     changes = {row: change for row, s in enumerate(sequences) if (change := _changes(s))}
     if not changes:
         return logits

@@ -5,11 +5,11 @@ import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mlxq.errors import JobError
 from mlxq.job import Job
-from mlxq.result import Error, FinishReason, Result, Timing, Usage
+from mlxq.result import Error, FinishReason, Printed, Result, Timing, Usage
 from mlxq_worker.engine.turns import Caller
 
 if TYPE_CHECKING:
@@ -34,6 +34,16 @@ _NEXT = {
     Status.PREEMPTED: {Status.RUNNING, Status.FINISHED},
     Status.FINISHED: {Status.PREPARING},  # Its answer failed the final check, so it tries again.
 }
+
+
+@dataclass(frozen=True)
+class Copied:
+    """What is kept of an answer as printed, while the model works out the values that are left."""
+
+    ask: dict[str, Any] | None = None
+    """A schema that dictates the rest of the answer. With None, the model starts afresh."""
+    printed: dict[str, Printed] = field(default_factory=dict)
+    confidence: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -61,6 +71,7 @@ class Sequence:
     """This try's generation, once the helper threads have built it."""
     error: JobError | None = None
     tries: int = 1
+    copied: Copied | None = None
     prompt_key: bytes = b""
     computed: int = 0
     """How many of its tokens are in its cache."""

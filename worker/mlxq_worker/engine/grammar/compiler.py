@@ -29,6 +29,8 @@ CACHE_ENTRIES = 1024
 REFUSAL_SECONDS = 60
 """A refusal is cached for this long, since a busy machine may have been its cause."""
 
+_AS_PRINTED = "as_printed"
+
 Compiling = Future[Grammar | None]
 
 
@@ -73,6 +75,7 @@ class Compiler:
             nothing.set_result(None)
             return nothing
         source = _tools(job, self._tool_format) if name == "tools" else _source(job)
+        name = _AS_PRINTED if job.as_printed and name == "json_schema" else name
         key = name, hashlib.sha256(source.encode(errors="surrogatepass")).digest()
         with self._lock:
             entry = self._entries.get(key)
@@ -114,17 +117,21 @@ class Compiler:
             entry.compiling.set_result(grammar)
 
     def _build(self, name: str, source: str) -> Grammar:
+        is_copied, name = name == _AS_PRINTED, name.replace(_AS_PRINTED, "json_schema")
         try:
             if len(source.encode()) > MAX_SOURCE_BYTES:
                 raise OverLimit(f"has more than {MAX_SOURCE_BYTES >> 20} MiB of text")
-            text, is_slow, forces = self.sandbox.call("compile", name, source)
+            asked = self.sandbox.call("loosen", name, source) if is_copied else source
+            text, is_slow, forces = self.sandbox.call("compile", name, asked)
         except UnicodeEncodeError:
             raise JobError("schema_refused", f"{name} holds half of a surrogate pair") from None
         except OverLimit as limit:
             message = f"{name} is past a limit: to compile, it {limit}. Make it smaller or simpler"
             raise JobError("schema_refused", message) from None
         build = self._xgrammar.compile_regex if name == "regex" else self._xgrammar.compile_grammar
-        return Grammar(name, source, build(text), forces, is_slow)
+        return Grammar(
+            name, source, build(text), forces, is_slow, None if asked == source else asked
+        )
 
     def _trim(self) -> None:
         with self._lock:

@@ -8,6 +8,9 @@ import numpy as np
 import xgrammar
 
 from mlxq.errors import JobError
+from mlxq_worker.engine.grammar import endings, repeats
+from mlxq_worker.engine.grammar.cursor import Cursor
+from mlxq_worker.engine.grammar.lookahead import Lookahead
 from mlxq_worker.engine.prompt.vocabulary import Bitmask, Vocabulary
 
 MAX_SECONDS = 2
@@ -23,6 +26,8 @@ class Grammar:
     forces_text: bool
     is_slow: bool
     """Whether its masks have been slow. If so, masks.py fills them outside the steps."""
+    copying: str | None = None
+    """If the answer has its numbers and dates as printed, this is the schema that it follows."""
 
 
 class Constraint:
@@ -35,6 +40,48 @@ class Constraint:
         self.mask_seconds = 0.0
         self.matcher = xgrammar.GrammarMatcher(grammar.compiled)
         self.mask_ahead: Future[Bitmask] | None = None
+        self._ahead = Lookahead(self.matcher, grammar.forces_text)
+        self._is_json = grammar.field in ("json_schema", "tools")
+        self._cursor = Cursor()
+
+    @property
+    def is_in_value(self) -> bool:
+        """Whether the model has begun a value that it has not ended."""
+        if self._is_json:
+            return self._cursor.is_in_text or self._cursor.is_in_number
+        return bool(self._before) and self.grammar.field in endings.TEXT_FIELDS
+
+    def repeating_tokens(self) -> frozenset[int]:
+        """Return the tokens that the grammar allows, but that would lead to a key a second time."""
+        pieces = repeats.repeating_pieces(self._cursor, self._ahead)
+        return frozenset(token for piece in pieces for token in self._vocabulary.spelled(piece))
+
+    def instead_of(self, chosen: int, wish: int, after_number: int | None) -> int:
+        """Return the token to write within a value, if the mask has removed the model's `wish`.
+
+        `chosen` was sampled under the mask, and `after_number` is the best that would end a number.
+        """
+        vocabulary, ahead = self._vocabulary, self._ahead
+        wished, is_eos = vocabulary.pieces[wish], wish in vocabulary.eos
+        if wish == chosen or (ahead.accepts(wished) if wished else not is_eos):
+            return chosen
+        if self._cursor.is_in_text:
+            piece = vocabulary.pieces[chosen]
+            text = endings.rest_of_string(wished or b'"', piece, self._cursor, ahead)
+            return chosen if text == piece else vocabulary.first_token(text, chosen)
+        if is_eos and self.matcher.is_completed():  # The mask allowed it.
+            return chosen
+        if self._is_json:
+            return chosen if wished[:1].isdigit() or after_number is None else after_number
+        if self.matcher.is_completed() and endings.ends_text(self.grammar.field, wished, ahead):
+            return min(vocabulary.eos, default=chosen)
+        return chosen
+
+    def closed_if_full(self, token: int) -> int:
+        """Return a token that closes an object, in place of one that asks for a key too many."""
+        piece = self._vocabulary.pieces[token]
+        text = repeats.closed_if_full(piece, self._cursor, self._ahead) if self._is_json else piece
+        return token if text == piece else self._vocabulary.first_token(text, token)
 
     def mask(self) -> Bitmask:
         """Return the bitmask of the tokens that may come next, and record how long it took."""
@@ -53,6 +100,8 @@ class Constraint:
         if not self.matcher.accept_token(token):
             return False
         self._before = self._vocabulary.pieces[token]
+        if self._is_json:
+            self._cursor = self._cursor.after(self._before)
         self.mask_ahead = None
         return True
 
@@ -63,10 +112,7 @@ class Constraint:
         if not self.grammar.is_slow:
             allowed = np.bitwise_count(self.mask().view(np.uint32)).sum()
             return int(allowed) <= len(self._vocabulary.eos)
-        if any(self.matcher.accept_string(bytes([byte])) for byte in range(256)):
-            self.matcher.rollback(1)
-            return False
-        return True
+        return not any(self._ahead.accepts(bytes([byte])) for byte in range(256))
 
     def forced(self) -> tuple[int, ...]:
         """Return the tokens that can be appended without asking the model.
@@ -75,12 +121,7 @@ class Constraint:
         model would often join it to what follows (` "` rather than ` ` and `"`), and a split that
         it has never seen ruins the value after it.
         """
-        if not self.grammar.forces_text:
-            return ()
-        try:
-            text = self.matcher.find_jump_forward_string()
-        except UnicodeDecodeError:  # The last token ended in the middle of a character.
-            return ()
+        text = self._ahead.forced()
         tokens = self._vocabulary.split(self._before, text) if text else ()
         if not tokens or not self._vocabulary.marker_tokens.isdisjoint(tokens):
             return ()

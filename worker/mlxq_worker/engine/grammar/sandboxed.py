@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from mlxq.errors import Code, JobError
-from mlxq_worker.engine.grammar.schema import validate
+from mlxq.values.citations import citations_of
+from mlxq_worker.engine.grammar.schema import as_printed, validate
 from mlxq_worker.engine.grammar.schema.calls import Calls
 from mlxq_worker.engine.grammar.schema.convert import to_ebnf
 from mlxq_worker.engine.grammar.schema.document import read_document
@@ -88,6 +89,23 @@ class Functions:
         (validate.match_answer if field == "regex" else validate.parse_answer)(text, answer)
         return {"text": answer, "calls": []}
 
+    def loosen(self, field: str, text: str) -> str:
+        """Return the schema that has numbers and dates copied as strings, if it can be met."""
+        to_ebnf(read_document(text))
+        copying = json.dumps(as_printed.copying_schema(json.loads(text)), ensure_ascii=False)
+        try:
+            to_ebnf(read_document(copying))
+        except JobError:
+            return text
+        return copying
+
+    def convert(self, field: str, text: str, answer: str, locale: str) -> dict[str, Any]:
+        return as_printed.convert_answer(text, answer, locale or None)
+
+    def cite(self, field: str, answer: str, source: str, locale: str) -> dict[str, Any]:
+        found = citations_of(json.loads(answer), source, locale or None)
+        return {pointer: each and each.model_dump() for pointer, each in found.items()}
+
     def _is_slow(self, grammar: Any) -> bool:
         """Time the masks on a random walk. A grammar that hangs or crashes early does so here."""
         matcher = self._core.GrammarMatcher(grammar, None, False, -1, None)
@@ -116,7 +134,7 @@ def serve(connection: Connection) -> None:
     while True:
         name, field, *args = json.loads(connection.recv_bytes())
         signal.setitimer(signal.ITIMER_PROF, ORPHAN_SECONDS)
-        code: Code = "schema_refused" if name == "compile" else "constraint_failed"
+        code: Code = "schema_refused" if name in ("compile", "loosen") else "constraint_failed"
         try:
             reply = {"value": getattr(functions, name)(field, *args)}
         except JobError as error:

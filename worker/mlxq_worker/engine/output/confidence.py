@@ -2,7 +2,8 @@
 
 A rival is a token that might have been sampled instead. One that spells the same text shows no
 doubt. Any other departs from the text at some byte, and its probability counts against the value
-that owns that byte.
+that owns that byte. So does a token that the mask removed, if it would have changed a value and not
+only the layout.
 """
 
 import bisect
@@ -10,13 +11,14 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os.path import commonprefix
 from typing import Any
 
 from mlxq.result import pointer_step
 
 _AFTER_VALUE = (b",", b"]", b"}")
+_GOES_ON = re.compile(rb"\d[\d.]|[A-Za-z]{2}")
 _LEXEME = re.compile(rb'"(?:[^"\\]|\\.)*"|[\[\]{},]|[^\[\]{},:" ]+')
 
 
@@ -30,16 +32,22 @@ class Decision:
     """The token and its likeliest rivals, each with its probability. An EOS token has no bytes."""
     total: float = 1.0
     """The probability of all the tokens that the grammar allowed."""
+    overruled: list[tuple[bytes, float]] = field(default_factory=list)
+    """The likeliest tokens that the grammar did not allow, on the same scale."""
 
 
 def confidence_of(text: str, decisions: list[Decision], is_json: bool) -> dict[str, float]:
     """Return the confidence of each leaf by its JSON Pointer. Plain text is one leaf."""
     raw = text.encode()
     owners = _Owners(raw if is_json else b"")
+    spans = owners.leaves if is_json else [(0, len(raw))]
     factors: defaultdict[str | None, float] = defaultdict(lambda: 1.0)
     for decision in decisions:
         standing = decision.total
-        departures = _departures(raw, decision)
+        departures = list(_departures(raw, decision))
+        for place, share in _overruled(raw, decision, spans):
+            standing += share
+            departures += [] if place is None else [(place, b"", share)]
         # Whether a number ends is settled before what follows it.
         for place, byte, lost in sorted(departures, key=lambda d: (d[0], d[1] in _AFTER_VALUE)):
             if standing > 0:
@@ -64,9 +72,34 @@ def _departures(raw: bytes, decision: Decision) -> Iterator[tuple[int, bytes, fl
     start = decision.offset
     yield start, b"", max(0.0, decision.total - sum(share for _, share in decision.options))
     for piece, share in decision.options:
-        same = len(commonprefix([piece, raw[start : start + len(piece)]]))  # noqa: RUF071
+        same = len(commonprefix([piece, raw[start : start + len(piece)]]))
         if same < len(piece) or (not piece and start < len(raw)):
             yield start + same, piece[same : same + 1], share
+
+
+def _overruled(
+    raw: bytes, decision: Decision, spans: list[tuple[int, int]]
+) -> Iterator[tuple[int | None, float]]:
+    """Yield each masked token that bears on a leaf, with the byte of the leaf that it would change.
+
+    That is None if it only spells or ends the leaf in another way.
+    """
+    for piece, share in decision.overruled:
+        written = raw[decision.offset : decision.offset + len(piece)]
+        same = len(commonprefix([piece.lower(), written.lower()]))
+        place, rest = decision.offset + same, piece[same:]
+        index = bisect.bisect_right(spans, place, key=lambda span: span[0]) - 1
+        start, end = spans[max(0, index)] if spans else (0, -1)
+        if place < start or decision.offset > end:
+            continue
+        if place == start:  # A model may want a line break before a value, or a number in quotes.
+            if rest.strip(b' \n\t"'):
+                yield place, share
+        elif place < end:
+            yield (place if rest or not piece else None), share
+        else:
+            goes_on = _GOES_ON.match(raw[end - 1 : end] + rest) and place == end
+            yield (end - 1 if goes_on else None), share
 
 
 class _Owners:
@@ -80,6 +113,8 @@ class _Owners:
         self._starts = [0]
         self._pointers: list[str | None] = [""]
         self._number_ends: dict[int, str] = {}
+        self.leaves: list[tuple[int, int]] = []
+        """Where each string, number and constant starts and ends."""
         pointer, begins, wants_key = "", 0, False
         # This holds each open container, with the next index if it is an array.
         outer: list[tuple[str, int | None]] = []
@@ -101,8 +136,10 @@ class _Owners:
             elif wants_key:
                 pointer, wants_key = outer[-1][0] + pointer_step(json.loads(lexeme)), False
                 self._own(begins, pointer)
-            elif lexeme[-1:].isdigit():
-                self._number_ends[match.end()] = pointer
+            else:
+                self.leaves.append(match.span())
+                if lexeme[-1:].isdigit():
+                    self._number_ends[match.end()] = pointer
 
     def of(self, place: int, rival: bytes) -> str | None:
         if place in self._number_ends and rival not in _AFTER_VALUE:

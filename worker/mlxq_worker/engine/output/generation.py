@@ -26,6 +26,11 @@ class NextToken:
     top: tuple[tuple[int, float], ...] = ()
     options: dict[int, float] | None = None
     """If the job asked for confidence, this has the probabilities of the token and its rivals."""
+    overruled: dict[int, float] | None = None
+    """This has the likeliest tokens that the mask removed, on the same scale as `options`."""
+    wish: int | None = None
+    after_number: int | None = None
+    """Within a value, these are the best token of all and the best allowed end of a number."""
 
 
 class Generation:
@@ -54,6 +59,8 @@ class Generation:
         self.biases = np.array([job.logit_bias[t] for t in self.biased.tolist()], dtype=np.float32)
         self.logprobs: list[TokenLogprob] = []
         self.decisions: list[Decision] = []
+        self._dictated: tuple[int, ...] = ()
+        self._repeating: frozenset[int] = frozenset()
         self.finish: Literal["stop", "length"] | None = None
         self._force()
 
@@ -79,6 +86,15 @@ class Generation:
         is_free = bool(job.callable_tools) and job.tool_choice == "auto" and not job.constraint
         return is_free and form.start_of_calls(self.text.value) is None
 
+    @property
+    def is_in_value(self) -> bool:
+        return bool((constraint := self.binding) and constraint.is_in_value) and not self.is_prose
+
+    @property
+    def needs_every_logit(self) -> bool:
+        """Whether the next step must tell what the model would write without its mask."""
+        return self._job.confidence or self.is_in_value
+
     def answer(self) -> str:
         """Return the answer's text without any tool call, whether finished or not."""
         job, text = self._job, self.text.value
@@ -88,6 +104,8 @@ class Generation:
 
     def settled_text(self) -> str:
         """Return the text that the answer is sure to begin with. Any thread may call this."""
+        if self._job.as_printed and self.constraint and self._job.json_schema is not None:
+            return ""  # Its values are yet to be converted.
         text = self.text.settled()
         return self._vocabulary.tool_format.before_calls(text) if self._job.callable_tools else text
 
@@ -100,17 +118,19 @@ class Generation:
     def banned(self) -> frozenset[int]:
         """Return the tokens that may not come next.
 
-        Under a budget, closed thinking cannot reopen.
+        Under a budget, closed thinking cannot reopen. No key may come twice in one object.
         """
         is_over = self.thinking.phase in (Phase.CLOSED, Phase.ANSWER)
         if is_over and self._job.thinking_budget is not None:
-            return self._vocabulary.marker_tokens
-        return frozenset()
+            return self._vocabulary.marker_tokens | self._repeating
+        return self._repeating
 
     def push(self, choice: NextToken) -> None:
         """Append a sampled token, and then whatever the grammar or the budget now forces."""
         if choice.options and self.binding:
-            self._record_decision(choice.token, choice.options)
+            self._record_decision(choice.token, choice.options, choice.overruled or {})
+        if (token := self._token_for(choice)) != choice.token:
+            choice = NextToken(token, dict(choice.top).get(token, 0.0), choice.top)
         if not self._ends_turn(choice.token):
             self._append(choice)
         elif self.thinking.phase is Phase.THINKING:
@@ -132,6 +152,18 @@ class Generation:
         pieces = (self._vocabulary.pieces[token] for token in self.thinking.tokens)
         return b"".join(pieces).decode(errors="ignore")
 
+    def _token_for(self, choice: NextToken) -> int:
+        """Return the token to append. It is the sampled one, unless that would bend a value."""
+        token, constraint = choice.token, self.binding
+        if self._dictated:
+            token, self._dictated = self._dictated[0], self._dictated[1:]
+        elif constraint and not self.is_prose:
+            if choice.wish is not None:
+                other = constraint.instead_of(token, choice.wish, choice.after_number)
+                token = token if self._job.logit_bias.get(other, 0) < 0 else other
+            token = constraint.closed_if_full(token)
+        return token
+
     def _ends_turn(self, token: int) -> bool:
         markers = self._vocabulary.markers
         if markers and markers.follows and self.thinking.phase is Phase.ANSWER:
@@ -146,7 +178,18 @@ class Generation:
         if self.thinking.is_spent or self.thinking.closing_from in self._vocabulary.marker_tokens:
             self._append_forced(self.thinking.rest_of_marker())
         if constraint and self._forced_text and self.thinking.phase is Phase.ANSWER:
-            self._append_forced(constraint.forced())
+            self._dictate(self._dictated or constraint.forced())
+        if constraint and not (self.finish or self.is_prose):
+            self._repeating = constraint.repeating_tokens()
+
+    def _dictate(self, tokens: tuple[int, ...]) -> None:
+        """Append forced text.
+
+        For confidence, the rest of a value takes a step for each token, to see if the model agrees.
+        """
+        self._dictated = tokens if self._job.confidence and self.is_in_value else ()
+        if not self._dictated:
+            self._append_forced(tokens)
 
     def _append_forced(self, tokens: tuple[int, ...]) -> None:
         for token in tokens:
@@ -185,10 +228,13 @@ class Generation:
             TokenLogprob(token=spell(choice.token), logprob=choice.logprob, top=top)
         )
 
-    def _record_decision(self, token: int, options: dict[int, float]) -> None:
+    def _record_decision(
+        self, token: int, options: dict[int, float], overruled: dict[int, float]
+    ) -> None:
         """Record a token for confidence, unless it only decides whether to think first."""
         aside, pieces = self.also_allowed(), self._vocabulary.pieces
         if token not in aside:
             kept = [(pieces[t], share) for t, share in options.items() if t not in aside]
             total = 1 - sum(options.get(t, 0) for t in aside)
-            self.decisions.append(Decision(len(self.text.raw), kept, total))
+            masked = [(pieces[t], share) for t, share in overruled.items()]
+            self.decisions.append(Decision(len(self.text.raw), kept, total, masked))

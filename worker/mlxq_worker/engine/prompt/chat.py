@@ -1,6 +1,7 @@
 """Turns a job into messages for a chat template, which tell the model its tools and schema."""
 
 import hashlib
+import itertools
 import json
 from typing import Any, cast
 
@@ -14,7 +15,9 @@ Chat = list[dict[str, Any]]
 def chat_of(job: Job, form: ToolFormat) -> tuple[str | None, Chat]:
     """Return the system message and the other messages."""
     messages = list(job.messages or [Message(role="user", content=job.prompt or "")])
-    system = messages.pop(0).content if messages[0].role == "system" else job.system
+    # Some templates refuse a second system message, such as OpenAI's developer message becomes.
+    leading = [m.content or "" for m in itertools.takewhile(lambda m: m.role == "system", messages)]
+    system, messages = "\n\n".join(leading) if leading else job.system, messages[len(leading) :]
     for shown in (None if form.is_native else _shown_tools(job, form), _shown_constraint(job)):
         if shown:
             system = f"{system}\n\n{shown}" if system else shown

@@ -1,6 +1,8 @@
 """Renders a job's chat template, and tokenizes the prompt."""
 
+import functools
 import inspect
+import json
 from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
@@ -10,6 +12,10 @@ from mlxq.job import Job
 from mlxq_worker.engine.prompt.chat import Chat, chat_of, described
 from mlxq_worker.engine.prompt.markers import Phase
 from mlxq_worker.engine.prompt.vocabulary import Vocabulary
+
+_SWITCHES = ("enable_thinking", "thinking")
+"""The variables by which templates turn thinking on and off."""
+_ANY_CHAT = [{"role": "user", "content": "a"}]
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,13 @@ class Prompts:
         own_arguments = inspect.signature(vocabulary.hf_tokenizer.apply_chat_template).parameters
         self._reserved = {*own_arguments, "messages", "self"} - {"documents"}
         self._takes_system = self._template_shows_system()
+        self._switch = next(filter(self._is_switch, _SWITCHES), None)
+        self._is_switched_on = functools.lru_cache(maxsize=16)(self._differs_when_off)
 
     def build(self, job: Job) -> Prompt:
-        markers = self._vocabulary.markers
+        markers, variables = self._vocabulary.markers, dict[str, Any](job.chat_template_kwargs)
+        if job.thinking_budget == 0 and self._switch:
+            variables[self._switch] = False
         if job.raw:
             text, history, opening = job.prompt or "", "", ""
             self._refuse_if_huge(text)
@@ -41,7 +51,6 @@ class Prompts:
             special_tokens = bos is None or not text.startswith(bos)
         else:
             chat = self._chat(job)
-            variables: dict[str, Any] = dict(job.chat_template_kwargs)
             if job.callable_tools and self._vocabulary.tool_format.is_native:
                 variables["tools"] = [{"type": "function", "function": f} for f in described(job)]
             text = self._render(chat, variables, generation_prompt=True)
@@ -49,18 +58,47 @@ class Prompts:
             special_tokens = False
             # A marker in the user's own text opens nothing: only the template's ending counts.
             without = self._render(chat, variables, False) if markers else ""
-            history = commonprefix([text, without])  # noqa: RUF071 (these are not paths)
+            history = commonprefix([text, without])
             history = text[:-32] if without == text else history
             opening = text[: max(0, text.rfind(chat[-1]["content"].strip()))]
         phase = Phase.ANSWER
         if markers:
             text = markers.opened(text)
             phase = markers.phase_after(text[len(history) :])
+        if phase is Phase.UNDECIDED and not self._may_open_thinking(job):
+            phase = Phase.ANSWER
         tokens = self._tokenize(text, special_tokens)
         return Prompt(tokens, phase, self._length_of(opening, tokens) if self._finds_opening else 0)
 
+    def _may_open_thinking(self, job: Job) -> bool:
+        """Return whether the model may open thinking that its prompt has not opened.
+
+        Many models that never think have a marker in their vocabulary. Under a constraint, that
+        token could win only because the mask has removed the others.
+        """
+        has_switch = bool(self._switch) and not job.raw
+        if has_switch and job.thinking_budget == 0:
+            return False
+        if job.constraint is None and job.tool_choice in ("auto", "none"):
+            return True
+        if has_switch:
+            return self._is_switched_on(json.dumps(job.chat_template_kwargs))
+        return bool(job.thinking_budget)
+
+    def _differs_when_off(self, variables: str) -> bool:
+        given = json.loads(variables)
+        off = given | {self._switch: False}
+        return self._render(_ANY_CHAT, given, True) != self._render(_ANY_CHAT, off, True)
+
+    def _is_switch(self, name: str) -> bool:
+        try:
+            on, off = (self._render(_ANY_CHAT, {name: value}, True) for value in (True, False))
+        except JobError:
+            return False
+        return on != off
+
     def _length_of(self, opening: str, tokens: list[int]) -> int:
-        return len(commonprefix([self._vocabulary.encode_quoted(opening), tokens[:-1]]))  # noqa: RUF071
+        return len(commonprefix([self._vocabulary.encode_quoted(opening), tokens[:-1]]))
 
     def _tokenize(self, text: str, special_tokens: bool) -> list[int]:
         tokens = self._vocabulary.encode_quoted(text, special_tokens)
@@ -100,10 +138,15 @@ class Prompts:
         return chat
 
     def _render(self, chat: Chat, variables: dict[str, Any], generation_prompt: bool) -> str:
-        try:
-            text: str = self._tokenizer.apply_chat_template(
-                chat, tokenize=False, add_generation_prompt=generation_prompt, **variables
+        render = functools.partial(self._tokenizer.apply_chat_template, tokenize=False)
+        if "enable_thinking" not in variables:
+            # mlx-lm's wrapper would set it to true, whatever the template's own default is.
+            own = functools.partial(
+                self._vocabulary.hf_tokenizer.apply_chat_template, tokenize=False
             )
+            render = self._tokenizer._chat_template or own  # noqa: SLF001
+        try:
+            text: str = render(chat, add_generation_prompt=generation_prompt, **variables)
         except Exception as error:  # A template is a program, and may raise anything.
             message = f"the model's chat template refused the messages: {error}"
             raise JobError("invalid_job", message) from None

@@ -86,7 +86,7 @@ class ToolFormat:
             (middle, closing), tags, end = rest.split(as_json), None, as_json
         else:
             first, assign, comma, again, last = re.split("|".join(_KEYS + _VALUES), rest)
-            key = commonprefix([first[::-1], comma[::-1]])[::-1]  # noqa: RUF071 (not paths)
+            key = commonprefix([first[::-1], comma[::-1]])[::-1]
             after = comma.removesuffix(key)
             is_regular = key and assign == again and last.startswith(after)
             if not is_regular or not re.fullmatch(r"\s*<[^<]+", after):

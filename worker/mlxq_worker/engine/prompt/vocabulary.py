@@ -1,9 +1,10 @@
 """A model's tokens: the bytes of each, and those that have a special meaning."""
 
+import bisect
 import functools
 import itertools
 import secrets
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xgrammar
@@ -64,6 +65,10 @@ class Vocabulary:
         self.known: Bitmask = np.packbits(known, bitorder="little").view(np.int32)
         self.is_padded = not known[:size].all()
 
+        self._by_piece = np.array(sorted(range(size), key=self.pieces.__getitem__), dtype=np.int32)
+        self.spelled = functools.lru_cache(maxsize=8192)(self._spelled)
+        self.in_numbers = np.array([p != b"" and p[:1] in b"0123456789.eE" for p in self.pieces])
+        """Whether each token could continue a number."""
         self.split = functools.lru_cache(maxsize=8192)(self._split)
         # The first call may set the tokenizer up, which is not safe beside other threads.
         self._line_break = len(self.encode("\n"))
@@ -109,6 +114,18 @@ class Vocabulary:
         """Return a token's text as logprobs show it."""
         piece = self.pieces[token].decode(errors="backslashreplace")
         return piece or str(self._tokenizer.convert_ids_to_tokens(token))
+
+    def first_token(self, text: bytes, default: int) -> int:
+        """Return the longest token that a text begins with."""
+        found = (self.spelled(text[:size]) for size in range(len(text), 0, -1))
+        # Tokens for single bytes have the lowest ids, and a model sees them only as a last resort.
+        return max(next(filter(None, found), [default]))
+
+    def _spelled(self, piece: bytes) -> list[int]:
+        tokens, key = cast(list[int], self._by_piece), self.pieces.__getitem__
+        start = bisect.bisect_left(tokens, piece, key=key)
+        end = bisect.bisect_right(tokens, piece, key=key)
+        return [int(token) for token in tokens[start:end] if token not in self.marker_tokens]
 
     def _split(self, before: bytes, text: str) -> tuple[int, ...]:
         """Return the tokens that the tokenizer gives `text` when it follows `before`.

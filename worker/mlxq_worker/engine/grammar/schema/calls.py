@@ -1,13 +1,14 @@
 """Writes the grammar of tool calls in a model's own format, and reads calls out of an answer."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from mlxq.errors import JobError
 from mlxq_worker.engine.grammar.schema import terms
-from mlxq_worker.engine.grammar.schema.convert import Converter, to_ebnf
+from mlxq_worker.engine.grammar.schema.convert import Converter, convert, to_ebnf
 from mlxq_worker.engine.grammar.schema.document import SchemaRefused, Subschema, read_document
 from mlxq_worker.engine.grammar.schema.rules import Ebnf, Repeat, Rule, Symbol, literal
 from mlxq_worker.engine.grammar.schema.shapes import shapes_of
@@ -16,6 +17,8 @@ from mlxq_worker.engine.grammar.schema.validate import parse_answer
 from mlxq_worker.engine.prompt.tool_format import ToolFormat
 
 MAX_CALLS = 16
+FEW_OPTIONAL = 6
+"""Up to this many optional tagged parameters may come in any order. Each doubles the rules."""
 _SPACE = " \n"
 
 
@@ -30,8 +33,10 @@ class Calls:
         """The schema of an answer that calls nothing."""
 
     def to_ebnf(self) -> Ebnf:
-        form, converter = self._form, Converter()
-        call = Rule()
+        return convert(self._answer)
+
+    def _answer(self, converter: Converter) -> Rule:
+        form, call = self._form, Rule()
         for name, schema in self._schemas.items():
             with _naming(name):
                 if json.loads(schema)["type"] != "object":
@@ -46,15 +51,13 @@ class Calls:
             [[literal(form.opening[len(form.trigger) :]), call, more, literal(form.closing)]]
         )
         if not self._is_required and self._otherwise is None:
-            return converter.write(
-                _text_until(form.trigger, calls, may_end=True, anywhere=not form.is_bare)
-            )
+            return _text_until(form.trigger, calls, may_end=True, anywhere=not form.is_bare)
         answer = Rule([[literal(form.trigger), calls]])
         if not self._is_required and self._otherwise:
             answer.alternatives.append(
                 [converter.value([read_document(self._otherwise).root], [], True)]
             )
-        return converter.write(answer)
+        return answer
 
     def read(self, answer: str) -> dict[str, Any]:
         """Return an answer's `text`, and its `calls` as pairs of a name and valid arguments."""
@@ -74,6 +77,7 @@ class Calls:
             yield converter.value([root], [], is_root=True)
             return
         before, assign, after = self._form.tags
+        parameters = []
         for key, (nodes, is_required) in _parameters(root).items():
             shapes = shapes_of(nodes)
             lists = [shape.listed() for shape in shapes if "string" in shape.types()]
@@ -83,7 +87,8 @@ class Calls:
                 texts = [v for each in lists for v in each or () if isinstance(v, str)]
                 ways: list[list[Symbol]] = [[literal(text + after)] for text in texts]
                 value = Rule([*ways, [converter.value(nodes, [_STRING]), literal(after)]])
-            yield Rule([[literal(before + key + assign), value], *[[]] * (not is_required)])
+            parameters.append((Rule([[literal(before + key + assign), value]]), is_required))
+        yield _in_any_order(parameters)
 
     def _calls(self, text: str) -> Iterator[tuple[str, str]]:
         form = self._form
@@ -139,6 +144,23 @@ def _parameters(root: Subschema) -> dict[str, tuple[list[Subschema], bool]]:
         parts = (part for part in shape.parts if key in part.get("properties", ()))
         found[key] = [part.child("properties", key) for part in parts], key in required
     return found
+
+
+def _in_any_order(parameters: list[tuple[Rule, bool]]) -> Rule:
+    """Return a rule for tagged parameters: the required ones in order, and the others anywhere."""
+    required = [rule for rule, is_required in parameters if is_required]
+    optional = [rule for rule, is_required in parameters if not is_required]
+    if len(optional) > FEW_OPTIONAL:
+        return Rule([[rule if needed else Rule([[rule], []]) for rule, needed in parameters]])
+
+    @functools.cache
+    def rest(done: int, left: tuple[Rule, ...]) -> Rule:
+        ways: list[list[Symbol]] = [
+            [rule, rest(done, tuple(other for other in left if other is not rule))] for rule in left
+        ]
+        return Rule([*ways, [required[done], rest(done + 1, left)] if required[done:] else []])
+
+    return rest(0, tuple(optional))
 
 
 def _text_until(marker: str, then: Rule, may_end: bool, anywhere: bool) -> Rule:

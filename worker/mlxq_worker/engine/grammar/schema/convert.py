@@ -4,10 +4,10 @@ xgrammar has a converter of its own, but it accepts some keywords without enforc
 separators make the text between values forced, and their spaces are what models are used to.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mlxq_worker.engine.grammar.schema import terms
-from mlxq_worker.engine.grammar.schema.document import Document, Subschema, refuse
+from mlxq_worker.engine.grammar.schema.document import Document, SchemaRefused, Subschema, refuse
 from mlxq_worker.engine.grammar.schema.numbers import numbers
 from mlxq_worker.engine.grammar.schema.objects import Objects
 from mlxq_worker.engine.grammar.schema.patterns import is_exact
@@ -31,17 +31,29 @@ _RULES = {"type", "enum", "const", "not", "if", "allOf", "anyOf", "oneOf", "$ref
 
 
 def to_ebnf(document: Document) -> Ebnf:
-    converter = Converter()
-    return converter.write(converter.value([document.root], [], is_root=True))
+    return convert(lambda converter: converter.value([document.root], [], is_root=True))
+
+
+def convert(start: Callable[["Converter"], Rule]) -> Ebnf:
+    """Write the grammar that begins with the rule which `start` builds.
+
+    A grammar is narrower than its schema, to keep a model on course. If that leaves no answer, a
+    loose grammar is written, which narrows nothing. Only if that has none is the schema refused.
+    """
+    try:
+        return (converter := Converter(is_loose=False)).write(start(converter))
+    except SchemaRefused:
+        return (converter := Converter(is_loose=True)).write(start(converter))
 
 
 class Converter:
-    def __init__(self) -> None:
+    def __init__(self, is_loose: bool) -> None:
+        self._is_loose = is_loose
         self._rules: dict[tuple[frozenset[Subschema], frozenset[Subschema]], Rule] = {}
         self._open: list[tuple[Rule, list[Subschema], list[Subschema], bool]] = []
-        self._strings = Strings()
+        self._strings = Strings(has_formats=not is_loose)
         self._digits = Spelling(is_in_string=False)
-        self._objects = Objects(self.value, self._strings)
+        self._objects = Objects(self.value, self._strings, is_loose)
 
     def value(
         self, nodes: list[Subschema], avoided: list[Subschema], is_root: bool = False
@@ -71,7 +83,7 @@ class Converter:
             return
         # A rival with conditions of its own is left to validation.
         rivals = [r for r in _each_shape(shape.avoided) if r == Shape(r.parts)]
-        for kind in _kinds(shape):
+        for kind in _kinds(shape, self._is_loose):
             near = [rival for rival in rivals if kind in rival.types()]
             if any(not rival.restricts(kind) for rival in near):
                 continue
@@ -106,11 +118,7 @@ class Converter:
         fixed = max(1, fixed if most is None else min(fixed, most))
 
         def item(place: int) -> Rule:
-            nodes = [n for first, rest in layouts for n in first[place : place + 1] or rest]
-            last = "unevaluatedItems"
-            return self.value(
-                nodes or [p.child(last) for p in shape.parts if last in p.keywords], []
-            )
+            return self.value(item_schemas(shape, place, self._is_loose), [])
 
         # After a tuple, a model adds items only where the schema describes or demands them.
         is_tuple = any(first for first, _ in layouts) and not any(rest for _, rest in layouts)
@@ -124,6 +132,14 @@ class Converter:
         yield [literal("["), rest, literal("]")]
 
 
+def item_schemas(shape: Shape, place: int, is_loose: bool = False) -> list[Subschema]:
+    layouts = map(_layout, shape.parts)
+    nodes = [node for first, rest in layouts for node in first[place : place + 1] or rest]
+    last = "unevaluatedItems"
+    others = [part.child(last) for part in shape.parts if last in part.keywords]
+    return nodes if nodes or is_loose else others
+
+
 def _constant(value: object) -> list[Symbol]:
     return [json_literal(value)]
 
@@ -132,10 +148,10 @@ def _each_shape(nodes: tuple[Subschema, ...]) -> list[Shape]:
     return [shape for node in nodes for shape in shapes_of([node])]
 
 
-def _kinds(shape: Shape) -> list[str]:
+def _kinds(shape: Shape, is_loose: bool) -> list[str]:
     """Return the types to generate. With no `type`, they are those that the keywords apply to."""
     types = shape.types()
-    if not shape.values("type"):
+    if not (is_loose or shape.values("type")):
         types = {kind for kind in types if shape.restricts(kind)} or types
     return sorted(types - {"integer"} if "number" in types else types)
 

@@ -5,7 +5,8 @@ import sys
 from fractions import Fraction
 from typing import Any
 
-import regex
+from mlxq_worker.engine.grammar.schema import ecmascript
+from mlxq_worker.engine.grammar.schema.formats import FORMATS
 
 # Importing this module takes seconds, and it serves only two rare formats.
 _IRI_PARSER = "rfc3987_syntax"
@@ -32,9 +33,19 @@ def _is_iri(rule: str) -> Any:
 FORMAT_CHECKER.checks("iri")(_is_iri("iri"))
 FORMAT_CHECKER.checks("iri-reference")(_is_iri("iri_reference"))
 
-# Python's `re` lacks parts of the standard's patterns, such as \p{L} and (?<name>).
+for _name in ("time-local", "date-time-local"):
+    FORMAT_CHECKER.checks(_name)(
+        lambda value, name=_name: (
+            not isinstance(value, str) or ecmascript.search(FORMATS[name], value)
+        )
+    )
+FORMAT_CHECKER.checks("regex", ValueError)(
+    lambda value: not isinstance(value, str) or ecmascript.compile(value)
+)
+
+# jsonschema matches patterns with Python's `re.search`, where the standard says ECMAScript.
 for _module in ("_keywords", "_legacy_keywords", "_utils"):
-    setattr(importlib.import_module(f"jsonschema.{_module}"), "re", regex)  # noqa: B010
+    setattr(importlib.import_module(f"jsonschema.{_module}"), "re", ecmascript)  # noqa: B010
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Any:

@@ -6,12 +6,12 @@ from collections.abc import Container, Iterator
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
-import regex
 from referencing import Registry
 from referencing.jsonschema import specification_with
 
 from mlxq.errors import JobError
 from mlxq.schemas import resolve, root_resolver
+from mlxq_worker.engine.grammar.schema import ecmascript
 from mlxq_worker.engine.grammar.schema.dialect import DRAFTS, FORMAT_CHECKER, best_match
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
@@ -177,6 +177,6 @@ def _check_patterns(node: Subschema) -> None:
         found = node.get(keyword, ())
         for pattern in [found] if isinstance(found, str) else found:
             try:
-                regex.compile(pattern)
-            except regex.error as error:
+                ecmascript.compile(pattern)
+            except ValueError as error:
                 refuse(f"{keyword} at {node.place} is not a regular expression: {error}")

@@ -1,11 +1,14 @@
-"""Builds the rules for a schema's objects: the declared keys in order, and then any others."""
+"""Builds the rules for a schema's objects.
+
+The required keys come in the schema's order, so that they can be forced. An optional key may come
+anywhere, and an undeclared one after the last required key. A grammar would need a rule for each
+set of keys to keep one from coming twice, so grammar/repeats.py does that instead.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
 
-import regex
-
-from mlxq_worker.engine.grammar.schema import terms
+from mlxq_worker.engine.grammar.schema import ecmascript, terms
 from mlxq_worker.engine.grammar.schema.document import Subschema
 from mlxq_worker.engine.grammar.schema.patterns import is_exact, read_pattern
 from mlxq_worker.engine.grammar.schema.rules import Repeat, Rule, Symbol, json_literal, literal
@@ -23,14 +26,16 @@ _COMMA, _COLON = literal(", "), literal(": ")
 
 
 class Objects:
-    def __init__(self, value: ValueRule, strings: Strings) -> None:
+    def __init__(self, value: ValueRule, strings: Strings, is_loose: bool) -> None:
+        self._is_loose = is_loose
         self._value = value
         self._strings = strings
 
     def ways(self, shape: Shape, rivals: list[Shape], is_root: bool) -> Iterator[list[Symbol]]:
-        shape &= Shape(present=_always_written(shape, is_root))
+        if not self._is_loose:
+            shape &= Shape(present=_always_written(shape, is_root))
         variants = [shape]
-        for rival in rivals:
+        for rival in () if self._is_loose else rivals:
             differs = any(_differs(shape, rival, key) for key in _required(shape))
             if not differs and (escapes := _escapes(shape, rival)):
                 narrowed = [variant & escape for variant in variants for escape in escapes]
@@ -47,10 +52,14 @@ class Objects:
         required = set(_required(shape))
         keys = [key for key in _keys(shape) if key not in shape.absent]
         keys = [key for key in keys if key in required or _may_be_named(shape, key)]
-        other = self._other_member(shape, needed=least > len(keys))
+        other = self._other_member(shape, needed=least > len(keys) or self._is_loose)
+        if least > len(keys) and not other.alternatives:
+            return Rule()
         if most is not None and most >= len(keys) and not other.alternatives:
             most = None
         top = min(len(keys), max(1, least if most is None else most + 1))
+        optional = Rule([self._member(shape, key) for key in keys if key not in required])
+        other = Rule(optional.alternatives + other.alternatives)
         later = Rule([[_COMMA, other]])
         rest = []
         for count in range(top + 1):
@@ -62,18 +71,19 @@ class Objects:
             else:
                 some: list[Symbol] = [other, Repeat(later, max(0, need - 1), room and room - 1)]
                 rest.append(Rule([some] if need else [some, []]))
-        for key in reversed(keys):
-            avoided = [node for name, node in shape.unlike if name == key]
-            value = self._value(_schemas(shape, key), avoided)
-            member: list[Symbol] = [json_literal(key), _COLON, value]
-            rest = [
-                Rule(
-                    [[*[_COMMA] * bool(count), *member, rest[min(top, count + 1)]]]
-                    + ([] if key in required else [[rest[count]]])
-                )
-                for count in range(top + 1)
-            ]
+        for key in reversed([key for key in keys if key in required]):
+            member, after, rest = self._member(shape, key), rest, [Rule() for _ in rest]
+            for count, rule in enumerate(rest):
+                comma, following = [_COMMA] * bool(count), min(top, count + 1)
+                rule.alternatives.append([*comma, *member, after[following]])
+                if optional.alternatives:
+                    rule.alternatives.append([*comma, optional, rest[following]])
         return rest[0]
+
+    def _member(self, shape: Shape, key: str) -> list[Symbol]:
+        avoided = [node for name, node in shape.unlike if name == key]
+        value = self._value(member_schemas(shape, key, self._is_loose), avoided)
+        return [json_literal(key), _COLON, value]
 
     def _other_member(self, shape: Shape, needed: bool) -> Rule:
         """Return the rule for an undeclared member, which is allowed only if the schema invites
@@ -87,7 +97,7 @@ class Objects:
         taken = [*_keys(shape), *shape.absent]
         member = Rule()
         for matched in (group for n in sizes for group in itertools.combinations(patterns, n)):
-            nodes = _applying(shape, None, matched)
+            nodes = _applying(shape, None, matched, self._is_loose)
             if any(node.is_false for node in nodes):
                 continue
             also = terms.both(*map(read_pattern, matched))
@@ -132,14 +142,16 @@ def _keys(shape: Shape) -> list[str]:
 
 def _matching(shape: Shape, key: str) -> set[str]:
     patterns = itertools.chain(*shape.values("patternProperties"))
-    return {pattern for pattern in patterns if regex.search(pattern, key)}
+    return {pattern for pattern in patterns if ecmascript.search(pattern, key)}
 
 
-def _schemas(shape: Shape, key: str) -> list[Subschema]:
-    return _applying(shape, key, tuple(_matching(shape, key)))
+def member_schemas(shape: Shape, key: str, is_loose: bool = False) -> list[Subschema]:
+    return _applying(shape, key, tuple(_matching(shape, key)), is_loose)
 
 
-def _applying(shape: Shape, key: str | None, matched: tuple[str, ...]) -> list[Subschema]:
+def _applying(
+    shape: Shape, key: str | None, matched: tuple[str, ...], is_loose: bool
+) -> list[Subschema]:
     """Return the schemas that apply to the value of a key which matches these patterns."""
     nodes = []
     for part in shape.parts:
@@ -151,7 +163,8 @@ def _applying(shape: Shape, key: str | None, matched: tuple[str, ...]) -> list[S
             own = [part.child("additionalProperties")]
         nodes += own
     last = "unevaluatedProperties"
-    return nodes or [part.child(last) for part in shape.parts if last in part.keywords]
+    others = [part.child(last) for part in shape.parts if last in part.keywords]
+    return nodes if nodes or is_loose else others
 
 
 def _may_be_named(shape: Shape, key: str) -> bool:
@@ -175,7 +188,7 @@ def _always_written(shape: Shape, is_root: bool) -> tuple[str, ...]:
         for key in _keys(shape)
         if key not in shape.absent
         and _may_be_named(shape, key)
-        and _has_blank(_schemas(shape, key), is_bare)
+        and _has_blank(member_schemas(shape, key), is_bare)
         and all(key not in _required(r) or _differs(shape, r, key) for r in rivals)
     )
 
@@ -191,8 +204,10 @@ def _has_blank(nodes: list[Subschema], is_bare: bool) -> bool:
 
 def _differs(shape: Shape, rival: Shape, key: str) -> bool:
     """Return whether this key, if it is present, keeps the shape from ever matching the rival."""
-    theirs = _schemas(rival, key)
-    return bool(theirs) and all(_avoids(mine, theirs) for mine in shapes_of(_schemas(shape, key)))
+    theirs = member_schemas(rival, key)
+    return bool(theirs) and all(
+        _avoids(mine, theirs) for mine in shapes_of(member_schemas(shape, key))
+    )
 
 
 def _avoids(mine: Shape, theirs: list[Subschema]) -> bool:
@@ -208,6 +223,6 @@ def _escapes(shape: Shape, rival: Shape) -> list[Shape]:
     if lacking and any(shape.values("properties")):
         return [Shape(absent=(lacking[0],))]
     named = dict.fromkeys([*keys, *itertools.chain(*rival.values("properties"))])
-    unlike = [(key, node) for key in named for node in _schemas(rival, key)]
+    unlike = [(key, node) for key in named for node in member_schemas(rival, key)]
     lacking_one = [Shape(absent=(key,)) for key in _required(rival)]
     return lacking_one + [Shape(present=(key,), unlike=((key, node),)) for key, node in unlike]

@@ -5,6 +5,7 @@ anchor or a lookahead inside a loop.
 """
 
 import functools
+import json
 import re
 import warnings
 from re import _parser  # type: ignore[attr-defined]
@@ -12,22 +13,19 @@ from typing import Any
 
 import regex
 
-from mlxq_worker.engine.grammar.schema import terms
+from mlxq_worker.engine.grammar.schema import ecmascript, terms
 from mlxq_worker.engine.grammar.schema.terms import ANY, ANYTHING, EMPTY, NOTHING, Ranges, Term
 
-# Python's \d, \w and \s match more than ECMAScript's. An answer should suit both, so each class is
-# given as what both match and as what either matches.
-_CLASSES = {
-    "DIGIT": ("[0-9]", r"\d"),
-    "WORD": ("[A-Za-z0-9_]", r"[\w\p{N}]"),
-    "SPACE": (r"[ \t-\r\xa0]", r"[\s\x1c-\x1f\ufeff]"),
-}
+_CLASSES = {"DIGIT": "[0-9]", "WORD": "[A-Za-z0-9_]", "SPACE": r"[\t-\r\p{Zs}\u2028\u2029\ufeff]"}
 _DOT = terms.chars(terms.outside([(10, 10), (13, 13), (0x2028, 0x2029)]))
 _SYNTAX = re.compile(
     r"(?P<set>\\[pP](?:\{[^}]*\}|\w)|\[:\^?[a-z]+:\])(?P<dash>-)?"
-    r"|(?P<short>\\[dDwWsS])-|(?P<name>\(\?<(?=\w))|\\.",
+    r"|(?P<short>\\[dDwWsS])-|(?P<name>\(\?<(?=[\w$]))|\\k<(?P<reference>[^>]*)>"
+    r"|\\u\{(?P<point>\w+)\}|(?P<pair>(?i:\\ud[89ab]\w\w\\ud[c-f]\w\w))|\\c(?P<control>[A-Za-z])|\\.",
     re.DOTALL,
 )
+_EMPTY_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+_EMPTY_CLASSES = {"[]": r"[^\s\S]", "[^]": r"[\s\S]"}
 _FIRST_STAND_IN = 0x10F000
 _LAST_CASED = 0x1FFF
 _UNROLLED = 16
@@ -47,11 +45,16 @@ def is_exact(pattern: str) -> bool:
 
 @functools.lru_cache(maxsize=512)
 def _read(pattern: str, looks_ahead: bool) -> tuple[Term, bool]:
-    reader = _Reader(looks_ahead)
+    reader, flags = _Reader(looks_ahead), ""
+    if found := ecmascript.strict(pattern):
+        pattern, flags = found
+        pattern = _EMPTY_CLASS.sub(lambda part: _EMPTY_CLASSES.get(part[0], part[0]), pattern)
+    else:
+        reader.guesses += 1
     try:
         with warnings.catch_warnings(action="ignore"):
-            items = _parser.parse(_SYNTAX.sub(reader.respell, pattern))
-    except re.error:  # The pattern is in a dialect that only validation reads.
+            items = _parser.parse(f"(?{flags}u){_SYNTAX.sub(reader.respell, pattern)}")
+    except (re.error, regex.error):  # The pattern is in a dialect that only validation reads.
         return ANYTHING, False
     reader.flags = items.state.flags
     at_start, later = (reader.sequence(items, ANYTHING, first) for first in (True, False))
@@ -78,14 +81,25 @@ class _Reader:
             return chr(point) + (r"\-" if match["dash"] else "")
         if match["short"]:
             return match["short"] + r"\-"
+        if match["point"]:
+            return f"\\U{int(match['point'], 16):08x}"
+        if match["pair"]:
+            return str(json.loads(f'"{match["pair"]}"'))
+        if match["control"]:
+            return f"\\x{ord(match['control']) % 32:02x}"
+        if match["reference"]:
+            return f"(?P={match['reference']})"
         return "(?P<" if match["name"] else match[0].replace(r"\z", r"\Z")
 
     def sequence(self, items: Any, rest: Term, is_first: bool, in_loop: bool = False) -> Term:
         takes_room = (i for i, (kind, _) in enumerate(items) if kind.name not in _ZERO_WIDTH)
         first = next(takes_room, len(items))
+        solid = next((i for i in range(len(items)) if items[i : i + 1].getwidth()[0]), len(items))
         for place in reversed(range(len(items))):
             kind, value = items[place]
-            rest = self._item(kind.name, value, rest, is_first and place <= first, in_loop)
+            # What comes before this anchor may be empty, and the term does not demand that it is.
+            self.guesses += is_first and first < place <= solid and "AT_BEGINNING" in repr(value)
+            rest = self._item(kind.name, value, rest, is_first and place <= solid, in_loop)
         return rest
 
     def _item(self, kind: str, value: Any, rest: Term, is_first: bool, in_loop: bool) -> Term:
@@ -110,7 +124,7 @@ class _Reader:
                 if most == 1:
                     return terms.either(then_rest(body), NOTHING if least else rest)
                 if least == most <= _UNROLLED and "AT_END" in repr(body):
-                    return then_rest([*body] * most)
+                    return then_rest(_parser.SubPattern(body.state, [*body] * most))
                 once = self.sequence(body, EMPTY, is_first, in_loop=True)
                 limit = None if most == _parser.MAXREPEAT else most
                 return terms.join(terms.repeat(once, least, limit), rest)
@@ -147,7 +161,7 @@ class _Reader:
                 ranges.append(detail)
             elif member == "CATEGORY":
                 is_inverse = "_NOT_" in detail.name
-                found = _ranges_of(_CLASSES[detail.name.split("_")[-1]][is_inverse != is_negated])
+                found = _ranges_of(_CLASSES[detail.name.split("_")[-1]])
                 ranges += terms.outside(found) if is_inverse else found
         if self.flags & re.IGNORECASE:
             letters = (chr(c) for a, b in ranges for c in range(a, min(b, _LAST_CASED) + 1))

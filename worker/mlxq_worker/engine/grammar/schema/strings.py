@@ -12,7 +12,8 @@ _QUOTE = literal('"')
 
 
 class Strings:
-    def __init__(self) -> None:
+    def __init__(self, has_formats: bool) -> None:
+        self._has_formats = has_formats
         self._spelling = Spelling(is_in_string=True)
         self._rules: dict[tuple[Term, Term], Rule] = {}
 
@@ -21,13 +22,13 @@ class Strings:
 
         If that costs too much, `unless` is dropped first.
         """
-        key = terms.both(language(shape), also), unless
+        key = terms.both(language(shape, self._has_formats), also), unless
         if key not in self._rules:
             self._rules[key] = Rule([[_QUOTE, self._body(shape, also, unless), _QUOTE]])
         return self._rules[key]
 
     def _body(self, shape: Shape, also: Term, unless: Term) -> Rule:
-        spelling, patterns = self._spelling, _patterns(shape)
+        spelling, patterns = self._spelling, _patterns(shape, self._has_formats)
         least, most = shape.limits("Length")
         matching = terms.both(also, *map(read_pattern, patterns))
         long_enough = terms.both(matching, terms.repeat(ANY, least, None))
@@ -46,14 +47,15 @@ class Strings:
         return spelling.within(spelling.piecewise(loose), most)
 
 
-def language(shape: Shape) -> Term:
+def language(shape: Shape, has_formats: bool = True) -> Term:
     """Return the strings that the shape's own keywords admit, ignoring what it has to avoid."""
     length = terms.repeat(ANY, *shape.limits("Length"))
-    term = terms.both(length, *map(read_pattern, _patterns(shape)))
+    term = terms.both(length, *map(read_pattern, _patterns(shape, has_formats)))
     if (listed := shape.listed()) is None:
         return term
     return terms.both(term, terms.either(*(terms.text(v) for v in listed if isinstance(v, str))))
 
 
-def _patterns(shape: Shape) -> list[str]:
-    return shape.values("pattern") + [FORMATS[f] for f in shape.values("format") if f in FORMATS]
+def _patterns(shape: Shape, has_formats: bool) -> list[str]:
+    formats = shape.values("format") if has_formats else []
+    return shape.values("pattern") + [FORMATS[name] for name in formats if name in FORMATS]

@@ -2,11 +2,11 @@
 
 import json
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-import regex
-
 from mlxq.errors import JobError
+from mlxq_worker.engine.grammar.schema import ecmascript
 from mlxq_worker.engine.grammar.schema.dialect import best_match
 from mlxq_worker.engine.grammar.schema.document import read_document
 
@@ -34,18 +34,15 @@ def parse_answer(schema: str, text: str) -> Any:
     return value
 
 
-def compile_regex(pattern: str) -> list[regex.Pattern[str]]:
-    """Compile a pattern as ASCII and as Unicode, since xgrammar mixes the two. Either may match."""
+def compile_regex(pattern: str) -> Callable[[str], bool]:
     try:
-        return [
-            regex.compile(pattern, sets | regex.DOTALL) for sets in (regex.ASCII, regex.UNICODE)
-        ]
-    except regex.error as error:
+        return ecmascript.compile(pattern, is_whole=True)
+    except ValueError as error:
         raise JobError("schema_refused", f"regex does not compile: {error}") from None
 
 
 def match_answer(pattern: str, text: str) -> None:
-    if not any(reading.fullmatch(text) for reading in compile_regex(pattern)):
+    if not compile_regex(pattern)(text):
         _fail("does not match regex")
 
 

@@ -1,0 +1,32 @@
+"""An instance together with the evidence for it."""
+
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from mlxq.result import Citation, Result
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Extracted(BaseModel, Generic[M]):
+    """Give `schema=Extracted[Person]` to get a `Person` with its confidence and its citations."""
+
+    value: M
+    result: Result
+
+    @property
+    def confidence(self) -> dict[str, float]:
+        return self.result.confidence or {}
+
+    @property
+    def citations(self) -> dict[str, Citation | None]:
+        return self.result.citations or {}
+
+
+def answer_class(schema: type[BaseModel]) -> type[BaseModel]:
+    """Return the class that describes the model's answer."""
+    inner: Any = schema
+    if issubclass(schema, Extracted):
+        inner = schema.model_fields["value"].annotation
+    return inner if isinstance(inner, type) else schema
