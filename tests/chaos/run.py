@@ -49,6 +49,7 @@ def run(folder, model, jobs, rounds, seed, lease, without=None):
                 if not _tend(fleet, lambda: not server.client.exists(*WAITING), 4 * lease + 300):
                     fleet.surprises.append(f"the queue did not drain under {load}")
                 server.make_room()
+                server.compact()
                 _tend(fleet, lambda: False, lease / 8)
                 loads[load] += 1
                 memory.append(fleet.memory())

@@ -17,13 +17,14 @@ from tests.support import wait_for
 
 
 class RedisServer:
-    """Its append-only file is never rewritten, so it is also the history of every write."""
+    """Its append-only files are all kept, so they are also the history of every write."""
 
     def __init__(self, folder, *flags, password=None):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = Redis("127.0.0.1", self.port, password=password, retry=Retry(NoBackoff(), 1))
         self._folder = folder
+        self._earlier = []
         self._flags = [*flags, *(["--requirepass", password] if password else [])]
 
     def start(self):
@@ -53,15 +54,24 @@ class RedisServer:
     def make_room(self):
         self.client.config_set("maxmemory", 0)
 
+    def compact(self):
+        """Rewrite a long append-only file, as Redis does by default, or a restart takes minutes."""
+        for path in list(self._folder.glob("*/*.incr.aof")):
+            if path.stat().st_size > 64 << 20:
+                self._earlier.append(self._folder / f"history-{len(self._earlier)}")
+                self._earlier[-1].hardlink_to(path)
+                self.client.bgrewriteaof()
+                wait_for(lambda path=path: not path.exists())
+
     def history(self):
         """Every command that changed something, as a list of bytes."""
-        (path,) = [*self._folder.glob("*.aof"), *self._folder.glob("*/*.incr.aof")]
-        with path.open("rb") as file:
-            while line := file.readline():
-                if line.startswith(b"*"):
-                    yield [
-                        file.read(int(file.readline()[1:]) + 2)[:-2] for _ in range(int(line[1:]))
-                    ]
+        (latest,) = [*self._folder.glob("*.aof"), *self._folder.glob("*/*.incr.aof")]
+        for path in [*self._earlier, latest]:
+            with path.open("rb") as file:
+                while line := file.readline():
+                    if line.startswith(b"*"):
+                        count = int(line[1:])
+                        yield [file.read(int(file.readline()[1:]) + 2)[:-2] for _ in range(count)]
 
     def _answers(self):
         with contextlib.suppress(RedisError):
