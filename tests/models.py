@@ -96,9 +96,13 @@ FALLBACK = {
 
 @functools.cache
 def smol_folder():
-    from huggingface_hub import snapshot_download
+    """Each file is asked for by name, since a mirror may serve a model and not list its files."""
+    from huggingface_hub import hf_hub_download
 
-    return Path(snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    names = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"]
+    for name in names:
+        hf_hub_download(SMOL, f"{name}.json")
+    return Path(hf_hub_download(SMOL, "model.safetensors")).parent
 
 
 def tiny(folder, family="llama", thinks=False, template=None, **overrides):

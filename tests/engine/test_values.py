@@ -119,7 +119,7 @@ def test_optional_keys_come_in_any_order(batch, wanting, count, forced_text):
 def test_no_key_comes_twice_however_much_the_model_wants_it(batch, others, seed):
     keys = dict.fromkeys(["a", "ab", "abc", "b", "é", "address 1", "address 2"], {"enum": ["x", 1]})
     schema = {"properties": keys, "additionalProperties": others and {"const": 1}}
-    schema |= {"propertyNames": {"pattern": "^[a-dérs12 ]+$"}, "minProperties": 1}
+    schema |= {"propertyNames": {"pattern": "^[a-eérs12 ]+$"}, "minProperties": 1}
     encode = batch.model.vocabulary.encode
     bias = {encode(text)[0]: 9 for text in (",", '",', "a", '":')}
     job = {

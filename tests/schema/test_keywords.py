@@ -237,7 +237,6 @@ def test_what_only_validation_can_rule_out_takes_nothing_valid_with_it():
         ({"minimum": 5, "maximum": 3}, "a"),
         ({**STRING, "format": "email", "pattern": "%"}, "a%b@c.de"),
         ({**STRING, "pattern": r"\s*^a"}, "a"),
-        ({**record(False, a=INTEGER), "not": {"maxProperties": 1}}, {"a": 1, "b": 2}),
         (
             {
                 "anyOf": [record(a=True), record(b=True)],

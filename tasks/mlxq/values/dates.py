@@ -10,7 +10,7 @@ from dateutil import parser
 from mlxq.values import Found
 from mlxq.values.locales import date_order, month_of
 
-_GAP = r"(?:\s+(?:of|del?)\s+|[\s,./'\u2019-]{0,3})"
+_GAP = r"(?:\.?\s+(?:of|del?)\s+|[\s,./'\u2019-]{0,3})"
 _DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th|er|\xba|\xb0)?"
 _MONTH = r"(?<![^\W\d])(?P<m>[^\W\d_]{3,})"
 _YEAR = r"(?P<y>\d{4}|\d\d(?!:\d))"

@@ -130,7 +130,9 @@ def _printed(text: str, shapes: list[Shape], locale: str | None) -> dict[str, An
             likely += filter(shape.admits, found.likely)
             unlikely += filter(shape.admits, found.unlikely)
     readings = list(dict.fromkeys(likely + unlikely))
-    return {"text": text, "readings": readings, "ambiguous": len({*likely}) > 1} if likely else None
+    if not readings:
+        return None
+    return {"text": text, "readings": readings, "ambiguous": len({*(likely or unlikely)}) > 1}
 
 
 def _leaf_schema(shape: Shape) -> dict[str, Any]:
