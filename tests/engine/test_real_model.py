@@ -6,16 +6,16 @@ from pathlib import Path
 from benchmarks.recipe import Recipe
 from benchmarks.workload import Workloads
 from tests.engine.stepper import Stepper
-from tests.models import SMOL
+from tests.models import smol_folder
 
 ROOT = Path(__file__).parents[2]
 
 
 def differences(folder, rows, forced_text):
-    jobs = Workloads(SMOL, folder).extraction(rows).jobs
-    batch = Stepper(SMOL, step_tokens=256, forced_text=forced_text)
+    jobs = Workloads(str(smol_folder()), folder).extraction(rows).jobs
+    batch = Stepper(str(smol_folder()), step_tokens=256, forced_text=forced_text)
     results = batch.finish(*(batch.add(**job) for job in jobs))
-    recipe = Recipe(SMOL)
+    recipe = Recipe(str(smol_folder()))
     expected = [json.loads(recipe.tokenizer.decode(tokens)) for tokens in recipe.run(jobs, 32)]
     return sum(result.parsed != plain for result, plain in zip(results, expected, strict=True))
 

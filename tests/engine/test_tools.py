@@ -98,6 +98,16 @@ def test_under_auto_the_model_may_talk_or_call(batch, kind):
     ] * 2
 
 
+def test_optional_arguments_come_in_any_order(batch):
+    span = {"type": "object", "properties": {k: {"type": "integer"} for k in ("end", "start")}}
+    tools = [{"type": "function", "function": {"name": "cut", "parameters": span}}]
+    sequence = batch.add(prompt="a", tools=tools)
+    call = batch.model.vocabulary.tool_format.spell([("cut", {"start": 10, "end": 20})])
+    script(batch, sequence, call)
+    (made,) = batch.finish(sequence)[0].tool_calls
+    assert json.loads(made["function"]["arguments"]) == {"start": 10, "end": 20}
+
+
 def test_once_a_call_has_begun_only_a_known_tool_can_follow(batch):
     form, sequence = batch.model.vocabulary.tool_format, batch.add(prompt="a", tools=TOOLS)
     assert not sequence.generation.constraint.matcher.fork().accept_string(f"{form.opening}other")

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from mlxq_api.processes import free_port
-from tests.models import SMOL
+from tests.models import smol_folder
 from tests.support import PERSON, ROOT, wait_for
 
 ROWS = [{"id": "007", "text": "Ann, 31"}, {"id": "008", "text": ""}, {"id": "009", "text": "Bo, 4"}]
@@ -104,6 +104,7 @@ def test_generate_prints_the_answer_or_the_result(mlxq, system, tiny):
         (["extract", "in.jsonl", "-o", "o", "--prompt", "{body}"], "The columns are: id, text"),
         (["extract", "in.jsonl"], "name the output with -o"),
         (["api", "--host", "0.0.0.0"], "set MLXQ_API_KEY"),
+        (["generate", "a", "--chat-template-kwargs", "think=1"], "takes JSON, such as"),
         (["status"], "cannot reach Redis"),
         (["worker"], "cannot reach Redis"),
         (["worker", "--redis", "localhost"], "must look like redis://"),
@@ -126,7 +127,7 @@ def test_a_worker_name_that_nobody_has_is_a_wrong_call(mlxq, system):
 
 
 def test_the_demo_prints_a_table_and_stops_what_it_started():
-    env = {**os.environ, "MLXQ_MODEL": SMOL}
+    env = {**os.environ, "MLXQ_MODEL": str(smol_folder())}
     with psutil.Popen(
         [sys.executable, "-m", "examples.demo"],
         cwd=ROOT,

@@ -50,6 +50,28 @@ def test_create_gives_what_celery_gives(client, system):
     assert [model.id for model in client.models.list()] == [client.models.retrieve("org/tiny").id]
 
 
+def test_a_choice_has_its_citations_and_a_locale_is_checked(client):
+    schema = {
+        "type": "object",
+        "properties": {"name": {"const": "Dune & Co."}},
+        "required": ["name"],
+    }
+    asked = {
+        "model": "tiny",
+        "messages": [
+            {"role": "system", "content": "Read."},
+            {"role": "developer", "content": "Copy."},
+            {"role": "user", "content": "At DUNE & CO today"},
+        ],
+        "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}},
+    }
+    own = {"cite": True, "as_printed": True, "locale": "de_DE"}
+    (choice,) = client.chat.completions.create(**asked, extra_body=own).choices
+    assert choice.citations == {"/name": {"start": 3, "end": 12, "quote": "DUNE & CO"}}
+    with pytest.raises(openai.BadRequestError, match="locale"):
+        client.chat.completions.create(**asked, extra_body={"locale": "Klingon"})
+
+
 def test_n_choices_differ_and_a_seed_repeats_them(client):
     def texts():
         reply = client.completions.create(

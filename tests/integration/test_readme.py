@@ -9,7 +9,7 @@ import openpyxl
 
 from examples.servers import child
 from mlxq_api.processes import free_port
-from tests.models import SMOL
+from tests.models import smol_folder
 from tests.support import MLXQ, ROOT
 
 
@@ -19,7 +19,14 @@ def blocks(language):
 
 def test_the_python_examples_print_their_answers(tmp_path):
     redis, api, log = free_port(), free_port(), tmp_path / "up.log"
-    command = [MLXQ, "up", "--model", SMOL, f"--data={tmp_path}/data", f"--redis-port={redis}"]
+    command = [
+        MLXQ,
+        "up",
+        "--model",
+        str(smol_folder()),
+        f"--data={tmp_path}/data",
+        f"--redis-port={redis}",
+    ]
     command += [f"--port={api}", f"--flower-port={free_port()}"]
     with child(command, log, lambda: b"Try:" in log.read_bytes()):
         programs = (
@@ -36,7 +43,7 @@ def test_the_python_examples_print_their_answers(tmp_path):
 def test_the_spreadsheet_example_writes_a_row_for_each_ad(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (command,) = (block for block in blocks("sh") if block.startswith("mlxq"))
-    env = {**os.environ, "MLXQ_MODEL": SMOL}
+    env = {**os.environ, "MLXQ_MODEL": str(smol_folder())}
     subprocess.run(command.replace("mlxq", MLXQ, 1), shell=True, cwd=tmp_path, env=env, check=True)
     header, *rows = openpyxl.load_workbook(tmp_path / "ads.xlsx").active.values
     assert len(rows) == 8
