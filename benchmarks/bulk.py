@@ -99,7 +99,7 @@ def _write_input(path: Path, count: int) -> None:
                 )
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     """On Linux, getrusage carries the parent's peak over."""
     with contextlib.suppress(OSError):
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
@@ -112,4 +112,4 @@ if __name__ == "__main__":
     began = time.perf_counter()
     with mock.patch.object(Where, "open", return_value=contextlib.nullcontext(fake)):
         extract(given, given.with_stem("out"), schema=SCHEMA)
-    print(json.dumps([time.perf_counter() - began, _peak_bytes()]))
+    print(json.dumps([time.perf_counter() - began, peak_bytes()]))

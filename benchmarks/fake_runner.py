@@ -48,7 +48,7 @@ class FakeRunner:
         return wait
 
     def release(self, job_id: str) -> None:
-        self.out.remove(job_id)
+        self.out.discard(job_id)
 
     def revoke(self, job_ids: list[str]) -> None:
         self.revoked += job_ids

@@ -12,7 +12,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from benchmarks import bulk, neighbours, over_http, queue_load, through_queue, trust, values
+from benchmarks import (
+    bulk,
+    documents,
+    neighbours,
+    over_http,
+    queue_load,
+    through_queue,
+    trust,
+    values,
+)
 from benchmarks.llama_server import LlamaServer
 from benchmarks.report import Comparison, console, print_comparison, print_table
 from benchmarks.workload import Measurement, Workload, Workloads
@@ -154,9 +163,7 @@ class Sections:
             console.print(f"Skipped: there is no {path}, with `id` and `schema` on each line.")
 
     def values(self) -> None:
-        folder = self.workloads.folder.parent / "receipts"
-        if not folder.exists():
-            console.print(f"Skipped: there is no {folder}.")
+        if not (folder := self._beside("receipts")):
             return
         receipts = Workloads(self.workloads.model, folder)
         workload = receipts.extraction(min(self.rows, len(receipts)), self.max_tokens)
@@ -167,6 +174,29 @@ class Sections:
         typed["typed"] = values.run(workload, is_typed=True)
         typed["typed, as printed"] = cited = values.run(workload, True, **values.AS_PRINTED)
         values.report(workload, copied, typed, cited)
+
+    def scans(self) -> None:
+        if folder := self._beside("receipts"):
+            documents.scans(self.workloads.model, folder)
+
+    def invoices(self) -> None:
+        if folder := self._beside("invoices"):
+            documents.invoices(self.workloads.model, folder)
+
+    def long_text(self) -> None:
+        for chunk_tokens in (1000, None):
+            documents.long_text(self.workloads.model, 120_000, chunk_tokens)
+
+    def conversion(self) -> None:
+        if folder := self._beside("invoices"):
+            documents.conversion(sorted(folder.glob("*.pdf")))
+
+    def _beside(self, name: str) -> Path | None:
+        """Return another folder of data beside the rows' own, if there is one."""
+        if not (folder := self.workloads.folder.parent / name).exists():
+            console.print(f"Skipped: there is no {folder}.")
+            return None
+        return folder
 
     def confidence(self) -> None:
         trust.confidence(self.workloads.extraction(self.rows, self.max_tokens), self.calibration)

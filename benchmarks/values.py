@@ -38,7 +38,7 @@ def report(workload: Workload, copied: Results, typed: dict[str, Results], cited
     checks = [
         bool(at := result["citations"][f"/{key}"])
         and job["prompt"][at["start"] : at["end"]] == at["quote"]
-        and _plain(key, at["quote"]) == _plain(key, printed)
+        and plain(key, at["quote"]) == plain(key, printed)
         for job, gold, result in zip(workload.jobs, workload.gold, cited, strict=True)
         for key, printed in gold.items()
         if not result["error"] and _is_right(key, result["parsed"][key], printed, is_copy=False)
@@ -58,11 +58,11 @@ def _rights(workload: Workload, results: Results, is_copy: bool) -> set[tuple[in
 
 
 def _is_right(key: str, answer: Any, printed: str, is_copy: bool) -> bool:
-    value = answer if key in TYPED and not is_copy else _plain(key, answer)
-    return value is not None and bool(value == _plain(key, printed))
+    value = answer if key in TYPED and not is_copy else plain(key, answer)
+    return value is not None and bool(value == plain(key, printed))
 
 
-def _plain(key: str, text: str) -> Any:
+def plain(key: str, text: str) -> Any:
     """Convert a text as a user's own script might, with no part of mlxq."""
     try:
         if key == "date":

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from mlxq.bulk.rows import ReadOptions, Row
-from mlxq.bulk.source import Source
+from mlxq.bulk.table_file import TableFile
 from mlxq.errors import SetupError
 from mlxq.files import read_json, read_text
 
@@ -115,7 +115,7 @@ class Workloads:
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    return Source(path, str(path), ReadOptions()).rows()
+    return TableFile(path, str(path), ReadOptions()).rows()
 
 
 def is_right(answer: Any, gold: Any) -> bool:

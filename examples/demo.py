@@ -1,5 +1,6 @@
-"""Start a private Redis and a worker, and extract a table from small ads through the queue."""
+"""Start a private Redis and a worker, and extract tables from small ads and from invoices."""
 
+import csv
 import json
 import signal
 import sys
@@ -15,6 +16,7 @@ from rich.text import Text
 
 from examples.servers import private_redis, private_worker
 from mlxq.errors import SetupError
+from mlxq_api import bulk
 
 DATA = Path(__file__).parent / "listings"
 SCHEMA = json.loads((DATA / "schema.json").read_text())
@@ -30,6 +32,17 @@ def extract(url: str, ads: list[str]) -> list[dict[str, Any]]:
         return [handle.get(timeout=600) for handle in handles]
 
 
+def read_invoices(url: str, output: Path) -> Table:
+    """A PDF, a scan, and mail with an attachment. This is `mlxq extract` as a function."""
+    schema = "vendor, date:date, total:float"
+    bulk.extract(DATA.with_name("invoices"), output, schema=schema, cite=True, redis=url)
+    table = Table(*(names := ["file", "vendor", "date", "total", "total_source"]))
+    with output.open(encoding="utf-8-sig", newline="") as file:
+        for row in csv.DictReader(file):
+            table.add_row(*(Text(row[name]) for name in names))
+    return table
+
+
 def main() -> None:
     ads = [json.loads(line)["text"] for line in (DATA / "rows.jsonl").read_text().splitlines()]
     with tempfile.TemporaryDirectory() as folder, private_redis(Path(folder)) as url:
@@ -39,12 +52,14 @@ def main() -> None:
             start = time.monotonic()
             results = extract(url, ads)
             seconds = time.monotonic() - start
+            invoices = read_invoices(url, Path(folder) / "invoices.csv")
 
     table = Table("ad", *SCHEMA["properties"])
     for ad, result in zip(ads, results, strict=True):
         table.add_row(*(Text(str(cell)) for cell in (ad, *result["parsed"].values())))
     Console().print(table)
     print(f"{len(ads)} jobs in {seconds:.1f} s on {results[0]['model']}.")
+    Console().print(invoices)
     print("The worker and Redis have stopped.")
 
 

@@ -10,16 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from mlxq.bulk import window as windows
+from mlxq.bulk.explode import ExplodedLines, list_named
 from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.fields import fields_of
+from mlxq.bulk.inputs import Input, open_source
 from mlxq.bulk.rows import ReadOptions
-from mlxq.bulk.run import BulkRun, RunOptions, Tally
+from mlxq.bulk.run import BulkRun, RunOptions, Table
 from mlxq.bulk.schema_argument import SchemaArgument, read_schema
 from mlxq.bulk.score import FieldScore, Scorer
-from mlxq.bulk.source import open_source
 from mlxq.bulk.table import DOUBT, SUFFIXES, ExtractionTable
+from mlxq.bulk.tally import Tally
 from mlxq.bulk.template import columns_of
 from mlxq.errors import SetupError
+from mlxq.long.rounds import LongTexts
 from mlxq.names import BULK_PRIORITY
 from mlxq_api.runners import Where, take_options
 
@@ -36,12 +39,13 @@ class Summary:
 
 
 def extract(
-    source: str | Path,
+    source: Input,
     output: str | Path,
     *,
     schema: SchemaArgument | None = None,
     prompt: str = "{text}",
     gold: str | list[str] | None = None,
+    explode: str | None = None,
     doubt_below: float = DOUBT,
     retry_failed: bool = False,
     keep_going: bool = False,
@@ -63,18 +67,20 @@ def extract(
     scorer = Scorer(
         [gold] if isinstance(gold, str) else gold or [], fields_of(plan.job.json_schema)
     )
+    items = None if explode is None else list_named(explode, plan.job.json_schema)
     with open_source(source, reading, target) as rows:
-        table = ExtractionTable(suffix, rows, plan, doubt_below) if suffix in SUFFIXES else None
+        table: Table | None = ExplodedLines(plan, items) if items else None
+        if suffix in SUFFIXES:
+            table = ExtractionTable(suffix, rows, plan, doubt_below, items)
         with contextlib.closing(BulkRun(rows, plan, target, table)) as run:
             if gold:
-                scorer.check(rows.rows())
+                scorer.check(rows.outline())
             with where.open(BULK_PRIORITY) as runner, staying_awake():
                 tally = run.complete(
                     runner, RunOptions(retry_failed, keep_going, window, on_progress)
                 )
             for _, row, rest in run.journal.entries() if gold else ():
-                if rest:
-                    scorer.add(row, rest)
+                scorer.add(row, rest)
     return Summary(tally, scorer.scores)
 
 
@@ -86,10 +92,11 @@ def sort_options(
         rest["delimiter"] = "\t"
     if not (columns := columns_of(prompt)):
         raise SetupError("the prompt names no column; add one as {column}")
-    reading, where = take_options(ReadOptions, rest, columns=columns), take_options(Where, rest)
+    long_texts, where = take_options(LongTexts, rest), take_options(Where, rest)
+    reading = take_options(ReadOptions, rest, columns=columns, is_long=long_texts.cuts)
     examples, retries = rest.pop("examples", None), rest.pop("retries", None)
     described = None if schema is None else read_schema(schema)
-    return ExtractionPlan(prompt, rest, described, examples, retries), reading, where
+    return ExtractionPlan(prompt, rest, described, examples, retries, long_texts), reading, where
 
 
 @contextlib.contextmanager

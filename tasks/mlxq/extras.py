@@ -8,7 +8,11 @@ from mlxq.errors import SetupError
 
 _MODULES = {
     "worker": ("mlx", "mlx_lm", "xgrammar", "jsonschema", "psutil"),
-    "tables": ("openpyxl", "pyarrow"),
+    "tables": ("openpyxl", "pyarrow", "python_calamine", "xlrd"),
+    "documents": (
+        *("docx2python", "inscriptis", "onnxruntime", "oxmsg", "pi_heif", "pptx", "psutil"),
+        *("pypdfium2", "rapidocr", "striprtf", "w3lib"),
+    ),
     "api": ("fastapi", "prometheus_client", "sse_starlette", "uvicorn"),
     "flower": ("flower",),
 }

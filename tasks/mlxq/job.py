@@ -23,6 +23,7 @@ CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
 MAX_ITEMS = {"messages": 10_000, "stop": 256, "tools": 256}
 MAX_STOP_LENGTH = 1000
 MAX_TENANT_LENGTH = 256
+MIN_PART_TOKENS = 32
 
 # A length bound also makes pydantic refuse lone surrogates, which no tokenizer can take.
 String = Annotated[str, Field(min_length=0)]
@@ -97,6 +98,18 @@ class Message(_Strict):
         return self
 
 
+class Split(_Strict):
+    """Marks the stretch of a job's source text that may be cut into parts if it does not fit."""
+
+    start: int = Field(ge=0)
+    end: int = Field(ge=0)
+    tokens: int | None = Field(default=None, ge=MIN_PART_TOKENS)
+    """The most tokens of the text in one part. By default it is what the context holds."""
+    truncates: bool = False
+    json_schema: dict[str, JsonValue] | None = None
+    """The schema that the parts will have, which takes room in their prompts."""
+
+
 class Job(_Strict):
     """The keyword arguments of the task `mlxq.generate`. docs/jobs.md explains each one."""
 
@@ -141,6 +154,13 @@ class Job(_Strict):
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
 
+    split: Split | None = None
+    check: FilledString | None = None
+    """An answer to validate against `json_schema`, in place of generating one.
+
+    mlxq.long sets this and `split`, because a producer has no tokenizer and no validator.
+    """
+
     @classmethod
     def parse(cls, fields: Mapping[str, Any], names: Mapping[str, str] | None = None) -> Self:
         """Build a job, or raise a `JobError` that calls each wrong field as `names` spells it."""
@@ -170,6 +190,14 @@ class Job(_Strict):
         """The text that citations point into: the prompt, or else the last user message."""
         said = (each.content for each in reversed(self.messages or []) if each.role == "user")
         return self.prompt or next(said, None) or ""
+
+    def with_source_text(self, text: str, **changes: Any) -> Self:
+        if self.messages is None:
+            return self.model_copy(update={"prompt": text, **changes})
+        messages = list(self.messages)
+        last = max(at for at, each in enumerate(messages) if each.role == "user")
+        messages[last] = Message(role="user", content=text)
+        return self.model_copy(update={"messages": messages, **changes})
 
     @property
     def constraint(self) -> str | None:
@@ -217,6 +245,14 @@ class Job(_Strict):
             raise _Conflict(template, "confidence")
         if self.cite and self.constraint not in ("json_schema", "choices"):
             raise _Conflict("{} needs json_schema or choices", "cite")
+        return self
+
+    @model_validator(mode="after")
+    def _has_what_its_step_needs(self) -> Self:
+        if self.split and not self.split.start < self.split.end <= len(self.source_text):
+            raise _Conflict("{} must mark a stretch of the prompt", "split")
+        if self.check and self.json_schema is None:
+            raise _Conflict("{} needs {}", "check", "json_schema")
         return self
 
     @model_validator(mode="after")

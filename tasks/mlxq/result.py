@@ -85,6 +85,14 @@ class Printed(BaseModel):
     ambiguous: bool = False
 
 
+class Candidate(BaseModel):
+    """One of the values that the parts of a long text gave for a field."""
+
+    value: Any
+    confidence: float
+    citation: Citation | None
+
+
 class Result(BaseModel):
     """The dict that `mlxq.generate` returns. docs/jobs.md explains each key.
 
@@ -107,6 +115,9 @@ class Result(BaseModel):
     confidence: dict[str, float] | None = None
     citations: dict[str, Citation | None] | None = None
     printed: dict[str, Printed] | None = None
+    parts: list[tuple[int, int]] | None = None
+    """The start and the end of each part, if the source text was too long for one job."""
+    disagreements: dict[str, list[Candidate]] | None = None
     skipped_inputs: int = 0
     metadata: Any = None
 

@@ -50,6 +50,28 @@ def resolve(resolver: Any, reference: Any) -> Any:
         return None
 
 
+def plain_schema(node: Any, resolver: Any) -> dict[str, Any]:
+    """Return a subschema with its references followed, and without the choice of null."""
+    for _ in range(16):
+        if not isinstance(node, dict):
+            break
+        name = next((k for k in ("$ref", "allOf", "anyOf", "oneOf") if k in node), None)
+        if name is None or "properties" in node:
+            return node
+        target = resolve(resolver, node[name]) if name == "$ref" else None
+        ways = [target.contents] if target else list_of(node[name])
+        ways = [way for way in ways if way != {"type": "null"}]
+        if len(ways) != 1 or not isinstance(ways[0], dict):
+            return node
+        node = {**{k: v for k, v in node.items() if k != name}, **ways[0]}
+    return {}
+
+
+def list_of(value: Any) -> list[Any]:
+    """Return a keyword's value if it is the list that it should be, and otherwise no items."""
+    return value if isinstance(value, list) else []
+
+
 class Subschemas:
     """Finds the subschemas that may describe a value within an answer, without validating it."""
 
@@ -68,7 +90,7 @@ class Subschemas:
                 if target := "$ref" in node and resolve(self._resolver, node["$ref"]):
                     nodes.append(target.contents)
                 for keyword in ("allOf", "anyOf", "oneOf"):
-                    nodes += node[keyword] if isinstance(node.get(keyword), list) else []
+                    nodes += list_of(node.get(keyword))
         return list(found.values())
 
 
@@ -76,6 +98,13 @@ def listed_values(nodes: list[dict[str, Any]]) -> list[Any]:
     """Return the values that some subschemas name by `enum` or `const`."""
     lists = ([node["const"]] if "const" in node else node.get("enum") for node in nodes)
     return [value for values in lists if isinstance(values, list) for value in values]
+
+
+def named_types(nodes: list[dict[str, Any]]) -> set[str]:
+    """Return the types that some subschemas name. A listed null counts as a type."""
+    named = (list_of(node["type"]) or [node["type"]] for node in nodes if "type" in node)
+    types = {str(name) for names in named for name in names}
+    return types | {"null"} if None in listed_values(nodes) else types
 
 
 def _within(node: dict[str, Any], key: str | int) -> Any:

@@ -26,6 +26,7 @@ def asking_again(job: Job, result: Result, error: ValidationError) -> Job:
     request = "\n".join(
         ["That answer was refused.", *problems_of(error), "Answer again, and correct it."]
     )
+    job = job.model_copy(update={"split": None})
     if job.raw:
         return job.model_copy(update={"prompt": f"{job.prompt}{answer}\n\n{request}\n\n"})
     turns = [

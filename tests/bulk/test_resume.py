@@ -9,7 +9,7 @@ from mlxq.bulk import journal
 from mlxq.bulk.batch import BatchPlan
 from mlxq.bulk.rows import ReadOptions
 from mlxq.bulk.run import BulkRun, RunOptions
-from mlxq.bulk.source import Source
+from mlxq.bulk.table_file import TableFile
 from mlxq.errors import GaveUp, JobError, SetupError
 
 INPUT = "text\n" + "".join(f"row {i}\n" for i in range(30))
@@ -166,7 +166,7 @@ def run_batch(tmp_path, runner, requests):
     path = tmp_path / "in.jsonl"
     path.write_text("".join(json.dumps(request) + "\n" for request in requests))
     with contextlib.closing(
-        BulkRun(Source(path, "in", ReadOptions()), BatchPlan(), tmp_path / "out.jsonl", None)
+        BulkRun(TableFile(path, "in", ReadOptions()), BatchPlan(), tmp_path / "out.jsonl", None)
     ) as run:
         return run.complete(runner, RunOptions())
 

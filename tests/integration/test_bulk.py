@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 
+from tests import documents
 from tests.support import MLXQ, wait_for
 
 ROWS = 60
@@ -107,3 +108,22 @@ def test_jobs_that_are_purged_from_the_queue_are_sent_again(bare, extract, small
             assert process.wait(60) == 0
     assert bare.log().count(" length: ") == ROWS
     assert_is_whole(tmp_path)
+
+
+LONG = "The lease runs for a year, and then from month to month.\n" * 12
+
+
+def test_a_long_document_goes_through_the_queue_and_resumes_part_by_part(bare, smallest, tmp_path):
+    (tmp_path / "lease.pdf").write_bytes(documents.pdf(LONG, LONG))
+    command = [MLXQ, "extract", "lease.pdf", "-o", "out.jsonl", "--redis", bare.url]
+    command += ["--model", "smallest", "--schema", "renews:bool?", "--no-show-schema"]
+    command += ["--long", "split", "--chunk-tokens", "100"]
+    with bare.worker(smallest, "--max-batch", "1"):
+        with subprocess.Popen(command, cwd=tmp_path) as process:
+            wait_for(lambda: len(list(tmp_path.glob("out.jsonl.mlxq/parts/*"))) > 1)
+            process.kill()
+        subprocess.run(command, cwd=tmp_path, check=True, timeout=120)
+    line = json.loads((tmp_path / "out.jsonl").read_text())
+    assert (list(line["output"]), line["parts"][-1][1]) == (["renews"], len(line["input"]["text"]))
+    # Each part has run once, and so has the check of the merged answer.
+    assert len(re.findall(r"job \S+ stop: ", bare.log())) == len(line["parts"]) + 1 > 8

@@ -141,4 +141,5 @@ def test_the_demo_prints_a_table_and_stops_what_it_started():
     assert process.returncode == 0
     assert "8 jobs in" in output
     assert output.count("Ludlow") == 2  # In its ad, and extracted.
+    assert all(total in output for total in ("│ 9.5 ", "│ 164.25 ", "│ 1285.5 ")), output
     assert not any(child.is_running() for child in children)

@@ -35,6 +35,20 @@ def shown(events):
     return text
 
 
+def test_a_long_text_takes_one_call_of_either_client(client, system):
+    text = "The pet is a cat, and then a dog.\n" * 12
+    asked = {"long": "split", "chunk_tokens": 64, "show_schema": False, "max_tokens": 60}
+    schema = {"type": "object", "properties": {"is_tame": {"type": ["boolean", "null"]}}}
+    result = client.generate(text, schema=schema, **asked)
+    assert (result.parts[0][0], result.parts[-1][1], len(result.parts)) == (0, len(text), 3)
+
+    async def again():
+        async with AsyncClient(system.url) as other:
+            return await other.generate(text, schema=schema, **asked)
+
+    assert asyncio.run(again()).parsed == result.parsed
+
+
 def test_a_class_gives_an_instance_also_by_id(client):
     handle = client.submit("a", schema=Pet)
     assert isinstance(handle.get(60), Pet)

@@ -19,9 +19,9 @@ def batch(
 ) -> None:
     """Run a file in OpenAI's Batch format. The same command resumes a broken run."""
     from mlxq.bulk.batch import BatchPlan
+    from mlxq.bulk.inputs import open_source
     from mlxq.bulk.rows import ReadOptions
     from mlxq.bulk.run import BulkRun, RunOptions
-    from mlxq.bulk.source import open_source
     from mlxq.bulk.table import SUFFIXES
     from mlxq.names import BULK_PRIORITY
     from mlxq_api.bulk import staying_awake

@@ -10,16 +10,33 @@ from mlxq_api.cli import options
 from mlxq_api.cli.options import flag, panel
 
 _READING = {
-    "format": flag(str, "csv, jsonl, json, parquet, xlsx or lines."),
+    "format": flag(str, "csv, jsonl, json, parquet, xlsx (any workbook), lines or document."),
     "encoding": flag(str, "Such as utf-8, cp1252 or mac-roman."),
     "delimiter": flag(str, "One character, or tab."),
     "header_row": flag(int, "The header's row, counted from 1.", min=1),
     "sheet": flag(str, "A workbook's sheet, by name."),
     "quotes": flag(bool, "Whether quotes enclose cells.", default=True),
 }
+_DOCUMENTS = {
+    "include": flag(list[str], "Only the files that match, such as '*.pdf'.", metavar="PATTERN"),
+    "per": flag(str, "What a row is.", metavar="file|page", show_default="file"),
+    "convert": flag(
+        str, "A command that prints the text of a file that mlxq cannot read.", metavar="COMMAND"
+    ),
+    "convert_timeout": flag(
+        float, "How long one page may take.", min=0.1, metavar="SECONDS", show_default="60"
+    ),
+    "long": flag(
+        str, "For a text that does not fit.", metavar="fail|split|truncate", show_default="fail"
+    ),
+    "chunk_tokens": flag(
+        int, "The most tokens of text in a part.", metavar="N", show_default="what fits"
+    ),
+    "explode": flag(str, "Write a row for each item of this list.", metavar="FIELD"),
+}
 _CHECKING = {
     "sample": flag(int, "Show the first N rows, and write nothing.", min=1, metavar="N"),
-    "gold": flag(list[str], "Score against known answers.", metavar="[FIELD=]COLUMN"),
+    "gold": flag(list[str], "Score against known answers.", metavar="[FIELD=]COLUMN|FILE"),
     "doubt_below": flag(
         float, "Shade xlsx cells below this confidence.", min=0, max=1, default=0.8
     ),
@@ -32,13 +49,14 @@ _TEACHING = {
         int, "Run a pydantic class's validators, and ask again up to N times.", metavar="N"
     ),
 }
-_OWN = _TEACHING | panel("Reading the input", _READING) | panel("Checking the answers", _CHECKING)
+_OWN = _TEACHING | panel("Reading the input", _READING) | panel("Documents", _DOCUMENTS)
+_OWN |= panel("Checking the answers", _CHECKING)
 
 
 @options.with_flags(options.JOB, _OWN, options.RUN, options.WHERE)
 def extract(
     source: Annotated[
-        str, Argument(metavar="IN", help="CSV, TSV, JSONL, JSON, Parquet, xlsx, a folder, or -.")
+        list[str], Argument(metavar="IN", help="A table, documents, a folder, a glob, or -.")
     ],
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .jsonl, .csv, .tsv, .parquet or .xlsx file.")
@@ -46,7 +64,7 @@ def extract(
     prompt: Annotated[str, Option(help="Each {column} is filled from the row.")] = "{text}",
     **flags: Any,
 ) -> None:
-    """Run one job for each row of a file. The same command resumes a broken run."""
+    """Run one job for each row or document. The same command resumes a broken run."""
     from mlxq_api import bulk
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.cli.review import show_sample, show_scores

@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 from rich.progress import BarColumn, Progress, TextColumn
 
-from mlxq.bulk.run import Tally
+from mlxq.bulk.tally import Tally
 from mlxq_api.cli.terminal import console, say
 
 LINE_SECONDS = 10
@@ -57,6 +57,11 @@ def finish(tally: Tally, output: Path) -> None:
             f"{tally.ambiguous:,} value(s) are marked as ambiguous, as 03/04/21 or 1.250 would be. "
             "Add --locale, such as en_US or de_DE, to settle them without running the model again"
         )
+    if tally.truncated:
+        say(f"{tally.truncated:,} text(s) were truncated, and are marked; see --long split")
+    if tally.split:
+        disputes = f"; the parts of {tally.disputed:,} have disagreements" * bool(tally.disputed)
+        say(f"{tally.split:,} text(s) were run in parts{disputes}")
     if tally.failed:
         say(f"{tally.failed:,} failed; see --retry-failed. The first was {tally.first_failure}")
     if tally.done < tally.rows:

@@ -4,54 +4,72 @@ from typing import Any
 
 import typer
 
+from mlxq.bulk.explode import exploded, list_named
 from mlxq.bulk.fields import Field, fields_of
+from mlxq.bulk.inputs import open_source
 from mlxq.bulk.rows import as_text
 from mlxq.bulk.run import survey
 from mlxq.bulk.sample import take_sample
 from mlxq.bulk.score import FieldScore, Scorer
-from mlxq.bulk.source import open_source
-from mlxq.bulk.template import find_column
+from mlxq.bulk.template import cells_for
 from mlxq.names import BULK_PRIORITY
 from mlxq_api.bulk import sort_options
 from mlxq_api.cli.progress import duration
 from mlxq_api.cli.terminal import say, show_table
 
+_NOTES = {
+    "ambiguous": "ambiguous: see --locale",
+    "not_in_source": "not in source",
+    "disagreements": "the parts disagree",
+}
+
 
 def show_sample(
-    count: int, source: str, prompt: str, schema: str | None, gold: list[str] | None, **options: Any
+    count: int,
+    source: list[str],
+    prompt: str,
+    schema: str | None,
+    gold: list[str] | None,
+    explode: str | None,
+    **options: Any,
 ) -> None:
     plan, reading, where = sort_options(prompt, schema, options)
-    fields = fields_of(plan.job.json_schema)
-    scorer = Scorer(gold or [], fields)
+    items = None if explode is None else list_named(explode, plan.job.json_schema)
+    fields = fields_of(plan.job.json_schema, items)
+    scorer = Scorer(gold or [], fields_of(plan.job.json_schema))
     with open_source(source, reading) as rows:
         total, _ = survey(rows, plan)
         if gold:
-            scorer.check(rows.rows())
+            scorer.check(rows.outline())
         with where.open(BULK_PRIORITY) as runner:
             sample = take_sample(rows, plan, runner, count)
+        # Under --per page, the other files are taken to have as many pages as these.
+        files = len({row.cells.get("file") for row, _ in sample.lines})
+        total += total * rows.more_rows // files
 
     table, errors = [], {}
     for index, (row, rest) in enumerate(sample.lines):
         scorer.add(row, rest)
         text = row.json
-        if not rest["error"]:
-            text = " ".join(
-                as_text(row.cells.get(find_column(c, row.cells) or c)) for c in reading.columns
-            )
-        else:
+        if row.pages is not None:
+            text = f"{row.place}: {row.cells['text']}"
+        elif not rest["error"]:
+            text = " ".join(cells_for(prompt, row.seen).values())
+        if rest["error"]:
             errors[index] = rest["error"]
         text = " ".join(text[:400].split())
-        table.append(
-            [str(index), text[:79] + "…" * (len(text) > 79), *(_cell(f, rest) for f in fields)]
-        )
+        text = text[:79] + "…" * (len(text) > 79)
+        for line in exploded(rest, items) if items else [rest]:
+            table.append([str(index), text, *(_cell(each, line) for each in fields)])
+            text = ""
     show_table(["row", "input", *(each.name for each in fields)], table)
     for index, error in errors.items():
         say(f"row {index} failed as {error['code']}: {error['message']}")
     show_scores(scorer.scores)
     say(
-        f"{len(table):,} rows took {duration(sample.seconds)}, so all {total:,} would take about "
-        f"{duration(sample.projected_seconds(total))}. A sample that is smaller than the batch "
-        "runs slower than the whole will. Nothing was written."
+        f"{len(sample.lines):,} rows took {duration(sample.seconds)}, so all {total:,} would take "
+        f"about {duration(sample.projected_seconds(total))}. A sample that is smaller than the "
+        "batch runs slower than the whole will. Nothing was written."
     )
     if errors:
         raise typer.Exit(1)
@@ -65,7 +83,7 @@ def show_scores(scores: dict[str, FieldScore]) -> None:
         [
             name,
             f"{score.accuracy:.1%}",
-            f"{score.right:,} of {score.known:,}",
+            f"{score.right:,} of {score.known:,}" + _items_note(score),
             "\n".join(f"{a} → {b} ({n:,})" for (a, b), n in score.mistakes.most_common(3)),
         ]
         for name, score in [*scores.items(), ("all fields", whole)]
@@ -73,9 +91,15 @@ def show_scores(scores: dict[str, FieldScore]) -> None:
     show_table(["field", "accuracy", "right", "commonest mistakes: known → answer"], rows)
 
 
+def _items_note(score: FieldScore) -> str:
+    shares = {"precision": score.precision, "recall": score.recall}
+    return "".join(f"\n{name} {share:.1%}" for name, share in shares.items() if share is not None)
+
+
 def _cell(field: Field, rest: dict[str, Any]) -> str:
     share = field.confidence(rest.get("confidence") or {})
     notes = [] if share is None else [f"{share:.0%}"]
-    for key, note in (("ambiguous", "ambiguous: see --locale"), ("not_in_source", "not in source")):
+    notes += ["truncated"] * ("truncated" in rest)
+    for key, note in _NOTES.items():
         notes += [note] * any(map(field.covers, rest.get(key) or ()))
     return as_text(field.value(rest["output"])) + (f" ({', '.join(notes)})" if notes else "")

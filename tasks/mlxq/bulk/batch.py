@@ -39,6 +39,9 @@ class BatchPlan:
     def more_jobs(self, jobs: list[Job], results: list[Result]) -> list[Job]:
         return []
 
+    def outcome(self, jobs: list[Job], results: list[Result]) -> list[Result]:
+        return results
+
     def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
         return rest
 

@@ -1,21 +1,18 @@
 """Turns rows with known answers into chat turns, which all of a run's jobs share as a prefix."""
 
-import contextlib
 import itertools
-import json
-import re
 from decimal import Decimal
 from pathlib import Path as File
 from typing import Any
 
 from mlxq.bulk.fields import fields_of
-from mlxq.bulk.rows import ReadOptions, Row, as_json, as_text, folded
-from mlxq.bulk.source import open_source
+from mlxq.bulk.inputs import open_source
+from mlxq.bulk.rows import ReadOptions, Row, as_json, as_text, folded, unpacked
 from mlxq.bulk.template import ColumnError, columns_of, fill
 from mlxq.errors import SetupError
 from mlxq.job import Job
 from mlxq.result import Path, leaves_of, pointer_of, with_leaves
-from mlxq.schemas import Subschemas, listed_values
+from mlxq.schemas import Subschemas, listed_values, named_types
 from mlxq.values.citations import citations_of
 from mlxq.values.printed import kind_of, read
 
@@ -38,7 +35,7 @@ def read_examples(path: str | File, template: str, job: Job) -> list[dict[str, s
     for row in rows:
         try:
             cells = _cells_of(row)
-            prompt = fill(template, cells)
+            prompt = fill(template, cells | row.shown)
             if prompt and (answer := answers.text(cells, prompt)):
                 turns += [
                     {"role": "user", "content": prompt},
@@ -106,16 +103,16 @@ class _Answers:
 
     def _conformed(self, value: Any, path: Path, is_required: bool = True) -> Any:
         nodes = self._subschemas.at(path)
-        types, listed = _types(nodes), listed_values(nodes)
+        types, listed = named_types(nodes), listed_values(nodes)
         name = ".".join(map(str, path)) or "the answer"
         if path and _is_blank(value):
-            if "null" in types or None in listed:
+            if "null" in types:
                 return None
             if "array" in types or not is_required or (value == "" and not self._kind(path)):
                 return [] if "array" in types else value if is_required else _ABSENT
             raise ColumnError(f"{name} is missing or empty, and the schema needs a value")
         if isinstance(value, str) and "string" not in types and types & {"array", "object"}:
-            value = _unpacked(value, is_list="array" in types)
+            value = unpacked(value, is_list="array" in types)
         if isinstance(value, dict):
             return self._members(value, path, nodes)
         if isinstance(value, list):
@@ -157,21 +154,7 @@ class _Answers:
         return next(filter(None, map(kind_of, self._subschemas.at(path))), None)
 
 
-def _types(nodes: list[dict[str, Any]]) -> set[str]:
-    named = (node.get("type", []) for node in nodes)
-    return {str(name) for each in named for name in (each if isinstance(each, list) else [each])}
-
-
 def _is_blank(value: Any) -> bool:
     if isinstance(value, dict):
         return all(map(_is_blank, value.values()))
     return not as_text(value).strip()
-
-
-def _unpacked(cell: str, is_list: bool) -> Any:
-    """Return the JSON in a cell. A person may also type a list with semicolons or commas."""
-    with contextlib.suppress(ValueError):
-        if isinstance(value := json.loads(cell), dict | list):
-            return value
-    items = re.split("[;\n]" if re.search("[;\n]", cell) else ",", cell)
-    return list(filter(str.strip, items)) if is_list and cell.lstrip()[0] not in "[{" else cell

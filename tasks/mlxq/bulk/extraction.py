@@ -8,10 +8,11 @@ from pydantic import BaseModel, ValidationError
 from mlxq.bulk import evidence
 from mlxq.bulk.plan import Outcome, error_of
 from mlxq.bulk.rows import Row, as_json
-from mlxq.bulk.template import ColumnError, cells_for, fill
+from mlxq.bulk.template import ColumnError, cells_for, fill, longest_cell
 from mlxq.errors import JobError, SetupError
 from mlxq.job import Job
-from mlxq.result import Result, Usage
+from mlxq.long import rounds
+from mlxq.result import Error, Result, Usage
 from mlxq.schemas import Subschemas, schema_of
 from mlxq.validators import MAX_RETRIES, asking_again, problems_of
 
@@ -26,6 +27,7 @@ class ExtractionPlan:
         schema: dict[str, Any] | type[BaseModel] | None = None,
         examples: str | Path | None = None,
         retries: int | None = None,
+        long_texts: rounds.LongTexts | None = None,
     ) -> None:
         """`fields` are the other fields of a job, except its prompt."""
         self.template = template
@@ -38,6 +40,8 @@ class ExtractionPlan:
             fields = {**fields, "as_printed": fields.get("json_schema") is not None}
         try:
             self.job = Job.parse({**fields, "prompt": "a row"})
+            self.long_texts = long_texts or rounds.LongTexts()
+            self.long_texts.check(self.job, dashes="--")
         except JobError as error:
             raise SetupError(error.message) from None
         if retries is not None and not (isinstance(schema, type) and 0 <= retries <= MAX_RETRIES):
@@ -71,6 +75,7 @@ class ExtractionPlan:
             fields["as_printed"] = False
         fields |= {"examples": self._examples} if self._examples else {}
         fields |= {} if self._retries is None else {"retries": self._retries}
+        fields |= vars(self.long_texts) if self.long_texts.cuts else {}
         return {"schema": fields.pop("json_schema", None), **fields}
 
     def inspect(self, row: Row) -> None:
@@ -78,15 +83,23 @@ class ExtractionPlan:
 
     def jobs(self, row: Row) -> list[Job]:
         try:
-            prompt = fill(self.template, row.cells)
+            prompt = fill(self.template, row.seen)
         except ColumnError as error:
             raise JobError("invalid_job", str(error)) from None
-        if not (self._examples and prompt):
-            return [Job.parse({**self._fields, "prompt": prompt})]
-        messages = [*self._examples, {"role": "user", "content": prompt}]
-        return [Job.parse({**self._fields, "prompt": None, "messages": messages})]
+        said: dict[str, Any] = {"prompt": prompt}
+        if self._examples and prompt:
+            said = {
+                "prompt": None,
+                "messages": [*self._examples, {"role": "user", "content": prompt}],
+            }
+        job = Job.parse(self._fields | said)
+        if self.long_texts.cuts:
+            job = self.long_texts.first_job(job, *longest_cell(self.template, row.seen)[1:])
+        return [job]
 
     def more_jobs(self, jobs: list[Job], results: list[Result]) -> list[Job]:
+        if results[0].parts:
+            return rounds.more_jobs(jobs, results)
         if len(jobs) > (self._retries or 0) or error_of(results):
             return []
         refusal = self._refusal(results[-1].parsed)
@@ -95,6 +108,14 @@ class ExtractionPlan:
             if isinstance(refusal, ValidationError)
             else []
         )
+
+    def outcome(self, jobs: list[Job], results: list[Result]) -> list[Result]:
+        if results[0].parts:
+            results = [rounds.whole_result(jobs, results)]
+        if (error := results[-1].error) and (cure := self._cure(error)):
+            named = Error(code=error.code, message=f"{error.message}. {cure}")
+            return [*results[:-1], results[-1].model_copy(update={"error": named})]
+        return results
 
     def head(self, index: int, row: Row) -> str:
         # The input goes back as it was written: a number read and written again may change.
@@ -121,6 +142,11 @@ class ExtractionPlan:
                 at: each.model_dump(exclude={"ambiguous"}) for at, each in several.items()
             }
             rest["ambiguous"] = sorted(at for at, each in several.items() if each.ambiguous)
+        if result and result.parts:
+            is_truncated = self.long_texts.long == "truncate"
+            rest |= evidence.of_parts(
+                result, row, longest_cell(self.template, row.seen), is_truncated
+            )
         return self.revised(rest, row)
 
     def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
@@ -138,16 +164,28 @@ class ExtractionPlan:
                 name: value for name, value in rest.items() if name not in ("printed", "ambiguous")
             }
             rest |= {"output": None, "error": error}
-        return self.cited(rest, row) if self.job.cite or self.job.confidence else rest
+        return (
+            self.cited(rest, row)
+            if self.job.cite or self.job.confidence or "citations" in rest
+            else rest
+        )
 
     def cited(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
         found: dict[str, Any] = {"citations": None, "not_in_source": None}
         if not rest["error"]:
-            cells = cells_for(self.template, row.cells)
-            found = evidence.cited(rest["output"], cells, self._subschemas, self.job.locale)
+            cells = cells_for(self.template, row.seen)
+            found = evidence.cited(rest, row, cells, self._subschemas, self.job.locale)
         if not (self.job.cite or "citations" in rest):
             del found["citations"]
         return rest | found
+
+    def _cure(self, error: Error) -> str | None:
+        is_too_long = error.code == "context_exceeded" or "of cache" in error.message
+        if is_too_long and not self.long_texts.cuts:
+            return "See --long split, or --long truncate"
+        if error.code == "cut_short" and self.long_texts.long == "split":
+            return "With a smaller --chunk-tokens, each part has less to say"
+        return None
 
     def _refusal(self, output: Any) -> Exception | None:
         try:

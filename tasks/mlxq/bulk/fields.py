@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlxq.result import pointer_of
-from mlxq.schemas import resolve, root_resolver
+from mlxq.schemas import list_of, plain_schema, root_resolver
 
 _OPEN = ("anyOf", "oneOf", "allOf", "if", "$ref", "patternProperties", "additionalProperties")
 _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool}
@@ -44,17 +44,20 @@ class Field:
         return pointer.startswith(f"{leaf}/") or leaf.startswith(pointer)
 
 
-def fields_of(schema: dict[str, Any] | None) -> list[Field]:
-    return (
-        [Field((), str)] if schema is None else list(_fields(schema, root_resolver(schema), (), ()))
-    )
+def fields_of(schema: dict[str, Any] | None, exploded: Field | None = None) -> list[Field]:
+    """In place of the list `exploded`, there are the fields of one of its items."""
+    if schema is None:
+        return [Field((), str)]
+    return list(_fields(schema, root_resolver(schema), (), (), exploded))
 
 
 def _fields(
-    node: Any, resolver: Any, path: tuple[str, ...], within: tuple[int, ...]
+    node: Any, resolver: Any, path: tuple[str, ...], within: tuple[int, ...], exploded: Field | None
 ) -> Iterator[Field]:
     """Yield a field for each key of an object with fixed keys, or one for any other value."""
-    node = _plain(node, resolver)
+    node = plain_schema(node, resolver)
+    if exploded and path == exploded.path:
+        node = plain_schema(node.get("items"), resolver)
     keys = node.get("properties")
     if (
         keys
@@ -63,44 +66,23 @@ def _fields(
         and id(keys) not in within
         and len(path) < 4
         and all(node.get(keyword, False) is False for keyword in _OPEN)
-        and all(isinstance(key, str) and key in keys for key in _listed(node.get("required")))
+        and all(isinstance(key, str) and key in keys for key in list_of(node.get("required")))
     ):
         for key, inner in keys.items():
-            yield from _fields(inner, resolver, (*path, key), (*within, id(keys)))
+            yield from _fields(inner, resolver, (*path, key), (*within, id(keys)), exploded)
         return
     kind = _kind(node)
-    item = _plain(node.get("items"), resolver) if kind is list else node
+    item = plain_schema(node.get("items"), resolver) if kind is list else node
     yield Field(path, kind, _kind(item) if kind is list else None)
 
 
-def _plain(node: Any, resolver: Any) -> dict[str, Any]:
-    """Return a subschema with its references followed, and without the choice of null."""
-    for _ in range(16):
-        if not isinstance(node, dict):
-            break
-        name = next((k for k in ("$ref", "allOf", "anyOf", "oneOf") if k in node), None)
-        if name is None or "properties" in node:
-            return node
-        target = resolve(resolver, node[name]) if name == "$ref" else None
-        ways = [target.contents] if target else _listed(node[name])
-        ways = [way for way in ways if way != {"type": "null"}]
-        if len(ways) != 1 or not isinstance(ways[0], dict):
-            return node
-        node = {**{k: v for k, v in node.items() if k != name}, **ways[0]}
-    return {}
-
-
 def _kind(node: dict[str, Any]) -> type | None:
-    values = [node["const"]] if "const" in node else _listed(node.get("enum"))
+    values = [node["const"]] if "const" in node else list_of(node.get("enum"))
     kinds: set[type | None] = {type(value) for value in values if value is not None}
     named = node.get("type")
-    for name in [] if kinds else _listed(named) or [named]:
+    for name in [] if kinds else list_of(named) or [named]:
         if name != "null":
             kinds.add(list if name == "array" else _KINDS.get(str(name)))
     if kinds == {str} and node.get("format") == "date":
         return datetime.date
     return kinds.pop() if len(kinds) == 1 else None
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

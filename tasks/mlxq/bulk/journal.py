@@ -40,12 +40,13 @@ class Journal:
         if self._path.exists() and not self.has_lines() and not _is_torn(self._path.read_bytes()):
             raise self._folder.conflict()
 
-    def entries(self) -> Iterator[tuple[int, Row, dict[str, Any] | None]]:
-        """Yield each row of the input with its index, and with its outcome if it has a line."""
+    def entries(self) -> Iterator[tuple[int, Row, dict[str, Any]]]:
+        """Yield each row of the input that has a line, with its index and the line's own keys."""
         with self._path.open("rb") as file:
             for index, row in enumerate(self._source.rows()):
-                line = file.readline()
-                yield index, row, self._rest(line, index, row) if line.endswith(b"\n") else None
+                if not (line := file.readline()).endswith(b"\n"):
+                    return
+                yield index, *self._entry(line, index, row)
             if file.readline().endswith(b"\n"):
                 raise self._folder.conflict()
 
@@ -91,22 +92,31 @@ class Journal:
 
         def write(index: int, row: Row, rest: dict[str, Any]) -> None:
             nonlocal synced
-            line = f"{self._plan.head(index, row)}{json.dumps(rest, ensure_ascii=False)[1:]}\n"
-            _write_all(file, _encode(line))
+            _write_all(file, line_of(self._plan.head(index, row), rest))
             if time.monotonic() - synced > SYNC_SECONDS:
                 os.fsync(file.fileno())
                 synced = time.monotonic()
 
         return write
 
-    def _rest(self, line: bytes, index: int, row: Row) -> dict[str, Any]:
+    def _entry(self, line: bytes, index: int, row: Row) -> tuple[Row, dict[str, Any]]:
         head = _encode(self._plan.head(index, row))
-        if line.startswith(head):
-            with contextlib.suppress(ValueError):
-                rest: dict[str, Any] = json.loads(b"{" + line[len(head) :])
-                if "error" in rest:
-                    return rest
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            if line.startswith(head):
+                if "error" in (rest := json.loads(b"{" + line[len(head) :])):
+                    return row, rest
+            elif row.pages is not None:
+                # A file's bytes are known to be the same, but converting again can give other text.
+                rest = json.loads(line)
+                number, cells = rest.pop("row"), rest.pop("input")
+                names = [name for name in ("file", "page") if name in row.cells]
+                if number == index and all(cells[name] == row.cells[name] for name in names):
+                    return row if rest["error"] else Row.of(row.place, cells), rest
         raise self._folder.conflict()
+
+
+def line_of(head: str, rest: dict[str, Any]) -> bytes:
+    return _encode(f"{head}{json.dumps(rest, ensure_ascii=False)[1:]}\n")
 
 
 def _encode(text: str) -> bytes:

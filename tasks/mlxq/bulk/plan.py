@@ -27,6 +27,9 @@ class Plan(Protocol):
     def more_jobs(self, jobs: list[Job], results: list[Result]) -> list[Job]:
         """Return the jobs of a row's next round, given all of its jobs and results so far."""
 
+    def outcome(self, jobs: list[Job], results: list[Result]) -> list[Result]:
+        """Return the results that count, once a row's last round has ended."""
+
     def head(self, index: int, row: Row) -> str:
         """Return the start of this row's line: an open JSON object that ends in a comma and a
         space.

@@ -89,7 +89,7 @@ class QueueRunner:
 
     def _send(self, job_id: str) -> None:
         job, queue = self._in_flight[job_id], queue_of(self._name)
-        self._store.send(job_id, job, queue=queue, priority=self._priority)
+        self._store.send(job_id, job, queue=queue, priority=0 if job.check else self._priority)
 
     def _send_lost_jobs(self) -> None:
         """Resend each job that is twice found neither queued nor started, as after a purge.

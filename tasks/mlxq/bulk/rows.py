@@ -1,8 +1,11 @@
 """A row of a file, and its values as text."""
 
+import contextlib
 import datetime
 import json
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -17,6 +20,18 @@ class Row:
     problem: str | None = None
     formats: dict[str, str] = field(default_factory=dict)
     """The number format of each cell, if the row comes from a workbook."""
+    shown: dict[str, str] = field(default_factory=dict)
+    """The text of each cell that its workbook shows otherwise than as its value."""
+    pages: tuple[tuple[int, int], ...] | None = None
+    """If the row is a file, each page's start in its text, with the page's number."""
+
+    @property
+    def seen(self) -> dict[str, Any]:
+        """The cells as a person sees them, which is how the model gets them."""
+        return self.cells | self.shown if self.shown else self.cells
+
+    def page_at(self, place: int) -> int:
+        return max((page for start, page in self.pages or () if start <= place), default=1)
 
     @classmethod
     def of(cls, place: str, cells: dict[str, Any], **rest: Any) -> "Row":
@@ -35,6 +50,12 @@ class ReadOptions:
     header_row: int | None = None
     sheet: str | None = None
     quotes: bool = True
+    include: Sequence[str] | None = None
+    per: str | None = None
+    convert: str | None = None
+    convert_timeout: float | None = None
+    is_long: bool = False
+    """Whether long texts are expected, which shows that a text file may be a document."""
 
 
 def as_json(value: Any) -> str:
@@ -76,6 +97,19 @@ def folded(text: str) -> str:
 def whole_text(value: Any) -> str:
     """Return a value as text with any lone surrogate escaped, since a table cannot hold one."""
     return as_text(value).encode(errors="backslashreplace").decode()
+
+
+def unpacked(cell: str, is_list: bool) -> Any:
+    """Return the JSON in a cell. A person may also type a list with semicolons or commas."""
+    with contextlib.suppress(ValueError):
+        if isinstance(value := json.loads(cell), dict | list):
+            return value
+    items = re.split("[;\n]" if re.search("[;\n]", cell) else ",", cell)
+    return (
+        list(filter(str.strip, items))
+        if is_list and not cell.lstrip().startswith(("[", "{"))
+        else cell
+    )
 
 
 def _is_nan(value: Any) -> bool:

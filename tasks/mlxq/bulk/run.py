@@ -1,6 +1,7 @@
 """A bulk run, which checks its input, starts or resumes, and records each row's outcome."""
 
 import contextlib
+import json
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -9,51 +10,25 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from mlxq.bulk.journal import Journal, Write
-from mlxq.bulk.plan import Outcome, Plan, error_of, is_cut_off
+from mlxq.bulk.kept_parts import KeptParts
+from mlxq.bulk.plan import Outcome, Plan, error_of
 from mlxq.bulk.rows import Row
 from mlxq.bulk.run_folder import RunFolder
 from mlxq.bulk.runner import JobRunner
 from mlxq.bulk.source import Source
+from mlxq.bulk.tally import Tally
 from mlxq.bulk.window import ROWS, Window, jobs_of
 from mlxq.errors import GaveUp, JobError, SetupError
 
 log = logging.getLogger(__name__)
 
 EARLY_ROWS = 20
-_FIXED = ("input", "schema", "confidence")
+_FIXED = ("input", "schema", "confidence", "per")
 """Not even a retry may change these settings, since the output's columns follow from them."""
 
 
 class _AllFailed(GaveUp):
     pass
-
-
-@dataclass
-class Tally:
-    """How far a run has got. Rows that were done before it resumed are counted too."""
-
-    rows: int
-    done: int = 0
-    failed: int = 0
-    first_failure: str | None = None
-    to_run: int = 0
-    ran: int = 0
-    """`to_run` and `ran` count only the rows of this invocation."""
-    cut_off: int = 0
-    """How many answers with no constraint stopped at `max_tokens`."""
-    seconds: float = 0
-    ambiguous: int = 0
-    """How many values have several readings, between which no locale has chosen."""
-
-    def note(self, index: int, rest: dict[str, Any]) -> None:
-        self.done += 1
-        self.cut_off += is_cut_off(rest)
-        self.ambiguous += len(rest.get("ambiguous", ()))
-        if error := rest["error"]:
-            self.failed += 1
-            self.first_failure = (
-                self.first_failure or f"row {index}: {error['code']}: {error['message']}"
-            )
 
 
 @dataclass(frozen=True)
@@ -68,14 +43,14 @@ class Table(Protocol):
     def check(self, rows: int, columns: list[str]) -> None:
         """Raise `SetupError` if the table cannot hold so many rows and these columns."""
 
-    def write(self, journal: Journal, path: Path, has_ambiguous: bool) -> None: ...
+    def write(self, journal: Journal, path: Path, tally: Tally) -> None: ...
 
 
 def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
     """Check the whole input before any model loads. Return its number of rows, and its columns."""
     count, is_usable, problem = 0, False, None
     columns: dict[str, Any] = {}
-    for row in source.rows():
+    for row in source.outline():
         count += 1
         columns.update(row.cells)
         plan.inspect(row)
@@ -94,35 +69,57 @@ class BulkRun:
         self._source = source
         self._plan = plan
         self._table = table
-        self._rows, columns = survey(source, plan)
+        self._outlined_rows, columns = survey(source, plan)
         if table:
-            table.check(self._rows, columns)
+            table.check(self._outlined_rows, columns)
         self._folder = RunFolder(target, is_table=table is not None)
         self.journal = Journal(self._folder, source, plan)
+        source.keep_in(self._folder.path)
+
+    @property
+    def _rows(self) -> int:
+        return self._outlined_rows + self._source.more_rows
 
     def close(self) -> None:
+        self._source.close()  # Nothing may write to the folder once it is unlocked.
         self._folder.close()
 
     def complete(self, runner: JobRunner, options: RunOptions) -> Tally:
         folder = self._folder
         identity = runner.identify(folder.state.settings.get("model"))
         settings = {"input": self._source.digest, **self._plan.settings(), **identity}
+        settings = self._as_first_released(settings | self._source.settings())
+        parts = KeptParts(runner, folder.path / "parts", json.dumps(identity))
         try:
             tally = self._resume(settings, runner, options)
             tally.to_run = tally.failed if options.retry_failed else tally.rows - tally.done
             if tally.to_run:
                 runner.start()
-                window = Window(self._plan, runner, folder.seed(settings), options.window)
+                chosen = parts if "long" in settings else runner
+                window = Window(self._plan, chosen, folder.seed(settings), options.window)
                 self._run(window, tally, options)
+                parts.clear()
             if self._table and tally.done == tally.rows:
                 draft = folder.path / f"table{folder.target.suffix}"
-                self._table.write(self.journal, draft, tally.ambiguous > 0)
+                self._table.write(self.journal, draft, tally)
                 folder.install_table(draft)
         except OSError as error:
             # The jobs in flight are left running, and the next run collects them.
             message = f"cannot write {folder.target}: {error.strerror or error}"
             raise GaveUp(f"{message}. The same command goes on from here") from None
         return tally
+
+    def _as_first_released(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings with the input's digest as a run from before documents has it."""
+        folder = self._folder
+        if folder.state.settings and "input" in folder.changes(settings):
+            earlier = settings | {"input": self._source.digest_as_text()}
+            if "input" not in folder.changes(earlier):
+                log.warning(
+                    "This run began by reading its documents as plain text. Check those rows."
+                )
+                return earlier
+        return settings
 
     def _resume(self, settings: dict[str, Any], runner: JobRunner, options: RunOptions) -> Tally:
         folder, journal = self._folder, self.journal
@@ -140,6 +137,7 @@ class BulkRun:
             runner.start()
             if folder.state.settings:
                 journal.clear()
+            self._source.start_afresh()
             if changes:
                 folder.begin(settings)
             folder.lines.touch()
@@ -150,6 +148,8 @@ class BulkRun:
                 f"{folder.target} was started with another {names}. Resume it as it was, choose "
                 f"another output with -o, or remove it and {folder.path} to start again"
             )
+        if options.retry_failed:
+            self._source.retry_failures(folder.state.settings)
         tally = self._count()
         if journal.repair() | self._revise():
             tally = self._count()
@@ -163,16 +163,15 @@ class BulkRun:
             return False
         with self.journal.revising() as write:
             for index, row, rest in self.journal.entries():
-                if rest and (revised := self._plan.revised(rest, row)) != rest:
+                if (revised := self._plan.revised(rest, row)) != rest:
                     write(index, row, revised)
         return True
 
     def _count(self) -> Tally:
         tally = Tally(self._rows)
         for index, _, rest in self.journal.entries():
-            if rest is None:
-                break
             tally.note(index, rest)
+        tally.rows = self._rows
         return tally
 
     def _run(self, window: Window, tally: Tally, options: RunOptions) -> None:
@@ -184,7 +183,7 @@ class BulkRun:
             tally.failed, tally.first_failure = 0, None
         try:
             with writing() as write:
-                outcomes = window.outcomes(rows)
+                outcomes = window.outcomes(rows, self._source.is_ready)
                 if is_early:
                     outcomes = _stop_if_all_fail(
                         outcomes, tally.rows, "schema" in self._plan.settings()
@@ -214,6 +213,7 @@ class BulkRun:
             write(index, row, rest)
             tally.note(index, rest)
             tally.ran += 1
+            tally.to_run, tally.rows = tally.to_run + self._rows - tally.rows, self._rows
             tally.seconds = time.monotonic() - start
             options.on_progress(tally)
 
@@ -221,7 +221,7 @@ class BulkRun:
         return ((index, row) for index, row in enumerate(self._source.rows()) if index >= done)
 
     def _failed_rows(self) -> Iterator[tuple[int, Row]]:
-        return ((i, row) for i, row, rest in self.journal.entries() if rest and rest["error"])
+        return ((i, row) for i, row, rest in self.journal.entries() if rest["error"])
 
 
 def _stop_if_all_fail(

@@ -50,6 +50,8 @@ class RunFolder:
             self.state = self._read()
             if is_table:
                 self.check_table()
+            elif self.state.tables:  # The file is JSONL, but has a line for each item.
+                raise SetupError(f"{target} was written with --explode; give that, or another -o")
             self._lock = stack.pop_all()
 
     def close(self) -> None:

@@ -16,6 +16,8 @@ from mlxq.schemas import schema_of
 
 SchemaArgument = str | Path | dict[str, Any] | type[BaseModel]
 
+MAX_NESTING = 20
+
 _TYPES: dict[str, dict[str, Any]] = {
     **{name: {"type": "string"} for name in ("str", "string", "text")},
     **{name: {"type": "integer"} for name in ("int", "integer")},
@@ -60,32 +62,53 @@ def _from_class(module: str, name: str) -> type[BaseModel]:
     raise SetupError(f"--schema: {module} has no pydantic class named {name}")
 
 
+def _split(text: str, marks: str) -> list[str]:
+    """Split a text at those marks that are not between braces."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character == "{") - (character == "}")
+        if not 0 <= depth <= MAX_NESTING:
+            break
+        if character in marks and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    if depth:
+        raise SetupError(f"--schema: its braces must pair up, and nest at most {MAX_NESTING} deep")
+    return parts
+
+
 def _from_short_form(text: str) -> dict[str, Any]:
     properties: dict[str, Any] = {}
-    for field in filter(str.strip, re.split("[,\n]", text)):
+    for field in filter(str.strip, _split(text, ",\n")):
         field, is_optional = field.strip().removesuffix("?"), field.strip().endswith("?")
         name, _, kind = (part.strip() for part in field.partition(":"))
         name, is_optional = name.removesuffix("?"), is_optional or name.endswith("?")
+        if "{" in name:
+            raise SetupError(f"--schema: an object needs a name and a colon, unlike {field!r}")
         if not name or name in properties:
             raise SetupError(f"--schema: each field needs a name of its own, unlike {field!r}")
-        ways = [way for way in kind.split("|") if way.strip() not in ("None", "null")]
-        is_optional |= len(ways) <= kind.count("|")
+        ways = [way for way in _split(kind, "|") if way.strip() not in ("None", "null")]
+        is_optional |= len(ways) < len(_split(kind, "|"))
         rule = _rule(name, "|".join(ways).strip() or "str")
         properties[name] = {"anyOf": [rule, {"type": "null"}]} if is_optional else rule
     if not properties:
-        raise SetupError("--schema is empty")
+        raise SetupError("--schema is empty, or has empty braces")
     closed = {"required": list(properties), "additionalProperties": False}
     return {"type": "object", "properties": properties, **closed}
 
 
 def _rule(name: str, kind: str) -> dict[str, Any]:
     if kind.endswith("[]"):
-        return {"type": "array", "items": _rule(name, kind[:-2])}
-    if "|" in kind:
+        return {"type": "array", "items": _rule(name, kind[:-2].strip())}
+    if re.fullmatch(r"\{.*\}", kind, re.DOTALL) and len(_split(kind, "|")) == 1:
+        return _from_short_form(kind[1:-1])
+    if "|" in kind and "{" not in kind:
         return {"enum": list(dict.fromkeys(filter(None, map(str.strip, kind.split("|")))))}
     if kind.lower() not in _TYPES:
         raise SetupError(
             f"--schema: {name} has the unknown type {kind!r}. The types are str, int, float, bool, "
-            "date and choices such as a|b, with [] for a list and ? if it may be null"
+            "date, choices such as a|b and objects such as {a, b:int}, with [] after one for a "
+            "list, and ? if it may be null"
         )
     return _TYPES[kind.lower()]

@@ -1,20 +1,26 @@
 """Scores answers against known ones."""
 
 import contextlib
+import datetime
 import json
+import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
+from pathlib import Path, PurePath
 from typing import Any
 
 from mlxq.bulk.fields import Field
-from mlxq.bulk.rows import Row, as_text
+from mlxq.bulk.inputs import open_source
+from mlxq.bulk.rows import ReadOptions, Row, as_text, folded, unpacked
 from mlxq.bulk.template import ColumnError, find_column
 from mlxq.errors import SetupError
+from mlxq.values.printed import read
 
 MISTAKES_KEPT = 10_000
 FAILED = "(the row failed)"
+_TRUTHS = {"yes": "true", "1": "true", "no": "false", "0": "false"}
 
 
 @dataclass
@@ -23,6 +29,18 @@ class FieldScore:
     known: int = 0
     mistakes: Counter[tuple[str, str]] = field(default_factory=Counter)
     """The count of each pair of a known answer and the model's wrong one."""
+    items_right: int = 0
+    items_known: int = 0
+    items_given: int = 0
+    """For a list: the items that match in any order, the known ones, and the model's."""
+
+    @property
+    def precision(self) -> float | None:
+        return self.items_right / self.items_given if self.items_given else None
+
+    @property
+    def recall(self) -> float | None:
+        return self.items_right / self.items_known if self.items_known else None
 
     @property
     def accuracy(self) -> float:
@@ -31,8 +49,10 @@ class FieldScore:
 
 class Scorer:
     def __init__(self, gold: list[str], fields: list[Field]) -> None:
-        """Each of `gold` is COLUMN, or FIELD=COLUMN."""
-        self._gold = gold
+        """Each of `gold` is COLUMN, FIELD=COLUMN, or a file of answers that has a column `file`."""
+        files = [each for each in gold if Path(each).suffix and os.path.isfile(each)]  # noqa: PTH113
+        self._gold = [each for each in gold if each not in files]
+        self._by_file = dict(pair for each in files for pair in _answers_in(each))
         self._fields = {each.name.casefold(): each for each in fields}
         self.scores: dict[str, FieldScore] = {}
 
@@ -55,7 +75,15 @@ class Scorer:
             score = self.scores.setdefault(each.name, FieldScore())
             answer = FAILED if rest["error"] else each.value(rest["output"])
             score.known += 1
-            if _comparable(answer, each) == _comparable(expected, each):
+            if each.kind is list and isinstance(expected, list):
+                given = answer if isinstance(answer, list) else []
+                score.items_right += (right := _matches(given, expected))
+                score.items_known += len(expected)
+                score.items_given += len(given)
+                is_right = right == len(given) == len(expected) and not rest["error"]
+            else:
+                is_right = _is_same(answer, expected, each.kind)
+            if is_right:
                 score.right += 1
                 continue
             score.mistakes[_shown(expected), _shown(answer)] += 1
@@ -63,22 +91,31 @@ class Scorer:
                 score.mistakes = Counter(dict(score.mistakes.most_common(MISTAKES_KEPT)))
 
     def _known(self, row: Row) -> dict[Field, Any]:
-        known: dict[Field, Any] = {}
+        name = as_text(row.cells.get("file"))
+        keys = ((each, as_text(row.cells.get("page"))) for each in (name, PurePath(name).name))
+        known = self._members(next(filter(None, map(self._by_file.get, keys)), {}))
         for given in self._gold:
             name, _, column = ("", "", given) if given in row.cells else given.rpartition("=")
-            value = row.cells.get(find_column(column, row.cells) or column)
+            value = _decoded(row.cells.get(find_column(column, row.cells) or column))
             if not as_text(value).strip():
                 continue
-            if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-                with contextlib.suppress(ValueError):
-                    value = json.loads(value)
             if isinstance(value, dict) and not name and "output" not in self._fields:
-                value = {key.casefold(): inner for key, inner in value.items()}
-                for each in self._fields.values():
-                    if (top := each.path[0].casefold()) in value:
-                        known[each] = each.value({each.path[0]: value[top]})
+                known |= self._members(value)
             else:
                 known[self._field(name or column, is_named=bool(name))] = value
+        return {
+            each: unpacked(value, True) if each.kind is list and isinstance(value, str) else value
+            for each, value in known.items()
+        }
+
+    def _members(self, answer: dict[str, Any]) -> dict[Field, Any]:
+        values = {key.casefold(): _decoded(inner) for key, inner in answer.items()}
+        known = {}
+        for name, each in self._fields.items():
+            if name in values:
+                known[each] = values[name]
+            elif each.path and (top := each.path[0].casefold()) in values:
+                known[each] = each.value({each.path[0]: values[top]})
         return known
 
     def _field(self, name: str, is_named: bool) -> Field:
@@ -90,14 +127,54 @@ class Scorer:
         raise ColumnError(f"{name!r} is none of the fields ({names}); give FIELD=COLUMN")
 
 
-def _comparable(value: Any, each: Field) -> Any:
-    """Return a value in a form that ignores letter case, outer spaces and a number's spelling."""
-    text = as_text(value).removesuffix("T00:00:00").strip().casefold()
-    if each.kind in (int, float):
+def _answers_in(path: str) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
+    """Yield each document's known answer, by its file and its page."""
+    with open_source(path, ReadOptions(("file",))) as source:
+        for row in source.rows():
+            cells = {folded(name): v for name, v in row.cells.items() if as_text(v).strip()}
+            if row.problem or "file" not in cells:
+                raise SetupError(
+                    f"--gold: {path}, {row.place}: {row.problem or 'it names no file'}"
+                )
+            whole = (_decoded(cells.get(name)) for name in ("gold", "answer", "output"))
+            answer = next((each for each in whole if isinstance(each, dict)), cells)
+            yield (as_text(cells["file"]).strip(), as_text(cells.get("page"))), answer
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
+def _matches(given: list[Any], known: list[Any]) -> int:
+    """Count the known items that an item of the answer matches. Each matches at most once."""
+    free = list(given)
+    # An item that says more is harder to match, so it chooses first.
+    for item in sorted(known, key=lambda each: -len(each) if isinstance(each, dict) else 0):
+        same = (at for at, each in enumerate(free) if _is_same(each, item, type(each)))
+        if (at := next(same, None)) is not None:
+            del free[at]
+    return len(given) - len(free)
+
+
+def _is_same(answer: Any, known: Any, kind: type | None) -> bool:
+    """Ignore letter case, spacing, a value's spelling, a list's order, and unknown keys."""
+    if isinstance(answer, dict) and isinstance(known, dict):
+        given = {folded(key): value for key, value in answer.items()}
+        pairs = ((given.get(folded(key)), value) for key, value in known.items())
+        return all(_is_same(own, value, type(own)) for own, value in pairs)
+    if isinstance(answer, list) and isinstance(known, list):
+        return _matches(answer, known) == len(answer) == len(known)
+    own, text = (folded(as_text(each).removesuffix("T00:00:00")) for each in (answer, known))
+    if kind in (int, float):
         with contextlib.suppress(InvalidOperation):
-            return number if (number := Decimal(text)).is_finite() else text
-    spellings = {"yes": "true", "1": "true", "no": "false", "0": "false"}
-    return spellings.get(text, text) if each.kind is bool else text
+            return Decimal(own) == Decimal(text)
+    if own != text and kind in (int, float, datetime.date):
+        readings = read(as_text(known), "date" if kind is datetime.date else "number", None).likely
+        return readings == [own if kind is datetime.date else answer]
+    return own == (_TRUTHS.get(text, text) if kind is bool else text)
 
 
 def _shown(value: Any) -> str:

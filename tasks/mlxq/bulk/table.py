@@ -6,51 +6,43 @@ from pathlib import Path
 from typing import Any
 
 from mlxq.bulk.evidence import in_context
+from mlxq.bulk.explode import exploded
 from mlxq.bulk.extraction import ExtractionPlan
-from mlxq.bulk.fields import fields_of
+from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.journal import Journal
 from mlxq.bulk.plan import is_cut_off
 from mlxq.bulk.rows import Row, as_text
 from mlxq.bulk.source import Source
-from mlxq.bulk.writers import Column, Line
+from mlxq.bulk.tally import Tally
+from mlxq.bulk.writers import EXCEL_ROWS, Column, Line
 from mlxq.errors import SetupError
 from mlxq.extras import require
 
 log = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
-EXCEL_ROWS = 1_048_576
 EXCEL_COLUMNS = 16_384
 DOUBT = 0.8
 
 
 class ExtractionTable:
-    def __init__(self, suffix: str, source: Source, plan: ExtractionPlan, doubt: float) -> None:
+    def __init__(
+        self, suffix: str, source: Source, plan: ExtractionPlan, doubt: float, explode: Field | None
+    ) -> None:
+        self._explode = explode
         self._suffix = suffix
         self._source = source
         self._plan = plan
         self._doubt = doubt
-        self._fields = fields_of(plan.job.json_schema)
+        self._fields = fields_of(plan.job.json_schema, explode)
+        self._reviews = plan.job.confidence or plan.job.cite
         self._inputs: list[str] = []
         self._columns: list[Column] = []
         if suffix in (".xlsx", ".parquet"):
             require("tables")
 
     def check(self, rows: int, columns: list[str]) -> None:
-        self._inputs = columns
-        self._columns = [Column(name) for name in columns]
-        names = [self._add(each.name, each.kind, each.item_kind) for each in self._fields]
-        self._add("error", str)
-        if self._plan.job.constraint is None:
-            self._add("cut_off", bool)
-        if self._plan.job.confidence:
-            self._add("lowest_confidence", float)
-        if self._plan.job.confidence or self._plan.job.cite:
-            self._add("not_in_source", str)
-        for name in names if self._plan.job.confidence else ():
-            self._add(f"{name}_confidence", float)
-        for name in names if self._plan.job.cite else ():
-            self._add(f"{name}_source", str)
+        self._lay_out(columns)
         if self._suffix == ".xlsx" and (rows >= EXCEL_ROWS or len(self._columns) > EXCEL_COLUMNS):
             raise SetupError(
                 f"a sheet holds {EXCEL_ROWS - 1:,} rows below its header and {EXCEL_COLUMNS:,} "
@@ -58,16 +50,28 @@ class ExtractionTable:
                 "write .csv or .parquet"
             )
 
-    def write(self, journal: Journal, path: Path, has_ambiguous: bool) -> None:
-        def lines() -> Iterator[Line]:
-            for _, row, rest in journal.entries():
-                line = self._line(row, rest or {})
-                if has_ambiguous:
-                    self._mark_ambiguous(line, rest or {})
-                yield line
+    def write(self, journal: Journal, path: Path, tally: Tally) -> None:
+        if more := [name for name in self._source.more_columns if name not in self._inputs]:
+            self._lay_out([*self._inputs, *more])
+        marks = [
+            (self._add(name, kind), mark)
+            for name, kind, count, mark in (
+                ("ambiguous", str, tally.ambiguous, self._ambiguities),
+                ("parts", int, tally.split, lambda line, rest: len(rest.get("parts", "1"))),
+                ("truncated", bool, tally.truncated, lambda line, rest: "truncated" in rest),
+                ("disagreements", str, tally.disputed, self._disagreements),
+            )
+            if count
+        ]
 
-        if has_ambiguous:
-            self._add("ambiguous", str)
+        def lines() -> Iterator[Line]:
+            for _, row, whole in journal.entries():
+                if self._reviews and "not_in_source" not in whole:  # An older run wrote it.
+                    whole = self._plan.cited(whole, row)
+                for rest in exploded(whole, self._explode) if self._explode else [whole]:
+                    line = self._line(row, rest)
+                    line.values += [mark(line, rest) for _, mark in marks]
+                    yield line
 
         if self._suffix == ".xlsx":
             from mlxq.bulk.writers.workbook import write_workbook
@@ -76,12 +80,30 @@ class ExtractionTable:
         elif self._suffix == ".parquet":
             from mlxq.bulk.writers.parquet import write_parquet
 
-            original = self._source.path if self._source.format == "parquet" else None
-            write_parquet(path, self._columns, lines, original)
+            is_copied = self._source.format == "parquet" and not self._explode
+            write_parquet(path, self._columns, lines, self._source.path if is_copied else None)
         else:
             from mlxq.bulk.writers.delimited import write_delimited
 
             write_delimited(path, self._columns, lines(), "," if self._suffix == ".csv" else "\t")
+
+    def _lay_out(self, columns: list[str]) -> None:
+        self._inputs = columns
+        self._columns = [Column(name) for name in columns]
+        names = [self._add(each.name, each.kind, each.item_kind) for each in self._fields]
+        if self._explode:
+            self._add("item", int)
+        self._add("error", str)
+        if self._plan.job.constraint is None:
+            self._add("cut_off", bool)
+        if self._plan.job.confidence:
+            self._add("lowest_confidence", float)
+        if self._reviews:
+            self._add("not_in_source", str)
+        for name in names if self._plan.job.confidence else ():
+            self._add(f"{name}_confidence", float)
+        for name in names if self._plan.job.cite else ():
+            self._add(f"{name}_source", str)
 
     def _add(self, wish: str, kind: type | None, item_kind: type | None = None) -> str:
         name, taken = wish, {column.name.casefold() for column in self._columns}
@@ -95,18 +117,16 @@ class ExtractionTable:
     def _line(self, row: Row, rest: dict[str, Any]) -> Line:
         answers = [each.value(rest["output"]) for each in self._fields]
         error = rest["error"] and f"{rest['error']['code']}: {rest['error']['message']}"
-        line = Line([*map(row.cells.get, self._inputs), *answers, error])
+        item = [rest["item"]] if self._explode else []
+        line = Line([*map(row.cells.get, self._inputs), *answers, *item, error])
         if self._plan.job.constraint is None:
             line.values.append(is_cut_off(rest))
         if row.formats:
             line.formats = {
                 i: row.formats[n] for i, n in enumerate(self._inputs) if n in row.formats
             }
-        if self._plan.job.confidence or self._plan.job.cite:
-            # The lines of an older run lack `not_in_source`.
-            self._review(
-                line, row, rest if "not_in_source" in rest else self._plan.cited(rest, row)
-            )
+        if self._reviews:
+            self._review(line, row, rest)
         return line
 
     def _review(self, line: Line, row: Row, rest: dict[str, Any]) -> None:
@@ -124,17 +144,33 @@ class ExtractionTable:
             line.values += rounded
         for each in self._fields if job.cite else ():
             own = (at for leaf, at in (rest["citations"] or {}).items() if at and each.covers(leaf))
-            quotes = (in_context(at, as_text(row.cells[at["column"]])) for at in own)
+            quotes = (in_context(at, as_text(row.seen[at["column"]])) for at in own)
             line.values.append("\n".join(quotes) or None)
 
-    def _mark_ambiguous(self, line: Line, rest: dict[str, Any]) -> None:
+    def _ambiguities(self, line: Line, rest: dict[str, Any]) -> Any:
         notes = []
         for leaf in rest.get("ambiguous", ()):
             line.doubtful.add(number := self._column_of(leaf))
             text, (first, second, *_) = rest["printed"][leaf].values()
             notes.append(f"{self._columns[number].name}: {text} may be {first} or {second}")
-        line.values.append("; ".join(notes) or None)
+        return "; ".join(notes) or None
+
+    def _disagreements(self, line: Line, rest: dict[str, Any]) -> Any:
+        notes = []
+        for leaf, candidates in rest.get("disagreements", {}).items():
+            line.doubtful.add(number := self._column_of(leaf))
+            values = " or ".join(map(_candidate, candidates))
+            notes.append(f"{self._columns[number].name}: {values}")
+        return "\n".join(notes) or None
 
     def _column_of(self, leaf: str) -> int:
         numbers = (number for number, each in enumerate(self._fields) if each.covers(leaf))
         return len(self._inputs) + next(numbers, 0)
+
+
+def _candidate(candidate: dict[str, Any]) -> str:
+    at = candidate["citation"]
+    place = (
+        "not in source" if not at else f"p. {at['page']}" if "page" in at else f"at {at['start']:,}"
+    )
+    return f"{as_text(candidate['value'])} ({place}, {candidate['confidence']:.0%})"

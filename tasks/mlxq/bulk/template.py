@@ -31,6 +31,15 @@ def fill(template: str, row: Mapping[str, Any]) -> str:
     return prompt if any(value.strip() for value in values.values()) else ""
 
 
+def longest_cell(template: str, row: Mapping[str, Any]) -> tuple[str, int, int]:
+    """Return the column that gives the prompt the most text, and that text's span in the prompt."""
+    values = values_for(template, row)
+    name = max(values, key=lambda each: len(values[each]))
+    before = template[: template.index(f"{{{name}}}")]
+    start = len(_BRACES.sub(lambda match: values.get(match[1], match[0]), before))
+    return str(find_column(name, row)), start, start + len(values[name])
+
+
 def values_for(template: str, row: Mapping[str, Any]) -> dict[str, str]:
     columns = {name: find_column(name, row) for name in _BRACES.findall(template)}
     return {name: as_text(row[column]) for name, column in columns.items() if column is not None}

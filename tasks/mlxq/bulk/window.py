@@ -45,25 +45,27 @@ class Window:
         self._in_flight: dict[str, _SentJob] = {}
         self._last_id: list[str] = []
 
-    def outcomes(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row, Outcome]]:
-        """Yield each row's outcome.
+    def outcomes(
+        self, rows: Iterable[tuple[int, Row]], is_ready: Callable[[], bool] = lambda: True
+    ) -> Iterator[tuple[int, Row, Outcome]]:
+        """Yield each row's outcome. Record it before asking for the next, which frees its results.
 
-        Record it before asking for the next, which frees its results.
+        While the next row is not ready, as when it is being converted, the open rows go first.
         """
         window: deque[_OpenRow] = deque()
         rows, characters = iter(rows), 0
         while True:
             while len(window) < self._rows and characters <= CHARACTERS:
-                if (following := next(rows, None)) is None:
+                if (window and not is_ready()) or (following := next(rows, None)) is None:
                     break
                 window.append(self._open(*following))
                 characters += len(following[1].json)
             if not window:
                 return
             while (outcome := self._advance(window[0])) is None:
-                # The first row's new jobs wait behind all the others. Sending those rows' next
-                # rounds as well keeps the batch full.
-                for other in list(window)[1:]:
+                # The first row's new jobs wait behind all the others, unless they need no model.
+                # Sending those rows' next rounds as well keeps the batch full.
+                for other in () if window[0].jobs[-1].check else list(window)[1:]:
                     self._advance(other)
             first = window.popleft()
             yield first.index, first.row, outcome
@@ -90,7 +92,7 @@ class Window:
             if jobs := self._plan.more_jobs(opened.jobs, results):
                 self._send(opened, jobs)
             else:
-                opened.outcome = results
+                opened.outcome = self._plan.outcome(opened.jobs, results)
         return opened.outcome
 
     def _send(self, opened: _OpenRow, jobs: list[Job]) -> None:

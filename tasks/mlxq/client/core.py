@@ -6,19 +6,19 @@ run each to its end with no loop.
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
+import math
 import threading
 import time
 import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import ValidationError
-
-from mlxq.client.submission import Input, Schema, ids_of, submission_of, take_retries, value_of
+from mlxq.client.question import Question, Rounds
+from mlxq.client.submission import Input, Schema, ids_of, submission_of, value_of
 from mlxq.client.waiting import ClientStore, Waiter
 from mlxq.errors import JobError
 from mlxq.events import Event, Follower
@@ -26,7 +26,6 @@ from mlxq.job import Job
 from mlxq.result import Result
 from mlxq.store.retry import ignoring_outages, retry_on_outage
 from mlxq.store.store import Progress
-from mlxq.validators import asking_again
 
 log = logging.getLogger(__name__)
 
@@ -34,18 +33,6 @@ REVOKE_SECONDS = 600
 """How long the revoke of an abandoned job waits for Redis."""
 
 Fields = dict[str, Any]
-
-
-@dataclass
-class _Question:
-    """One input of `generate` or `map`. It takes another job each time that its class refuses."""
-
-    retries: int
-    jobs: list[Job] = field(default_factory=list)
-    options: Fields = field(default_factory=dict)
-    job_id: str | None = None
-    """The job that is in flight. Once there is none, `value` is the answer or a `JobError`."""
-    value: Any = None
 
 
 class Core:
@@ -56,7 +43,7 @@ class Core:
         self.defaults = defaults
         self._waiter = waiter
         self._owns_app = owns_app
-        self._awaited: dict[int, Collection[str | _Question]] = {}
+        self._awaited: dict[int, Collection[str | Question]] = {}
 
     async def submit(self, given: Input | None, schema: Schema, fields: Fields) -> str:
         return await self._send(*submission_of(given, schema, fields, self.defaults))
@@ -95,13 +82,11 @@ class Core:
         self, given: Input | None, schema: Schema, timeout: float | None, fields: Fields
     ) -> Any:
         deadline = None if timeout is None else time.monotonic() + timeout
-        question = await self._ask(
-            given, schema, fields, take_retries(schema, fields, self.defaults)
-        )
+        rounds, question = Rounds.take(schema, fields, self.defaults), Question(schema)
         with self._revoking_if_left([question]):
-            while question.job_id:
-                await self._advance(question, schema, timeout)
-                timeout = deadline and round(max(0, deadline - time.monotonic()), 3)
+            await self._ask(question, given, fields, rounds)
+            while question.in_flight:
+                await self._advance(question, deadline)
         if isinstance(question.value, JobError):
             raise question.value
         return question.value
@@ -126,21 +111,23 @@ class Core:
     ) -> AsyncGenerator[Any, None]:
         if window < 1 or isinstance(inputs, str):
             raise ValueError("map takes several inputs, and a window of 1 or more")
-        in_flight: deque[_Question] = deque()
-        retries = take_retries(schema, fields, self.defaults)
+        in_flight: deque[Question] = deque()
+        rounds = Rounds.take(schema, fields, self.defaults)
         inputs = iter(inputs)
         with self._revoking_if_left(in_flight):
             while True:
                 for given in itertools.islice(inputs, window - len(in_flight)):
-                    in_flight.append(await self._ask(given, schema, fields, retries))
+                    in_flight.append(Question(schema))
+                    await self._ask(in_flight[-1], given, fields, rounds)
                 if not in_flight:
                     return
-                while in_flight[0].job_id:
-                    await self.forget(await self._advance(in_flight[0], schema))
-                    # A second try waits behind all the others, so theirs are sent as well.
-                    for other in list(in_flight)[1:] if in_flight[0].job_id else ():
-                        if other.job_id:
-                            await self.forget(await self._advance(other, schema))
+                while (first := in_flight[0]).in_flight:
+                    await self.forget(*await self._advance(first))
+                    # Its next round waits behind all the others, so theirs are sent as well.
+                    is_queued = first.in_flight and not first.jobs[-1].check
+                    for other in list(in_flight)[1:] if is_queued else ():
+                        if other.in_flight:
+                            await self.forget(*await self._advance(other))
                 value = in_flight.popleft().value
                 if isinstance(value, JobError) and not yields_errors:
                     raise value
@@ -149,8 +136,9 @@ class Core:
     async def revoke(self, job: Any) -> None:
         await self._waiter.call(lambda: self.store.revoke(ids_of(job)))
 
-    async def forget(self, job_id: str) -> None:
-        await self._waiter.call(lambda: self.store.forget(job_id))
+    async def forget(self, *job_ids: str) -> None:
+        for job_id in job_ids:
+            await self._waiter.call(functools.partial(self.store.forget, job_id))
 
     def abandon_awaited(self) -> None:
         """Revoke the jobs of the loops that have been left, but that Python has not closed yet."""
@@ -161,34 +149,32 @@ class Core:
         await self._waiter.close(self.store.app.close if self._owns_app else lambda: None)
 
     async def _ask(
-        self, given: Input | None, schema: Schema, fields: Fields, retries: int
-    ) -> _Question:
+        self, question: Question, given: Input | None, fields: Fields, rounds: Rounds
+    ) -> None:
         try:
-            job, options = submission_of(given, schema, fields, self.defaults)
-            return _Question(retries, [job], options, await self._send(job, options))
+            job, question.options = submission_of(given, question.schema, fields, self.defaults)
+            question.retries, question.returns_failures = rounds.retries, job.on_error == "return"
+            rounds.long_texts.check(job)
+            first = rounds.long_texts.first_job(job, 0, len(job.source_text))
+            await self._send_round(question, [first])
         except JobError as refusal:
-            return _Question(retries, value=refusal)
+            question.value = refusal
 
-    async def _advance(
-        self, question: _Question, schema: Schema, timeout: float | None = None
-    ) -> str:
-        """Wait for a question's job, and then settle it or ask again. Return the ended job's id."""
-        ended = question.job_id
-        assert ended
-        result, has_succeeded = await self.wait(ended, timeout)
-        first, question.job_id = question.jobs[0], None
-        if first.cite and len(question.jobs) > 1 and not result.error:
-            from mlxq.values.citations import citations_of
+    async def _send_round(self, question: Question, jobs: list[Job]) -> None:
+        for job in jobs:
+            question.jobs.append(job)
+            # A check takes no model time, so it does not wait behind other jobs.
+            options = question.options | ({"priority": 0} if job.check else {})
+            question.in_flight.append(await self._send(job, options))
+        question.options |= {"countdown": None}
 
-            # The worker has looked in the last message, which is ours.
-            result.citations = citations_of(result.parsed, first.source_text, first.locale)
-        try:
-            question.value = value_of(result, schema, has_succeeded)
-        except JobError as failure:
-            question.value, cause = failure, failure.__cause__
-            if isinstance(cause, ValidationError) and len(question.jobs) <= question.retries:
-                question.jobs.append(job := asking_again(question.jobs[-1], result, cause))
-                question.job_id = await self._send(job, question.options | {"countdown": None})
+    async def _advance(self, question: Question, deadline: float | None = None) -> list[str]:
+        """Wait for a round's jobs, and then send the next round. Return the ended jobs' ids."""
+        for job_id in question.in_flight:
+            timeout = deadline and math.ceil(max(0, deadline - time.monotonic()) * 10) / 10
+            question.results.append((await self.wait(job_id, timeout))[0])
+        ended, question.in_flight = question.in_flight, []
+        await self._send_round(question, question.more_jobs())
         return ended
 
     async def _polls(
@@ -210,7 +196,7 @@ class Core:
                 raise TimeoutError(f"job {job_id} has not ended after {timeout} s")
 
     @contextlib.contextmanager
-    def _revoking_if_left(self, jobs: Collection[str | _Question]) -> Iterator[None]:
+    def _revoking_if_left(self, jobs: Collection[str | Question]) -> Iterator[None]:
         self._awaited[id(jobs)] = jobs
         try:
             yield
@@ -220,10 +206,10 @@ class Core:
         finally:
             self._awaited.pop(id(jobs), None)
 
-    def _abandon(self, jobs: Iterable[str | _Question]) -> None:
+    def _abandon(self, jobs: Iterable[str | Question]) -> None:
         """Revoke the jobs that nobody waits for any more. This never raises over the real cause."""
-        job_ids = (job if isinstance(job, str) else job.job_id for job in jobs)
-        cursors: list[Any] = [(job_id, None) for job_id in job_ids if job_id]
+        job_ids = ([job] if isinstance(job, str) else job.in_flight for job in jobs)
+        cursors: list[Any] = [(job_id, None) for job_id in itertools.chain(*job_ids)]
 
         def revoke() -> None:
             polled = zip(cursors, self.store.poll(cursors), strict=True)

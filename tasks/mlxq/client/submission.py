@@ -10,12 +10,12 @@ from mlxq.errors import Code, JobError
 from mlxq.job import Job, refusal_of
 from mlxq.result import JobRevoked, Result
 from mlxq.schemas import schema_of
-from mlxq.validators import MAX_RETRIES
 
 Input = str | Job | Mapping[str, Any]
 """A prompt, a job, or a job's fields."""
 Schema = type[BaseModel] | dict[str, Any] | None
 
+_OF_ROUNDS = {"retries", "long", "chunk_tokens"}
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
@@ -46,9 +46,9 @@ def submission_of(
         for name, value in part.items():
             if merged.setdefault(name, value) is not value and merged[name] != value:
                 raise JobError("invalid_job", f"{name} is given twice, with two values", name)
-    if "retries" in merged:
-        raise JobError("invalid_job", "retries goes with generate or map, which wait for an answer")
-    merged = {name: value for name, value in defaults.items() if name != "retries"} | merged
+    for name in sorted(merged.keys() & _OF_ROUNDS):
+        raise JobError("invalid_job", f"{name} goes with generate or map, which wait for an answer")
+    merged = {name: value for name, value in defaults.items() if name not in _OF_ROUNDS} | merged
     try:
         options = _SendOptions(
             **{n: merged.pop(n) for n in _SendOptions.model_fields if n in merged}
@@ -61,16 +61,6 @@ def submission_of(
     except ValueError:
         raise JobError("invalid_job", "metadata or the schema is not JSON") from None
     return job, dict(options)
-
-
-def take_retries(schema: Schema, fields: dict[str, Any], defaults: dict[str, Any]) -> int:
-    """Remove `retries` from a call's fields, and return it."""
-    is_class = isinstance(schema, type)
-    retries = fields.pop("retries", defaults.get("retries") if is_class else 0) or 0
-    if type(retries) is not int or not 0 <= retries <= MAX_RETRIES or (retries and not is_class):
-        message = f"retries is from 0 to {MAX_RETRIES}, and needs a pydantic class as the schema"
-        raise JobError("invalid_job", message, "retries")
-    return retries
 
 
 def value_of(result: Result, schema: Schema, has_succeeded: bool) -> Any:

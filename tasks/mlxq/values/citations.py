@@ -53,7 +53,7 @@ def find_places(
         is_listed = any(isinstance(key, int) for key in path)
         last = next(reversed(taken), None) if is_listed else None
         distance = _distance(last, place, texts[place.source]) if last else 0
-        return place in taken, distance, not _is_labelled(texts[place.source], place, label)
+        return place in taken, distance, not is_labelled(texts[place.source], place, label)
 
     for path, value in leaves_of(answer):
         found[pointer_of(path)] = None
@@ -77,7 +77,8 @@ def _distance(last: Place, place: Place, text: str) -> int:
     return 1000 + high - low + (0 if is_later else len(text))
 
 
-def _is_labelled(text: str, place: Place, key: str) -> bool:
+def is_labelled(text: str, place: Place, key: str) -> bool:
+    """Return whether a word of a field's key comes shortly before a place, on its line."""
     before = f"{place.source} {text[max(0, place.start - 60) : place.start]}".rpartition("\n")[2]
     return any(word in before.casefold() for word in re.findall(r"[^\W_]{3,}", key.casefold()))
 

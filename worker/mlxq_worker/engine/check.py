@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from mlxq.errors import JobError
+from mlxq.helpers import OverLimit
 from mlxq.result import Citation, Printed, Result
 from mlxq_worker.engine.grammar.constraint import Constraint, Grammar
-from mlxq_worker.engine.grammar.sandbox import OverLimit, Sandbox
+from mlxq_worker.engine.grammar.sandbox import Sandbox
 from mlxq_worker.engine.output.confidence import confidence_of
 from mlxq_worker.engine.sequence import Copied, Sequence
 from mlxq_worker.engine.turns import FairPool
@@ -37,6 +38,20 @@ class Checker:
         else:
             self._threads.submit(sequence.caller, lambda: self._deliver(sequence, constraint))
 
+    def submit_given(self, sequence: Sequence, answer: str) -> None:
+        """Validate an answer that came with its job. The job never reaches the scheduler."""
+
+        def deliver() -> None:
+            result, schema = sequence.result(self._name, "stop"), sequence.job.json_schema
+            try:
+                self._sandbox.call("check", "json_schema", json.dumps(schema), answer)
+                result.text, result.parsed = answer, json.loads(answer)
+            except Exception as error:
+                result = self._unchecked(sequence, "json_schema", error)
+            sequence.future.set_result(result)
+
+        self._threads.submit(sequence.caller, deliver)
+
     def close(self) -> None:
         self._threads.close(finishes_work=True)
 
@@ -61,11 +76,8 @@ class Checker:
                 return
             tries = f", in the last of {sequence.tries} tries" * (sequence.tries > 1)
             result = self._failure(sequence, JobError(error.code, error.message + tries))
-        except OverLimit as limit:
-            message = f"the answer is unchecked: {constraint.grammar.field} {limit} to check it"
-            result = self._failure(sequence, JobError("constraint_failed", message))
         except Exception as error:
-            result = self._failure(sequence, JobError.of(error, sequence.id, "checking the answer"))
+            result = self._unchecked(sequence, constraint.grammar.field, error)
         sequence.future.set_result(result)
 
     def _result(self, sequence: Sequence, constraint: Constraint) -> Result:
@@ -115,6 +127,12 @@ class Checker:
             raise _Unconverted
         result.text = str(found["text"])
         return result.text
+
+    def _unchecked(self, sequence: Sequence, field: str, error: Exception) -> Result:
+        if isinstance(error, OverLimit):
+            message = f"the answer is unchecked: {field} {error} to check it"
+            error = JobError("constraint_failed", message)
+        return self._failure(sequence, JobError.of(error, sequence.id, "checking the answer"))
 
     def _failure(self, sequence: Sequence, error: JobError) -> Result:
         return sequence.result(self._name, "error", error)

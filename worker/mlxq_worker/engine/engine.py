@@ -89,7 +89,10 @@ class Engine:
             if twin and not twin.future.done():
                 raise ValueError(f"job {job_id} is in the engine already")
             self._live[job_id] = sequence
-            self._enqueue(sequence, self._preparer.start(job, sequence.caller))
+            if job.check:
+                self._checker.submit_given(sequence, job.check)
+            else:
+                self._enqueue(sequence, self._preparer.start(job, sequence.caller))
         sequence.future.add_done_callback(lambda _: self._forget(sequence))
         return sequence.future
 
@@ -216,8 +219,8 @@ class Engine:
         }
         self._compiler = Compiler(model.vocabulary)
         self._preparer = Preparer(model, self._compiler, cache_bytes, options.forced_text)
-        checker = Checker(self.name, self._compiler.sandbox, self._retry)
-        return Loop(self.name, model, checker, self._stops, limits)
+        self._checker = Checker(self.name, self._compiler.sandbox, self._retry)
+        return Loop(self.name, model, self._checker, self._stops, limits)
 
     def _serve(self, loop: Loop) -> None:
         while True:

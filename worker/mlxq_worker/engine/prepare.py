@@ -4,13 +4,18 @@ import json
 from concurrent.futures import Future
 
 from mlxq.errors import JobError
-from mlxq.job import Job
+from mlxq.job import MIN_PART_TOKENS, Job, Split
 from mlxq_worker.engine.grammar.compiler import Compiler, Compiling
+from mlxq_worker.engine.grammar.schema.as_printed import copying_schema
 from mlxq_worker.engine.model.loading import Model
 from mlxq_worker.engine.output.generation import Generation
+from mlxq_worker.engine.prompt.parts import TooLong, parts_of
 from mlxq_worker.engine.prompt.template import Prompts
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.turns import Caller, FairPool
+
+_SEAM_TOKENS = 8
+"""A text may take this many more tokens within a prompt than by itself."""
 
 
 class Preparer:
@@ -45,7 +50,7 @@ class Preparer:
         """Start to prepare another try of the same job."""
         if (copied := sequence.copied) is None:
             return self._threads.submit(sequence.caller, sequence.generation.restarted)
-        job = sequence.job.model_copy(update={"as_printed": False})
+        job = sequence.job.model_copy(update={"as_printed": False, "split": None})
         bound = job.model_copy(update={"json_schema": copied.ask or job.json_schema})
         return self.start(job, sequence.caller, bound)
 
@@ -85,6 +90,39 @@ class Preparer:
             raise JobError("invalid_job", message)
         if (compiled := grammar.result()) and compiled.copying:
             job = job.model_copy(update={"json_schema": json.loads(compiled.copying)})
+        if job.split:
+            self._require_one_part(job, job.split)
         prompt = self._prompts.build(job)
         self._footprint.require(len(prompt.tokens), self._cache_bytes)
         return Generation(job, prompt, compiled, self._vocabulary, self._context, self._forced_text)
+
+    def _require_one_part(self, job: Job, split: Split) -> None:
+        """Raise `TooLong` with the parts, unless the text leaves room for an answer."""
+        text, vocabulary = job.source_text, self._vocabulary
+        schema = job.json_schema if split.json_schema is None else split.json_schema
+        bare = job.with_source_text(
+            f"{text[: split.start]}.{text[split.end :]}",
+            json_schema=copying_schema(schema) if job.as_printed else schema,
+        )
+        context = min(self._context, self._footprint.tokens_in(self._cache_bytes))
+        try:
+            others = len(self._prompts.build(bare).tokens) + _SEAM_TOKENS
+        except JobError as error:
+            if error.code != "context_exceeded":
+                raise
+            others = context
+        room = context - others - min(job.max_tokens, context // 4)
+        if room < MIN_PART_TOKENS:
+            raise JobError(
+                "context_exceeded",
+                f"the instructions and the schema take so many of the {context:,} tokens that a job "
+                "can have here that no part of the text fits beside them; shorten them",
+            )
+        parts = parts_of(
+            text,
+            (split.start, split.end),
+            min(room, split.tokens or room),
+            lambda part: len(vocabulary.encode_quoted(vocabulary.quoted(part))),
+        )
+        if (first := next(parts)) != (split.start, split.end):
+            raise TooLong([first] if split.truncates else [first, *parts])

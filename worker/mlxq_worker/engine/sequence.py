@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Error, FinishReason, Printed, Result, Timing, Usage
+from mlxq_worker.engine.prompt.parts import TooLong
 from mlxq_worker.engine.turns import Caller
 
 if TYPE_CHECKING:
@@ -133,6 +134,7 @@ class Sequence:
             finish_reason=reason,
             error=Error(code=error.code, message=error.message) if error else None,
             timing=Timing(first_token=first_token, total=now - start, queued=queued),
+            parts=error.parts if isinstance(error, TooLong) else None,
             metadata=self.job.metadata,
         )
         if (generation := self.prepared) and (self.admitted_at is not None or reason != "revoked"):

@@ -42,7 +42,7 @@ def no_header(top: list[Cells], reading: ReadOptions) -> SetupError:
     return SetupError(
         f"there is no column {(missing or reading.columns)[0]!r}. The columns are: "
         f"{_names(likeliest)}. Name one in --prompt. If those are not its columns, give "
-        "--header-row, or --format lines for plain lines of text"
+        "--header-row. For plain text, give --format lines, or --format document if it is one text"
     )
 
 
@@ -63,13 +63,14 @@ def filled(cells: Cells) -> int:
 class Header:
     def __init__(self, cells: Cells, reading: ReadOptions) -> None:
         given = [as_text(cell).strip() for cell in cells]
+        firsts = {name: index for index, name in reversed(list(enumerate(given)))}
         for column in reading.columns:
             if given.count(column) > 1:
                 raise SetupError(f"it has two columns named {column!r}; rename one")
         self._taken = set(given)
         self._named = [bool(name) for name in given]
         self.names = [
-            name if name and given.index(name) == i else self._free(name or "column", i)
+            name if name and firsts[name] == i else self._free(name or "column", i)
             for i, name in enumerate(given)
         ]
         self.width = len(given)
@@ -82,8 +83,8 @@ class Header:
         while len(self.names) < len(cells):
             self.names.append(self._free("column", len(self.names)))
             self._named.append(False)
-        padded = [*cells, *[blank] * (len(self.names) - len(cells))]
-        columns = zip(self.names, self._named, padded, strict=True)
+        padded = [*cells, *[blank] * (self.width - len(cells))]
+        columns = zip(self.names, self._named, padded, strict=False)
         return {name: cell for name, is_named, cell in columns if is_named or filled([cell])}
 
     def _free(self, stem: str, index: int) -> str:

@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 from mlxq.bulk.rows import ReadOptions, Row, as_json, folded
 from mlxq.errors import SetupError
 
+MAX_DEPTH = 200
+
 _SPACE = re.compile(r"\s*")
 _NO_OBJECT = 'it is not an object such as {"text": "..."}'
 
@@ -45,7 +47,8 @@ def whole_json(text: str, reading: ReadOptions) -> Iterator[Row]:
     if len(values) == 1:
         values = _unwrapped(values[0], reading)
     for number, value in enumerate(values, start=1):
-        yield _row(f"item {number}", value, as_json(value))
+        text = json.dumps(value, default=str) if _is_too_deep(value) else as_json(value)
+        yield _row(f"item {number}", value, text)
 
 
 def _unwrapped(value: Any, reading: ReadOptions) -> list[Any]:
@@ -69,6 +72,19 @@ def _unwrapped(value: Any, reading: ReadOptions) -> list[Any]:
 
 
 def _row(place: str, value: Any, text: str) -> Row:
+    if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
+        return Row(place, text, {"line": text}, f"it is nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, dict):
         return Row(place, text, value)
     return Row(place, text, {"line": text}, _NO_OBJECT)
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        inner = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        if not (level := [each for values in inner for each in values]):
+            return False
+    return True

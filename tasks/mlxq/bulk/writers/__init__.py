@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+EXCEL_ROWS = 1_048_576
+
 
 @dataclass(frozen=True)
 class Column:

@@ -1,11 +1,15 @@
 """Writes xlsx workbooks."""
 
+import contextlib
 import datetime
+import errno
 import itertools
 import logging
 import math
+import os
 import re
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -14,9 +18,11 @@ from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.styles import Font, PatternFill
 from openpyxl.utils import get_column_letter
+from openpyxl.writer.excel import ExcelWriter
 
 from mlxq.bulk.rows import as_text, whole_text
-from mlxq.bulk.writers import Column, Line
+from mlxq.bulk.writers import EXCEL_ROWS, Column, Line
+from mlxq.errors import GaveUp
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +39,34 @@ _DOUBTFUL = PatternFill("solid", fgColor="FFF2CC")
 def write_workbook(path: Path, columns: list[Column], lines: Iterable[Line]) -> None:
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Extracted")
-    lines = iter(lines)
+    try:
+        cells = _fill(sheet, columns, iter(lines))
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            ExcelWriter(book, archive).save()
+    except BaseException as error:
+        _abandon(sheet)
+        if code := getattr(errno, str(error).removeprefix("IO_"), None):
+            raise OSError(code, os.strerror(code)) from None  # lxml has an error of its own.
+        raise
+    if cells.cut:
+        log.warning(
+            "%s cell(s) were longer than the %s characters that Excel holds, and end in a note "
+            "that they were cut; the first is in row %d. %s has them whole.",
+            f"{cells.cut:,}",
+            f"{CELL_CHARACTERS:,}",
+            cells.first_cut,
+            path.with_name("rows.jsonl"),
+        )
+
+
+def _abandon(sheet: Any) -> None:
+    """Close openpyxl's streams. On a full disk, each would print a traceback as Python exits."""
+    for stream in (sheet._rows, sheet._writer):  # noqa: SLF001
+        with contextlib.suppress(Exception):
+            stream.close()
+
+
+def _fill(sheet: Any, columns: list[Column], lines: Iterator[Line]) -> "_Cells":
     first = list(itertools.islice(lines, 200))
     for number, column in enumerate(columns):
         widest = max(len(as_text(line.values[number])) for line in first)
@@ -49,16 +82,7 @@ def write_workbook(path: Path, columns: list[Column], lines: Iterable[Line]) -> 
     for line in itertools.chain(first, lines):
         sheet.append(cells.of(line))
     sheet.auto_filter.ref = f"A1:{get_column_letter(len(columns))}{cells.row}"
-    book.save(path)
-    if cells.cut:
-        log.warning(
-            "%s cell(s) were longer than the %s characters that Excel holds, and end in a note "
-            "that they were cut; the first is in row %d. %s has them whole.",
-            f"{cells.cut:,}",
-            f"{CELL_CHARACTERS:,}",
-            cells.first_cut,
-            path.with_name("rows.jsonl"),
-        )
+    return cells
 
 
 class _Cells:
@@ -69,6 +93,8 @@ class _Cells:
         self.first_cut = 0
 
     def of(self, line: Line) -> list[Any]:
+        if self.row == EXCEL_ROWS:  # Pages and items are not counted before the run.
+            raise GaveUp(f"a sheet holds {EXCEL_ROWS - 1:,} rows; write .csv or .parquet")
         self.row += 1
         cells = [None if value is None else self.make(value) for value in line.values]
         for number in {*line.formats, *line.doubtful, *line.unsourced}:

@@ -38,6 +38,9 @@ class Footprint:
     def of(self, tokens: int) -> int:
         return self.fixed + self.per_token * tokens
 
+    def tokens_in(self, budget: int) -> int:
+        return (budget - self.fixed) // max(1, self.per_token)
+
     def require(self, tokens: int, budget: int) -> None:
         """Raise `too_large` for a sequence that would not fit in the budget even alone."""
         if self.of(tokens) > budget:

@@ -16,9 +16,10 @@ from dataclasses import dataclass, field
 import xgrammar
 
 from mlxq.errors import JobError
+from mlxq.helpers import OverLimit
 from mlxq.job import Job
 from mlxq_worker.engine.grammar.constraint import Grammar
-from mlxq_worker.engine.grammar.sandbox import OverLimit, Sandbox
+from mlxq_worker.engine.grammar.sandbox import Sandbox
 from mlxq_worker.engine.prompt.tool_format import ToolFormat
 from mlxq_worker.engine.prompt.vocabulary import Vocabulary
 from mlxq_worker.engine.turns import Caller, FairPool

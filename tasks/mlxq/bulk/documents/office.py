@@ -1,0 +1,85 @@
+"""Reads Word documents with docx2python, slides with python-pptx, and workbooks."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mlxq.bulk.documents.pages import Page, Pages, require_few_pages, table_text
+from mlxq.bulk.rows import as_text
+
+_MARKS = re.compile(
+    r'----(?:media/|Image alt text---->).*?(?:----|<)|<a href="[^"]*">(?P<label>.*?)</a>', re.DOTALL
+)
+
+
+def word_pages(data: bytes) -> Pages:
+    """A Word document has no pages until it is laid out, so it counts as one."""
+    from docx2python import docx2python
+
+    with docx2python(io.BytesIO(data), duplicate_merged_cells=False) as document:
+        margins = [
+            list(dict.fromkeys(map(_table_text, tables)))  # Each section may repeat them.
+            for tables in (document.header_runs, document.footer_runs)
+        ]
+        tables = [*document.body_runs, *document.footnotes_runs, *document.endnotes_runs]
+        body = list(filter(None, map(_table_text, tables)))
+        yield Page("\n\n".join(filter(None, [*margins[0], *body, *margins[1]])))
+        if not body:
+            from mlxq.bulk.documents.ocr import picture_pages
+
+            yield from picture_pages(document.images.values())
+
+
+def _table_text(rows: list[list[list[list[str]]]]) -> str:
+    """The library gives the text between two tables as a table with one cell."""
+    cells = [["\n".join(map(_paragraph, cell)).strip() for cell in row] for row in rows]
+    is_prose = all(len(row) == 1 for row in cells)
+    return "\n".join(row[0] for row in cells) if is_prose else table_text(cells)
+
+
+def _paragraph(runs: list[str]) -> str:
+    """Drop the library's own marks for pictures and links."""
+    return _MARKS.sub(lambda match: match["label"] or "", "".join(runs))
+
+
+def slide_pages(data: bytes) -> Pages:
+    from pptx import Presentation
+
+    slides = Presentation(io.BytesIO(data)).slides
+    require_few_pages(len(slides))
+    for slide in slides:
+        shapes = list(_shapes(slide.shapes))
+        texts = list(filter(None, map(_shape_text, shapes)))
+        scans: list[Any] = []
+        if not texts:
+            from mlxq.bulk.documents.ocr import picture_pages
+
+            scans = list(
+                picture_pages(each.image.blob for each in shapes if hasattr(each, "image"))
+            )
+        if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame):
+            texts.append(notes.text)
+        text = "\n\n".join(filter(None, [*(scan.text for scan in scans), *texts]))
+        yield Page(text.replace("\v", "\n"), is_from_ocr=bool(scans))
+
+
+def _shapes(shapes: Any) -> Iterator[Any]:
+    for shape in sorted(shapes, key=lambda each: (each.top or 0, each.left or 0)):
+        yield from _shapes(shape.shapes) if hasattr(shape, "shapes") else [shape]
+
+
+def _shape_text(shape: Any) -> str:
+    if getattr(shape, "has_table", False):
+        return table_text([cell.text for cell in row.cells] for row in shape.table.rows)
+    return str(shape.text_frame.text).strip() if shape.has_text_frame else ""
+
+
+def workbook_pages(data: bytes) -> Pages:
+    """Each visible sheet is a page."""
+    from mlxq.bulk.readers.workbook import sheets_of
+
+    for sheet in sheets_of(io.BytesIO(data), lambda notice: None):
+        if sheet.is_visible:
+            rows = ([cell.shown or as_text(cell.value) for cell in row] for row in sheet.rows())
+            yield Page(table_text(rows))

@@ -1,0 +1,1 @@
+"""Runs a text that is too long for one job as parts, and merges their answers."""

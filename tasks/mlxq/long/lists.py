@@ -1,0 +1,51 @@
+"""Joins the lists that the parts of a text gave, without what their overlap has repeated."""
+
+from mlxq.long.support import Said
+
+
+def joined(lists: list[Said], are_unique: bool) -> list[Said]:
+    """An item that the text itself has twice stays twice, unless the items must be unique."""
+    items: list[Said] = []
+    seen: set[str] = set()
+    before: dict[Said, int] = {}
+    """The items of the part before, with their places in `items`."""
+    for said in lists:
+        own = [said.inner(index) for index in range(len(said.value))]
+        own = [item for item in own if not item.is_blank]
+        twins, before = _twins(own, before), {}
+        for item in own:
+            if (place := twins.get(item)) is not None:
+                # The end of a part may have cut the item off.
+                items[place] = max(items[place], item, key=lambda each: each.support[0])
+                before[item] = place
+            elif item.spelling not in seen or (item.anchor and not are_unique):
+                before[item] = len(items)
+                items.append(item)
+                seen.add(item.spelling)
+    return items
+
+
+def _twins(items: list[Said], before: dict[Said, int]) -> dict[Said, int]:
+    """Pair the items in the overlap with the earlier part's, by value and then by place."""
+    twins: dict[Said, int] = {}
+    if not before:
+        return twins
+    overlap_end = next(iter(before)).part.end
+    shared = [(item, at) for item in items if (at := item.anchor) and at.start < overlap_end]
+    free = {other: (other.spelling, other.anchor) for other in reversed(before)}
+    for is_exact in (True, False):
+        for item, at in shared:
+            own = item.spelling
+            found = (
+                other
+                for other, (spelling, there) in free.items()
+                if (
+                    spelling == own
+                    if is_exact
+                    else there and there.start < at.end and at.start < there.end
+                )
+            )
+            if item not in twins and (twin := next(found, None)):
+                twins[item] = before[twin]
+                del free[twin]
+    return twins

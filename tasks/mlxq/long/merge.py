@@ -1,0 +1,93 @@
+"""Merges the answers of a text's parts into one, and keeps the evidence for each value."""
+
+from collections import defaultdict
+from typing import Any
+
+from mlxq.long.lists import joined
+from mlxq.long.support import Part, Said
+from mlxq.result import Candidate, Citation, Path, Printed, leaves_of, pointer_of
+from mlxq.schemas import Subschemas, list_of, named_types
+
+MAX_CANDIDATES = 5
+
+_ABSENT = object()
+
+
+class Merge:
+    def __init__(self, schema: dict[str, Any], parts: list[Part]) -> None:
+        self._subschemas = Subschemas(schema)
+        self.confidence: dict[str, float] = {}
+        self.citations: dict[str, Citation | None] = {}
+        self.printed: dict[str, Printed] = {}
+        self.disagreements: dict[str, list[Candidate]] = {}
+        self.missing: list[str] = []
+        """The fields that the schema requires, and that no part holds."""
+        self.answer = self._merged([Said(each, (), each.result.parsed) for each in parts], (), True)
+
+    def _merged(self, said: list[Said], path: Path, is_required: bool) -> Any:
+        nodes = self._subschemas.at(path)
+        filled = [each for each in said if not each.is_blank]
+        types = named_types(nodes)
+        if not filled and "null" in types:
+            return self._nothing(None, said, path)
+        if not filled and not is_required:
+            return _ABSENT
+        values = [each.value for each in filled or said if each.value is not None]
+        if values and all(isinstance(each, dict) for each in values) and not _is_union(nodes):
+            return self._members([each for each in said if isinstance(each.value, dict)], path)
+        is_tuple = any("prefixItems" in n or isinstance(n.get("items"), list) for n in nodes)
+        if values and all(isinstance(each, list) for each in values) and not is_tuple:
+            items = joined(filled, are_unique=any(node.get("uniqueItems") for node in nodes))
+            taken = [self._take(item, (*path, index)) for index, item in enumerate(items)]
+            return taken or self._nothing([], said, path)
+        if filled:
+            return self._best(filled, path)
+        self.missing += [".".join(map(str, path)) or "the answer"] if types else []
+        return self._nothing(None, said, path)
+
+    def _members(self, said: list[Said], path: Path) -> dict[str, Any]:
+        nodes = self._subschemas.at(path)
+        required = {key for node in nodes for key in list_of(node.get("required"))}
+        by_key = defaultdict(list)
+        for each in said:
+            for key in each.value:
+                by_key[key].append(each.inner(key))
+        merged = {k: self._merged(inner, (*path, k), k in required) for k, inner in by_key.items()}
+        members = {key: value for key, value in merged.items() if value is not _ABSENT}
+        return members or self._nothing({}, said, path)
+
+    def _best(self, said: list[Said], path: Path) -> Any:
+        alike = defaultdict(list)
+        for each in said:
+            alike[each.spelling].append(each)
+        bests = {max(group, key=lambda each: each.support): len(group) for group in alike.values()}
+        ranked = sorted(bests, key=lambda each: (each.support, bests[each]), reverse=True)
+        if len(ranked) > 1:
+            self.disagreements[pointer_of(path)] = [e.candidate for e in ranked[:MAX_CANDIDATES]]
+        return self._take(ranked[0], path)
+
+    def _take(self, said: Said, path: Path) -> Any:
+        result = said.part.result
+        for inner, _ in leaves_of(said.value):
+            old, new = pointer_of((*said.path, *inner)), pointer_of((*path, *inner))
+            self.citations[new] = said.part.citations[old]
+            self.confidence[new] = (result.confidence or {}).get(old, 0)
+            if result.printed and old in result.printed:
+                self.printed[new] = result.printed[old]
+        return said.value
+
+    def _nothing(self, value: Any, said: list[Said], path: Path) -> Any:
+        """That no part holds a field is as sure as the least sure part."""
+        self.citations[pointer_of(path)] = None
+        self.confidence[pointer_of(path)] = min((each.confidence for each in said), default=0)
+        return value
+
+
+def _is_union(nodes: list[dict[str, Any]]) -> bool:
+    """Return whether an object has one of several shapes, whose keys must not be mixed."""
+    return any(
+        sum(branch != {"type": "null"} for branch in list_of(node.get(keyword))) > 1
+        for node in nodes
+        for keyword in ("anyOf", "oneOf")
+        if "properties" not in node
+    )

@@ -1,0 +1,82 @@
+"""What one part of a long text has answered, and how well its text supports each value."""
+
+import json
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from mlxq.result import Candidate, Citation, Path, Result, leaves_of, pointer_of
+from mlxq.values.citations import Place, citations_of, is_labelled
+
+
+class Part:
+    def __init__(
+        self, text: str, span: tuple[int, int], result: Result, locale: str | None
+    ) -> None:
+        """`text` is the whole text, in which the part's citations count."""
+        self.text, self.result = text, result
+        self.start, self.end = start, end = span
+        self.citations = {
+            pointer: at and Citation(start=start + at.start, end=start + at.end, quote=at.quote)
+            for pointer, at in citations_of(result.parsed, text[start:end], locale).items()
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Said:
+    """A value within one part's answer."""
+
+    part: Part
+    path: Path
+    value: Any
+
+    def inner(self, key: Any) -> "Said":
+        return Said(self.part, (*self.path, key), self.value[key])
+
+    @property
+    def is_blank(self) -> bool:
+        leaves = (leaf for _, leaf in leaves_of(self.value))
+        return all(leaf in (None, [], {}) or not str(leaf).strip() for leaf in leaves)
+
+    @property
+    def spelling(self) -> str:
+        """The value in a form that ignores letter case, spacing and the order of keys."""
+        leaves = {
+            pointer_of(path): " ".join(leaf.casefold().split()).strip(".,")
+            if isinstance(leaf, str)
+            else float(leaf)
+            if type(leaf) is int and abs(leaf) < 2**53
+            else leaf
+            for path, leaf in leaves_of(self.value)
+        }
+        return json.dumps(leaves, sort_keys=True)
+
+    @property
+    def pointers(self) -> list[str]:
+        return [pointer_of(path) for path, _ in leaves_of(self.value, self.path)]
+
+    @property
+    def citations(self) -> list[Citation]:
+        return [at for pointer in self.pointers if (at := self.part.citations[pointer])]
+
+    @property
+    def anchor(self) -> Citation | None:
+        """The longest of its citations, which is the least likely to be a chance match."""
+        return max(self.citations, key=lambda at: at.end - at.start, default=None)
+
+    @property
+    def confidence(self) -> float:
+        shares = self.part.result.confidence or {}
+        return statistics.fmean(shares.get(pointer, 0) for pointer in self.pointers)
+
+    @property
+    def support(self) -> tuple[float, bool, float]:
+        """The share of it that is cited, whether its key's words lead to it, and its confidence."""
+        key = next((step for step in reversed(self.path) if isinstance(step, str)), "")
+        at, text = self.anchor, self.part.text
+        follows_key = at is not None and is_labelled(text, Place("", at.start, at.end), key)
+        return len(self.citations) / len(self.pointers), follows_key, self.confidence
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(value=self.value, confidence=self.confidence, citation=self.anchor)

@@ -1,0 +1,255 @@
+"""Runs over folders of documents, with real converter processes."""
+
+import csv
+import json
+import shlex
+import shutil
+import sys
+
+import psutil
+import pytest
+
+from mlxq.bulk.documents import conversions
+from mlxq.bulk.documents.conversions import Conversions
+from mlxq.errors import SetupError
+from mlxq_api.bulk import extract
+from tests import documents as make
+from tests.support import wait_for
+
+CONVERTER = """
+import os, signal, sys, time
+folder, path = os.path.split(sys.argv[1])
+if "hang" in path:
+    open(os.path.join(folder, "..", "pid"), "w").write(str(os.getpid()))
+    time.sleep(600)
+if "crash" in path:
+    os.kill(os.getppid(), signal.SIGSEGV)
+if "greedy" in path:
+    held = b"a" * (400 << 20)
+    time.sleep(600)
+if "refuse" in path:
+    sys.exit("not today")
+print(f"I am {path}", end="\\fPage two")
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def write(**files):
+        for name, data in files.items():
+            (path := tmp_path / "in" / name.replace("_", ".")).parent.mkdir(
+                exist_ok=True, parents=True
+            )
+            path.write_bytes(data if isinstance(data, bytes) else data.encode())
+
+    return write
+
+
+@pytest.fixture
+def convert(tmp_path):
+    (tmp_path / "convert.py").write_text(CONVERTER)
+    return shlex.join([sys.executable, str(tmp_path / "convert.py")])
+
+
+@pytest.fixture
+def converted(monkeypatch):
+    """The names of the files that have been given to a converter."""
+    names, real = [], Conversions._read
+
+    def read(self, document, converted):
+        names.append(document.path.name)
+        real(self, document, converted)
+
+    monkeypatch.setattr(Conversions, "_read", read)
+    return names
+
+
+def said(lines):
+    return {each["input"]["file"]: each["output"] or each["error"]["message"] for each in lines}
+
+
+def test_each_file_is_a_row_with_the_text_that_the_model_saw(run, lines, folder):
+    folder(a_pdf=make.pdf("One", "Two"), b_txt="Three", c_pdf=b"%PDF-1.4", d_bin=b"\0\1", e_txt="")
+    tally = run("in").tally
+    assert (tally.rows, tally.failed) == (5, 3)
+    assert lines()[0]["input"] == {"file": "a.pdf", "text": "One\n\nTwo", "ocr": False}
+    first, second, *errors = said(lines()).values()
+    assert (first, second) == ("One\n\nTwo", "Three")
+    for cause, error in zip(["c.pdf: it is damaged", "--convert", "is empty"], errors, strict=True):
+        assert cause in error
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "names"),
+    [
+        ("in/a.PDF", {}, ["a.PDF"]),
+        ("in/b.txt", {"format": "document"}, ["b.txt"]),
+        ("in/b.txt", {"long": "split"}, ["b.txt"]),
+        ("in/*.txt", {}, ["b.txt"]),
+        ("in/**/*.txt", {}, ["b.txt", "sub/c.txt"]),
+        (["in/sub/c.txt", "in/b.txt"], {}, ["b.txt", "sub/c.txt"]),
+        ("in", {"include": "*.pdf"}, ["a.PDF"]),
+        ("in", {"include": ["sub/*", "pdf"]}, ["a.PDF", "sub/c.txt"]),
+    ],
+)
+def test_documents_come_from_a_file_a_glob_or_a_folder(
+    runner, lines, folder, tmp_path, monkeypatch, given, options, names
+):
+    folder(a_PDF=make.pdf("One"), b_txt="Two", **{"sub/c_txt": "Three", "_hidden_txt": "a"})
+    monkeypatch.chdir(tmp_path)
+    assert extract(given, "out.jsonl", **options).tally.failed == 0
+    assert list(said(lines())) == names
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "cause"),
+    [
+        ("in/*.doc", {}, "no file matches"),
+        ("in", {"include": "*.doc"}, "--include matches none of the files, such as a.csv"),
+        ("in", {"per": "line"}, "--per is file or page"),
+        ("in", {"convert": "no-such-program"}, "no program named"),
+        ("in", {"convert": "cat {} | head"}, "runs no shell"),
+        ("in", {"convert": "sh -c 'cat {}'"}, "an argument by itself"),
+        ("in/a.csv", {"per": "page"}, "is a table"),
+        ("in", {"prompt": "{body}"}, "The columns are: file, text"),
+    ],
+)
+def test_a_wrong_call_is_refused_before_anything_runs(run, runner, folder, given, options, cause):
+    folder(a_csv="text\na")
+    with pytest.raises(SetupError, match=cause):
+        run(given, **options)
+    assert not runner.submitted
+
+
+@pytest.mark.parametrize("per", ["file", "page"])
+def test_a_citation_gives_its_page(run, runner, lines, folder, per):
+    folder(a_pdf=make.pdf("Cover", "", "Total 9,50"), b_txt="Cover\f\fTotal 9.50")
+    runner.answer = lambda job: {"total": 9.5}
+    tally = run("in", schema="total:float", cite=True, per=per).tally
+    assert tally.rows == tally.done == len(lines()) == (4 if per == "page" else 2)
+    cited = [(each["input"], at) for each in lines() if (at := each["citations"]["/total"])]
+    assert [at["page"] for _, at in cited] == [3, 3]
+    assert [row["text"][at["start"] : at["end"]] for row, at in cited] == ["9,50", "9.50"]
+    if per == "page":
+        assert [each["input"]["page"] for each in lines()] == [1, 3, 1, 3]
+
+
+@pytest.mark.parametrize("per", ["file", "page"])
+def test_resuming_converts_nothing_twice(run, runner, lines, folder, converted, tmp_path, per):
+    folder(**{f"{n}_pdf": make.pdf(f"Doc {n}", "End") for n in range(4)}, bad_pdf=b"%PDF-")
+
+    def interrupt(tally):
+        if tally.done == 3:
+            wait_for(lambda: len(list(tmp_path.glob("out.jsonl.mlxq/documents/*.json"))) == 5)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run("in", per=per, on_progress=interrupt, window=1)
+    tally = run("in", per=per).tally
+    assert tally.done == tally.rows == len(lines()) == (9 if per == "page" else 5)
+    assert len(converted) == 5
+    assert run("in", per=per).tally.ran == 0
+    (tmp_path / "out.jsonl").unlink()
+    run("in", per=per, prompt="Again: {text}")
+    assert converted[5:] == ["bad.pdf"]
+
+
+def test_a_row_is_written_while_later_files_are_still_being_converted(
+    run, folder, convert, tmp_path
+):
+    folder(a_pdf=make.pdf("One"), hang_xyz="a")
+
+    def interrupt(tally):
+        if tally.done:
+            wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run("in", convert=convert, convert_timeout=600, on_progress=interrupt)
+    wait_for(lambda: not is_alive(int((tmp_path / "pid").read_text())))
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_file_that_hangs_crashes_or_swells_costs_one_row(
+    run, lines, folder, convert, monkeypatch
+):
+    monkeypatch.setattr(conversions, "MEMORY", 300 << 20)
+    folder(crash_x="a", greedy_x="b", hang_x="c", refuse_x="d", z_x="e")
+    run("in", convert=convert, convert_timeout=8)
+    assert said(lines()) == {
+        "crash.x": "crash.x: reading page 1 crashed the parser",
+        "greedy.x": "greedy.x: reading page 1 takes more than 300 MiB of memory",
+        "hang.x": "hang.x: reading page 1 takes more than 8 seconds; see --convert-timeout",
+        "refuse.x": "refuse.x: --convert ended with status 1: not today",
+        "z.x": "I am z.x\n\nPage two",
+    }
+
+
+def test_a_files_name_is_an_argument_and_never_shell_text(
+    run, lines, folder, convert, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    names = ["$(touch owned).x", "--help.x", "a; touch owned 'b.x", "{}.x"]
+    folder(**{name: name.encode() + b"\0" for name in names}, z_txt="Plain")
+    run("in", convert=f"{convert} {{}}")
+    assert said(lines()) == {n: f"I am {n}\n\nPage two" for n in names} | {"z.txt": "Plain"}
+    assert not list(tmp_path.rglob("owned"))
+
+
+@pytest.mark.parametrize("per", ["file", "page"])
+def test_a_retry_converts_only_the_files_that_failed(
+    run, folder, convert, converted, tmp_path, per
+):
+    folder(a_x=b"\0", b_pdf=make.pdf("One"), c_note="Plain")
+    assert run("in", output="out.csv", per=per).tally.failed == 1
+    tally = run("in", output="out.csv", per=per, convert=convert, retry_failed=True).tally
+    assert (tally.ran, tally.failed, converted.count("b.pdf")) == (1, 0, 1)
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = [(row["text"], row["output"]) for row in csv.DictReader(file)]
+    assert rows == [(text, text) for text in ("I am a.x\n\nPage two", "One", "Plain")]
+
+
+def test_a_run_goes_on_if_its_kept_text_is_lost_but_not_if_a_file_changes(run, folder, tmp_path):
+    folder(a_pdf=make.pdf("One"), b_pdf=make.pdf("Two"))
+    run("in")
+    next((tmp_path / "out.jsonl.mlxq/documents").iterdir()).write_text("{")
+    assert run("in").tally.done == 2
+    shutil.rmtree(tmp_path / "out.jsonl.mlxq/documents")
+    assert run("in").tally.done == 2
+    folder(b_pdf=make.pdf("Other"))
+    with pytest.raises(SetupError, match="another input"):
+        run("in")
+
+
+def test_a_table_says_which_attachments_were_skipped(run, folder, tmp_path):
+    folder(a_eml=make.eml(plan_dwg=b"\0\1"))
+    assert run("in", output="out.csv").tally.failed == 0
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        (row,) = csv.DictReader(file)
+    assert row["skipped"].startswith("plan.dwg: mlxq does not know")
+
+
+def test_without_the_extra_a_document_is_never_read_as_text(run, lines, folder, monkeypatch):
+    monkeypatch.setattr("mlxq.extras.find_spec", lambda module: None)
+    folder(a_pdf=make.pdf("One"))
+    with pytest.raises(SetupError, match=r"mlxq\[documents\]"):
+        run("in")
+    folder(b_txt="Two")
+    run("in")
+    assert "needs the documents extra" in said(lines())["a.pdf"]
+    assert said(lines())["b.txt"] == "Two"
+
+
+def test_a_file_of_known_answers_scores_documents(run, runner, folder, tmp_path):
+    folder(a_pdf=make.pdf("One"), b_txt="Two")
+    runner.answer = lambda job: {"word": job.prompt, "n": 1}
+    known = [{"file": "a.pdf", "gold": {"word": "one", "n": 2}}, {"file": "b.txt", "Word": "Two"}]
+    (gold := tmp_path / "gold.jsonl").write_text("\n".join(map(json.dumps, known)))
+    scores = run("in", schema="word, n:int", gold=str(gold)).scores
+    assert {name: (s.right, s.known) for name, s in scores.items()} == {"word": (2, 2), "n": (0, 1)}
