@@ -106,8 +106,6 @@ class Split(_Strict):
     tokens: int | None = Field(default=None, ge=MIN_PART_TOKENS)
     """The most tokens of the text in one part. By default it is what the context holds."""
     truncates: bool = False
-    json_schema: dict[str, JsonValue] | None = None
-    """The schema that the parts will have, which takes room in their prompts."""
 
 
 class Job(_Strict):
@@ -155,10 +153,12 @@ class Job(_Strict):
     parallel_tool_calls: bool = True
 
     split: Split | None = None
+    shown_schema: dict[str, JsonValue] | None = None
+    """The schema that the prompt shows, if that is not the one which binds the answer."""
     check: FilledString | None = None
     """An answer to validate against `json_schema`, in place of generating one.
 
-    mlxq.long sets this and `split`, because a producer has no tokenizer and no validator.
+    mlxq.long sets these three fields, because a producer has no tokenizer and no validator.
     """
 
     @classmethod

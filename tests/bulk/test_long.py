@@ -113,6 +113,16 @@ def test_a_value_that_the_text_holds_beats_one_that_is_made_up_and_both_are_show
     assert long["disagreements"] == f"rent: 950.5 (at {place:,}, 90%) or 123 (not in source, 90%)"
 
 
+def test_items_that_a_part_makes_up_are_left_out_and_shown(run, runner, lines):
+    unicorn = [{"name": "unicorn", "qty": 1}]
+    runner.read = lambda text: read(text) | {"items": read(text)["items"] or unicorn}
+    run("in.jsonl", rows(LEASE, LEASE.replace("2 x chair", "")), schema=SCHEMA, long="split")
+    copied, composed = lines()
+    assert copied["output"]["items"] == [{"name": "chair", "qty": 2}]
+    assert [each["value"] for each in copied["disagreements"]["/items"]] == [unicorn]
+    assert (composed["output"]["items"], len(composed["not_in_source"])) == (unicorn, 2)
+
+
 def test_the_merged_answer_must_meet_the_users_schema(run, lines):
     schema = {"type": "object", "required": ["tenant", "rent", "items"]}
     schema["properties"] = {

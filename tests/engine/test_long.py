@@ -45,6 +45,13 @@ def test_a_text_that_fits_is_answered_at_once_unless_parts_are_to_be_smaller(run
     assert (len(cut.parts), cut.usage.completion_tokens) == (4, 0)
 
 
+def test_a_part_is_shown_the_callers_own_schema(run):
+    results = run(jobs := [first_job(TEXTS["prose"][:600], chunk_tokens=64, as_printed=True)])
+    part = rounds.more_jobs(jobs, results)[0]
+    plain = Job(prompt=part.prompt, json_schema=SCHEMA, max_tokens=20)
+    assert len({each.usage.prompt_tokens for each in run([part, plain])}) == 1
+
+
 def test_instructions_that_fill_the_context_are_named_as_the_cause(run):
     (result,) = run([first_job("A text.", system="Be brief. " * 175)])
     assert (result.error.code, result.parts) == ("context_exceeded", None)

@@ -1,8 +1,12 @@
 """Values that SmolLM2 reads rightly, and that a grammar for their types once bent."""
 
+import json
+
 import pytest
 
 from mlxq.bulk.schema_argument import read_schema
+from mlxq.job import Job
+from mlxq.long import rounds
 from tests.engine.stepper import Stepper
 from tests.models import smol_folder
 
@@ -33,3 +37,15 @@ def test_a_number_in_words_is_worked_out(batch):
     schema = read_schema("eggs:int")
     result = batch.run(prompt="I bought twelve eggs.", json_schema=schema, as_printed=True)
     assert result.parsed == {"eggs": 12}
+
+
+def test_the_facts_of_a_long_text_are_found_in_its_parts(batch):
+    filler = "The caretaker may inspect the boiler after written notice.\n" * 9
+    text = f"The tenant is Marisol Quenneville.\n{filler}The monthly rent is 1,437.50 dollars."
+    schema = read_schema("tenant, monthly_rent:float")
+    job = Job(prompt=text, json_schema=schema, as_printed=True)
+    jobs, results = [rounds.LongTexts("split", 64).first_job(job, 0, len(text))], []
+    for _ in range(2):
+        results += batch.finish(*(batch.add(**each.fields()) for each in jobs[len(results) :]))
+        jobs += rounds.more_jobs(jobs, results)
+    assert json.loads(jobs[-1].check) == {"tenant": "Marisol Quenneville", "monthly_rent": 1437.5}

@@ -98,12 +98,13 @@ def test_under_auto_the_model_may_talk_or_call(batch, kind):
     ] * 2
 
 
-def test_optional_arguments_come_in_any_order(batch):
+def test_optional_arguments_come_in_any_order(batch, kind):
     span = {"type": "object", "properties": {k: {"type": "integer"} for k in ("end", "start")}}
     tools = [{"type": "function", "function": {"name": "cut", "parameters": span}}]
     sequence = batch.add(prompt="a", tools=tools)
     call = batch.model.vocabulary.tool_format.spell([("cut", {"start": 10, "end": 20})])
-    script(batch, sequence, call)
+    tagged = "<call=cut><arg=start> 10 </arg><arg=end> 20 </arg></call>"
+    script(batch, sequence, tagged if kind == "tagged" else call)
     (made,) = batch.finish(sequence)[0].tool_calls
     assert json.loads(made["function"]["arguments"]) == {"start": 10, "end": 20}
 

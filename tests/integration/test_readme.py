@@ -40,14 +40,32 @@ def test_the_python_examples_print_their_answers(tmp_path):
     assert "hello" in hello.lower()
 
 
-def test_the_spreadsheet_example_writes_a_row_for_each_ad(tmp_path):
+def table_from(tmp_path, output):
+    """Run the command that writes a workbook, and return its rows."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (command,) = (block for block in blocks("sh") if block.startswith("mlxq"))
+    (command,) = (block for block in blocks("sh") if output in block)
     env = {**os.environ, "MLXQ_MODEL": str(smol_folder())}
     subprocess.run(command.replace("mlxq", MLXQ, 1), shell=True, cwd=tmp_path, env=env, check=True)
-    header, *rows = openpyxl.load_workbook(tmp_path / "ads.xlsx").active.values
+    header, *rows = openpyxl.load_workbook(tmp_path / output).active.values
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def test_the_spreadsheet_example_writes_a_row_for_each_ad(tmp_path):
+    rows = table_from(tmp_path, "ads.xlsx")
     assert len(rows) == 8
-    assert all(isinstance(row[header.index("price")], int | float) for row in rows)
+    assert all(isinstance(row["price"], int | float) for row in rows)
+
+
+def test_the_documents_example_writes_a_row_for_each_item(tmp_path):
+    rows = table_from(tmp_path, "invoices.xlsx")
+    assert [
+        (row["items.name"], row["items.qty"], row["total"], row["ocr"]) for row in rows[::2]
+    ] == [
+        ("Coffee", 2, 9.5, True),
+        ("Mooring rope", 2, 164.25, False),
+        ("Poster", 40, 1285.5, False),
+    ]
+    assert rows[-1]["total_source"].startswith("p. 2: ")
 
 
 def test_every_link_in_the_docs_leads_somewhere():

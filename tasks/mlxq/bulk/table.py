@@ -158,8 +158,12 @@ class ExtractionTable:
     def _disagreements(self, line: Line, rest: dict[str, Any]) -> Any:
         notes = []
         for leaf, candidates in rest.get("disagreements", {}).items():
-            line.doubtful.add(number := self._column_of(leaf))
+            number, (best, *others) = self._column_of(leaf), candidates
             values = " or ".join(map(_candidate, candidates))
+            if isinstance(best["value"], list):
+                values = f"left out {values}"
+            elif not best["citation"] or any(each["citation"] for each in others):
+                line.doubtful.add(number)
             notes.append(f"{self._columns[number].name}: {values}")
         return "\n".join(notes) or None
 

@@ -3,6 +3,16 @@
 from mlxq.long.support import Said
 
 
+def made_up(lists: list[Said]) -> list[Said]:
+    """Return the lists that have no item in their part's text, if others are copied from theirs.
+
+    A small model rarely leaves a list empty. Where no list is copied, the items are its own words.
+    """
+    found = {said: [item.is_in_text for item in said.items] for said in lists}
+    is_copied = any(map(all, found.values()))
+    return [said for said, items in found.items() if is_copied and not any(items)]
+
+
 def joined(lists: list[Said], are_unique: bool) -> list[Said]:
     """An item that the text itself has twice stays twice, unless the items must be unique."""
     items: list[Said] = []
@@ -10,8 +20,7 @@ def joined(lists: list[Said], are_unique: bool) -> list[Said]:
     before: dict[Said, int] = {}
     """The items of the part before, with their places in `items`."""
     for said in lists:
-        own = [said.inner(index) for index in range(len(said.value))]
-        own = [item for item in own if not item.is_blank]
+        own = said.items
         twins, before = _twins(own, before), {}
         for item in own:
             if (place := twins.get(item)) is not None:

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from mlxq.long.lists import joined
+from mlxq.long.lists import joined, made_up
 from mlxq.long.support import Part, Said
 from mlxq.result import Candidate, Citation, Path, Printed, leaves_of, pointer_of
-from mlxq.schemas import Subschemas, list_of, named_types
+from mlxq.schemas import Subschemas, list_of, listed_values, named_types
 
 MAX_CANDIDATES = 5
 
@@ -37,9 +37,7 @@ class Merge:
             return self._members([each for each in said if isinstance(each.value, dict)], path)
         is_tuple = any("prefixItems" in n or isinstance(n.get("items"), list) for n in nodes)
         if values and all(isinstance(each, list) for each in values) and not is_tuple:
-            items = joined(filled, are_unique=any(node.get("uniqueItems") for node in nodes))
-            taken = [self._take(item, (*path, index)) for index, item in enumerate(items)]
-            return taken or self._nothing([], said, path)
+            return self._items(filled, path) or self._nothing([], said, path)
         if filled:
             return self._best(filled, path)
         self.missing += [".".join(map(str, path)) or "the answer"] if types else []
@@ -55,6 +53,16 @@ class Merge:
         merged = {k: self._merged(inner, (*path, k), k in required) for k, inner in by_key.items()}
         members = {key: value for key, value in merged.items() if value is not _ABSENT}
         return members or self._nothing({}, said, path)
+
+    def _items(self, lists: list[Said], path: Path) -> list[Any]:
+        nodes = self._subschemas.at(path)
+        # A choice is the model's own judgement, which no text needs to spell out.
+        dropped = [] if listed_values(self._subschemas.at((*path, 0))) else made_up(lists)
+        if shown := list({each.spelling: each for each in dropped}.values()):
+            self.disagreements[pointer_of(path)] = [e.candidate for e in shown[:MAX_CANDIDATES]]
+        kept = [each for each in lists if each not in dropped]
+        items = joined(kept, are_unique=any(node.get("uniqueItems") for node in nodes))
+        return [self._take(item, (*path, index)) for index, item in enumerate(items)]
 
     def _best(self, said: list[Said], path: Path) -> Any:
         alike = defaultdict(list)

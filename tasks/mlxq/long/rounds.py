@@ -54,10 +54,7 @@ class LongTexts:
         if not self.cuts or start == end:
             return job
         truncates = self.long == "truncate"
-        loose = None if truncates or job.json_schema is None else part_schema(job.json_schema)
-        split = Split(
-            start=start, end=end, tokens=self.chunk_tokens, truncates=truncates, json_schema=loose
-        )
+        split = Split(start=start, end=end, tokens=self.chunk_tokens, truncates=truncates)
         return job.model_copy(update={"split": split, "on_error": "return"})
 
 
@@ -67,8 +64,8 @@ def more_jobs(jobs: list[Job], results: list[Result]) -> list[Job]:
     assert job.split
     assert spans
     if len(jobs) == 1:
-        return [_part_job(job, job.split, *span) for span in spans]
-    if job.split.json_schema is None or jobs[-1].check or _first_failure(results):
+        return _part_jobs(job, job.split, spans)
+    if job.split.truncates or job.json_schema is None or jobs[-1].check or _first_failure(results):
         return []
     if (merge := _merge(job, results)).missing:
         return []
@@ -105,14 +102,16 @@ def whole_result(jobs: list[Job], results: list[Result]) -> Result:
     return whole
 
 
-def _part_job(job: Job, split: Split, start: int, end: int) -> Job:
-    text, changes = job.source_text, dict[str, Any]()
+def _part_jobs(job: Job, split: Split, spans: list[tuple[int, int]]) -> list[Job]:
+    text, changes = job.source_text, dict[str, Any](split=None)
     if not split.truncates:
-        changes = {"json_schema": split.json_schema, "confidence": bool(job.constraint)}
-    part = text[: split.start] + text[start:end] + text[split.end :]
+        changes |= {"cite": False, "confidence": job.constraint is not None}
+    if not split.truncates and job.json_schema is not None:
+        # Shown that every field may be null, a small model answers nothing but null.
+        changes |= {"json_schema": part_schema(job.json_schema), "shown_schema": job.json_schema}
+    parts = (text[: split.start] + text[start:end] + text[split.end :] for start, end in spans)
     # A part that is all spaces would be refused as an empty prompt.
-    part = part if part.strip() else "-"
-    return job.with_source_text(part, split=None, cite=job.cite and split.truncates, **changes)
+    return [job.with_source_text(part if part.strip() else "-", **changes) for part in parts]
 
 
 def _first_failure(results: list[Result]) -> Result | None:

@@ -8,6 +8,9 @@ from typing import Any
 from mlxq.result import Candidate, Citation, Path, Result, leaves_of, pointer_of
 from mlxq.values.citations import Place, citations_of, is_labelled
 
+AFTER_KEY = 3
+"""A value's confidence counts this many times if it stands after a word of its key."""
+
 
 class Part:
     def __init__(
@@ -32,6 +35,11 @@ class Said:
 
     def inner(self, key: Any) -> "Said":
         return Said(self.part, (*self.path, key), self.value[key])
+
+    @property
+    def items(self) -> list["Said"]:
+        """Those of a list's items that say something."""
+        return [item for item in map(self.inner, range(len(self.value))) if not item.is_blank]
 
     @property
     def is_blank(self) -> bool:
@@ -60,6 +68,13 @@ class Said:
         return [at for pointer in self.pointers if (at := self.part.citations[pointer])]
 
     @property
+    def is_in_text(self) -> bool:
+        """Whether its part holds one of its strings or, if it has none, one of its other values."""
+        leaves = dict(zip(self.pointers, (leaf for _, leaf in leaves_of(self.value)), strict=True))
+        strings = [pointer for pointer, leaf in leaves.items() if isinstance(leaf, str)]
+        return any(self.part.citations[pointer] for pointer in strings or leaves)
+
+    @property
     def anchor(self) -> Citation | None:
         """The longest of its citations, which is the least likely to be a chance match."""
         return max(self.citations, key=lambda at: at.end - at.start, default=None)
@@ -70,12 +85,12 @@ class Said:
         return statistics.fmean(shares.get(pointer, 0) for pointer in self.pointers)
 
     @property
-    def support(self) -> tuple[float, bool, float]:
-        """The share of it that is cited, whether its key's words lead to it, and its confidence."""
+    def support(self) -> tuple[float, float]:
+        """The share of it that is cited, and then its confidence."""
         key = next((step for step in reversed(self.path) if isinstance(step, str)), "")
         at, text = self.anchor, self.part.text
         follows_key = at is not None and is_labelled(text, Place("", at.start, at.end), key)
-        return len(self.citations) / len(self.pointers), follows_key, self.confidence
+        return len(self.citations) / len(self.pointers), self.confidence * AFTER_KEY**follows_key
 
     @property
     def candidate(self) -> Candidate:

@@ -90,6 +90,9 @@ class Preparer:
             raise JobError("invalid_job", message)
         if (compiled := grammar.result()) and compiled.copying:
             job = job.model_copy(update={"json_schema": json.loads(compiled.copying)})
+        if (shown := job.shown_schema) is not None:
+            shown = copying_schema(shown) if job.as_printed else shown
+            job = job.model_copy(update={"json_schema": shown})
         if job.split:
             self._require_one_part(job, job.split)
         prompt = self._prompts.build(job)
@@ -99,11 +102,7 @@ class Preparer:
     def _require_one_part(self, job: Job, split: Split) -> None:
         """Raise `TooLong` with the parts, unless the text leaves room for an answer."""
         text, vocabulary = job.source_text, self._vocabulary
-        schema = job.json_schema if split.json_schema is None else split.json_schema
-        bare = job.with_source_text(
-            f"{text[: split.start]}.{text[split.end :]}",
-            json_schema=copying_schema(schema) if job.as_printed else schema,
-        )
+        bare = job.with_source_text(f"{text[: split.start]}.{text[split.end :]}")
         context = min(self._context, self._footprint.tokens_in(self._cache_bytes))
         try:
             others = len(self._prompts.build(bare).tokens) + _SEAM_TOKENS
@@ -115,8 +114,8 @@ class Preparer:
         if room < MIN_PART_TOKENS:
             raise JobError(
                 "context_exceeded",
-                f"the instructions and the schema take so many of the {context:,} tokens that a job "
-                "can have here that no part of the text fits beside them; shorten them",
+                f"the instructions and the schema take so many of the {context:,} tokens that a "
+                "job can have here that no part of the text fits beside them; shorten them",
             )
         parts = parts_of(
             text,
