@@ -247,9 +247,19 @@ def test_without_the_extra_a_document_is_never_read_as_text(run, lines, folder, 
 
 
 def test_a_file_of_known_answers_scores_documents(run, runner, folder, tmp_path):
-    folder(a_pdf=make.pdf("One"), b_txt="Two")
+    folder(a_pdf=make.pdf("One"), **{"e\u0301_txt": "Zoe\u0308"})
     runner.answer = lambda job: {"word": job.prompt, "n": 1}
-    known = [{"file": "a.pdf", "gold": {"word": "one", "n": 2}}, {"file": "b.txt", "Word": "Two"}]
+    known = [{"file": "a.pdf", "gold": {"word": "one", "n": 2}}, {"file": "é.txt", "Word": "Zoë"}]
     (gold := tmp_path / "gold.jsonl").write_text("\n".join(map(json.dumps, known)))
     scores = run("in", schema="word, n:int", gold=str(gold)).scores
     assert {name: (s.right, s.known) for name, s in scores.items()} == {"word": (2, 2), "n": (0, 1)}
+
+
+def test_known_items_may_have_a_row_each_and_any_spelling(run, runner, folder, tmp_path, caplog):
+    folder(a_txt="One")
+    runner.answer = lambda job: {"items": [{"on": "2024-03-03"}, {"on": "2024-03-25"}]}
+    (gold := tmp_path / "gold.csv").write_text(
+        "file;items.on\na.txt;25.3.24\na.txt;3 March 2024\nb;1\n"
+    )
+    assert run("in", schema="items:{on:date}[]", gold=str(gold)).scores["items"].recall == 1
+    assert "not in the input, such as b" in caplog.text

@@ -193,3 +193,80 @@ def test_a_file_that_cannot_be_read_names_the_cause(name):
     data, cause = BAD[name]
     with pytest.raises(Unreadable, match=re.escape(cause)):
         pages(name, data())
+
+
+def drawn(*pieces):
+    """Return the text of a PDF that has each of (x, y, text) or (x, y, text, size)."""
+
+    def draw(canvas):
+        for x, y, words, *size in pieces:
+            canvas.setFontSize(*size or [12])
+            canvas.drawString(x, y, words)
+
+    return text("a.pdf", make.pdf(draw))
+
+
+def test_raised_cents_stay_apart_from_their_price():
+    assert drawn((60, 700, "$49", 24), (100, 708, "99", 12)).split() == ["$49", "99"]
+    assert text("a.html", "<p>$49<sup>99</sup>") == "$49 99"
+
+
+def test_an_empty_cell_keeps_its_place():
+    table = [["Item", "Debit", "Credit"], ["Fee", "5.00", ""], ["Refund", "", "7.00"]]
+    cells = [
+        (60 + 99 * x, 700 - 16 * y, c) for y, row in enumerate(table) for x, c in enumerate(row)
+    ]
+    rows = "".join(f"<tr><td>{'<td><td>'.join(row)}" for row in table)
+    expected = "Item  Debit  Credit\nFee  5.00\nRefund  _  7.00"
+    assert drawn(*cells) == text("a.html", f"<table>{rows}</table>") == expected
+
+
+def test_a_table_of_wrapped_prose_is_not_taken_for_columns():
+    cells = [
+        (x, 700 - 14 * n, f"line {n} of some words in a wrapped cell")
+        for n in range(6)
+        for x in (30, 270)
+    ]
+    prices = [(520, 700 - 28 * n, f"{n}.50") for n in range(3)]
+    assert drawn(*cells, *prices).splitlines()[0].endswith("0.50")
+
+
+def test_a_forms_ticks_and_choices_are_read():
+    def draw(canvas):
+        for y, label in ((700, "Paid"), (680, "Late")):
+            canvas.drawString(60, y, label)
+            canvas.acroForm.checkbox(checked=label == "Paid", x=100, y=y, size=12)
+
+    assert text("a.pdf", make.pdf(draw)) == "Paid  [x]\nLate  [ ]"
+    form = (
+        '<input value="Ada"><input type=checkbox checked><select><option>Red<option selected>Blue'
+    )
+    assert text("a.html", f"<html>{form}</select></html>End").split() == [
+        "Ada",
+        "[x]",
+        "Blue",
+        "End",
+    ]
+
+
+def test_a_word_document_gives_what_word_shows():
+    hidden = "<w:r><w:rPr><w:vanish/></w:rPr><w:t>teal</w:t></w:r>"
+    moved = "".join(
+        f"<w:{way}><w:r><w:t>chair</w:t></w:r></w:{way}>" for way in ("moveFrom", "moveTo")
+    )
+    runs = f"<w:r><w:noBreakHyphen/><w:t>450</w:t></w:r>{hidden}{moved}<w:r><w:t>Pay"
+    data = make.edited(make.docx(), b"<w:r><w:t>Pay", runs.encode())
+    assert text("a.docx", data).endswith("-450chairPay <soon> & well.")
+
+
+def test_careless_mail_is_read_and_a_damaged_picture_is_named():
+    head = 'From: "Müller" <a@>\nTo: a@\n'.encode("latin-1")
+    body = "Content-Type: text/plain; charset=us-ascii\n\nZoë £5".encode()
+    assert text("a.eml", head + body) == 'From: "Müller" <a@>\nTo: a@\n\nZoë £5'
+    message = email.message_from_bytes(make.eml("The body"), policy=email.policy.default)
+    message.add_alternative("<html></html>", subtype="html")
+    message.add_attachment("Привет", charset="koi8-r", filename="a.txt")
+    message.add_attachment(b"\xff\xd8\xff", maintype="image", subtype="jpeg", filename="b.jpg")
+    first, attached, skipped = pages("a.eml", message.as_bytes())
+    assert (first.text.split("\n")[-1], attached.text.split()[-1]) == ("The body", "Привет")
+    assert skipped.note.startswith("b.jpg: it is damaged")

@@ -264,3 +264,10 @@ def test_a_part_can_leave_out_any_field_of_any_schema():
         assert parse_answer(json.dumps(part_schema(schema)), json.dumps(answer)) == answer
     with pytest.raises(JobError):
         parse_answer(json.dumps(part_schema(Item.model_json_schema())), '{"name": 1, "qty": 1}')
+
+
+def test_a_chance_mention_in_the_overlap_hides_no_item(run, lines):
+    end = f"each chair is oak\n{FILLER * 2}2 x chair\n{FILLER * 9}"
+    texts = [f"Tenant is A B, Rent is 1\n2 x chair\n{FILLER * n}{end}" for n in range(5, 11)]
+    run("in.jsonl", rows(*texts), schema=SCHEMA, long="split")
+    assert [len(line["output"]["items"]) for line in lines()] == [2] * 6

@@ -129,3 +129,8 @@ def test_no_text_raises(text):
 def test_a_locale_that_does_not_exist_is_refused_with_an_example():
     with pytest.raises(JobError, match=r"locale: .*de_DE"):
         Job.parse({"prompt": "a", "locale": "german"})
+
+
+def test_wide_digits_are_read_and_a_spreadsheets_error_is_no_number():
+    assert read("\uff11\uff12\uff0e\uff15", "number", None).likely == [12.5]
+    assert read("#DIV/0!", "number", None).likely == []

@@ -5,6 +5,7 @@ import datetime
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -90,8 +91,8 @@ def as_text(value: Any) -> str:
 
 
 def folded(text: str) -> str:
-    """Return a text in a form for comparing, which ignores letter case and spacing."""
-    return " ".join(text.casefold().split())
+    """Return a text for comparing, whatever its case, its spacing and the form of its accents."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def whole_text(value: Any) -> str:

@@ -2,21 +2,24 @@
 
 import contextlib
 import datetime
-import json
+import logging
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from pathlib import Path, PurePath
 from typing import Any
 
 from mlxq.bulk.fields import Field
-from mlxq.bulk.inputs import open_source
-from mlxq.bulk.rows import ReadOptions, Row, as_text, folded, unpacked
+from mlxq.bulk.gold import answers_by_file, composed, decoded
+from mlxq.bulk.rows import Row, as_text, folded, unpacked
 from mlxq.bulk.template import ColumnError, find_column
 from mlxq.errors import SetupError
 from mlxq.values.printed import read
+
+log = logging.getLogger(__name__)
 
 MISTAKES_KEPT = 10_000
 FAILED = "(the row failed)"
@@ -52,12 +55,24 @@ class Scorer:
         """Each of `gold` is COLUMN, FIELD=COLUMN, or a file of answers that has a column `file`."""
         files = [each for each in gold if Path(each).suffix and os.path.isfile(each)]  # noqa: PTH113
         self._gold = [each for each in gold if each not in files]
-        self._by_file = dict(pair for each in files for pair in _answers_in(each))
+        self._by_file = answers_by_file(files, fields)
         self._fields = {each.name.casefold(): each for each in fields}
         self.scores: dict[str, FieldScore] = {}
 
     def check(self, rows: Iterable[Row]) -> None:
         """Raise `SetupError` unless some row has a known answer. Call this before the run."""
+        if self._by_file:
+            known = {name for name, _ in self._by_file}
+            unmatched = known - {name for row in rows for name in _names_of(row)}
+            if unmatched == known:
+                raise SetupError("--gold: it names none of the input's files")
+            if unmatched:
+                log.warning(
+                    "--gold: %d file(s) are not in the input, such as %s",
+                    len(unmatched),
+                    min(unmatched),
+                )
+            return
         problem = "it holds no answer"
         for row in rows:
             try:
@@ -91,12 +106,11 @@ class Scorer:
                 score.mistakes = Counter(dict(score.mistakes.most_common(MISTAKES_KEPT)))
 
     def _known(self, row: Row) -> dict[Field, Any]:
-        name = as_text(row.cells.get("file"))
-        keys = ((each, as_text(row.cells.get("page"))) for each in (name, PurePath(name).name))
+        keys = ((name, as_text(row.cells.get("page"))) for name in _names_of(row))
         known = self._members(next(filter(None, map(self._by_file.get, keys)), {}))
         for given in self._gold:
             name, _, column = ("", "", given) if given in row.cells else given.rpartition("=")
-            value = _decoded(row.cells.get(find_column(column, row.cells) or column))
+            value = decoded(row.cells.get(find_column(column, row.cells) or column))
             if not as_text(value).strip():
                 continue
             if isinstance(value, dict) and not name and "output" not in self._fields:
@@ -109,7 +123,7 @@ class Scorer:
         }
 
     def _members(self, answer: dict[str, Any]) -> dict[Field, Any]:
-        values = {key.casefold(): _decoded(inner) for key, inner in answer.items()}
+        values = {key.casefold(): decoded(inner) for key, inner in answer.items()}
         known = {}
         for name, each in self._fields.items():
             if name in values:
@@ -127,25 +141,10 @@ class Scorer:
         raise ColumnError(f"{name!r} is none of the fields ({names}); give FIELD=COLUMN")
 
 
-def _answers_in(path: str) -> Iterator[tuple[tuple[str, str], dict[str, Any]]]:
-    """Yield each document's known answer, by its file and its page."""
-    with open_source(path, ReadOptions(("file",))) as source:
-        for row in source.rows():
-            cells = {folded(name): v for name, v in row.cells.items() if as_text(v).strip()}
-            if row.problem or "file" not in cells:
-                raise SetupError(
-                    f"--gold: {path}, {row.place}: {row.problem or 'it names no file'}"
-                )
-            whole = (_decoded(cells.get(name)) for name in ("gold", "answer", "output"))
-            answer = next((each for each in whole if isinstance(each, dict)), cells)
-            yield (as_text(cells["file"]).strip(), as_text(cells.get("page"))), answer
-
-
-def _decoded(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with contextlib.suppress(ValueError):
-            return json.loads(value)
-    return value
+def _names_of(row: Row) -> tuple[str, str]:
+    """A known answer may name a file by its path in the folder, or by its own name alone."""
+    name = composed(as_text(row.cells.get("file")))
+    return name, PurePath(name).name
 
 
 def _matches(given: list[Any], known: list[Any]) -> int:
@@ -171,6 +170,7 @@ def _is_same(answer: Any, known: Any, kind: type | None) -> bool:
     if kind in (int, float):
         with contextlib.suppress(InvalidOperation):
             return Decimal(own) == Decimal(text)
+    kind = datetime.date if re.fullmatch(r"\d{4}-\d\d-\d\d", own) else kind
     if own != text and kind in (int, float, datetime.date):
         readings = read(as_text(known), "date" if kind is datetime.date else "number", None).likely
         return readings == [own if kind is datetime.date else answer]

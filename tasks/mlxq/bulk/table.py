@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 EXCEL_COLUMNS = 16_384
 DOUBT = 0.8
+REPEATED = 2000
+"""An input cell of more characters than this stands only in the row of its first item."""
 
 
 class ExtractionTable:
@@ -118,7 +120,10 @@ class ExtractionTable:
         answers = [each.value(rest["output"]) for each in self._fields]
         error = rest["error"] and f"{rest['error']['code']}: {rest['error']['message']}"
         item = [rest["item"]] if self._explode else []
-        line = Line([*map(row.cells.get, self._inputs), *answers, *item, error])
+        inputs = list(map(row.cells.get, self._inputs))
+        if (rest.get("item") or 0) > 1:
+            inputs = [None if len(as_text(each)) > REPEATED else each for each in inputs]
+        line = Line([*inputs, *answers, *item, error])
         if self._plan.job.constraint is None:
             line.values.append(is_cut_off(rest))
         if row.formats:

@@ -44,6 +44,9 @@ def _twins(items: list[Said], before: dict[Said, int]) -> dict[Said, int]:
     free = {other: (other.spelling, other.anchor) for other in reversed(before)}
     for is_exact in (True, False):
         for item, at in shared:
+            # One word may be there by chance, so an item that is equal must be there whole.
+            if is_exact and any(each.start >= overlap_end for each in item.citations):
+                continue
             own = item.spelling
             found = (
                 other

@@ -36,7 +36,8 @@ class Merge:
         if values and all(isinstance(each, dict) for each in values) and not _is_union(nodes):
             return self._members([each for each in said if isinstance(each.value, dict)], path)
         is_tuple = any("prefixItems" in n or isinstance(n.get("items"), list) for n in nodes)
-        if values and all(isinstance(each, list) for each in values) and not is_tuple:
+        is_list = all(isinstance(each, list) for each in values) if values else "array" in types
+        if is_list and not is_tuple:
             return self._items(filled, path) or self._nothing([], said, path)
         if filled:
             return self._best(filled, path)

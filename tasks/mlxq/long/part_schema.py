@@ -26,7 +26,9 @@ def _loosened(given: Any, resolver: Any, within: tuple[int, ...]) -> dict[str, A
     loose = {key: rule for key, rule in node.items() if key not in _OF_THE_WHOLE}
     if isinstance(members, dict) and id(members) not in within:
         within = (*within, id(members))
-        loose["properties"] = {k: _loosened(rule, resolver, within) for k, rule in members.items()}
+        loose["properties"] = {
+            k: _or_null(_loosened(rule, resolver, within)) for k, rule in members.items()
+        }
         loose = {key: rule for key, rule in loose.items() if key not in ("anyOf", "oneOf")}
     elif "array" in (list_of(node.get("type")) or [node.get("type")]):
         return _or_null(loose) if "prefixItems" in node else loose

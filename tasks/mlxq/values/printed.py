@@ -14,7 +14,10 @@ NUMBERS = ("number", "integer")
 FORMATS = ("date", "time", "date-time", "time-local", "date-time-local")
 MAX_LENGTH = 200
 
-_IN_WORDS = re.compile(r"[\xbc-\xbe\u2150-\u215e]|\b(half|quarter|noon|midday)\b", re.IGNORECASE)
+_WIDE_MARKS = str.maketrans("\uff0e\uff0c\uff0d\uff0f\uff1a", ".,-/:")
+_IN_WORDS = re.compile(
+    r"[\xbc-\xbe\u2150-\u215e]|\b(half|quarter|noon|midday)\b|#DIV/", re.IGNORECASE
+)
 """A text that has one of these says more than its digits do."""
 
 
@@ -31,7 +34,7 @@ def kind_of(schema: Any) -> str | None:
 
 def read(text: str, kind: str, locale: str | None) -> Found[Any]:
     """Return the values that a text can stand for. There are none unless it holds exactly one."""
-    nothing = Found[Any](0, len(text), [])
+    nothing, text = Found[Any](0, len(text), []), text.translate(_WIDE_MARKS)
     if len(text) > MAX_LENGTH or _IN_WORDS.search(text):
         return nothing
     if kind in NUMBERS:

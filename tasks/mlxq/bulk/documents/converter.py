@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -25,6 +26,7 @@ def replies(path: str, digest: str, command: str | None) -> Iterator[dict[str, A
             raise Unreadable("it changed during the run")
         for found in read_file(path, data, command):
             text = found[0].encode(errors="replace").decode().replace("\0", "").strip()
+            text = re.sub(r"\r\n?", "\n", text)
             if not isinstance(found, Page):
                 yield {"skipped": text}
                 continue

@@ -26,7 +26,7 @@ _BY_MAGIC: dict[Kind, re.Pattern[bytes]] = {
         rb".{4}ftyp(hei|hev|m[is]f1|avif)",
         re.DOTALL,
     ),
-    "unknown": re.compile(rb"%!PS|\x1f\x8b|From .*\r?\n[\w-]+: (?s:.*)\nFrom .*\r?\n[\w-]+: "),
+    "unknown": re.compile(rb"%!PS|\x1f\x8b"),
 }
 _SUFFIXES: dict[Kind, tuple[str, ...]] = {
     "pdf": (".pdf",),
@@ -35,6 +35,7 @@ _SUFFIXES: dict[Kind, tuple[str, ...]] = {
     "image": (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".bmp", ".webp", ".heic", ".avif"),
     "html": (".html", ".htm", ".xhtml"),
     "mail": (".eml", ".mht", ".mhtml"),
+    "unknown": (".mbox",),
 }
 _HTML = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html)\b", re.IGNORECASE)
 _MAIL = re.compile(r"([\w-]+:.*\n([ \t].*\n)*)*?(mime-version|message-id):", re.IGNORECASE)

@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-LEAST_COLUMN_LINES = 5
+LEAST_COLUMN_LINES = 4
+EMPTY_CELL = "_"
 
 Point = tuple[float, float]
 
@@ -43,14 +44,29 @@ class Box(NamedTuple):
 def in_reading_order(boxes: list[Box]) -> str:
     lines: list[str] = []
     for block in _blocks(sorted(boxes, key=lambda box: box.top + box.bottom)):
-        bottom = math.inf
+        bottom, columns = math.inf, list[Box]()
         for row in _rows(block):
             if row[0].top - bottom > row[0].height:
                 lines.append("")
+            row.sort(key=lambda box: box.left)
+            if len(row) >= len(columns) or row[0].top - bottom > 3 * row[0].height:
+                columns = row
             # One space could join the numbers of two cells, as in "2 450.00".
-            lines.append("  ".join(box.text for box in sorted(row, key=lambda box: box.left)))
+            lines.append("  ".join(_cells(row, columns)))
             bottom = max(box.bottom for box in row)
     return "\n".join(lines)
+
+
+def _cells(row: list[Box], columns: list[Box]) -> list[str]:
+    """Return a row's texts, with a mark for each column of a fuller row above that it skips."""
+    under = [
+        [n for n, above in enumerate(columns) if box.left < above.right and above.left < box.right]
+        for box in row
+    ]
+    cells = {found[0]: box.text for found, box in zip(under, row, strict=True) if len(found) == 1}
+    if len(cells) < len(row):
+        return [box.text for box in row]
+    return [cells.get(n, EMPTY_CELL) for n in range(min(cells), max(cells) + 1)]
 
 
 def _rows(boxes: list[Box]) -> list[list[Box]]:
@@ -87,6 +103,10 @@ def _columns(band: list[Box], gutter: float) -> list[list[Box]] | None:
     for side, lines in zip(sides, prose, strict=True):
         if len(lines) < max(LEAST_COLUMN_LINES, 0.6 * len(side)):
             return None
+    # Short cells beside the lines show that these are the wrapped cells of a table.
+    beside = (row for side in sides for row in _rows(side) if len(row) > 1)
+    if sum(len(max(row, key=lambda box: box.left).text.split()) <= 2 for row in beside) > 2:
+        return None
     narrow, wide = sorted(max(box.right - box.left for box in lines) for lines in prose)
     return sides if narrow > 0.7 * wide else None
 

@@ -47,8 +47,9 @@ def _expanded(given: str) -> tuple[Path, list[Path]]:
 
 
 def _is_shown(path: Path, folder: Path) -> bool:
+    """Office puts a file whose name starts with `~$` beside each one that it has open."""
     parts = path.relative_to(folder).parts
-    return not any(part.startswith(".") or part.endswith(".mlxq") for part in parts)
+    return not any(part.startswith((".", "~$")) or part.endswith(".mlxq") for part in parts)
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -36,8 +36,8 @@ def mail_pages(data: bytes, read: ReadFile) -> Pages:
             attachments.append(("message.eml", part.get_payload(0).as_bytes()))
         elif not part.get_content_subtype().endswith("-signature"):
             name = part.get_filename() or part.get_content_type().replace("/", ".")
-            attachments.append((name, part.get_payload(decode=True) or b""))
-    yield _first_page({name: message[name] for name in _HEADERS}, bodies)
+            attachments.append((name, _content(part)))
+    yield _first_page(_headers(message), bodies)
     yield from _attached(attachments, read)
 
 
@@ -53,7 +53,7 @@ def outlook_pages(data: bytes, read: ReadFile) -> Pages:
     }
     html = message.html_body
     body = _html_text(html.encode(), "text/html; charset=utf-8") if html else message.body
-    yield _first_page(headers, [(body or "").replace("\r\n", "\n")])
+    yield _first_page(headers, [body or ""])
     for each in message.attachments:
         name = each.file_name or "an attachment"
         if each.file_bytes:
@@ -66,21 +66,48 @@ def _parts(part: Any) -> Iterator[Any]:
     """Yield the parts that a mail program shows. Of alternatives, that is the last it can show."""
     inner = list(part.iter_parts()) if part.get_content_maintype() == "multipart" else []
     if part.get_content_subtype() == "alternative":
-        inner = [p for p in inner if p.is_multipart() or p.get_content_type() in _BODIES][-1:]
+        shown = (
+            p
+            for p in inner
+            if p.is_multipart() or (p.get_content_type() in _BODIES and _body(p).strip())
+        )
+        inner = list(shown)[-1:] or inner[-1:]
     for each in inner:
         yield from _parts(each)
     if not inner:
         yield part
 
 
+def _headers(message: Any) -> dict[str, str]:
+    """Decode the raw headers, since the parser of addresses raises on some that are malformed."""
+    raw = {name.title(): " ".join(value.split()) for name, value in message.raw_items()}
+    headers = {}
+    for name in filter(raw.__contains__, _HEADERS):
+        text = html_to_unicode(None, raw[name].encode(errors="surrogateescape"))[1]
+        headers[name] = str(email.policy.default.header_factory("Subject", text))
+    return headers
+
+
+def _content(part: Any) -> bytes:
+    """Return a part's bytes, in UTF-8 if they are plain text."""
+    data: bytes = part.get_payload(decode=True) or b""
+    is_text = part.get_content_type() in ("text/plain", "text/csv") and part.get_content_charset()
+    return html_to_unicode(_declared(part), data)[1].encode() if is_text else data
+
+
 def _body(part: Any) -> str:
     data: bytes = part.get_payload(decode=True) or b""
     if part.get_content_subtype() == "html":
-        return _html_text(data, str(part["Content-Type"]))
-    return html_to_unicode(str(part["Content-Type"]), data)[1].replace("\r\n", "\n")
+        return _html_text(data, _declared(part))
+    return html_to_unicode(_declared(part), data)[1]
 
 
-def _html_text(data: bytes, content_type: str) -> str:
+def _declared(part: Any) -> str | None:
+    """Many programs call any encoding ASCII."""
+    return None if part.get_content_charset() == "us-ascii" else str(part["Content-Type"])
+
+
+def _html_text(data: bytes, content_type: str | None) -> str:
     return "".join(page[0] for page in html_pages(data, content_type))
 
 
@@ -94,7 +121,7 @@ def _attached(files: Iterable[tuple[str, bytes]], read: ReadFile) -> Pages:
         if kind_of(name, data) == "image":
             from mlxq.bulk.documents.ocr import is_ornament
 
-            if is_ornament(data):
+            if is_ornament(data, if_unreadable=False):
                 continue
         title = f"Attachment: {name}\n"
         try:

@@ -43,12 +43,12 @@ def picture_pages(pictures: Iterable[bytes]) -> Pages:
             yield from image_pages(data)
 
 
-def is_ornament(data: bytes) -> bool:
+def is_ornament(data: bytes, if_unreadable: bool = True) -> bool:
     try:
         with Image.open(io.BytesIO(data)) as file:
             return min(file.size) < LEAST_PICTURE or file.format == "WMF"
     except OSError:
-        return True
+        return if_unreadable
 
 
 def read_image(image: Image.Image) -> Page:

@@ -1,13 +1,24 @@
 """Reads Word documents with docx2python, slides with python-pptx, and workbooks."""
 
+import contextlib
 import io
 import re
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
 from mlxq.bulk.documents.pages import Page, Pages, require_few_pages, table_text
 from mlxq.bulk.rows import as_text
 
+CAPTION = 200
+"""A Word document with fewer characters than this may be a pasted scan under a caption."""
+
+_WORD = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+_UNSEEN = (
+    "//w:moveFrom | //w:r[w:rPr/w:vanish[not(@w:val='0' or @w:val='false')]] | "
+    "//*[local-name()='Fallback'][preceding-sibling::*//w:t]"
+)
+_WINGDINGS = {"FC": "[x]", "FE": "[x]", "FD": "[x]", "A8": "[ ]", "6F": "[ ]"}
 _MARKS = re.compile(
     r'----(?:media/|Image alt text---->).*?(?:----|<)|<a href="[^"]*">(?P<label>.*?)</a>', re.DOTALL
 )
@@ -17,7 +28,7 @@ def word_pages(data: bytes) -> Pages:
     """A Word document has no pages until it is laid out, so it counts as one."""
     from docx2python import docx2python
 
-    with docx2python(io.BytesIO(data), duplicate_merged_cells=False) as document:
+    with docx2python(_as_shown(data), duplicate_merged_cells=False) as document:
         margins = [
             list(dict.fromkeys(map(_table_text, tables)))  # Each section may repeat them.
             for tables in (document.header_runs, document.footer_runs)
@@ -25,10 +36,35 @@ def word_pages(data: bytes) -> Pages:
         tables = [*document.body_runs, *document.footnotes_runs, *document.endnotes_runs]
         body = list(filter(None, map(_table_text, tables)))
         yield Page("\n\n".join(filter(None, [*margins[0], *body, *margins[1]])))
-        if not body:
+        if sum(map(len, body)) < CAPTION:
             from mlxq.bulk.documents.ocr import picture_pages
 
             yield from picture_pages(document.images.values())
+
+
+def _as_shown(data: bytes) -> io.BytesIO:
+    """Remove what Word does not show, and spell out the characters that the library would drop."""
+    from lxml import etree
+
+    with (
+        zipfile.ZipFile(io.BytesIO(data)) as old,
+        zipfile.ZipFile(copy := io.BytesIO(), "w") as new,
+    ):
+        for name in old.namelist():
+            member = old.read(name)
+            if re.fullmatch(r"word/(document|header|footer|footnotes|endnotes)\d*\.xml", name):
+                root = etree.fromstring(member)
+                for element in root.xpath(_UNSEEN, namespaces={"w": _WORD}):
+                    element.getparent().remove(element)
+                for sign in root.xpath("//w:noBreakHyphen | //w:sym", namespaces={"w": _WORD}):
+                    code = sign.get(f"{{{_WORD}}}char", "")[-2:].upper()
+                    sign.tag, sign.text = (
+                        f"{{{_WORD}}}t",
+                        _WINGDINGS.get(code, " ") if code else "-",
+                    )
+                member = etree.tostring(root)
+            new.writestr(name, member)
+    return copy
 
 
 def _table_text(rows: list[list[list[list[str]]]]) -> str:
@@ -55,13 +91,17 @@ def slide_pages(data: bytes) -> Pages:
         if not texts:
             from mlxq.bulk.documents.ocr import picture_pages
 
-            scans = list(
-                picture_pages(each.image.blob for each in shapes if hasattr(each, "image"))
-            )
+            scans = list(picture_pages(_pictures(shapes)))
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame):
             texts.append(notes.text)
         text = "\n\n".join(filter(None, [*(scan.text for scan in scans), *texts]))
         yield Page(text.replace("\v", "\n"), is_from_ocr=bool(scans))
+
+
+def _pictures(shapes: list[Any]) -> Iterator[bytes]:
+    for shape in shapes:
+        with contextlib.suppress(AttributeError, ValueError):  # It is no picture, or only a link.
+            yield shape.image.blob
 
 
 def _shapes(shapes: Any) -> Iterator[Any]:

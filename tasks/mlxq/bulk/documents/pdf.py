@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pypdfium2
@@ -14,9 +14,10 @@ from pypdfium2 import raw
 from mlxq.bulk.documents.layout import Box, in_reading_order
 from mlxq.bulk.documents.pages import ENCRYPTED, Page, Pages, Unreadable, require_few_pages
 
-STAMP = 200
-"""On a page that is mostly a picture, fewer characters than this are a stamp or a page number."""
+_SCANNED = ((0.2, 200), (0.7, 1000))
+"""If pictures cover such a share of a page, fewer characters than this may be only a stamp."""
 
+_TICKED_FIELDS = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
 _GARBLED = re.compile(r"[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 _LIGATURE = re.compile("[\ufb00-\ufb06]")
 _HYPHEN = "\x02"
@@ -34,19 +35,31 @@ def pdf_pages(data: bytes) -> Pages:
         require_few_pages(len(document))
         document.init_forms()
         for index in range(len(document)):
-            if document.formenv:  # What was typed into a form is not yet a part of the page.
-                form = document[index]
-                form.flatten()
-                form.close()
             page = document[index]
-            yield _read(page)
+            ticks = list(_ticks(document, page)) if document.formenv else []
+            if raw.FPDFPage_GetAnnotCount(page):  # What was typed on it is not yet a part of it.
+                raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
+                page.close()
+                page = document[index]
+            yield _read(page, ticks)
             page.close()
 
 
-def _read(page: Any) -> Page:
-    text = _text(page.get_textpage())
+def _ticks(document: Any, page: Any) -> Iterator[Box]:
+    """Yield a mark for each of a form's boxes, whose ticks are drawings."""
+    for index in range(raw.FPDFPage_GetAnnotCount(page)):
+        note, at = raw.FPDFPage_GetAnnot(page, index), raw.FS_RECTF()
+        kind = raw.FPDFAnnot_GetFormFieldType(document.formenv, note)
+        if kind in _TICKED_FIELDS and raw.FPDFAnnot_GetRect(note, at):
+            mark = "[x]" if raw.FPDFAnnot_IsChecked(document.formenv, note) else "[ ]"
+            yield Box.around(mark, [(at.left, -at.top), (at.right, -at.bottom)], 0)
+        raw.FPDFPage_CloseAnnot(note)
+
+
+def _read(page: Any, ticks: list[Box]) -> Page:
+    text = _text(page.get_textpage(), ticks)
     is_garbled = len(_GARBLED.findall(text)) > len(text) / 4
-    if not is_garbled and (len(text) >= STAMP or not _is_drawn(page, has_text=bool(text))):
+    if not is_garbled and not _is_drawn(page, len(text)):
         return Page(_GARBLED.sub("", text))
     from mlxq.bulk.documents import ocr
 
@@ -55,19 +68,21 @@ def _read(page: Any) -> Page:
         ocr.LONG_SIDE / (1.4 * width * height) ** 0.5, 4 * ocr.LONG_SIDE / max(width, height)
     )
     found = ocr.read_image(page.render(scale=scale).to_pil())
-    return found if is_garbled or len(found.text) > len(text) else Page(text)
+    return found if is_garbled or len(found.text) > 1.2 * len(text) else Page(text)
 
 
-def _is_drawn(page: Any, has_text: bool) -> bool:
+def _is_drawn(page: Any, characters: int) -> bool:
     """Return whether a page may show words as a picture or as outlines."""
-    if not has_text:
+    if not characters:
         return any(True for _ in page.get_objects())
+    if not (shares := [share for share, most in _SCANNED if characters < most]):
+        return False
     bounds = (each.get_bounds() for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
     area = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
-    return bool(area > page.get_width() * page.get_height() / 5)
+    return bool(area > page.get_width() * page.get_height() * min(shares))
 
 
-def _text(layer: Any) -> str:
+def _text(layer: Any, ticks: list[Box]) -> str:
     codes = [raw.FPDFText_GetUnicode(layer, index) for index in range(layer.count_chars())]
     characters = "".join(map(chr, codes)).replace("\ufffe", _HYPHEN)
     spans = [match.span() for match in re.finditer(rf"[^\s{_HYPHEN}]+{_HYPHEN}?", characters)]
@@ -76,7 +91,10 @@ def _text(layer: Any) -> str:
         by_angle[round(raw.FPDFText_GetCharAngle(layer, span[0]) * 4 / math.pi) % 8].append(span)
     # The page's own direction comes first, and then any other, such as a note in the margin.
     directions = sorted(by_angle, key=lambda eighth: -len(by_angle[eighth]))
-    texts = (_boxes(layer, characters, by_angle[n], n * math.pi / 4) for n in directions)
+    texts = (
+        _boxes(layer, characters, by_angle[n], n * math.pi / 4) + (ticks if n == 0 else [])
+        for n in directions
+    )
     return "\n\n".join(map(in_reading_order, texts))
 
 
@@ -88,7 +106,7 @@ def _boxes(layer: Any, characters: str, spans: list[tuple[int, int]], angle: flo
         return Box.around("", [(left, -low), (right, -high)], angle)
 
     boxes: list[Box] = []
-    for start, end in (each for span in spans for each in _on_one_line(*span, place)):
+    for start, end in (each for span in spans for each in _words(characters, *span, place)):
         word = _joined(place(start), place(end - 1), _spelled(characters[start:end]))
         last = boxes[-1] if boxes else None
         if last and last.is_level_with(word) and _gap(last, word) < 0.7 * word.height:
@@ -98,11 +116,17 @@ def _boxes(layer: Any, characters: str, spans: list[tuple[int, int]], angle: flo
     return boxes
 
 
-def _on_one_line(start: int, end: int, place: Callable[[int], Box]) -> list[tuple[int, int]]:
-    """Split a word that is really several. PDFium takes a column of short cells for one word."""
-    if place(start).is_level_with(place(end - 1)):
+def _words(text: str, start: int, end: int, place: Callable[[int], Box]) -> list[tuple[int, int]]:
+    """Split what PDFium takes for one word: a column of short cells, or a price's raised cents."""
+
+    def are_apart(one: Box, other: Box, are_digits: bool) -> bool:
+        small, large = sorted((one.height, other.height))
+        return not one.is_level_with(other) or (are_digits and small < 0.8 * large)
+
+    if not are_apart(place(start), place(end - 1), True):
         return [(start, end)]
-    cuts = [at for at in range(start + 1, end) if not place(at - 1).is_level_with(place(at))]
+    inner = range(start + 1, end)
+    cuts = [n for n in inner if are_apart(place(n - 1), place(n), text[n - 1 : n + 1].isdigit())]
     return list(itertools.pairwise([start, *cuts, end]))
 
 

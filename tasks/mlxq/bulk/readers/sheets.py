@@ -1,5 +1,6 @@
 """A workbook's sheets and cells, whichever library has read them."""
 
+import datetime
 import functools
 import re
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from babel.numbers import format_decimal
 _TOKEN = re.compile(
     r'"[^"]*"|[\\_*].|\[[^\]]*\]|[#0?][#0?,.]*(?:[eE][+-]0+)?|\.[#0?]+|.', re.DOTALL
 )
+_MONTH_ALONE = re.compile(r"(\[.*?\])?(m+\W+y+|y+\W+m+)(;@)?", re.IGNORECASE)
 _NOT_UNDERSTOOD = re.compile(r"\[[<>=].*|[/@A-Za-z]")
 """A condition, a fraction, or a word such as General."""
 
@@ -20,12 +22,20 @@ class Cell(NamedTuple):
     value: Any = None
     format: str | None = None
     shown: str | None = None
-    """What the sheet shows for a number, if that is more than its plain digits."""
+    """What the sheet shows if that is more than the plain value."""
 
     @classmethod
     def of(cls, value: Any, format: str) -> "Cell":
         if value is None or format == "General":
             return cls(value)
+        if isinstance(value, datetime.timedelta):
+            minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
+            shown = f"{minutes // 60}:{minutes % 60:02}" + f":{seconds:02}" * (
+                "s" in format.lower()
+            )
+            return cls(value, format, "-" * (value.days < 0) + shown)
+        if isinstance(value, datetime.date) and _MONTH_ALONE.fullmatch(format):
+            return cls(value, format, f"{value:%b %Y}")
         return cls(value, format, _shown(value, format) if type(value) in (int, float) else None)
 
 
@@ -51,7 +61,8 @@ def _shown(number: float, format: str) -> str | None:
         pattern = tokens[places[0]].replace("?", "#").upper()
         size /= 1000 ** (len(pattern) - len(pattern := pattern.rstrip(",")))
         with localcontext(rounding=ROUND_HALF_UP, prec=400):
-            parts[places[0]] = format_decimal(size, pattern, locale="en_US")
+            digits = format_decimal(size, pattern, locale="en_US")
+        parts[places[0]] = digits if size or "0" in pattern or len(tokens) == 1 else ""
     else:  # The digits are spread over the format, as in a phone number.
         digits = f"{size:.0f}".zfill(sum(tokens[at].count("0") for at in places))
         if size % 1 or any("." in tokens[at] for at in places):
