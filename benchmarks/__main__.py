@@ -53,6 +53,7 @@ def main(
     llama_slots: Annotated[list[int] | None, Option(help="Repeat it; the best counts.")] = None,
     llama_flags: Annotated[str, Option(help="More flags for llama-server.")] = "",
     against: Annotated[str | None, Option(help="A commit whose worker also extracts.")] = None,
+    chunk_tokens: Annotated[int | None, Option(help="The size of a long text's parts.")] = None,
     chart: Annotated[Path | None, Option(help="Draw the four workloads into this file.")] = None,
     calibration: Annotated[Path | None, Option(help="Draw confidence into this file.")] = None,
 ) -> None:
@@ -71,6 +72,7 @@ def main(
         llama_slots or [8],
         calibration,
         against,
+        chunk_tokens,
     )
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     console.print(f"{model} on {machine}")

@@ -111,7 +111,7 @@ def long_text(model: str, characters: int, chunk_tokens: int | None) -> None:
     console.print(
         f"{len(line['parts'])} parts of up to {chunk_tokens or 'the most'} tokens, "
         f"{line['usage']['prompt_tokens']:,} prompt tokens, {seconds:.0f} s. "
-        f"Error: {line['error']}. Disagreements: {line.get('disagreements')}",
+        f"Error: {line['error']}",
         markup=False,
     )
 

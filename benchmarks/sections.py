@@ -41,6 +41,7 @@ class Sections:
     llama_slots: list[int]
     calibration: Path | None
     against: str | None
+    chunk_tokens: int | None
     charted: dict[str, Comparison] = field(default_factory=dict)
 
     def extraction(self) -> None:
@@ -184,8 +185,7 @@ class Sections:
             documents.invoices(self.workloads.model, folder)
 
     def long_text(self) -> None:
-        for chunk_tokens in (1000, None):
-            documents.long_text(self.workloads.model, 120_000, chunk_tokens)
+        documents.long_text(self.workloads.model, 120_000, self.chunk_tokens)
 
     def conversion(self) -> None:
         if folder := self._beside("invoices"):

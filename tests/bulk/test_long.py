@@ -271,3 +271,21 @@ def test_a_chance_mention_in_the_overlap_hides_no_item(run, lines):
     texts = [f"Tenant is A B, Rent is 1\n2 x chair\n{FILLER * n}{end}" for n in range(5, 11)]
     run("in.jsonl", rows(*texts), schema=SCHEMA, long="split")
     assert [len(line["output"]["items"]) for line in lines()] == [2] * 6
+
+
+def test_a_field_that_the_parts_overlook_gets_a_closer_look(run, runner, lines):
+    """This model reads the rent only in a short text, and fails on one of those."""
+
+    def careless(text):
+        if len(text) < 400:
+            return JobError("cut_short", "it ran on") if "arrears" in text else read(text)
+        return read(text) | {"rent": None}
+
+    runner.read = careless
+    filler = "Notwithstanding aforementioned considerations, acknowledgements continue.\n" * 25
+    text = f"Tenant is Ada Byron\n{filler}Rent arrears\n{filler}Rent is 950.50, 2 x chair\n{filler}"
+    run("in.jsonl", rows(text), schema=SCHEMA, long="split")
+    (line,) = lines()
+    assert (line["output"]["rent"], len(line["output"]["items"])) == (950.5, 1)
+    assert line["citations"]["/rent"]["start"] == text.index("950.50")
+    assert len(runner.ran) == 1 + len(line["parts"]) + 2 + 1

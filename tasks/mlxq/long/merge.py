@@ -14,20 +14,29 @@ _ABSENT = object()
 
 
 class Merge:
-    def __init__(self, schema: dict[str, Any], parts: list[Part]) -> None:
+    def __init__(
+        self, schema: dict[str, Any], parts: list[Part], looks: list[tuple[Path, Part]]
+    ) -> None:
+        """Each of `looks` counts only for the field at its path."""
+        self._looks = looks
         self._subschemas = Subschemas(schema)
         self.confidence: dict[str, float] = {}
         self.citations: dict[str, Citation | None] = {}
         self.printed: dict[str, Printed] = {}
         self.disagreements: dict[str, list[Candidate]] = {}
+        self.doubts: list[Path] = []
+        """The strings, numbers and dates that no part has found after the words of their key."""
         self.missing: list[str] = []
         """The fields that the schema requires, and that no part holds."""
         self.answer = self._merged([Said(each, (), each.result.parsed) for each in parts], (), True)
 
     def _merged(self, said: list[Said], path: Path, is_required: bool) -> Any:
         nodes = self._subschemas.at(path)
-        filled = [each for each in said if not each.is_blank]
         types = named_types(nodes)
+        if types & {"string", "number", "integer"} and not listed_values(nodes):
+            self.doubts += [] if any(each.follows_key for each in said) else [path]
+            said = said + [each for at, part in self._looks if at == path for each in part.at(path)]
+        filled = [each for each in said if not each.is_blank]
         if not filled and "null" in types:
             return self._nothing(None, said, path)
         if not filled and not is_required:

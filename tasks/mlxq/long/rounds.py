@@ -2,7 +2,8 @@
 
 1. The job goes as it is, with `split`. If it does not fit, the worker returns the parts' spans.
 2. Each part is a job, under a schema that lets it leave fields out.
-3. A worker validates the merged answer against the caller's own schema.
+3. For a field that is still in doubt, a few short stretches are jobs too.
+4. A worker validates the merged answer against the caller's own schema.
 
 Each round follows from the jobs and the results before it, so a run can resume between any two.
 """
@@ -14,6 +15,7 @@ from typing import Any
 
 from mlxq.errors import JobError
 from mlxq.job import MIN_PART_TOKENS, Job, Split
+from mlxq.long.closer_looks import Look, closer_looks
 from mlxq.long.merge import MAX_CANDIDATES, Merge
 from mlxq.long.part_schema import part_schema
 from mlxq.long.support import Part
@@ -65,9 +67,17 @@ def more_jobs(jobs: list[Job], results: list[Result]) -> list[Job]:
     assert spans
     if len(jobs) == 1:
         return _part_jobs(job, job.split, spans)
-    if job.split.truncates or job.json_schema is None or jobs[-1].check or _first_failure(results):
+    if (
+        job.split.truncates
+        or job.json_schema is None
+        or jobs[-1].check
+        or _first_failure(jobs, results)
+    ):
         return []
-    if (merge := _merge(job, results)).missing:
+    merge, looks = _merge(job, results)
+    if looks and len(jobs) == 1 + len(spans):
+        return _part_jobs(job, job.split, [look.span for look in looks])
+    if merge.missing:
         return []
     answer = json.dumps(merge.answer, ensure_ascii=False)
     own: dict[str, Any] = {"json_schema": job.json_schema, "model": job.model, "tenant": job.tenant}
@@ -80,7 +90,7 @@ def whole_result(jobs: list[Job], results: list[Result]) -> Result:
     assert job.split
     assert spans
     answers = results[1 : 1 + len(spans)]
-    if failure := _first_failure(results):
+    if failure := _first_failure(jobs, results):
         whole = failure.model_copy()
         if failure.error:
             number = results.index(failure)
@@ -114,18 +124,30 @@ def _part_jobs(job: Job, split: Split, spans: list[tuple[int, int]]) -> list[Job
     return [job.with_source_text(part if part.strip() else "-", **changes) for part in parts]
 
 
-def _first_failure(results: list[Result]) -> Result | None:
-    return next((each for each in results[1:] if not each.ran_to_its_end or each.error), None)
+def _first_failure(jobs: list[Job], results: list[Result]) -> Result | None:
+    """A closer look may fail, since the parts have covered its text. It may not be revoked."""
+    last_part = len(results[0].parts or ())
+    for number, (job, result) in enumerate(zip(jobs, results, strict=True)):
+        counts = 0 < number <= last_part or job.check
+        if result.finish_reason == "revoked" or (counts and result.error):
+            return result
+    return None
 
 
-def _merge(job: Job, results: list[Result]) -> Merge:
-    spans = zip(results[0].parts or (), results[1:], strict=False)
-    parts = [Part(job.source_text, span, result, job.locale) for span, result in spans]
-    return Merge(job.json_schema or {}, parts)
+def _merge(job: Job, results: list[Result]) -> tuple[Merge, list[Look]]:
+    """Return the merge of the answers so far, and the closer looks that the parts call for."""
+    text, spans, schema = job.source_text, results[0].parts or [], job.json_schema or {}
+    parts = [Part(text, *pair, job.locale) for pair in zip(spans, results[1:], strict=False)]
+    merge = Merge(schema, parts, [])
+    looks = closer_looks(text, spans, merge.doubts)
+    answered = zip(looks, results[1 + len(spans) :], strict=False)
+    if seen := [(at.path, Part(text, at.span, result, job.locale)) for at, result in answered]:
+        merge = Merge(schema, parts, seen)
+    return merge, looks
 
 
 def _merged_result(job: Job, results: list[Result]) -> Result:
-    merge, last = _merge(job, results), results[-1]
+    merge, last = _merge(job, results)[0], results[-1]
     if merge.missing:
         message = f"no part of the text holds {', '.join(merge.missing):.300}, which cannot be null"
         return Result.refusal(last.id, last.model, JobError("constraint_failed", message))

@@ -24,6 +24,10 @@ class Part:
             for pointer, at in citations_of(result.parsed, text[start:end], locale).items()
         }
 
+    def at(self, path: Path) -> list["Said"]:
+        """Return the leaf at a path, if its answer has one."""
+        return [Said(self, at, leaf) for at, leaf in leaves_of(self.result.parsed) if at == path]
+
 
 @dataclass(frozen=True, eq=False)
 class Said:
@@ -85,12 +89,16 @@ class Said:
         return statistics.fmean(shares.get(pointer, 0) for pointer in self.pointers)
 
     @property
+    def follows_key(self) -> bool:
+        key = next((step for step in reversed(self.path) if isinstance(step, str)), "")
+        at = self.anchor
+        return at is not None and is_labelled(self.part.text, Place("", at.start, at.end), key)
+
+    @property
     def support(self) -> tuple[float, float]:
         """The share of it that is cited, and then its confidence."""
-        key = next((step for step in reversed(self.path) if isinstance(step, str)), "")
-        at, text = self.anchor, self.part.text
-        follows_key = at is not None and is_labelled(text, Place("", at.start, at.end), key)
-        return len(self.citations) / len(self.pointers), self.confidence * AFTER_KEY**follows_key
+        share = len(self.citations) / len(self.pointers)
+        return share, self.confidence * AFTER_KEY**self.follows_key
 
     @property
     def candidate(self) -> Candidate:
