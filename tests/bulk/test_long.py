@@ -289,3 +289,14 @@ def test_a_field_that_the_parts_overlook_gets_a_closer_look(run, runner, lines):
     assert (line["output"]["rent"], len(line["output"]["items"])) == (950.5, 1)
     assert line["citations"]["/rent"]["start"] == text.index("950.50")
     assert len(runner.ran) == 1 + len(line["parts"]) + 2 + 1
+
+
+def test_a_value_after_its_own_key_beats_one_after_another_fields(run, runner, lines):
+    def greedy(text):
+        number = (found := re.search(r"\d+", text)) and int(found[0])
+        return {"rent": number, "deposit": number}
+
+    runner.read = greedy
+    texts = [f"Rent is 950\n{FILLER * 24}{words}" for words in ("Deposit:\n2000", "We hold 2000")]
+    run("in.jsonl", rows(*texts), schema="rent:int, deposit:int", long="split")
+    assert [line["output"] for line in lines()] == [{"rent": 950, "deposit": 2000}] * 2

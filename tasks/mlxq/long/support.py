@@ -1,6 +1,9 @@
 """What one part of a long text has answered, and how well its text supports each value."""
 
+import functools
 import json
+import operator
+import re
 import statistics
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +12,9 @@ from mlxq.result import Candidate, Citation, Path, Result, leaves_of, pointer_of
 from mlxq.values.citations import Place, citations_of, is_labelled
 
 AFTER_KEY = 3
-"""A value's confidence counts this many times if it stands after a word of its key."""
+"""A value's confidence counts this many times if it stands after a word of its key, and so many
+times less if it stands after a word of another key instead.
+"""
 
 
 class Part:
@@ -90,15 +95,29 @@ class Said:
 
     @property
     def follows_key(self) -> bool:
-        key = next((step for step in reversed(self.path) if isinstance(step, str)), "")
-        at = self.anchor
-        return at is not None and is_labelled(self.part.text, Place("", at.start, at.end), key)
+        return self._follows(next((s for s in reversed(self.path) if isinstance(s, str)), ""))
 
     @property
     def support(self) -> tuple[float, float]:
         """The share of it that is cited, and then its confidence."""
         share = len(self.citations) / len(self.pointers)
-        return share, self.confidence * AFTER_KEY**self.follows_key
+        if self.follows_key:
+            return share, self.confidence * AFTER_KEY
+        # A part that lacks a field often fills it with the value of the field next to it.
+        outer = functools.reduce(operator.getitem, self.path[:-1], self.part.result.parsed)
+        is_anothers = isinstance(outer, dict) and any(map(self._follows, outer))
+        return share, self.confidence / AFTER_KEY**is_anothers
+
+    def _follows(self, key: str) -> bool:
+        """A key's words may end the line above, as a label or in prose, if no number is between."""
+        if (at := self.anchor) is None:
+            return False
+        text = self.part.text
+        *above, own = text[max(0, at.start - 60) : at.start].split("\n")
+        before = re.sub(r".*\d", "", f"{''.join(above[-1:])} {own}")
+        return any(
+            is_labelled(each, Place("", len(each), len(each)), key) for each in (own, before)
+        )
 
     @property
     def candidate(self) -> Candidate:

@@ -58,13 +58,14 @@ def in_reading_order(boxes: list[Box]) -> str:
 
 
 def _cells(row: list[Box], columns: list[Box]) -> list[str]:
-    """Return a row's texts, with a mark for each column of a fuller row above that it skips."""
+    """Return a row's texts, with a mark if it skips one column of a fuller row above."""
     under = [
         [n for n, above in enumerate(columns) if box.left < above.right and above.left < box.right]
         for box in row
     ]
     cells = {found[0]: box.text for found, box in zip(under, row, strict=True) if len(found) == 1}
-    if len(cells) < len(row):
+    # A row that skips more is most often a total, whose place says nothing.
+    if len(cells) < len(row) or max(cells) - min(cells) > len(cells):
         return [box.text for box in row]
     return [cells.get(n, EMPTY_CELL) for n in range(min(cells), max(cells) + 1)]
 
