@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mlxq.result import Path
 
 BEFORE, AFTER = 80, 280
-"""A look has this many characters on each side of the words that it is for."""
+"""A look has up to this many characters on each side of the words that it is for."""
 MOST_FOR_A_FIELD = 3
 MOST = 24
 _MENTIONS = 200
@@ -36,14 +36,16 @@ def closer_looks(text: str, spans: list[tuple[int, int]], doubts: list[Path]) ->
             found, key=lambda at: not re.search(r"[\d:]", text[at.end() : at.end() + 80])
         )
         for at in ranked[:MOST_FOR_A_FIELD]:
-            start, end = max(first, at.start() - BEFORE), min(last, at.end() + AFTER)
-            looks.append(Look(path, _in_whole_words(text, start, end, first, last)))
+            looks.append(Look(path, _around(text, at, first, last)))
     return looks[:MOST]
 
 
-def _in_whole_words(text: str, start: int, end: int, first: int, last: int) -> tuple[int, int]:
-    """A number that was cut in two would be read as another number."""
-    stretch = text[start:end]
-    opening = re.match(r"\S{0,40}\s", stretch) if start > first else None
-    closing = re.search(r"\s\S{0,40}\Z", stretch) if end < last else None
+def _around(text: str, at: re.Match[str], first: int, last: int) -> tuple[int, int]:
+    """Start with the name's own sentence, and cut no word, which could leave half of a number."""
+    start, end = max(first, at.start() - BEFORE), min(last, at.end() + AFTER)
+    before = text[start : at.start()]
+    opening = re.match(r"(?s).*(\n|[.!?]\s)", before) or (
+        start > first and re.match(r"\S*", before)
+    )
+    closing = re.search(r"\s\S{0,40}\Z", text[start:end]) if end < last else None
     return start + (opening.end() if opening else 0), start + closing.start() if closing else end

@@ -12,9 +12,7 @@ from mlxq.result import Candidate, Citation, Path, Result, leaves_of, pointer_of
 from mlxq.values.citations import Place, citations_of, is_labelled
 
 AFTER_KEY = 3
-"""A value's confidence counts this many times if it stands after a word of its key, and so many
-times less if it stands after a word of another key instead.
-"""
+"""A value's confidence counts this many times if it stands after a word of its key."""
 
 
 class Part:
@@ -99,14 +97,14 @@ class Said:
 
     @property
     def support(self) -> tuple[float, float]:
-        """The share of it that is cited, and then its confidence."""
+        """How far the text supports it, from 0 to 1, and then its confidence."""
         share = len(self.citations) / len(self.pointers)
         if self.follows_key:
             return share, self.confidence * AFTER_KEY
         # A part that lacks a field often fills it with the value of the field next to it.
         outer = functools.reduce(operator.getitem, self.path[:-1], self.part.result.parsed)
         is_anothers = isinstance(outer, dict) and any(map(self._follows, outer))
-        return share, self.confidence / AFTER_KEY**is_anothers
+        return share / 2 if is_anothers else share, self.confidence
 
     def _follows(self, key: str) -> bool:
         """A key's words may end the line above, as a label or in prose, if no number is between."""
