@@ -32,7 +32,7 @@ class Died(OverLimit):
 class Helper:
     """Runs a module that exchanges JSON over a `Connection`, which is its standard input."""
 
-    def __init__(self, module: str, memory: int, stderr: int | None = None) -> None:
+    def __init__(self, module: str, stderr: int | None = None) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = psutil.Popen(
@@ -44,25 +44,24 @@ class Helper:
                 start_new_session=True,  # Ctrl-C is for its owner, which may go on draining.
             )
         self._connection = Connection(ours.detach())
-        self._memory = memory
         self.nbytes = 0
 
-    def ask(self, request: Any, seconds: float) -> Any:
+    def ask(self, request: Any, seconds: float, memory: int) -> Any:
         try:
             self._connection.send_bytes(json.dumps(request).encode())
         except OSError:
             raise Died from None
-        return self.receive(seconds)
+        return self.receive(seconds, memory)
 
-    def receive(self, seconds: float) -> Any:
+    def receive(self, seconds: float, memory: int) -> Any:
         """Return the next reply. It counts ticks, as the clock runs on while the machine sleeps."""
         try:
             for tick in range(1, max(1, round(seconds / _TICK)) + 1):
                 has_replied = self._connection.poll(_TICK)
                 self.nbytes = self._process.memory_info().rss
                 others = 0 if tick % _TICKS_BETWEEN_SCANS else self._bytes_of_children()
-                if self.nbytes + others > self._memory:
-                    raise OverLimit(f"takes more than {self._memory >> 20:,} MiB of memory")
+                if self.nbytes + others > memory:
+                    raise OverLimit(f"takes more than {memory >> 20:,} MiB of memory")
                 if has_replied:
                     return json.loads(self._connection.recv_bytes())
         except (OSError, EOFError, psutil.Error):

@@ -85,7 +85,8 @@ def test_an_opening_marker_of_several_tokens_is_not_counted(stepper, gemma, budg
         thinking_budget=budget, logit_bias={start[0]: 100}, regex="yes|no", prompt="a"
     )
     (result,) = batch.finish(sequence)
-    assert tuple(generated(sequence)[: len(start)]) == start
+    # With a budget of 0 the model is not meant to think, so it opens no marker at all.
+    assert (tuple(generated(sequence)[: len(start)]) == start) == (budget > 0)
     assert (result.usage.reasoning_tokens, result.error) == (budget, None)
 
 

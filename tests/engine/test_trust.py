@@ -69,6 +69,8 @@ def test_bytes_that_are_not_utf8_are_never_a_success(batch):
 
 def test_the_confidence_of_a_choice_is_its_probability_among_the_choices(batch):
     choices = {"choices": ["1", "2", "3"], "temperature": 2.0, "logprobs": 0}
+    # The model has to want one of them, or the grammar's overruling it would count too.
+    choices["logit_bias"] = dict.fromkeys(batch.model.vocabulary.encode("123"), 30)
     for seed in range(4):
         result = batch.run(confidence=True, seed=seed, **choices, **BARE)
         assert result.confidence == pytest.approx({"": math.exp(result.logprobs[0].logprob)}, 1e-4)
@@ -79,7 +81,8 @@ def test_confidence_changes_no_answer_and_computes_no_more(batch):
     without, result = batch.finish(plain, asking)
     assert generated(plain) == generated(asking)
     assert (without.confidence, list(result.confidence)) == (None, ["/name", "/age", "/pet"])
-    assert all(0 < share < 1 for share in result.confidence.values())
+    # A random model wants what the grammar forbids, so it is sure of nothing.
+    assert all(0 <= share < 0.5 for share in result.confidence.values())
 
 
 def test_whether_to_think_is_no_doubt_about_the_answer(tiny_thinker):
@@ -113,7 +116,7 @@ def test_a_schema_as_deep_as_a_job_may_be_compiles(batch):
     [
         ({"json_schema": {"title": "a" * 2**20}}, {}, "more than 1 MiB of text"),
         ({"regex": r"^(\w+\s?){1,100}(.?){1,60}$"}, {"SECONDS": 1}, "more than 1 seconds"),
-        ({"grammar": "root ::= " + '"ab" [a-z]? ' * 50_000}, {"MEMORY": 100 << 20}, "100 MiB"),
+        ({"grammar": "root ::= " + '"ab" [a-z]? ' * 50_000}, {"MEMORY": 200 << 20}, "200 MiB"),
         ({"regex": "(" * 200_000 + "a" + ")" * 200_000}, {}, "regex"),
         ({"grammar": "root ::= " + "(" * 200_000 + '"a"' + ")" * 200_000}, {}, "grammar"),
     ],

@@ -110,11 +110,11 @@ def test_jobs_that_are_purged_from_the_queue_are_sent_again(bare, extract, small
     assert_is_whole(tmp_path)
 
 
-LONG = "The lease runs for a year, and then from month to month.\n" * 12
+LONG = "".join(f"Clause {n} runs for a year, and then from month to month.\n" for n in range(24))
 
 
 def test_a_long_document_goes_through_the_queue_and_resumes_part_by_part(bare, smallest, tmp_path):
-    (tmp_path / "lease.pdf").write_bytes(documents.pdf(LONG, LONG))
+    (tmp_path / "lease.pdf").write_bytes(documents.pdf(LONG))
     command = [MLXQ, "extract", "lease.pdf", "-o", "out.jsonl", "--redis", bare.url]
     command += ["--model", "smallest", "--schema", "renews:bool?", "--no-show-schema"]
     command += ["--long", "split", "--chunk-tokens", "100"]

@@ -57,6 +57,10 @@ def test_the_result_has_every_key_of_the_contract(system):
         "error": None,
         "logprobs": None,
         "confidence": None,
+        "citations": None,
+        "printed": None,
+        "parts": None,
+        "disagreements": None,
         "skipped_inputs": 0,
         "metadata": metadata,
     }

@@ -119,11 +119,13 @@ class Conversions:
 
         try:
             helper = self._helper()
-            reply = helper.ask([str(document.path), document.digest, self._command], self._seconds)
+            reply = helper.ask(
+                [str(document.path), document.digest, self._command], self._seconds, MEMORY
+            )
             while "problem" not in reply:
                 converted.pages += [Page(*reply["page"])] if "page" in reply else []
                 converted.skipped += [reply["skipped"]] if "skipped" in reply else []
-                reply = helper.receive(self._seconds)
+                reply = helper.receive(self._seconds, MEMORY)
             converted.problem = reply["problem"]
         except OverLimit as limit:
             page = f"reading page {len(converted.pages) + 1}"
@@ -144,7 +146,7 @@ class Conversions:
                 raise Died
             if helper := self._helpers.get(threading.get_ident()):
                 return helper
-            helper = Helper("mlxq.bulk.documents.converter", MEMORY, stderr=subprocess.DEVNULL)
+            helper = Helper("mlxq.bulk.documents.converter", stderr=subprocess.DEVNULL)
             self._helpers[threading.get_ident()] = helper
-        helper.ask("start", _START_SECONDS)
+        helper.ask("start", _START_SECONDS, MEMORY)
         return helper

@@ -60,10 +60,10 @@ class Sandbox:
         with self._lock:
             if self._is_closed:
                 raise JobError("engine_error", "the engine has shut down")
-            helper = Helper("mlxq_worker.engine.grammar.sandboxed", MEMORY)
+            helper = Helper("mlxq_worker.engine.grammar.sandboxed")
             self._helpers.add(helper)
         try:
-            helper.ask(self._greeting, seconds=10 * SECONDS)
+            helper.ask(self._greeting, 10 * SECONDS, MEMORY)
         except OverLimit:
             self._drop(helper)
             raise JobError("engine_error", "the process for constraints did not start") from None
@@ -71,7 +71,7 @@ class Sandbox:
 
     def _call(self, helper: Helper, function: str, args: tuple[str, ...]) -> Any:
         try:
-            reply = helper.ask([function, *args], SECONDS)
+            reply = helper.ask([function, *args], SECONDS, MEMORY)
         except OverLimit:
             self._drop(helper)
             raise
