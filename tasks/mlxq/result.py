@@ -55,6 +55,9 @@ class Usage(BaseModel):
     cached_tokens: int = 0
 
 
+_COUNTS = tuple(Usage.model_fields)
+
+
 class Timing(BaseModel):
     first_token: float | None = None
     total: float = 0.0
@@ -139,3 +142,8 @@ class JobRevoked(JobError):
     def __init__(self, partial: Result) -> None:
         super().__init__("revoked", f"job {partial.id} was revoked")
         self.partial = partial
+
+
+def total_usage(results: list[Result]) -> dict[str, int]:
+    """Return each count of tokens, summed over several jobs."""
+    return {name: sum(getattr(each.usage, name) for each in results) for name in _COUNTS}

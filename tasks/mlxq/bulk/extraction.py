@@ -12,11 +12,9 @@ from mlxq.bulk.template import ColumnError, cells_for, fill, longest_cell
 from mlxq.errors import JobError, SetupError
 from mlxq.job import Job
 from mlxq.long import rounds
-from mlxq.result import Error, Result, Usage
+from mlxq.result import Error, Result, total_usage
 from mlxq.schemas import Subschemas, schema_of
 from mlxq.validators import MAX_RETRIES, asking_again, problems_of
-
-_USAGE = tuple(Usage.model_fields)
 
 
 class ExtractionPlan:
@@ -132,7 +130,7 @@ class ExtractionPlan:
             "error": error and error.model_dump(),
             "finish_reason": result and result.finish_reason,
             "model": result and result.model,
-            "usage": {name: sum(getattr(r.usage, name) for r in results) for name in _USAGE},
+            "usage": total_usage(results),
         }
         if self.job.confidence:
             rest["confidence"] = result and result.confidence

@@ -19,7 +19,7 @@ from mlxq.long.closer_looks import Look, closer_looks
 from mlxq.long.merge import MAX_CANDIDATES, Merge
 from mlxq.long.part_schema import part_schema
 from mlxq.long.support import Part
-from mlxq.result import Candidate, Error, Result, Usage
+from mlxq.result import Candidate, Error, Result, Usage, total_usage
 from mlxq.values.citations import citations_of
 
 MODES = ("fail", "split", "truncate")
@@ -107,8 +107,7 @@ def whole_result(jobs: list[Job], results: list[Result]) -> Result:
     else:
         whole = max(answers, key=lambda each: each.finish_reason == "length").model_copy()
         whole.text = "\n\n".join(each.text.strip() for each in answers)
-    totals = {name: sum(getattr(r.usage, name) for r in results) for name in Usage.model_fields}
-    whole.usage, whole.parts, whole.metadata = Usage(**totals), spans, job.metadata
+    whole.usage, whole.parts, whole.metadata = Usage(**total_usage(results)), spans, job.metadata
     return whole
 
 

@@ -21,7 +21,8 @@ class Part:
     ) -> None:
         """`text` is the whole text, in which the part's citations count."""
         self.text, self.result = text, result
-        self.start, self.end = start, end = span
+        start, end = span
+        self.end = end
         self.citations = {
             pointer: at and Citation(start=start + at.start, end=start + at.end, quote=at.quote)
             for pointer, at in citations_of(result.parsed, text[start:end], locale).items()
