@@ -8,7 +8,16 @@ from pydantic import BaseModel
 from mlxq.errors import JobError
 
 FinishReason = Literal["stop", "length", "tool_calls", "revoked", "timeout", "error"]
-TOKEN_KINDS = ("prompt", "cached", "computed", "generated", "sampled", "forced")
+TOKEN_KINDS = (
+    "prompt",
+    "cached",
+    "computed",
+    "generated",
+    "sampled",
+    "forced",
+    "drafted",
+    "accepted",
+)
 """The kinds of token that a worker counts."""
 Path = tuple[str | int, ...]
 """The keys and indexes that lead to a value within a JSON value."""

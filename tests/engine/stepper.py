@@ -17,9 +17,7 @@ from mlxq_worker.engine.check import Checker
 from mlxq_worker.engine.grammar.compiler import Compiler
 from mlxq_worker.engine.limits import Limits
 from mlxq_worker.engine.loop import Loop
-from mlxq_worker.engine.model import cpu
-from mlxq_worker.engine.model.device import this_device
-from mlxq_worker.engine.model.loading import load
+from mlxq_worker.engine.model.loading import device_for, load
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.prepare import Preparer
 from mlxq_worker.engine.sequence import Sequence, Status
@@ -30,11 +28,10 @@ _compilers = {}
 
 @functools.cache
 def loaded(source, lane_cells=256, cpu_float32=True, **options):
-    device = this_device()
+    device = device_for(Options(**options))
     float32 = device.needs_float32 and cpu_float32
     device = dataclasses.replace(device, lane_cells=lane_cells, needs_float32=float32)
-    with mock.patch.object(cpu, "LANE_CELLS", lane_cells):
-        model = load(source, Options(**options), device)
+    model = load(source, Options(**options), device)
     if source not in _compilers:
         _compilers[source] = Compiler(model.vocabulary)
     return model, _compilers[source]
@@ -49,11 +46,20 @@ class Stepper:
         cache_bytes=1 << 32,
         prefix_bytes=1 << 30,
         forced_text=True,
+        draft_tokens=4,
+        overlaps=True,
         **options,
     ):
         self.model, self.compiler = loaded(source, **options)
         self.stops = Stops()
-        limits = Limits(max_batch, step_tokens, cache_bytes, prefix_bytes)
+        limits = Limits(
+            max_batch,
+            step_tokens,
+            cache_bytes,
+            prefix_bytes,
+            draft_tokens=draft_tokens,
+            overlaps=overlaps,
+        )
         self._retries = queue.SimpleQueue()
         checker = Checker("test", self.compiler.sandbox, self._retries.put)
         self.loop = Loop("test", self.model, checker, self.stops, limits)
@@ -71,8 +77,10 @@ class Stepper:
         return sequence
 
     def step(self, count=1):
-        for _ in range(count):
-            self.loop.step()
+        """Each step is read before this returns. Only `finish` lets them overlap."""
+        with mock.patch.object(self.loop._planner, "may_overlap", return_value=False):
+            for _ in range(count):
+                self.loop.step()
 
     def finish(self, *sequences):
         for sequence in sequences:  # A test may have played the model's part to the end.

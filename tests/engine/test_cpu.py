@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(mx.default_device() != mx.cpu, reason="a GPU nev
 
 
 def test_the_kernel_builds_here():
-    assert cpu._kernel() is not None
+    assert cpu.kernels.library() is not None
 
 
 @given(
@@ -26,7 +26,7 @@ def test_the_kernel_builds_here():
     scale=st.sampled_from([0.1, 30.0]),
 )
 def test_it_gives_what_the_fused_kernel_gives(lengths, group, dim, window, scale):
-    lanes, random = Lanes(layers=1, width=400), np.random.default_rng(0)
+    lanes, random = Lanes([None], width=400), np.random.default_rng(0)
     for job, (old, new) in enumerate(lengths):
         lanes.join(str(job), old + new, None, 0)
     Packing([Chunk(str(job), [0] * old, 0, False) for job, (old, _) in enumerate(lengths)], lanes)

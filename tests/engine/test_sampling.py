@@ -5,7 +5,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from mlxq_worker.engine.sampler import adjust, sample
+from mlxq_worker.engine.sampler import Samples, adjust
 from tests.engine.stepper import generated, prompt_of, stock
 from tests.models import TOKENIZER_SIZE
 from tests.support import EOS, PERSON
@@ -16,7 +16,7 @@ PROBABILITIES = {3: 0.4, 5: 0.3, 300: 0.2, 999: 0.1}
 
 def picked(values, sequence):
     logits = adjust(logits_for(values), [sequence])
-    return sample(logits, logits, mx.array(False), [sequence])[0]
+    return Samples(logits, logits, mx.array(False), [sequence]).read()[0]
 
 
 def logits_for(values, rows=1):

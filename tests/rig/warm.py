@@ -7,5 +7,5 @@ for module in ("mlxq_worker.engine.engine", "mlxq_worker.consumer.worker", "mlxq
     importlib.import_module(module)
 for name in ("AutoTokenizer", "PreTrainedTokenizerFast"):
     getattr(importlib.import_module("transformers"), name)
-importlib.import_module("mlxq_worker.engine.model.cpu")._kernel()
+importlib.import_module("mlxq_worker.engine.model.cpu.kernels").library()
 gc.freeze()

@@ -49,6 +49,9 @@ class CountingCaches:
         self.lengths[job_id] = shared
         return shared
 
+    def earliest(self, job_id):
+        return 0
+
     def leave(self, job_id):
         del self.lengths[job_id]
 
@@ -78,7 +81,7 @@ class Rig:
     def schedule(self):
         self.exits |= dict(self.scheduler.retire())
         self.scheduler.admit()
-        return self.scheduler.share(self.scheduler.running)
+        return self.scheduler.share(self.scheduler.running, self.scheduler.room())
 
     def step(self, times=1):
         for _ in range(times):

@@ -19,23 +19,21 @@ from mlxq.names import worker_name
 from mlxq.result import Result
 from mlxq_worker.engine.check import Checker
 from mlxq_worker.engine.grammar.compiler import Compiler
-from mlxq_worker.engine.limits import Limits
 from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.model.device import this_device
-from mlxq_worker.engine.model.loading import load
+from mlxq_worker.engine.model.loading import device_for, load
 from mlxq_worker.engine.model.packed import PackedRunner
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.output.feed import Feed
 from mlxq_worker.engine.output.generation import Generation
 from mlxq_worker.engine.prepare import Preparer
 from mlxq_worker.engine.sequence import Sequence
+from mlxq_worker.engine.sizing import limits_for
 from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason, Stops
 
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.5
-SHORT_JOB = 384
-"""By default the batch is as many jobs of this many tokens as the memory holds."""
 
 
 class Engine:
@@ -43,8 +41,7 @@ class Engine:
         """Load the model, or raise `SetupError`. A crash or a hang later calls `on_death`."""
         self._options = options
         self._on_death = on_death
-        self._device = this_device()
-        self.source = options.model or self._device.model
+        self.source = options.model or this_device().model
         self.name = options.name or worker_name(self.source)
         self.max_batch = 0  # It is chosen once the model has loaded.
 
@@ -195,21 +192,10 @@ class Engine:
                 sequence.future.set_exception(EngineDied("the engine has died"))
 
     def _load(self) -> Loop:
-        options, device = self._options, self._device
-        model = load(self.source, options, device)
-        # Of what the weights leave, a tenth is MLX's pool of buffers. A step's activations get
-        # another tenth, and whatever the caches and the prefixes are not using.
-        cache_bytes, prefix_bytes = model.spare_bytes * 3 // 5, model.spare_bytes // 5
-        fitting = max(1, cache_bytes // model.footprint.of(SHORT_JOB))
-        self.max_batch = options.max_batch or min(device.max_batch, fitting)
-        limits = Limits(
-            max_batch=self.max_batch,
-            step_tokens=max(device.step_tokens, 2 * self.max_batch),
-            cache_bytes=cache_bytes,
-            prefix_bytes=prefix_bytes if options.shared_prefix else 0,
-            refill_seconds=options.refill_seconds,
-            total_bytes=model.spare_bytes * 9 // 10,
-        )
+        options = self._options
+        model = load(self.source, options, device := device_for(options))
+        limits = limits_for(model, device, options)
+        self.max_batch = limits.max_batch
         self._statistics = {
             "model": self.name,
             "path": "packed" if isinstance(model.runner, PackedRunner) else "fallback",
@@ -218,7 +204,7 @@ class Engine:
             "prefix_limit": limits.prefix_bytes,
         }
         self._compiler = Compiler(model.vocabulary)
-        self._preparer = Preparer(model, self._compiler, cache_bytes, options.forced_text)
+        self._preparer = Preparer(model, self._compiler, limits.cache_bytes, options.forced_text)
         self._checker = Checker(self.name, self._compiler.sandbox, self._retry)
         return Loop(self.name, model, self._checker, self._stops, limits)
 

@@ -17,6 +17,22 @@ class Limits:
     refill_seconds: float = 0.0
     total_bytes: float = math.inf
     """The memory for the caches, the prefixes and a step's activations together."""
+    draft_tokens: int = 0
+    fixed_rows: float = 8
+    overlaps: bool = False
+    """Whether a step may start before the one before it has been read."""
+
+
+@dataclass
+class Room:
+    """The tokens, and the bytes of activations, that a step can still take."""
+
+    tokens: int
+    nbytes: float
+
+    def take(self, tokens: int, nbytes: int) -> None:
+        self.tokens -= tokens
+        self.nbytes -= nbytes
 
 
 class BatchSize:

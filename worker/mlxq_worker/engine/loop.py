@@ -1,21 +1,25 @@
-"""One step of the batch: schedule, run, apply. All of it happens on the engine's own thread."""
+"""One step of the batch: plan, run, apply. All of it happens on the engine's own thread.
+
+Where it can, the loop starts a step before it reads the one before, so the device never waits.
+"""
 
 import logging
 import re
 import time
+from itertools import zip_longest
 
 import mlx.core as mx
 
 from mlxq.errors import JobError
 from mlxq.result import TOKEN_KINDS
 from mlxq_worker.engine import sampler
-from mlxq_worker.engine.cache.chunks import Chunk
 from mlxq_worker.engine.check import Checker
 from mlxq_worker.engine.limits import Limits
 from mlxq_worker.engine.masks import Masks, wanted
 from mlxq_worker.engine.model.loading import Model
 from mlxq_worker.engine.output.generation import NextToken
-from mlxq_worker.engine.scheduler import Exit, Scheduler, Shares
+from mlxq_worker.engine.planning import Part, Planner, Step
+from mlxq_worker.engine.scheduler import Exit, Scheduler
 from mlxq_worker.engine.sequence import Sequence
 from mlxq_worker.engine.stops import HandedBack, Stops
 
@@ -37,17 +41,27 @@ class Loop:
         self._masks = Masks(model.vocabulary)
         self._in_numbers = mx.array(model.vocabulary.in_numbers)
         self.scheduler = Scheduler(model.runner, model.footprint, limits, stops)
+        self._planner = Planner(self.scheduler, model.runner, limits)
+        self._unread: Step | None = None
 
     def step(self) -> bool:
         """Run one step. Return False if there is nothing to compute."""
-        if not (shares := self._schedule()):
-            return bool(self.scheduler.running)
+        scheduler, earlier, self._unread = self.scheduler, self._unread, None
+        for sequence, why in scheduler.retire():
+            self._deliver(sequence, why)
+        scheduler.admit()
+        ready = self._masks.ready(s for s in scheduler.running if s.pending)
+        step = self._planner.plan(ready, earlier)
+        if not step.parts and not earlier:
+            return bool(scheduler.running)
         try:
-            tokens = self._run(shares)
+            if step.parts:
+                self._run(step, earlier)
+            elif earlier:
+                self._apply(earlier)
         except Exception as error:
-            self._recover([sequence for sequence, _ in shares], error)
-        else:
-            self._apply(shares, tokens)
+            parts = step.live + (earlier.live if earlier else [])
+            self._recover(list({part.sequence: None for part in parts}), error)
         return True
 
     def statistics(self) -> dict[str, int]:
@@ -65,50 +79,73 @@ class Loop:
         self._masks.close()
         self._checker.close()
 
-    def _schedule(self) -> Shares:
-        for sequence, why in self.scheduler.retire():
-            self._deliver(sequence, why)
-        self.scheduler.admit()
-        return self.scheduler.share(self._masks.ready(self.scheduler.running))
-
-    def _run(self, shares: Shares) -> dict[str, NextToken | None]:
-        """Run one forward pass, and sample. The order of its rows does not outlive this call."""
-        chunks, sampling = [], []
-        for sequence, count in shares:
-            start, end = sequence.computed, sequence.computed + count
-            samples = end == sequence.length
-            chunks.append(Chunk(sequence.id, sequence.generation.tokens[start:end], start, samples))
-            if samples:
-                sampling.append(sequence)
-        masks = self._masks.start(sampling)  # They are filled while the model runs.
+    def _run(self, step: Step, earlier: Step | None) -> None:
+        """Start a step's forward pass, read the earlier step while it runs, and then sample."""
+        masks = self._masks.start(step.rows)  # They are filled while the model runs.
         try:
-            logits = self._model.runner.forward(chunks, lambda: wanted(masks.result(), sampling))
+            chunks = [part.chunk for part in step.parts]
+            logits = self._model.runner.forward(chunks, lambda: wanted(masks.result(), step.rows))
         finally:
             allowed = masks.result()
+        if earlier:
+            self._apply(earlier)
+            self._check_followers(step, earlier)
         if logits is None:
-            mx.synchronize()  # Otherwise steps would queue up on the device, ahead of any stop.
-            return {}
-        unmasked = sampler.adjust(logits, sampling)
-        logits = unmasked if allowed is None else self._model.mask(unmasked, allowed)
-        tokens = sampler.sample(logits, unmasked, self._in_numbers, sampling)
-        return dict(zip((s.id for s in sampling), tokens, strict=True))
+            step.end = mx.zeros(1)  # Without a wait, steps would queue up ahead of any stop.
+            mx.async_eval(step.end)
+        else:
+            unmasked = sampler.adjust(logits, step.rows)
+            logits = unmasked if allowed is None else self._model.mask(unmasked, allowed)
+            step.samples = sampler.Samples(logits, unmasked, self._in_numbers, step.rows)
+        if not (may_overlap := self._planner.may_overlap()):
+            step.read()
+        for part in step.live:
+            self.scheduler.advance(part.sequence, part.known)
+        if may_overlap and self._planner.can_run_ahead(step):
+            self._unread = step
+        else:
+            self._apply(step)
 
-    def _apply(self, shares: Shares, tokens: dict[str, NextToken | None]) -> None:
-        scheduler = self.scheduler
-        for sequence, count in shares:
-            scheduler.advance(sequence, count)
-            if sequence.id not in tokens:
-                continue
+    def _check_followers(self, step: Step, earlier: Step) -> None:
+        """Void each part that began on an unread token, unless that token alone was appended."""
+        for part in step.live:
+            if part.chunk.unread:
+                generation, token = part.sequence.generation, earlier.read()[part.chunk.unread[1]]
+                appended = generation.tokens[part.chunk.start :]
+                if not (token and appended == [token.token] and generation.is_unmasked):
+                    self.scheduler.reject(part.sequence)
+                    part.is_void = True
+
+    def _apply(self, step: Step) -> None:
+        scheduler, tokens = self.scheduler, step.read()
+        for part in step.live:
+            sequence = part.sequence
             try:
-                self._append(sequence, tokens[sequence.id])
+                self._accept(part, tokens[part.first_row : part.first_row + len(part.rows)])
             except Exception as error:
                 scheduler.finish(sequence, JobError.of(error, sequence.id, "a step"))
             else:
                 if sequence.generation.finish:
+                    self._planner.drafts.remember(sequence)
                     scheduler.finish(sequence)
         scheduler.size.step_fitted()
-        computed = sum(count for _, count in shares)
-        scheduler.counts.update(steps=1, computed_tokens=computed, sampled_tokens=len(tokens))
+        computed = sum(len(part.chunk.tokens) for part in step.parts)
+        drafted = sum(len(part.chunk.guessed_after) for part in step.parts)
+        scheduler.counts.update(steps=1, computed_tokens=computed, drafted_tokens=drafted)
+
+    def _accept(self, part: Part, tokens: list[NextToken | None]) -> None:
+        """Append a part's samples for as long as each one is what the next row had guessed."""
+        sequence = part.sequence
+        for token, guess in zip_longest(tokens, part.rows[1:]):
+            before = sequence.length
+            self._append(sequence, token)
+            if guess is None or sequence.generation.finish:
+                return
+            if sequence.generation.tokens[before:] != guess.generation.tokens[before:]:
+                self.scheduler.reject(sequence)
+                return
+            self.scheduler.advance(sequence, sequence.pending)
+            self.scheduler.counts["accepted_tokens"] += 1
 
     def _append(self, sequence: Sequence, token: NextToken | None) -> None:
         sequence.first_token_at = sequence.first_token_at or time.monotonic()
@@ -117,7 +154,10 @@ class Loop:
         before = sequence.length
         sequence.generation.push(token)
         added = sequence.length - before
-        self.scheduler.counts.update(generated_tokens=added, forced_tokens=max(0, added - 1))
+        counts = self.scheduler.counts
+        counts["sampled_tokens"] += 1
+        counts["generated_tokens"] += added
+        counts["forced_tokens"] += max(0, added - 1)
         if sequence.feed:
             sequence.feed.post(sequence.generation)
         if not sequence.generation.finish:

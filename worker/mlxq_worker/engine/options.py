@@ -25,4 +25,6 @@ class Options:
     forced_text: bool = True
     short_tail: bool = True
     small_head: bool = True
+    drafts: bool = True
+    overlap: bool = True
     cpu_tuning: bool = True

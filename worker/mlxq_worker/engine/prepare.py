@@ -28,9 +28,8 @@ class Preparer:
         self._vocabulary = model.vocabulary
         self._context = model.context
         self._footprint = model.footprint
-        self._prompts = Prompts(
-            model.tokenizer, model.vocabulary, model.context, finds_opening=not model.runner.rewinds
-        )
+        finds_opening = not model.runner.rewinds or bool(model.footprint.sliding)
+        self._prompts = Prompts(model.tokenizer, model.vocabulary, model.context, finds_opening)
         self._cache_bytes = cache_bytes
         self._forced_text = forced_text
         self._threads = FairPool(4, "mlxq-prepare")

@@ -21,51 +21,63 @@ LEAST_RIVAL = 1e-5
 MAX_LOG_WEIGHT = 25.0
 
 
-def sample(
-    logits: mx.array, unmasked: mx.array, in_numbers: mx.array, sequences: list[Sequence]
-) -> list[NextToken | None]:
-    """Return a token for each row of masked logits, or None for a row with no finite logit.
+class Samples:
+    """A token for each row of masked logits. The device works on them until they are read."""
 
-    Both kinds of logits are [rows, vocabulary]. `in_numbers` marks what continues a number.
-    """
-    tokens = mx.argmax(logits, axis=-1)
-    if warm := [row for row, s in enumerate(sequences) if s.job.temperature > 0]:
-        rows = mx.array(warm)
-        tokens[rows] = _draw(logits[rows], [sequences[row] for row in warm])
-    chosen = mx.take_along_axis(logits, tokens[:, None], axis=-1)  # [rows, 1]
+    def __init__(
+        self, logits: mx.array, unmasked: mx.array, in_numbers: mx.array, sequences: list[Sequence]
+    ) -> None:
+        """The logits are [rows, vocabulary]. `in_numbers` marks what continues a number."""
+        self.tokens = tokens = mx.argmax(logits, axis=-1)
+        if warm := [row for row, s in enumerate(sequences) if s.job.temperature > 0]:
+            rows = mx.array(warm)
+            tokens[rows] = _draw(logits[rows], [sequences[row] for row in warm])
+        self._chosen = mx.take_along_axis(logits, tokens[:, None], axis=-1)  # [rows, 1]
 
-    outputs = [tokens, chosen[:, 0]]
-    if asking := [row for row, s in enumerate(sequences) if s.job.logprobs is not None]:
-        rows = mx.array(asking)
-        most = max(1, *(sequences[row].job.logprobs or 0 for row in asking))
-        total = mx.logsumexp(logits[rows], axis=-1, keepdims=True)
-        top = mx.argpartition(-logits[rows], most - 1, axis=-1)[:, :most]
-        top_logprobs = mx.take_along_axis(logits[rows], top, axis=-1) - total
-        outputs += [(chosen[rows] - total)[:, 0], top, top_logprobs]
-    doubting = [row for row, s in enumerate(sequences) if s.job.confidence]
-    in_value = [row for row, s in enumerate(sequences) if s.generation.is_in_value]
-    rivals = _rivals(logits, unmasked, tokens, mx.array(doubting)) if doubting else ()
-    wishes = _wishes(logits, unmasked, in_numbers, mx.array(in_value)) if in_value else ()
-    mx.eval(outputs, rivals, wishes)
-
-    picked, logit, *details = (np.asarray(output).tolist() for output in outputs)
-    choices = [NextToken(token) for token in picked]
-    for row, logprob, ids, logprobs in zip(asking, *details, strict=True) if asking else ():
-        likeliest = sorted(zip(ids, logprobs, strict=True), key=lambda pair: (-pair[1], pair[0]))
-        finite = tuple(pair for pair in likeliest if math.isfinite(pair[1]))
-        choices[row] = NextToken(picked[row], logprob, finite)
-    for row, ids, shares in zip(doubting, *map(np.asarray, rivals), strict=True) if rivals else ():
-        options, overruled = (
-            {t: p for t, p in zip(i, s, strict=True) if p > LEAST_RIVAL}
-            for i, s in zip(ids.tolist(), shares.tolist(), strict=True)
+        asking = [row for row, s in enumerate(sequences) if s.job.logprobs is not None]
+        doubting = [row for row, s in enumerate(sequences) if s.job.confidence]
+        in_value = [row for row, s in enumerate(sequences) if s.generation.is_in_value]
+        most = max([1, *(sequences[row].job.logprobs or 0 for row in asking)])
+        self._rows = asking, doubting, in_value
+        self._details = (
+            _logprobs(logits, self._chosen, most, mx.array(asking)) if asking else (),
+            _rivals(logits, unmasked, tokens, mx.array(doubting)) if doubting else (),
+            _wishes(logits, unmasked, in_numbers, mx.array(in_value)) if in_value else (),
         )
-        choices[row] = replace(choices[row], options=options, overruled=overruled)
-    for row, wish, end, can_end in (
-        zip(in_value, *map(np.asarray, wishes), strict=True) if wishes else ()
-    ):
-        after_number = int(end) if can_end else None
-        choices[row] = replace(choices[row], wish=int(wish), after_number=after_number)
-    return [choice if math.isfinite(x) else None for choice, x in zip(choices, logit, strict=True)]
+        mx.async_eval(tokens, self._chosen, self._details)
+
+    def read(self) -> list[NextToken | None]:
+        """Wait for the device. A row with no finite logit gives None."""
+        mx.eval(self.tokens, self._chosen, self._details)
+        logprobs, rivals, wishes = (
+            zip(rows, *(np.asarray(array).tolist() for array in arrays), strict=True)
+            for rows, arrays in zip(self._rows, self._details, strict=True)
+        )
+        choices = [NextToken(token) for token in np.asarray(self.tokens).tolist()]
+        for row, logprob, ids, values in logprobs:
+            likeliest = sorted(zip(ids, values, strict=True), key=lambda pair: (-pair[1], pair[0]))
+            finite = tuple(pair for pair in likeliest if math.isfinite(pair[1]))
+            choices[row] = NextToken(choices[row].token, logprob, finite)
+        for row, ids, shares in rivals:
+            options, overruled = (
+                {t: p for t, p in zip(i, s, strict=True) if p > LEAST_RIVAL}
+                for i, s in zip(ids, shares, strict=True)
+            )
+            choices[row] = replace(choices[row], options=options, overruled=overruled)
+        for row, wish, end, can_end in wishes:
+            choices[row] = replace(choices[row], wish=wish, after_number=end if can_end else None)
+        are_finite = np.isfinite(np.asarray(self._chosen)[:, 0])
+        return [each if is_it else None for each, is_it in zip(choices, are_finite, strict=True)]
+
+
+def _logprobs(
+    logits: mx.array, chosen: mx.array, most: int, rows: mx.array
+) -> tuple[mx.array, ...]:
+    """Return the chosen token's log-probability, and the ids and those of the `most` likeliest."""
+    logits = logits[rows]
+    total = mx.logsumexp(logits, axis=-1, keepdims=True)
+    top = mx.argpartition(-logits, most - 1, axis=-1)[:, :most]
+    return (chosen[rows] - total)[:, 0], top, mx.take_along_axis(logits, top, axis=-1) - total
 
 
 def _rivals(

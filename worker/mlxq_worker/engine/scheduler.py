@@ -14,7 +14,7 @@ from mlxq.errors import JobError
 from mlxq_worker.engine.cache.chunks import Caches
 from mlxq_worker.engine.cache.memory import Footprint
 from mlxq_worker.engine.cache.prefixes import MIN_SHARED, PrefixCache, key_of
-from mlxq_worker.engine.limits import BatchSize, Limits, ReservedSlots
+from mlxq_worker.engine.limits import BatchSize, Limits, ReservedSlots, Room
 from mlxq_worker.engine.sequence import Sequence, Status
 from mlxq_worker.engine.stops import Stops
 from mlxq_worker.engine.turns import Turns
@@ -116,18 +116,37 @@ class Scheduler:
                 if sum(s.pending for s in running if s.pending <= budget) >= budget:
                     return
 
-    def share(self, ready: list[Sequence]) -> Shares:
-        """Share out the next step, which is cut until its activations fit in the free memory."""
-        held = self._caches.nbytes
-        promised = max(held, min(self._cache_bytes, held + self._growth_of(ready)))
+    def room(self) -> Room:
+        """Return how large the next step may be."""
+        held, running = self._caches.nbytes, self._with(Status.RUNNING)
+        promised = max(held, min(self._cache_bytes, held + self._growth_of(running)))
         # The other half covers the error of the estimate, and the copy of a cache that grows.
-        room = (self._total_bytes - promised - self.prefixes.nbytes) / 2
-        shares = share_budget(ready, self.size.tokens)
-        while (tokens := sum(count for _, count in shares)) > 1 and self._activations(
-            shares
-        ) > room:
+        return Room(self.size.tokens, (self._total_bytes - promised - self.prefixes.nbytes) / 2)
+
+    def share(self, ready: list[Sequence], room: Room) -> Shares:
+        """Share out the room, with fewer tokens if their activations would not fit."""
+        shares = share_budget(ready, room.tokens)
+        while True:
+            tokens = sum(count for _, count in shares)
+            nbytes = sum(self.cost(s, n, s.computed + n == s.length) for s, n in shares)
+            if tokens <= 1 or nbytes <= room.nbytes:
+                room.take(tokens, nbytes)
+                return shares
             shares = share_budget(ready, tokens * 3 // 4)
-        return shares
+
+    def cost(self, sequence: Sequence, tokens: int, samples: int) -> int:
+        """Return the bytes of activations for so many of a sequence's tokens and samples."""
+        cost = self._footprint.activations
+        computing = cost.of_chunk(tokens, sequence.computed + tokens)
+        return computing + samples * cost.of_sampling(sequence.job)
+
+    def backlog(self) -> int:
+        """Return roughly how many tokens the next step could compute."""
+        running = self._with(Status.RUNNING)
+        slots = max(0, self.size.jobs - len(running))
+        waiting = self._with(Status.WAITING)[:slots]
+        uncached = (s.length - self.prefixes.match(s.prompt_key, s.length).length for s in waiting)
+        return sum(s.pending for s in running) + sum(uncached)
 
     def advance(self, sequence: Sequence, count: int) -> None:
         """Record that a step has computed `count` more of a sequence's tokens."""
@@ -138,6 +157,10 @@ class Scheduler:
             self.prefixes.add(sequence.id, sequence.prompt_key, sequence.computed, is_wanted)
         if not sequence.pending:  # Its whole step has run, so it is not the cause of a failure.
             sequence.is_isolated = sequence.failed_steps >= MAX_FAILED_STEPS
+
+    def reject(self, sequence: Sequence) -> None:
+        """Drop the tokens that a step computed for a sequence on a wrong guess."""
+        sequence.computed = self._caches.take_back(sequence.id, sequence.computed)
 
     def finish(self, sequence: Sequence, error: JobError | None = None) -> None:
         """Free a sequence's cache. It leaves at the next `retire`, where a stop still wins."""
@@ -169,23 +192,19 @@ class Scheduler:
             log.warning(message, size.jobs, size.tokens)
         else:
             message = "the device ran out of memory with this job alone; shorten it, or free some"
-            (sequence,) = self.running
-            self.finish(sequence, JobError("too_large", message))
+            for sequence in self.running[:1]:
+                self.finish(sequence, JobError("too_large", message))
         self._preempt_all()
 
+    def _with(self, *statuses: Status) -> list[Sequence]:
+        return [s for s in self.sequences.values() if s.status in statuses]
+
     def _ranked(self, *statuses: Status) -> list[Sequence]:
-        return sorted((s for s in self.sequences.values() if s.status in statuses), key=_rank)
+        return sorted(self._with(*statuses), key=_rank)
 
     def _growth_of(self, running: list[Sequence]) -> int:
-        return self._footprint.per_token * sum(s.length - s.computed + GROWTH for s in running)
-
-    def _activations(self, shares: Shares) -> int:
-        cost, total = self._footprint.activations, 0
-        for sequence, count in shares:
-            total += cost.of_chunk(count, sequence.computed + count)
-            if sequence.computed + count == sequence.length:
-                total += cost.of_sampling(sequence.job)
-        return total
+        size = self._footprint.of
+        return sum(size(s.length + GROWTH) - size(s.computed) for s in running)
 
     def _take_prepared(self, sequence: Sequence) -> None:
         try:
@@ -213,6 +232,7 @@ class Scheduler:
             for other in running
             if (length := match.longer_with(other.prompt_key))
             and (rewinds or other.computed < length)
+            and self._caches.earliest(other.id) <= length - MIN_SHARED
         }
         if leaders:
             length = _usual_length(list(leaders.values()))
@@ -225,7 +245,7 @@ class Scheduler:
         elif lengths := [n for key in self.prefixes.recent if (n := match.longer_with(key))]:
             _add_checkpoint(sequence, _usual_length(lengths))
         elif match.worthwhile <= (opening := sequence.generation.prompt.opening) <= match.usable:
-            # A recurrent state cannot be rewound, so it has to be copied on the way, on a guess.
+            # A recurrent state or a window cannot go back, so it is copied on the way, on a guess.
             sequence.checkpoints[opening] = False
         return False
 

@@ -19,11 +19,13 @@ from mlxq_worker.engine.cache.chunks import Chunk, Snapshot
 
 Cells = NDArray[np.int64]
 
-PREFIX = -1
+PREFIX, REJECTED = -1, -2
 HEADROOM = 48
 """A job is expected to generate this many tokens. A lane that outgrows the guess is split."""
 SLACK = 32
 """A job joins a lane whose prefix is within this many tokens of its own, at a small waste."""
+MARGIN = 64
+"""A window slides this far behind its sequence, whose latest tokens may yet be taken back."""
 
 
 @dataclass
@@ -39,8 +41,13 @@ class Member:
 
 
 class Lane:
-    def __init__(self, layers: int) -> None:
-        self.caches = [KVCache() for _ in range(layers)]
+    def __init__(self, windows: list[int | None]) -> None:
+        """`windows` has the size of each layer's sliding window, or None if it sees every cell."""
+        self._windows = windows
+        self.caches = [KVCache() for _ in windows]
+        self.window = max(filter(None, windows), default=0)
+        self.dropped = 0
+        """The sliding-window layers have freed this many of the first cells."""
         self.owner: Cells = np.empty(0, dtype=np.int64)
         self.position: Cells = np.empty(0, dtype=np.int64)
         self.members: dict[str, Member] = {}
@@ -73,8 +80,12 @@ class Lane:
     def start_from(self, prefix: Snapshot, length: int) -> None:
         # These are views with no spare room, so the first write copies them into the lane's own
         # cache.
-        for cache, (keys, values) in zip(self.caches, prefix.layers, strict=False):
-            cache.state = (keys[:, :, :length], values[:, :, :length], length)
+        self.dropped = prefix.dropped
+        for cache, window, (keys, values) in zip(
+            self.caches, self._windows, prefix.layers, strict=False
+        ):
+            held = length - self.dropped if window else length
+            cache.state = (keys[:, :, :held], values[:, :, :held], held)
         self.owner = np.full(length, PREFIX)
         self.position = np.arange(length)
         self.prefix_length = length
@@ -85,8 +96,8 @@ class Lane:
         start = len(self.owner)
         # A full cache grows by a copy, so it takes room for all that is expected at once.
         growth = max(KVCache.step, self.load - self.private)
-        for cache in self.caches:
-            cache.step = growth
+        for cache, window in zip(self.caches, self._windows, strict=True):
+            cache.step = min(growth, max(KVCache.step, window)) if window else growth
         owners = [np.full(len(chunk.tokens), self.members[chunk.id].number) for chunk in chunks]
         positions = [np.arange(chunk.start, chunk.start + len(chunk.tokens)) for chunk in chunks]
         self.owner = np.concatenate([self.owner, *owners])
@@ -99,6 +110,46 @@ class Lane:
             member.held += len(chunk.tokens)
         return np.arange(start, len(self.owner))
 
+    def take_back(self, job_id: str, length: int) -> None:
+        """Give up a sequence's cells from this position on. At the lane's end they are reused."""
+        member = self.members[job_id]
+        self.owner[(self.owner == member.number) & (self.position >= length)] = REJECTED
+        member.held = length - member.shared
+        kept = np.flatnonzero(self.owner != REJECTED)
+        end = max(self.dropped, int(kept[-1]) + 1 if len(kept) else 0)
+        for cache in self.caches:
+            cache.offset -= len(self.owner) - end
+        self.owner, self.position = self.owner[:end], self.position[:end]
+
+    def slide(self) -> None:
+        """Have the sliding-window layers free the first cells, once no sequence can see them."""
+        stride, first = max(2 * MARGIN, self.window // 2), self.dropped
+        while self.window and first + stride < len(self.owner):
+            if self._is_seen(slice(first, first + stride)):
+                break
+            first += stride
+        count, self.dropped = first - self.dropped, first
+        for cache, window in zip(self.caches, self._windows, strict=True) if count else ():
+            if window:
+                kept = mx.arange(count, cache.offset)
+                arrays = [mx.take(each, kept, axis=2) for each in (cache.keys, cache.values)]
+                cache.state = (*arrays, len(kept))
+                mx.async_eval(arrays)
+
+    def _is_seen(self, cells: slice) -> bool:
+        owner, position = self.owner[cells], self.position[cells]
+        return any(
+            (
+                ((owner == member.number) | (owner == PREFIX))
+                & (position >= member.shared + member.held - self.window - MARGIN)
+            ).any()
+            for member in self.members.values()
+        )
+
+    def earliest(self, dropped: int) -> int:
+        """Return the first position whose window holds none of a sequence's dropped tokens."""
+        return dropped and dropped + self.window
+
     def visible(self, cells: Cells, window: int | None, first: int) -> NDArray[np.bool_]:
         """Return [cells, all cells from `first` on], true where a token may attend to a cell."""
         shared_by = {member.number: member.shared for member in self.members.values()}
@@ -108,26 +159,27 @@ class Lane:
         seen = np.where(owner == PREFIX, position < shared, (owner == me) & (position <= here))
         return seen if window is None else seen & (position > here - window)
 
-    def cells_of(self, job_id: str, length: int) -> Cells:
+    def cells_of(self, job_id: str) -> Cells:
         member = self.members[job_id]
         shared = (self.owner == PREFIX) & (self.position < member.shared)
         cells = np.flatnonzero(shared | (self.owner == member.number))
-        assert length <= len(cells) == member.shared + member.held, f"job {job_id} has lost cells"
-        return cells[:length]
+        assert len(cells) == member.shared + member.held, f"job {job_id} has lost cells"
+        return cells
 
     def take(self, cells: Cells) -> list[tuple[mx.array, mx.array]]:
         """Return a copy of these cells' keys and values, for each layer."""
-        index = mx.array(cells)
+        every, kept = mx.array(cells), mx.array(cells[cells >= self.dropped] - self.dropped)
         layers = [
             (mx.take(cache.keys, index, axis=2), mx.take(cache.values, index, axis=2))
-            for cache in self.caches
+            for cache, window in zip(self.caches, self._windows, strict=True)
+            for index in [kept if window else every]
         ]
         mx.async_eval(layers)  # A pending copy would keep this whole lane alive.
         return layers
 
     def rebuilt(self, job_ids: list[str]) -> "Lane":
         """Return a new lane that has only the prefix and the cells of these sequences."""
-        lane = Lane(len(self.caches))
+        lane = Lane(self._windows)
         lane.members = {job_id: self.members[job_id] for job_id in job_ids}
         lane.prefix_length = max(member.shared for member in lane.members.values())
         lane.source = self.source
@@ -135,18 +187,19 @@ class Lane:
         owned = np.isin(self.owner, [member.number for member in lane.members.values()])
         cells = np.flatnonzero(shared | owned)
         lane.owner, lane.position = self.owner[cells], self.position[cells]
+        lane.dropped = int((cells < self.dropped).sum())
         if len(cells):
             for cache, (keys, values) in zip(lane.caches, self.take(cells), strict=True):
-                cache.state = (keys, values, len(cells))
+                cache.state = (keys, values, keys.shape[2])
         return lane
 
 
 class Lanes:
     """Assigns each sequence to a lane."""
 
-    def __init__(self, layers: int, width: int) -> None:
-        self._layers = layers
-        self._width = width
+    def __init__(self, windows: list[int | None], width: int) -> None:
+        self._windows = windows
+        self.width = width
         self._numbers = itertools.count()
         self._lane_of: dict[str, Lane] = {}
 
@@ -163,7 +216,7 @@ class Lanes:
         if suitable:
             lane = max(suitable, key=lambda lane: lane.load)
         else:
-            lane = Lane(self._layers)
+            lane = Lane(self._windows)
             if prefix is not None:
                 lane.start_from(prefix, shared)
         shared = min(shared, lane.prefix_length)
@@ -175,8 +228,9 @@ class Lanes:
         del self._lane_of.pop(job_id).members[job_id]
 
     def compact(self) -> None:
-        """Drop dead cells where they have piled up, and split lanes that have grown too wide."""
+        """Drop cells that are dead or out of sight, and split lanes that have grown too wide."""
         for lane in list(self):
+            lane.slide()
             width = self._width_for(lane)
             job_ids = list(lane.members)
             if len(job_ids) > 1 and lane.private - lane.dead > width * 3 // 2:
@@ -198,10 +252,11 @@ class Lanes:
             same_prefix
             and bool(lane.prefix_length) == bool(shared)
             and abs(lane.prefix_length - shared) < SLACK
+            and (not shared or lane.earliest(lane.dropped) <= min(shared, lane.prefix_length))
             and longest <= width // 2  # A long job has a lane to itself.
             and lane.load + expected <= width
         )
 
     def _width_for(self, lane: Lane) -> int:
         # Each lane has its own copy of the prefix, so a long prefix calls for fewer lanes.
-        return max(self._width, lane.prefix_length)
+        return max(self.width, lane.prefix_length)

@@ -34,12 +34,17 @@ class Footprint:
     per_token: int
     fixed: int
     activations: Activations = Activations()
+    sliding: int = 0
+    """This part of `per_token` is in sliding-window layers, which hold at most `kept` tokens."""
+    kept: int = 0
 
     def of(self, tokens: int) -> int:
-        return self.fixed + self.per_token * tokens
+        return self.fixed + self.per_token * tokens - self.sliding * max(0, tokens - self.kept)
 
     def tokens_in(self, budget: int) -> int:
-        return (budget - self.fixed) // max(1, self.per_token)
+        if budget < self.of(self.kept):
+            return (budget - self.fixed) // max(1, self.per_token)
+        return self.kept + (budget - self.of(self.kept)) // max(1, self.per_token - self.sliding)
 
     def require(self, tokens: int, budget: int) -> None:
         """Raise `too_large` for a sequence that would not fit in the budget even alone."""

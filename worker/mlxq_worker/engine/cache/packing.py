@@ -19,13 +19,16 @@ class Span:
         self.count = len(cells)
         self.rows = slice(start, start + self.count)
         self.memo: dict[object, Any] = {}
-        self._is_plain = lane.is_plain
+        # The rows are the last tokens of a lane's only sequence.
+        self._is_plain = lane.is_plain and cells[0] + self.count == len(lane.owner)
 
     def first_cell(self, window: int | None) -> int:
         """Return the first cell that any of these rows can attend to."""
-        if window is None or not self._is_plain:
+        if window is None:
             return 0
-        return max(0, int(self.cells[0]) - window + 1)
+        if self._is_plain:
+            return max(0, int(self.cells[0]) - window + 1)
+        return self.lane.dropped if window <= self.lane.window else 0
 
     def visible(self, window: int | None) -> NDArray[np.bool_]:
         return self.lane.visible(self.cells, window, self.first_cell(window))
@@ -58,7 +61,7 @@ class Packing:
         self.sampled_spans: list[Span] = []
         """The same spans, with only the rows that sample."""
         positions: list[int] = []
-        sampled: dict[str, int] = {}
+        sampled: list[int] = []
         for lane, lane_chunks in by_lane.items():
             span = Span(lane, lane.extend(lane_chunks), len(self.tokens))
             self.spans.append(span)
@@ -68,19 +71,20 @@ class Packing:
                 )
                 self.tokens += chunk.tokens
                 positions += range(chunk.start, chunk.start + len(chunk.tokens))
-            if last := {
-                chunk.id: self.rows_of[chunk.id][-1] for chunk in lane_chunks if chunk.samples
-            }:
-                cells = span.cells[np.array(list(last.values())) - span.rows.start]
+            if rows := [self.rows_of[c.id][index] for c in lane_chunks for index in c.sampled]:
+                cells = span.cells[np.array(rows) - span.rows.start]
                 self.sampled_spans.append(Span(lane, cells, len(sampled)))
-                sampled |= last
+                sampled += rows
 
+        self.inputs = mx.array(self.tokens)
+        if unread := {self.rows_of[chunk.id][0]: chunk.unread for chunk in chunks if chunk.unread}:
+            (samples, *_), places = zip(*unread.values(), strict=True)
+            self.inputs[mx.array(list(unread))] = samples[mx.array(places)]
         self.positions = mx.array(positions)
-        self.sampled_rows = mx.array(list(sampled.values()), dtype=mx.int32)
-        place = {job_id: i for i, job_id in enumerate(sampled)}
-        self._order = mx.array(
-            [place[chunk.id] for chunk in chunks if chunk.samples], dtype=mx.int32
-        )
+        self.sampled_rows = mx.array(sampled, dtype=mx.int32)
+        place = {row: i for i, row in enumerate(sampled)}
+        order = [place[self.rows_of[chunk.id][i]] for chunk in chunks for i in chunk.sampled]
+        self._order = mx.array(order, dtype=mx.int32)
 
     def has_all(self, x: mx.array) -> bool:
         """Return whether an array has a row for every token, and not only for those that sample."""

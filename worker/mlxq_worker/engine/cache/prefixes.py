@@ -60,7 +60,7 @@ class PrefixCache:
         self._caches = caches
         self._footprint = footprint
         self._max_bytes = max_bytes
-        self._max_length = (max_bytes - footprint.fixed) // max(1, footprint.per_token)
+        self._max_length = footprint.tokens_in(max_bytes)
         self._prefixes: list[_Prefix] = []  # The least recently used comes first.
         self.recent: deque[bytes] = deque(maxlen=MAX_RECENT)
 
@@ -74,7 +74,8 @@ class PrefixCache:
         best, longest = None, 0
         for prefix in self._prefixes:
             length = _common(key, prefix.key, MIN_SHARED)
-            if length > longest and (self._caches.rewinds or length == prefix.snapshot.length):
+            least = prefix.snapshot.earliest if self._caches.rewinds else prefix.snapshot.length
+            if length > longest and length >= least:
                 best, longest = prefix, length
         return PrefixMatch(key, best, longest)
 
@@ -92,7 +93,7 @@ class PrefixCache:
     def add(self, job_id: str, prompt_key: bytes, length: int, is_proven: bool) -> None:
         """Copy the first `length` tokens of a running sequence's cache."""
         key = prompt_key[: length * _TOKEN_BYTES]
-        if any(prefix.key == key for prefix in self._prefixes):
+        if length < self._caches.earliest(job_id) or any(p.key == key for p in self._prefixes):
             return
         # Room is made first, so that the copy never takes the cache past its cap.
         room = self._max_bytes - self._footprint.of(length)

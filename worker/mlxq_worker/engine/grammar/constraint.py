@@ -1,5 +1,6 @@
 """Applies a grammar through xgrammar: which tokens may come next, and which text must."""
 
+import copy
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -43,6 +44,15 @@ class Constraint:
         self._ahead = Lookahead(self.matcher, grammar.forces_text)
         self._is_json = grammar.field in ("json_schema", "tools")
         self._cursor = Cursor()
+
+    def fork(self) -> "Constraint":
+        fork = copy.copy(self)
+        fork.matcher = self.matcher.fork()
+        fork._ahead = Lookahead(fork.matcher, self.grammar.forces_text)  # noqa: SLF001
+        return fork
+
+    def allows(self, token: int) -> bool:
+        return bool(piece := self._vocabulary.pieces[token]) and self._ahead.accepts(piece)
 
     @property
     def is_in_value(self) -> bool:

@@ -121,7 +121,9 @@ def _attention(
     views = []
     for span in packing.spans if packing.has_all(queries) else packing.sampled_spans:
         lane_keys, lane_values = keys.parts[span.lane]
-        if first := span.first_cell(window):
+        dropped = len(span.lane.owner) - lane_keys.shape[2]
+        if first := span.first_cell(window) - dropped:
+            assert first > 0, "a layer looks past the window of its own cache"
             lane_keys, lane_values = lane_keys[:, :, first:], lane_values[:, :, first:]
         views.append(LaneView(span, lane_keys, lane_values, window))
     # Metal's quantized matmul takes its fast path only on rows that are contiguous.

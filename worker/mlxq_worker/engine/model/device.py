@@ -1,6 +1,6 @@
 """The defaults that suit the device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mlx.core as mx
 import psutil
@@ -18,11 +18,17 @@ class Device:
     """A step has enough tokens to keep the device busy, and few enough that a stop is read soon."""
     lane_cells: int
     """A wider lane saves calls, but each of its jobs attends over the others' masked cells."""
+    draft_tokens: int
+    """The most tokens that are guessed for one sequence in one step."""
+    fixed_rows: float
+    """The fixed cost of a step, which drafts save, is that of so many more rows in it."""
     buffer_cache: int
     """The size of MLX's pool of freed buffers.
 
     Its default is unbounded on Metal, and small on a CPU.
     """
+    has_kernels: bool = False
+    """Whether the CPU tuning is on. Its kernels finish before they return, so nothing overlaps."""
 
 
 def this_device() -> Device:
@@ -36,6 +42,8 @@ def this_device() -> Device:
             max_batch=64,
             step_tokens=192,
             lane_cells=640,
+            draft_tokens=8,
+            fixed_rows=8,
             buffer_cache=128 << 20,
         )
     info = mx.device_info()
@@ -48,5 +56,12 @@ def this_device() -> Device:
         max_batch=128,
         step_tokens=768,
         lane_cells=2048,
+        draft_tokens=6,
+        fixed_rows=8,
         buffer_cache=1 << 30,
     )
+
+
+def with_kernels(device: Device) -> Device:
+    """Our attention skips other jobs' cells, so lanes can be as wide as they are on a GPU."""
+    return replace(device, has_kernels=True, lane_cells=2048, step_tokens=256, fixed_rows=12)

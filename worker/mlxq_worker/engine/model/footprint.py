@@ -3,6 +3,7 @@
 from typing import Any
 
 import mlx.core as mx
+from mlx_lm.models.cache import RotatingKVCache
 
 from mlxq_worker.engine.cache.chunks import Chunk
 from mlxq_worker.engine.cache.memory import Activations, Footprint
@@ -17,10 +18,13 @@ def measure_footprint(
     runner: Runner, used_caches: list[Any], heads: int, vocabulary: int, lane_cells: int
 ) -> Footprint:
     """`used_caches` are mlx-lm's own after one token, and show what each layer keeps."""
-    per_token = fixed = 0
+    per_token = fixed = sliding = window = 0
     for cache in leaves(used_caches):
         if isinstance(keys := getattr(cache, "keys", None), mx.array):
             per_token += cache.nbytes // keys.shape[2]
+            if type(cache) is RotatingKVCache:
+                sliding += cache.nbytes // keys.shape[2]
+                window = max(window, cache.max_size)
         else:
             fixed += 2 * cache.nbytes  # A step holds the old state and the new.
     activations = Activations(
@@ -30,7 +34,8 @@ def measure_footprint(
         other_keys=lane_cells,
         logits=vocabulary * _FLOAT_BYTES,
     )
-    return Footprint(per_token, fixed, activations)
+    # Cells are freed half a window at a time, and a cache grows by a window at a time.
+    return Footprint(per_token, fixed, activations, sliding, kept=3 * window + lane_cells // 2)
 
 
 def _trial_step(runner: Runner) -> int:

@@ -23,7 +23,8 @@ from mlxq.errors import SetupError
 from mlxq_worker.engine import HAS_FAST_BLAS
 from mlxq_worker.engine.cache.memory import Footprint
 from mlxq_worker.engine.model import attention, cpu, head
-from mlxq_worker.engine.model.device import Device
+from mlxq_worker.engine.model.cpu import kernels
+from mlxq_worker.engine.model.device import Device, this_device, with_kernels
 from mlxq_worker.engine.model.footprint import measure_footprint
 from mlxq_worker.engine.model.packed import PackedRunner
 from mlxq_worker.engine.model.plain import PlainRunner
@@ -51,6 +52,13 @@ class Model:
     footprint: Footprint
 
 
+def device_for(options: Options) -> Device:
+    """Return the device's defaults, with the CPU tuning if it is wanted and its kernels build."""
+    device = this_device()
+    is_tuned = options.cpu_tuning and not device.is_gpu and kernels.library() is not None
+    return with_kernels(device) if is_tuned else device
+
+
 def load(source: str, options: Options, device: Device) -> Model:
     """Load a model.
 
@@ -58,13 +66,13 @@ def load(source: str, options: Options, device: Device) -> Model:
     """
     network, tokenizer, config = _read(source, options.adapter)
     memory = options.memory or device.memory
-    is_tuned = options.cpu_tuning and not device.is_gpu
-    if is_tuned:
-        cpu.tune(network, memory)
-    if device.needs_float32:
+    is_tuned = device.has_kernels
+    if is_tuned and device.needs_float32:
+        cpu.choose_types(network, memory)
+    elif device.needs_float32:
         network.set_dtype(mx.float32)
-        if not HAS_FAST_BLAS:
-            log.warning("OpenBLAS is missing, so MLX is about 50 times slower: install it")
+    if not device.is_gpu and not HAS_FAST_BLAS:
+        log.warning("OpenBLAS is missing, so MLX's own products are 50 times slower: install it")
     weights = sum(array.nbytes for _, array in tree_flatten(network.parameters()))  # type: ignore
     if weights >= memory:  # The weights are still lazy, so nothing has been read yet.
         raise SetupError(
@@ -74,13 +82,15 @@ def load(source: str, options: Options, device: Device) -> Model:
     mx.set_cache_limit(min(device.buffer_cache, (memory - weights) // 10))
     if options.wire_memory:
         _wire(min(memory, device.memory))
+    rounds = is_tuned and device.needs_float32 and cpu.tune(network)
     mx.eval(network.parameters())
+    mx.clear_cache()
 
     caches = make_prompt_cache(network)
     vocabulary = Vocabulary(tokenizer, network(mx.array([[0]]), cache=caches).shape[-1])
     config = {**config, **config.get("text_config", {})}
     context = next((config[key] for key in _CONTEXT_KEYS if config.get(key)), _NO_CONTEXT_LIMIT)
-    lane_cells = cpu.LANE_CELLS if is_tuned else device.lane_cells
+    lane_cells = device.lane_cells
 
     def packed(has_shortcuts: bool) -> PackedRunner:
         return PackedRunner(
@@ -94,7 +104,7 @@ def load(source: str, options: Options, device: Device) -> Model:
 
     runner: Runner = PlainRunner(network)
     if options.packed:
-        runner = _choose(source, network, packed, vocabulary.encode(SAMPLE_TEXT), context)
+        runner = _choose(source, network, packed, vocabulary.encode(SAMPLE_TEXT), context, rounds)
     mask = cpu.mask if is_tuned else head.mask
     heads = next((config[key] for key in _HEADS_KEYS if isinstance(config.get(key), int)), 32)
     footprint = measure_footprint(runner, caches, heads, vocabulary.size, lane_cells)
@@ -118,12 +128,13 @@ def _choose(
     packed: Callable[[bool], PackedRunner],
     tokens: list[int],
     context: int,
+    rounds: bool,
 ) -> Runner:
     """Return the fastest runner that agrees with plain decoding."""
     for has_shortcuts in (True, False):
         try:
             runner = packed(has_shortcuts)
-            problem = probe(runner, PlainRunner(network), tokens, context)
+            problem = probe(runner, PlainRunner(network), tokens, context, rounds)
         except Exception as error:  # Model code may do anything with our stand-ins.
             problem = f"{type(error).__name__}: {error}"
         if problem is None:

@@ -19,6 +19,8 @@ from mlxq_worker.engine.model.tail import NothingSamples, run_tail
 
 
 class PackedRunner:
+    takes_guesses = True
+
     def __init__(
         self,
         network: Any,
@@ -35,11 +37,13 @@ class PackedRunner:
         self._windows = [_window_of(c) for c in used_caches if type(c) is not ArraysCache]
         if not self._windows:
             raise TypeError("it has no attention layer")
-        self._lanes = Lanes(len(self._windows), lane_cells)
+        self.lanes = Lanes(self._windows, lane_cells)
         self._blank = RecurrentState(
             [list(map(mx.zeros_like, c.cache)) for c in used_caches if type(c) is ArraysCache]
         )
         self._places: dict[str, Place] = {}
+        self._before_guess: dict[str, tuple[Place, int]] = {}
+        """A recurrent state from before a chunk that may be wrong, and the chunk's start."""
         self.rewinds = not self._blank.layers
         self.windows_seen: set[int] = set()
 
@@ -62,29 +66,47 @@ class PackedRunner:
     @property
     def nbytes(self) -> int:
         states = {states for states, _ in self._places.values()}
-        lanes = sum(cache.nbytes for lane in self._lanes for cache in lane.caches)
+        states |= {states for (states, _), _ in self._before_guess.values()}
+        lanes = sum(cache.nbytes for lane in self.lanes for cache in lane.caches)
         return lanes + sum(each.nbytes for each in states)
 
     def join(self, job_id: str, length: int, prefix: Snapshot | None, shared: int) -> int:
         self._places[job_id] = (prefix.states if prefix else self._blank, 0)
-        return self._lanes.join(job_id, length, prefix, shared)
+        return self.lanes.join(job_id, length, prefix, shared)
 
     def leave(self, job_id: str) -> None:
-        self._lanes.leave(job_id)
+        self.lanes.leave(job_id)
         del self._places[job_id]
+        self._before_guess.pop(job_id, None)
+
+    def earliest(self, job_id: str) -> int:
+        lane = self.lanes[job_id]
+        return lane.dropped and lane.earliest(int((lane.cells_of(job_id) < lane.dropped).sum()))
+
+    def take_back(self, job_id: str, length: int) -> int:
+        if not self.rewinds:  # The state goes back to the chunk's start, and so do the cells.
+            self._places[job_id], length = self._before_guess.pop(job_id)
+        self.lanes[job_id].take_back(job_id, length)
+        return length
 
     def snapshot(self, job_id: str, length: int) -> Snapshot:
-        lane = self._lanes[job_id]
-        layers = lane.take(lane.cells_of(job_id, length))
+        lane = self.lanes[job_id]
+        layers = lane.take(cells := lane.cells_of(job_id)[:length])
+        assert len(cells) == length, f"job {job_id} has not computed its prefix"
+        dropped = int((cells < lane.dropped).sum())
         states, row = self._places[job_id]
         states = states.copy_of(row)
         mx.async_eval(states.layers)
         nbytes = states.nbytes + sum(keys.nbytes + values.nbytes for keys, values in layers)
-        return Snapshot(length, nbytes, layers, states)
+        return Snapshot(length, nbytes, layers, states, dropped, lane.earliest(dropped))
 
     def forward(self, chunks: list[Chunk], allowed: Allowed = anything) -> mx.array | None:
-        self._lanes.compact()
-        packing = Packing(chunks, self._lanes)
+        self.lanes.compact()
+        packing = Packing(chunks, self.lanes)
+        for chunk in () if self.rewinds else chunks:
+            self._before_guess.pop(chunk.id, None)
+            if chunk.may_be_wrong:
+                self._before_guess[chunk.id] = self._places[chunk.id], chunk.start
         recurrent = None if self.rewinds else RecurrentStep(self._places, packing)
         attention = (
             StepCache(layer, packing, packing.positions, window, self._attend, self.windows_seen)
@@ -96,7 +118,7 @@ class PackedRunner:
         self._packing, self._allowed = packing, allowed
         try:
             with contextlib.suppress(NothingSamples):
-                logits = self._network(mx.array(packing.tokens)[:, None], cache=caches)[:, 0]
+                logits = self._network(packing.inputs[:, None], cache=caches)[:, 0]
         finally:
             self._packing, self._allowed = None, anything
 

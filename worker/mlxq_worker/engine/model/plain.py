@@ -15,7 +15,7 @@ SHORT_CHUNK = 16
 
 
 class PlainRunner:
-    rewinds = False
+    rewinds = takes_guesses = False
 
     def __init__(self, network: Any) -> None:
         self._network = network
@@ -34,6 +34,12 @@ class PlainRunner:
 
     def leave(self, job_id: str) -> None:
         del self._caches[job_id]
+
+    def earliest(self, job_id: str) -> int:
+        return 0
+
+    def take_back(self, job_id: str, length: int) -> int:
+        raise TypeError("mlx-lm's own caches are given no guesses")
 
     def snapshot(self, job_id: str, length: int) -> Snapshot:
         layers = copy.deepcopy(self._caches[job_id])

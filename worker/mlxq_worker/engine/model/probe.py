@@ -1,6 +1,7 @@
 """Checks at load that the packed step gives the same logits as mlx-lm's plain decoding."""
 
 import itertools
+from collections.abc import Callable
 
 import mlx.core as mx
 import numpy as np
@@ -22,17 +23,26 @@ SAMPLE_TEXT = (
 )
 
 
-def probe(packed: PackedRunner, plain: PlainRunner, tokens: list[int], context: int) -> str | None:
-    """Say how the two runners differ, or return None if they agree."""
-    problem = _compare("a ragged batch", _ragged(packed, tokens), _ragged(plain, tokens))
-    problem = problem or _compare("a few tokens", _few(packed, tokens), _few(plain, tokens))
+def probe(
+    packed: PackedRunner, plain: PlainRunner, tokens: list[int], context: int, rounds: bool
+) -> str | None:
+    """Say how the two runners differ, or return None if they agree.
+
+    With `rounds`, the products are in bfloat16 although the logits are not.
+    """
+
+    def compare(
+        case: str, run: Callable[[Runner, list[int]], mx.array], on: list[int]
+    ) -> str | None:
+        return _compare(case, run(packed, on), run(plain, on), rounds)
+
+    problem = compare("a ragged batch", _ragged, tokens) or compare("a few tokens", _few, tokens)
     window = max((size for size in packed.windows_seen if size + 8 < context), default=0)
     if problem or not window:
         return problem
     length = min(window + window // 4 + 8, context)
     order = np.random.default_rng(0).integers(len(tokens), size=length)
-    long = [tokens[i] for i in order]
-    return _compare(f"its window of {window}", _long(packed, long), _long(plain, long))
+    return compare(f"its window of {window}", _long, [tokens[i] for i in order])
 
 
 def _ragged(runner: Runner, sample: list[int]) -> mx.array:
@@ -97,14 +107,15 @@ def _logits(runner: Runner, chunks: list[Chunk], allowed: Allowed = anything) ->
     return logits
 
 
-def _compare(case: str, packed: mx.array, plain: mx.array) -> str | None:
+def _compare(case: str, packed: mx.array, plain: mx.array, rounds: bool) -> str | None:
     if packed.shape != plain.shape:
         return f"on {case} its logits have the shape {packed.shape}, not {plain.shape}"
     expected = plain.astype(mx.float32)
     # A spread ignores a constant shift, so logits serve as well as log-probabilities.
     error = mx.std(packed.astype(mx.float32) - expected, axis=-1) / mx.std(expected, axis=-1)
+    dtype = mx.bfloat16 if rounds else plain.dtype
     # In half precision one row can be far off, where rounding sent it to another expert.
-    worst = float(mx.max(error) if plain.dtype == mx.float32 else mx.sort(error)[-2])
-    if worst <= _TOLERANCE[plain.dtype]:
+    worst = float(mx.max(error) if dtype == mx.float32 else mx.sort(error)[-2])
+    if worst <= _TOLERANCE[dtype]:
         return None
     return f"on {case} its log-probabilities are off by {worst:.1%} of their spread"

@@ -9,7 +9,7 @@ from mlxq_worker.engine.cache.chunks import Caches, Chunk
 from mlxq_worker.engine.prompt.vocabulary import Bitmask
 
 Allowed = Callable[[], Bitmask | None]
-"""Waits for the tokens that each sampling chunk may take. It returns None if all are allowed."""
+"""Waits for the tokens that each sampling row may take. It returns None if all are allowed."""
 
 
 def anything() -> None:
@@ -18,8 +18,7 @@ def anything() -> None:
 
 class Runner(Caches, Protocol):
     def forward(self, chunks: list[Chunk], allowed: Allowed = anything) -> mx.array | None:
-        """Start the forward pass, and return [rows, vocabulary] with a row for each chunk that
-        samples.
+        """Start the forward pass, and return [rows, vocabulary] for the tokens that sample.
 
         Only the logits of allowed tokens have a meaning.
         """

@@ -1,5 +1,6 @@
 """The tokens that a sequence has generated so far, and the rules for its next one."""
 
+import copy
 from dataclasses import dataclass
 from typing import Literal
 
@@ -69,6 +70,28 @@ class Generation:
         return Generation(
             self._job, self.prompt, grammar, self._vocabulary, self._limit, self._forced_text
         )
+
+    def after_guess(self, token: int) -> "Generation":
+        """Return a copy that has taken this token, and then whatever it forces."""
+        fork = copy.copy(self)
+        fork.tokens, fork.logprobs, fork.decisions = [*self.tokens], [], []
+        fork.thinking, fork.text = self.thinking.fork(), self.text.fork()
+        fork.constraint = self.constraint and self.constraint.fork()
+        fork.push(NextToken(token))
+        return fork
+
+    @property
+    def dictated(self) -> int | None:
+        """The next token, if it is settled and the model is only asked whether it agrees."""
+        return self._dictated[0] if self._dictated else None
+
+    @property
+    def is_unmasked(self) -> bool:
+        return self.binding is None and not self.banned()
+
+    @property
+    def tokens_left(self) -> int:
+        return self._limit - len(self.tokens)
 
     @property
     def generated(self) -> int:

@@ -2,6 +2,7 @@
 
 import bisect
 import codecs
+import copy
 
 
 class Text:
@@ -14,6 +15,11 @@ class Text:
         self.value = ""
         """The text so far. It has only whole characters, and ends before any stop string."""
         self.is_stopped = False
+
+    def fork(self) -> "Text":
+        fork = copy.copy(self)
+        fork.raw, fork._decoder = self.raw.copy(), copy.copy(self._decoder)  # noqa: SLF001
+        return fork
 
     def add(self, piece: bytes) -> None:
         if self.is_stopped:

@@ -1,5 +1,7 @@
 """Sorts generated tokens into thinking, markers and the answer."""
 
+import copy
+
 from mlxq_worker.engine.prompt.markers import Markers, Phase
 
 MAX_GAP = 2
@@ -18,6 +20,12 @@ class Thinking:
         self.phase = phase
         self.happened = phase is Phase.THINKING
         self.tokens: list[int] = []
+
+    def fork(self) -> "Thinking":
+        fork = copy.copy(self)
+        fork._held, fork._gap = [*self._held], [*self._gap]  # noqa: SLF001
+        fork.tokens = [*self.tokens]
+        return fork
 
     @property
     def is_spent(self) -> bool:

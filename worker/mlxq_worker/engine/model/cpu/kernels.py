@@ -1,0 +1,78 @@
+"""Compiles the C++ kernels beside this file, and passes arrays to them."""
+
+import ctypes
+import functools
+import logging
+import subprocess
+import tempfile
+from collections.abc import Callable
+from ctypes import c_float, c_long, c_void_p
+from math import prod
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+from numpy.typing import NDArray
+
+log = logging.getLogger(__name__)
+
+COPIED = 16_384
+"""A result of fewer numbers is copied into MLX, which is quicker than asking it for a buffer."""
+
+Floats = NDArray[np.float32]
+
+_ARGUMENTS = {
+    "multiply": [c_void_p] * 3 + [c_long] * 4,
+    "swiglu": [c_void_p] * 3 + [c_long] * 2,
+    "rms_norm": [c_void_p] * 3 + [c_long] * 2 + [c_float],
+    "rope": [c_void_p] * 3 + [c_long] * 3,
+    "attend": [c_void_p] * 2 + [c_float],
+}
+
+
+@functools.cache
+def library(*more_flags: str) -> ctypes.CDLL | None:
+    """Return the kernels, or None. MLX needs g++ on a CPU anyway, for its compiled functions."""
+    sources = sorted(Path(__file__).parent.glob("*.cpp"))
+    unit = "".join(f'#include "{source.name}"\n' for source in sources)
+    flags = ["-O3", "-march=native", "-std=c++17", "-fopenmp", "-shared", "-fPIC", "-w"]
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder) / "kernels.so")
+        command = ["g++", *flags, *more_flags, "-I", str(sources[0].parent), "-xc++", "-", "-o"]
+        try:
+            subprocess.run([*command, path], input=unit.encode(), check=True, capture_output=True)
+            kernels = ctypes.CDLL(path)
+        except (OSError, subprocess.CalledProcessError) as error:
+            log.warning("the model runs on MLX's slower code, since ours did not build: %s", error)
+            return None
+    for name, arguments in _ARGUMENTS.items():
+        function = getattr(kernels, name)
+        function.argtypes, function.restype = arguments, None
+    return kernels
+
+
+def built() -> ctypes.CDLL:
+    kernels = library()
+    assert kernels, "the CPU tuning is on without its kernels"
+    return kernels
+
+
+def address(array: NDArray[np.generic]) -> int:
+    return array.ctypes.data
+
+
+def computed(
+    shape: tuple[int, ...], write: Callable[[Floats], object], *inputs: object
+) -> mx.array:
+    """Evaluate the inputs, and return a float32 array that `write` has filled.
+
+    A large one is written straight into MLX's buffer, as `mx.array` copies one number at a time.
+    """
+    if prod(shape) < COPIED:
+        mx.eval(inputs)
+        write(small := np.empty(shape, np.float32))
+        return mx.array(small)
+    result = mx.zeros(shape)
+    mx.eval(result, inputs)
+    write(np.asarray(result))
+    return result

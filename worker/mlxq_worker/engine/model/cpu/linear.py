@@ -1,0 +1,108 @@
+"""Runs a model's linear layers on weights that are packed once. OpenBLAS packs for each product."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import mlx.core as mx
+import mlx.nn as nn
+import numpy as np
+import torch
+
+from mlxq_worker.engine.model.cpu.kernels import Floats, address, built, computed
+from mlxq_worker.engine.model.head import find_head
+from mlxq_worker.engine.model.hooks import intercept
+
+Multiply = Callable[[Floats, Floats], object]
+"""Writes the product of [rows, inputs] into [rows, outputs]."""
+
+
+def has_bfloat16() -> bool:
+    """Return whether the processor multiplies bfloat16 itself, at twice float32's rate or more."""
+    features = torch.cpu.get_capabilities()
+    has_instructions = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return has_instructions and torch.backends.mkldnn.is_available()
+
+
+def packed_for_kernel(weight: mx.array) -> Multiply:
+    """Pack [outputs, inputs] for product.cpp, whose arithmetic is float32's."""
+    (outputs, inputs), width = weight.shape, built().panel_width()
+    is_half = weight.dtype == mx.bfloat16
+    rows = np.asarray(weight.view(mx.uint16) if is_half else weight)
+    rows = np.pad(rows, [(0, -outputs % width), (0, 0)]).reshape(-1, 2, width // 2, inputs)
+    order = rows.transpose((0, 3, 2, 1) if is_half else (0, 3, 1, 2))
+    # MLX owns the memory, so that its statistics count it. A vector must not straddle two lines.
+    memory = np.asarray(mx.zeros(rows.nbytes + 64, mx.uint8))
+    panels = memory[-address(memory) % 64 :][: rows.nbytes].view(rows.dtype)
+    panels.reshape(order.shape)[:] = order
+    multiply = built().multiply
+    return lambda x, out: multiply(
+        address(x), address(panels), address(out), len(x), inputs, outputs, is_half
+    )
+
+
+def packed_for_onednn(weight: mx.array) -> Multiply:
+    """Pack [outputs, inputs] for oneDNN, which rounds the input to the weights' type."""
+    if weight.dtype == mx.bfloat16:
+        tensor = torch.from_numpy(np.asarray(weight.view(mx.int16))).view(torch.bfloat16)
+    else:
+        tensor = torch.from_numpy(np.asarray(weight))
+    packed = torch.ops.mkldnn._reorder_linear_weight(tensor, 192)  # noqa: SLF001
+    linear = torch.ops.mkldnn._linear_pointwise.default  # noqa: SLF001
+
+    def multiply(x: Floats, out: Floats) -> None:
+        rounded = torch.from_numpy(x).to(packed.dtype)
+        torch.from_numpy(out).copy_(linear(rounded, packed, None, "none", [], ""))
+
+    return multiply
+
+
+class PackedWeight:
+    def __init__(self, weight: mx.array, rounds: bool) -> None:
+        self._outputs, self._inputs = weight.shape
+        pack = packed_for_onednn if rounds and weight.dtype == mx.bfloat16 else packed_for_kernel
+        self._multiply = pack(weight)
+
+    def times(self, x: mx.array) -> mx.array:
+        x = x.astype(mx.float32)
+
+        def write(out: Floats) -> None:
+            rows = np.ascontiguousarray(x).reshape(-1, self._inputs)
+            self._multiply(rows, out.reshape(-1, self._outputs))
+
+        return computed((*x.shape[:-1], self._outputs), write, x)
+
+    @functools.cached_property
+    def unpacked(self) -> mx.array:
+        return self.times(mx.eye(self._inputs)).T
+
+
+def weights_to_pack(network: Any) -> list[Any]:
+    """Return the modules whose `weight` is packed. It stays in bfloat16 if it is in bfloat16."""
+    modules = {id(m): m for m in network.modules() if type(m) in (nn.Linear, nn.Embedding)}
+    return list(modules.values())
+
+
+def pack(network: Any, rounds: bool) -> None:
+    """Pack one layer at a time, so that the weights are never all held twice."""
+    head: Any = (find_head(network) or [None])[0]
+    for module in weights_to_pack(network):
+        if isinstance(module, nn.Linear):
+            _pack_linear(module, PackedWeight(module.weight, rounds), keeps_rows=module is head)
+            continue
+        intercept(module, lambda look_up, tokens: look_up(tokens).astype(mx.float32))
+        if module is head:
+            weight = PackedWeight(module.weight, rounds)
+            intercept(module, functools.partial(_linear, module, weight), "as_linear")
+
+
+def _pack_linear(module: Any, weight: PackedWeight, keeps_rows: bool) -> None:
+    intercept(module, functools.partial(_linear, module, weight))
+    if not keeps_rows:  # The small head reads single rows.
+        del module["weight"]
+        type(module).weight = property(lambda _: weight.unpacked)  # A few models read it.
+
+
+def _linear(module: Any, weight: PackedWeight, _: Any, x: mx.array) -> mx.array:
+    result = weight.times(x)
+    return result + module["bias"] if "bias" in module else result

@@ -1,0 +1,65 @@
+// A layer's product, on weights that were packed once and keep their own type.
+//
+// bfloat16 is the upper half of a float32, so a weight is widened in a register and the arithmetic
+// is float32's. A row's sums do not depend on the other rows.
+
+#include "vectors.h"
+
+constexpr long PANEL = 2 * WIDTH;  // A panel has this many outputs' weights for each input in turn.
+constexpr long TILE = SUMS / 2;    // This many rows share each load of a weight.
+constexpr long BLOCK = 10 * TILE;  // This many rows stay in the cache while the panels pass.
+constexpr long AHEAD = 2048;       // Weights are fetched this many bytes before their use.
+
+struct Product {
+  const float *x;    // [rows, inputs]
+  const char *panels;  // [panels, inputs, PANEL]. In bfloat16, output i shares a word with WIDTH + i.
+  float *out;        // [rows, outputs]
+  long inputs, outputs;
+};
+
+template <bool IS_HALF, long ROWS>
+static void multiply_tile(const Product &p, long panel, long row, long rows) {
+  if constexpr (ROWS > 1)
+    if (rows < ROWS) return multiply_tile<IS_HALF, ROWS - 1>(p, panel, row, rows);
+  constexpr long BYTES = PANEL * (IS_HALF ? 2 : 4);
+  const long inputs = p.inputs;
+  const char *weights = p.panels + panel * inputs * BYTES;
+  const float *x = p.x + row * inputs;
+  Floats low[ROWS] = {}, high[ROWS] = {};
+#pragma GCC unroll 4
+  for (long i = 0; i < inputs; i++, weights += BYTES) {
+    __builtin_prefetch(weights + AHEAD);
+    const Ints *word = (const Ints *)weights;
+    const Floats first = (Floats)(IS_HALF ? word[0] << 16 : word[0]);
+    const Floats second = (Floats)(IS_HALF ? word[0] & -65536 : word[1]);
+    UNROLLED for (long r = 0; r < ROWS; r++) {
+      low[r] += first * x[r * inputs + i];
+      high[r] += second * x[r * inputs + i];
+    }
+  }
+  const long count = std::min(PANEL, p.outputs - panel * PANEL);
+  UNROLLED for (long r = 0; r < ROWS; r++) {
+    float spare[PANEL], *out = p.out + (row + r) * p.outputs + panel * PANEL;
+    float *target = count == PANEL ? out : spare;
+    vector_at(target) = low[r], vector_at(target + WIDTH) = high[r];
+    if (count < PANEL) std::copy_n(spare, count, out);
+  }
+}
+
+extern "C" long panel_width() { return PANEL; }
+
+extern "C" void multiply(const float *x, const char *panels, float *out, long rows, long inputs,
+                         long outputs, long is_half) {
+  const Product product{x, panels, out, inputs, outputs};
+  const long count = (outputs + PANEL - 1) / PANEL, pairs = (count + 1) / 2;
+  const long blocks = (rows + BLOCK - 1) / BLOCK, tiles = (rows + TILE - 1) / TILE;
+  const auto tile = is_half ? multiply_tile<true, TILE> : multiply_tile<false, TILE>;
+  in_parallel(blocks * pairs, [&](long task) {
+    const long block = task / pairs, first = task % pairs * 2;
+    for (long t = tiles * block / blocks; t < tiles * (block + 1) / blocks; t++) {
+      const long row = rows * t / tiles, end = rows * (t + 1) / tiles;  // Tiles are of even size.
+      for (long panel = first; panel < std::min(first + 2, count); panel++)
+        tile(product, panel, row, end - row);
+    }
+  });
+}

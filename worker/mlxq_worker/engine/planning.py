@@ -1,0 +1,136 @@
+"""Fills a step: with the scheduler's shares, with drafts, and with tokens that are not read yet."""
+
+from dataclasses import dataclass, field
+
+import mlx.core as mx
+
+from mlxq_worker.engine.cache.chunks import Caches, Chunk
+from mlxq_worker.engine.drafts import Drafts
+from mlxq_worker.engine.limits import Limits, Room
+from mlxq_worker.engine.output.generation import NextToken
+from mlxq_worker.engine.sampler import Samples
+from mlxq_worker.engine.scheduler import MAX_DECODE_TOKENS, Scheduler
+from mlxq_worker.engine.sequence import Sequence, Status
+
+LEAST_CHANCE = 0.2
+LEAST_CHANCE_TO_WAIT = 0.5
+"""Drafting needs the last token. For a guess this likely, that is worth a pause of the device."""
+
+
+@dataclass
+class Part:
+    """One sequence's part in a step."""
+
+    sequence: Sequence
+    chunk: Chunk
+    known: int
+    """How many of the chunk's tokens are the sequence's own, and no guesses."""
+    rows: list[Sequence]
+    """The state from which each row samples: the sequence, and then a copy after each guess."""
+    first_row: int = 0
+    is_void: bool = False
+
+
+@dataclass
+class Step:
+    parts: list[Part] = field(default_factory=list)
+    rows: list[Sequence] = field(default_factory=list)
+    nbytes: float = 0
+    samples: Samples | None = None
+    end: mx.array | None = None
+    """A step that samples nothing is over once this array has been computed."""
+    _tokens: list[NextToken | None] | None = None
+
+    def add(self, part: Part) -> None:
+        part.first_row = len(self.rows)
+        self.parts.append(part)
+        self.rows += part.rows
+
+    @property
+    def live(self) -> list[Part]:
+        """The parts that still count. A sequence may stop or lose its cache while its step runs."""
+        return [p for p in self.parts if p.sequence.status is Status.RUNNING and not p.is_void]
+
+    def read(self) -> list[NextToken | None]:
+        """Wait for the device, and return the token of each row."""
+        if self._tokens is None:
+            if self.samples is None:
+                mx.eval(self.end)
+            self._tokens = self.samples.read() if self.samples else []
+        return self._tokens
+
+
+class Planner:
+    def __init__(self, scheduler: Scheduler, caches: Caches, limits: Limits) -> None:
+        self._scheduler = scheduler
+        self._rewinds = caches.rewinds
+        self._fixed_rows = limits.fixed_rows
+        self._overlaps = limits.overlaps and caches.takes_guesses
+        self.drafts = Drafts(limits.draft_tokens if caches.takes_guesses else 0)
+
+    def plan(self, ready: list[Sequence], unread: Step | None) -> Step:
+        """Plan the next step. The `unread` one is still running, and its memory is still in use."""
+        scheduler, step = self._scheduler, Step()
+        room = scheduler.room()
+        room.nbytes -= unread.nbytes if unread else 0
+        step.nbytes = room.nbytes
+        for part in unread.live if unread else ():
+            if _can_follow(part) and unread and unread.samples and room.tokens > 1:
+                sequence, token = part.sequence, (unread.samples.tokens, part.first_row)
+                chunk = Chunk(sequence.id, [0], sequence.length, samples=True, unread=token)
+                step.add(Part(sequence, chunk, known=1, rows=[sequence]))
+                room.take(1, scheduler.cost(sequence, 1, 1))
+        shares = scheduler.share(ready, room)
+        # A guess must be likelier in a fuller step, whose fixed cost each row shares with more.
+        sampling = len(step.rows) + sum(s.computed + count == s.length for s, count in shares)
+        least = max(LEAST_CHANCE, sampling / (sampling + self._fixed_rows))
+        for sequence, count in shares:
+            step.add(self._part(sequence, count, least, room))
+        step.nbytes -= room.nbytes
+        return step
+
+    def may_overlap(self) -> bool:
+        """While a sequence runs in isolation, an error has to belong to one step."""
+        return self._overlaps and not any(s.is_isolated for s in self._scheduler.sequences.values())
+
+    def can_run_ahead(self, step: Step) -> bool:
+        """Return whether to start the next step before this one is read.
+
+        A sequence under a grammar needs its token first, and would miss that step. That costs
+        nothing only if other sequences fill the step.
+        """
+        scheduler = self._scheduler
+        if 2 * step.nbytes > scheduler.room().nbytes:
+            return False
+        return scheduler.backlog() >= scheduler.size.tokens or all(
+            _can_follow(part) and not self._would_draft(part.sequence, len(step.rows))
+            for part in step.live
+            if part.rows
+        )
+
+    def _would_draft(self, sequence: Sequence, rows: int) -> bool:
+        return rows <= self._fixed_rows and self.drafts.is_promising(sequence, LEAST_CHANCE_TO_WAIT)
+
+    def _part(self, sequence: Sequence, count: int, least: float, room: Room) -> Part:
+        start, samples = sequence.computed, sequence.computed + count == sequence.length
+        drafts: list[Sequence] = []
+        # After a wrong guess, a recurrent layer computes the whole chunk again.
+        if samples and not sequence.is_isolated and (self._rewinds or count <= MAX_DECODE_TOKENS):
+            each = self._scheduler.cost(sequence, 1, 1)
+            if (most := int(min(room.tokens, room.nbytes / max(1, each)))) > 0:
+                drafts = self.drafts.propose(sequence, least, most)
+        rows = [sequence, *drafts] if samples else []
+        tokens = (rows[-1] if drafts else sequence).generation.tokens
+        tokens = tokens[start:] if drafts else tokens[start : start + count]
+        if drafts:
+            room.take(len(tokens) - count, each * (len(tokens) - count))
+        guessed_after = tuple(row.length - 1 - start for row in rows[:-1])
+        return Part(
+            sequence, Chunk(sequence.id, tokens, start, samples, guessed_after), count, rows
+        )
+
+
+def _can_follow(part: Part) -> bool:
+    """Return whether a sequence's next step needs nothing but its token, as an array."""
+    generation = part.sequence.generation
+    return len(part.rows) == 1 and generation.is_unmasked and generation.tokens_left > 1
