@@ -11,9 +11,9 @@ setup:
 demo: setup
 	@$(BIN)/python -m examples.demo
 
-# One BLAS thread for each process: pools that share the cores only wait for each other.
+# One thread for each process's products: pools that share the cores only wait for each other.
 test: setup
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 chaos: setup
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -1,6 +1,5 @@
 import os
 import platform
-import shlex
 import sys
 from enum import StrEnum, auto
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from benchmarks.llama_server import LlamaServer
+from benchmarks.llama_server import SETTINGS, LlamaServer
 from benchmarks.report import console, draw
 from benchmarks.sections import Sections
 from benchmarks.workload import Workloads
@@ -18,11 +17,17 @@ from mlxq.errors import SetupError
 
 class Section(StrEnum):
     extraction = auto()
+    receipts = auto()
+    one_receipt = auto()
+    recipe = auto()
+    decoding = auto()
     free_text = auto()
     long_inputs = auto()
     alone = auto()
     latency = auto()
     profile = auto()
+    host = auto()
+    contention = auto()
     scaling = auto()
     queue = auto()
     neighbours = auto()
@@ -50,26 +55,25 @@ def main(
     peer_batch: Annotated[int, Option(help="The batch size of mlx-lm's BatchGenerator.")] = 32,
     llama_server: Annotated[Path | None, Option(exists=True, help="Its binary.")] = None,
     gguf: Annotated[Path | None, Option(exists=True, help="The same model, for it.")] = None,
-    llama_slots: Annotated[list[int] | None, Option(help="Repeat it; the best counts.")] = None,
-    llama_flags: Annotated[str, Option(help="More flags for llama-server.")] = "",
+    llama_flags: Annotated[
+        list[str] | None, Option(help="Flags for llama-server. Repeat it; the best set counts.")
+    ] = None,
     against: Annotated[str | None, Option(help="A commit whose worker also extracts.")] = None,
     chunk_tokens: Annotated[int | None, Option(help="The size of a long text's parts.")] = None,
-    chart: Annotated[Path | None, Option(help="Draw the four workloads into this file.")] = None,
+    chart: Annotated[Path | None, Option(help="Draw the main workloads into this file.")] = None,
     calibration: Annotated[Path | None, Option(help="Draw confidence into this file.")] = None,
 ) -> None:
     """Measure mlxq through Redis and a worker, beside its peers."""
     if (llama_server is None) != (gguf is None):
         raise SetupError("give both --llama-server and --gguf, or neither")
-    peer = (
-        LlamaServer(llama_server, gguf, shlex.split(llama_flags)) if llama_server and gguf else None
-    )
+    peer = LlamaServer(llama_server, gguf) if llama_server and gguf else None
     sections = Sections(
         Workloads(model, data),
         rows,
         max_tokens,
         peer_batch,
         peer,
-        llama_slots or [8],
+        llama_flags or SETTINGS,
         calibration,
         against,
         chunk_tokens,

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -16,11 +17,17 @@ from typing import Any
 
 import psutil
 
+from benchmarks.report import console
 from benchmarks.workload import WARM_UP, Measurement, Workload, chat_of
 from examples.servers import child
 from mlxq_api.processes import free_port
 
-SLOT_CONTEXT = 1024
+SLOT_CONTEXT = 2048
+_LOOKUP = "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 8"
+SETTINGS = [
+    f"--cache-ram 0 {flags}"
+    for flags in (f"-fa on {_LOOKUP}", f"-fa off {_LOOKUP}", "-fa on --parallel 16")
+]
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -29,9 +36,19 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class LlamaServer:
     binary: Path
     gguf: Path
-    flags: list[str]
 
-    def measure(self, workload: Workload, slots: int) -> Measurement:
+    def best(self, workload: Workload, settings: list[str]) -> tuple[str, Measurement]:
+        """Try each set of flags on a sixth of the jobs, and run them all with the fastest."""
+        trial = workload.model_copy(update={"jobs": workload.jobs[: -(-len(workload.jobs) // 6)]})
+        rates = {flags: self.measure(trial, flags).rate for flags in settings if len(settings) > 1}
+        for flags, rate in rates.items():
+            console.print(f"In a trial, llama-server does {rate:.3g} jobs/s with {flags}")
+        flags = max(settings, key=lambda each: rates.get(each, 0))
+        return flags, self.measure(workload, flags)
+
+    def measure(self, workload: Workload, flags: str) -> Measurement:
+        found = re.search(r"--parallel (\d+)", flags)
+        slots = int(found[1]) if found else 1
         port = free_port()
         url = f"http://127.0.0.1:{port}"
         command = [
@@ -43,7 +60,13 @@ class LlamaServer:
             "--port",
             str(port),
         ]
-        command += ["--parallel", str(slots), "--ctx-size", str(slots * SLOT_CONTEXT), *self.flags]
+        command += [
+            "--parallel",
+            str(slots),
+            "--ctx-size",
+            str(slots * SLOT_CONTEXT),
+            *shlex.split(flags),
+        ]
 
         def is_healthy() -> bool:
             with contextlib.suppress(OSError), _direct.open(f"{url}/health"):
@@ -53,7 +76,7 @@ class LlamaServer:
         with (
             tempfile.TemporaryDirectory() as folder,
             child(command, Path(folder) / "log", is_healthy) as process,
-            ThreadPoolExecutor(slots) as pool,
+            ThreadPoolExecutor(1 if workload.one_at_a_time else slots) as pool,
         ):
             _complete(url, {**WARM_UP, "json_schema": workload.jobs[0]["json_schema"]})
             start, replies, peak = time.perf_counter(), [], 0

@@ -7,35 +7,39 @@ import time
 from collections import Counter
 from typing import Any
 
-from mlxq_worker.engine import sampler  # First: it loads OpenBLAS.
-from mlxq_worker.engine.model import cpu
+from mlxq_worker.engine.model.cpu import kernels  # First: it loads OpenBLAS.
 
 # isort: split
 import mlx.core as mx
+import torch
 from mlx_lm.utils import get_total_parameters
 
-from benchmarks.recipe import Recipe
 from benchmarks.workload import WARM_UP, Workload
 from mlxq import Job
 from mlxq_worker.engine.cache.lanes import Lane
+from mlxq_worker.engine.drafts import Drafts
 from mlxq_worker.engine.engine import Engine
 from mlxq_worker.engine.loop import Loop
 from mlxq_worker.engine.model.packed import PackedRunner
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.output.generation import Generation
+from mlxq_worker.engine.tuning.recipe import Recipe
 
-MLX = "Waiting for MLX: the model's products, norms and RoPE"
+MLX = "Waiting for MLX: buffers, the caches, sums and sampling"
 PARTS = [
     (mx, "eval", MLX),
     (mx, "async_eval", MLX),
     (mx, "synchronize", MLX),
-    (cpu, "attend", "Attention in the CPU file"),
-    (cpu, "_swiglu", "SwiGLU in the CPU file"),
-    (cpu, "mask", "Masking and sampling"),
-    (sampler, "adjust", "Masking and sampling"),
-    (sampler, "sample", "Masking and sampling"),
-    (Generation, "push", "Grammar and forced text"),
-    (PackedRunner, "forward", "Python: laying out the forward pass"),
+    (kernels.library(), "multiply", "Products"),
+    (torch.ops.mkldnn._linear_pointwise, "default", "Products"),
+    (kernels.library(), "attend", "Attention"),
+    *(
+        (kernels.library(), name, "SwiGLU, norms and RoPE")
+        for name in ("swiglu", "rms_norm", "rope")
+    ),
+    (Generation, "push", "Python: grammar, forced text and drafts"),
+    (Drafts, "propose", "Python: grammar, forced text and drafts"),
+    (PackedRunner, "forward", "Python: the model, and calling the kernels"),
     (Lane, "take", "Python: scheduling, lanes and prefixes"),
     (Loop, "step", "Python: scheduling, lanes and prefixes"),
 ]

@@ -21,10 +21,10 @@ BACKLOG = 100_000
 
 
 @contextlib.contextmanager
-def tiny_model() -> Iterator[str]:
+def tiny_model(family: str = "llama", layers: str = "2") -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         model = str(Path(folder) / "tiny")
-        subprocess.run([sys.executable, "-m", "tests.models", model], check=True)
+        subprocess.run([sys.executable, "-m", "tests.models", model, family, layers], check=True)
         yield model
 
 

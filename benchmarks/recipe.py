@@ -1,134 +1,45 @@
-"""The peer: the best plain use of mlx-lm, in a process of its own.
+"""Runs the peer, plain mlx-lm, in a process of its own."""
 
-`BatchGenerator`, xgrammar as a logits processor, and a prefix cache made by hand. It has the
-same BLAS, type and buffer pool as mlxq.
-"""
-
-import copy
-import json
 import resource
 import sys
 import time
-from typing import Any
 
-from mlxq_worker.engine.model.device import this_device  # First: it loads OpenBLAS.
+from mlxq_worker.engine.tuning.recipe import Recipe  # First: it loads OpenBLAS.
 
 # isort: split
 import mlx.core as mx
-import numpy as np
-import xgrammar
-from mlx_lm import generate, load
-from mlx_lm.generate import BatchGenerator
-from mlx_lm.models.cache import make_prompt_cache
-from mlx_lm.utils import dequantize_model
+from mlx_lm import stream_generate
 
-from benchmarks.workload import WARM_UP, Measurement, Workload, chat_of, rss_bytes
-
-
-class GrammarProcessor:
-    def __init__(self, grammar: xgrammar.CompiledGrammar) -> None:
-        self._matcher = xgrammar.GrammarMatcher(grammar)
-        self._has_sampled = False
-
-    def __call__(self, tokens: mx.array, logits: mx.array) -> mx.array:
-        if self._has_sampled and not self._matcher.is_terminated():
-            self._matcher.accept_token(int(tokens[-1]))
-        self._has_sampled = True
-        if self._matcher.is_terminated():
-            return logits
-        size = logits.shape[-1]
-        words = np.empty((1, -(-size // 32)), dtype=np.int32)
-        self._matcher.fill_next_token_bitmask(words)
-        allowed = np.unpackbits(words.view(np.uint8), bitorder="little")[:size]
-        return mx.where(mx.array(allowed), logits, -mx.inf)
-
-
-class Recipe:
-    def __init__(self, source: str) -> None:
-        device = this_device()
-        mx.set_cache_limit(device.buffer_cache)
-        # On a CPU, short chunks of a prompt save attention over masked cells.
-        self._chunk = 2048 if device.is_gpu else 256
-        self.model, self.tokenizer = load(source, lazy=True)
-        if not device.is_gpu:
-            dequantize_model(self.model)
-            self.model.set_dtype(mx.float32)
-        mx.eval(self.model.parameters())
-        info = xgrammar.TokenizerInfo.from_huggingface(
-            self.tokenizer._tokenizer,
-            vocab_size=self.model(mx.array([[0]])).shape[-1],
-            stop_token_ids=list(self.tokenizer.eos_token_ids),
-        )
-        self._compiler = xgrammar.GrammarCompiler(info)
-
-    def prompt(self, job: dict[str, Any]) -> list[int]:
-        if job.get("raw"):
-            return list(self.tokenizer.encode(job["prompt"]))
-        chat = chat_of(job)
-        tokens: list[int] = self.tokenizer.apply_chat_template(chat, add_generation_prompt=True)
-        return tokens
-
-    def processors(self, job: dict[str, Any]) -> list[GrammarProcessor]:
-        if "json_schema" not in job:
-            return []
-        grammar = self._compiler.compile_json_schema(
-            json.dumps(job["json_schema"]), any_whitespace=False, separators=(", ", ": ")
-        )
-        return [GrammarProcessor(grammar)]
-
-    def run(self, jobs: list[dict[str, Any]], batch: int) -> list[list[int]]:
-        prompts = [self.prompt(job) for job in jobs]
-        columns = [len(set(column)) == 1 for column in zip(*prompts, strict=False)]
-        shared = [*columns[:-1], False].index(False)
-        prefix = make_prompt_cache(self.model)
-        if shared:
-            self.model(mx.array([prompts[0][:shared]]), cache=prefix)
-            mx.eval([layer.state for layer in prefix])
-
-        generator = BatchGenerator(
-            self.model,
-            stop_tokens=[[token] for token in self.tokenizer.eos_token_ids],
-            completion_batch_size=batch,
-            prefill_batch_size=min(batch, 8),
-            prefill_step_size=self._chunk,
-        )
-        ids = generator.insert(
-            [prompt[shared:] for prompt in prompts],
-            max_tokens=[job["max_tokens"] for job in jobs],
-            caches=[copy.deepcopy(prefix) for _ in jobs],
-            logits_processors=[self.processors(job) for job in jobs],
-        )
-        answers: dict[int, list[int]] = {uid: [] for uid in ids}
-        while responses := generator.next_generated():
-            for response in responses:
-                if response.finish_reason != "stop":
-                    answers[response.uid].append(response.token)
-        generator.close()
-        return list(answers.values())
+from benchmarks.workload import WARM_UP, Measurement, Workload, rss_bytes
 
 
 def main() -> None:
     workload, batch = Workload.model_validate_json(sys.stdin.read()), int(sys.argv[1])
-    recipe = Recipe(workload.model)
+    recipe, decoding = Recipe(workload.model), 0.0
     recipe.run([WARM_UP], batch)
     start = time.perf_counter()
     if workload.one_at_a_time:
-        texts = [
-            generate(recipe.model, recipe.tokenizer, job["prompt"], max_tokens=job["max_tokens"])
-            for job in workload.jobs
-        ]
-        seconds = time.perf_counter() - start
-        answers = [recipe.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+        answers = []
+        for job in workload.jobs:  # This is the loop that `mlx_lm.generate` runs.
+            settings = {
+                "max_tokens": job["max_tokens"],
+                "logits_processors": recipe.processors(job),
+            }
+            stream = stream_generate(recipe.model, recipe.tokenizer, recipe.prompt(job), **settings)
+            first, began = next(stream), time.perf_counter()
+            answers.append(
+                [each.token for each in (first, *stream) if each.finish_reason != "stop"]
+            )
+            decoding += time.perf_counter() - began
     else:
         answers = recipe.run(workload.jobs, batch)
-        seconds = time.perf_counter() - start
-        texts = [recipe.tokenizer.decode(answer, skip_special_tokens=True) for answer in answers]
     measurement = Measurement(
-        seconds=seconds,
-        texts=texts,
+        seconds=time.perf_counter() - start,
+        texts=[recipe.tokenizer.decode(answer, skip_special_tokens=True) for answer in answers],
         tokens=sum(map(len, answers)),
         peak_rss=rss_bytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss),
         peak_mlx=mx.get_peak_memory(),
+        decoding=decoding,
     )
     print(measurement.model_dump_json())
 

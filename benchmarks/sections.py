@@ -28,7 +28,16 @@ from benchmarks.workload import Measurement, Workload, Workloads
 from mlxq.errors import SetupError
 
 UNTUNED = "mlxq, CPU file off"
-OPTIMISATIONS = ("shared_prefix", "packed", "forced_text", "short_tail", "small_head", "cpu_tuning")
+OPTIMISATIONS = (
+    "shared_prefix",
+    "packed",
+    "forced_text",
+    "short_tail",
+    "small_head",
+    "drafts",
+    "cpu_tuning",
+)
+OWN_SPINNING = {"GOMP_SPINCOUNT": "300000"}
 
 
 @dataclass
@@ -38,7 +47,7 @@ class Sections:
     max_tokens: int
     peer_batch: int
     llama_server: LlamaServer | None
-    llama_slots: list[int]
+    llama_flags: list[str]
     calibration: Path | None
     against: str | None
     chunk_tokens: int | None
@@ -46,43 +55,98 @@ class Sections:
 
     def extraction(self) -> None:
         workload = self.workloads.extraction(self.rows, self.max_tokens)
+        self._beside_llama_server(f"Short rows, {self.rows} in a batch", workload)
+
+    def receipts(self) -> None:
+        if workload := self._receipts(self.rows):
+            self._beside_llama_server(f"Receipts, {len(workload.jobs)} in a batch", workload)
+
+    def one_receipt(self) -> None:
+        if workload := self._receipts(max(2, self.rows // 16), one_at_a_time=True):
+            self._beside_llama_server("One receipt at a time", workload)
+
+    def recipe(self) -> None:
+        workload = self.workloads.extraction(max(1, self.rows // 4), self.max_tokens)
         comparison = {"mlx-lm recipe": _mlx_lm(workload, self.peer_batch), **_on_and_off(workload)}
         helpers = comparison["mlxq"].counts["sandbox_bytes"]
         console.print(
             f"Beside its peak, mlxq's helpers for constraints hold {helpers / 1e9:.2f} GB."
         )
+        print_comparison(workload, comparison)
+
+    def decoding(self) -> None:
+        if not (workload := self._receipts(max(2, self.rows // 32), one_at_a_time=True)):
+            return
+        off = ("--without", "cpu_tuning")
+        runs = {
+            "mlx_lm.generate": (peer := _mlx_lm(workload, 1)),
+            UNTUNED: _mlxq(workload, *off),
+            "the same without drafts": _mlxq(workload, *off, "--without", "drafts"),
+        }
+        rows = [
+            [
+                name,
+                f"{run.tokens / run.decoding:.1f}",
+                f"{peer.decoding / run.decoding:.2f}",
+                f"{run.agreement(peer):.0%}",
+                f"{run.tokens / run.counts.get('steps', run.tokens):.1f}",
+            ]
+            for name, run in runs.items()
+        ]
+        print_table(["decoding", "tokens/s", "ratio", "same answers", "tokens a step"], rows)
+
+    def _receipts(self, count: int, one_at_a_time: bool = False) -> Workload | None:
+        if not (folder := self._beside("receipts")):
+            return None
+        receipts = Workloads(self.workloads.model, folder)
+        workload = receipts.extraction(min(count, len(receipts)), self.max_tokens)
+        return workload.model_copy(update={"one_at_a_time": one_at_a_time})
+
+    def _beside_llama_server(self, title: str, workload: Workload) -> None:
+        comparison = {}
+        if self.llama_server:
+            flags, comparison["llama-server"] = self.llama_server.best(workload, self.llama_flags)
+            console.print(f"llama-server ran with {flags}")
+        comparison["mlxq"] = ours = _mlxq(workload)
+        console.print(f"mlxq's counts: {ours.counts}")
+        self.charted[title] = dict(comparison)
         if self.against:
             with _checked_out(self.against):
-                comparison[self.against] = earlier = _mlxq(workload)
-            ours = comparison["mlxq"]
-            console.print(
-                f"mlxq does {ours.rate / earlier.rate:.2f} times {self.against}, "
-                f"with {ours.agreement(earlier):.1%} the same answers."
-            )
-        if self.llama_server:
-            runs = {n: self.llama_server.measure(workload, n) for n in self.llama_slots}
-            best = max(runs, key=lambda slots: runs[slots].rate)
-            comparison[f"llama-server, {best} slots"] = runs[best]
-            console.print(
-                f"mlxq does {comparison['mlxq'].rate / runs[best].rate:.2f} times llama-server."
-            )
-        self._report(f"Extraction, {self.rows} rows", workload, comparison)
+                comparison[self.against] = _mlxq(workload)
+        print_comparison(workload, comparison)
+
+    def host(self) -> None:
+        found = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.host"]))
+        rows = [[name, *(f"{figure:.1f}" for figure in each)] for name, each in found.items()]
+        print_table(["36 layers", "the host's ms for a step", "ms with no step under way"], rows)
+
+    def contention(self) -> None:
+        workload, rows = self.workloads.extraction(max(1, self.rows // 8), self.max_tokens), []
+        for name, spins in {"mlxq": {}, "with OpenMP's own spinning": OWN_SPINNING}.items():
+            with mock.patch.dict(os.environ, spins), through_queue.serving(workload.model) as app:
+                through_queue.send(app, workload.jobs[0]).get()
+                rates = []
+                for count in (0, os.cpu_count() or 1):
+                    with _busy_programs(count):
+                        rates.append(through_queue.measure(app, workload).rate)
+            rows.append([name, *(f"{rate:.2f}" for rate in rates), f"{rates[1] / rates[0]:.0%}"])
+        print_table(["", "jobs/s", "beside a busy program on each core", "share"], rows)
 
     def free_text(self) -> None:
         workload = self.workloads.free_text()
         peer = _mlx_lm(workload, len(workload.jobs))
-        self._report("Free text", workload, {"BatchGenerator": peer, **_on_and_off(workload)})
+        print_comparison(workload, {"BatchGenerator": peer, **_on_and_off(workload)})
 
     def long_inputs(self) -> None:
         workload = self.workloads.long_inputs()
         comparison = {"BatchGenerator": _mlx_lm(workload, self.peer_batch), **_on_and_off(workload)}
         console.print(f"{comparison['mlxq'].counts['computed_tokens']:,} tokens were computed.")
-        self._report("Long inputs", workload, comparison)
+        print_comparison(workload, comparison)
 
     def alone(self) -> None:
         workload = self.workloads.alone()
         comparison = {"mlx_lm.generate": _mlx_lm(workload, 1), **_on_and_off(workload)}
-        self._report("One job alone", workload, comparison)
+        print_comparison(workload, comparison)
 
     def latency(self) -> None:
         load = self.workloads.extraction(2000, self.max_tokens)
@@ -164,10 +228,8 @@ class Sections:
             console.print(f"Skipped: there is no {path}, with `id` and `schema` on each line.")
 
     def values(self) -> None:
-        if not (folder := self._beside("receipts")):
+        if not (workload := self._receipts(self.rows)):
             return
-        receipts = Workloads(self.workloads.model, folder)
-        workload = receipts.extraction(min(self.rows, len(receipts)), self.max_tokens)
         copied, typed = values.run(workload, is_typed=False), {}
         if self.against:
             with _checked_out(self.against):
@@ -220,10 +282,6 @@ class Sections:
             ["", "share"], [[part, f"{share:.1%}"] for part, share in found["shares"].items()]
         )
 
-    def _report(self, title: str, workload: Workload, comparison: Comparison) -> None:
-        self.charted[title] = comparison
-        print_comparison(workload, comparison)
-
 
 def _on_and_off(workload: Workload) -> Comparison:
     return {"mlxq": _mlxq(workload), UNTUNED: _mlxq(workload, "--without", "cpu_tuning")}
@@ -246,6 +304,15 @@ def _checked_out(commit: str) -> Iterator[None]:
         path = os.pathsep.join(f"{folder}/{root}" for root in roots)
         with mock.patch.dict(os.environ, PYTHONPATH=path):
             yield
+
+
+@contextlib.contextmanager
+def _busy_programs(count: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: pass"]))
+            stack.callback(process.kill)
+        yield
 
 
 def _mlx_lm(workload: Workload, batch: int) -> Measurement:

@@ -46,9 +46,12 @@ def measure(app: Any, workload: Workload) -> Measurement:
         results = [handle.get() for handle in [send(app, job) for job in workload.jobs]]
     seconds = time.perf_counter() - start
     worker = statistics_of(app)
+    timings = [result["timing"] for result in results]
     counts = {key: worker["pool"][key] for key in ("cache_bytes", "prefix_bytes", "sandbox_bytes")}
-    for key in ("steps", "computed_tokens", "sampled_tokens"):
-        counts[key] = worker["pool"][key] - before[key]
+    for key in ("steps", "computed_tokens", "sampled_tokens", "drafted_tokens", "accepted_tokens"):
+        counts[key] = worker["pool"].get(key, 0) - before.get(
+            key, 0
+        )  # An earlier commit has fewer.
     redis = app.backend.client.info("memory")["used_memory_rss"]
     return Measurement(
         seconds=seconds,
@@ -56,6 +59,7 @@ def measure(app: Any, workload: Workload) -> Measurement:
         tokens=sum(result["usage"]["completion_tokens"] for result in results),
         peak_rss=rss_bytes(worker["rusage"]["maxrss"]) + redis,
         peak_mlx=worker["pool"]["peak_mlx_bytes"],
+        decoding=sum(each["total"] - (each["first_token"] or 0) for each in timings),
         counts=counts,
     )
 

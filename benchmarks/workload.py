@@ -32,6 +32,8 @@ class Measurement(BaseModel):
     tokens: int
     peak_rss: int
     peak_mlx: int | None = None
+    decoding: float = 0.0
+    """For jobs that ran one at a time, the seconds from their first tokens to their last."""
     counts: dict[str, int] = {}
     """mlxq's own statistics: what the run added to each counter, and each level at its end."""
 

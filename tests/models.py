@@ -202,4 +202,4 @@ def _write_tokenizer(folder, thinks, template=None):
 
 
 if __name__ == "__main__":  # For the benchmark.
-    smallest(Path(sys.argv[1]))
+    smallest(Path(sys.argv[1]), sys.argv[2], num_hidden_layers=int(sys.argv[3]))

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import typer
+
 from mlxq.bulk.runner import JobRunner
 from mlxq.errors import GaveUp, SetupError
 from mlxq.extras import require
@@ -63,7 +65,9 @@ def engine_options(settings: Settings, **switches: Any) -> "Options":
     from mlxq_worker.engine.options import Options
 
     shared = {field.name for field in dataclasses.fields(Options)}
-    return Options(**settings.model_dump(include=shared), **switches)
+    given = settings.model_dump(include=shared)
+    given["tuning"] = settings.tuning or Path(typer.get_app_dir("mlxq")) / "tuning"
+    return Options(**given, **switches)
 
 
 class _EngineRunner:

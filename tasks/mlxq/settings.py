@@ -1,5 +1,6 @@
 """Deployment settings, from `MLXQ_*` variables. A flag overrides its variable."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import ByteSize, Field, PositiveInt, SecretStr, ValidationError
@@ -29,6 +30,7 @@ class Settings(BaseSettings):
     name: str | None = None
     named_only: bool = False
     wire_memory: bool = False
+    tuning: Path | None = None
     max_batch: PositiveInt | None = None
     step_timeout: Annotated[float, Field(ge=1)] = 300
 

@@ -3,6 +3,7 @@
 import mlx.core as mx
 import pytest
 
+from mlxq_worker.engine.cache import lanes
 from mlxq_worker.engine.cache.lanes import Lane
 from tests.engine.stepper import generated, plain_tokens, prompt_of, words
 from tests.support import ENDLESS
@@ -12,6 +13,7 @@ from tests.support import ENDLESS
     ("lengths", "splits"), [([3, 170, 170, 170], True), ([3, 130, 90, 90], False)]
 )
 def test_answers_survive_lanes_being_split_or_compacted(batch, tiny, monkeypatch, lengths, splits):
+    monkeypatch.setattr(lanes, "HEADROOM", 48)  # So that the jobs share a narrow lane.
     rebuilds, rebuilt = [], Lane.rebuilt
     monkeypatch.setattr(
         Lane,
@@ -25,7 +27,8 @@ def test_answers_survive_lanes_being_split_or_compacted(batch, tiny, monkeypatch
         assert generated(sequence) == plain_tokens(tiny, prompt_of(sequence), length)
 
 
-def test_a_step_computes_no_padding_and_jobs_join_between_any_two(batch):
+def test_a_step_computes_no_padding_and_jobs_join_between_any_two(stepper, tiny):
+    batch = stepper(tiny, draft_tokens=0)
     batch.add(prompt=words(10), raw=True, max_tokens=9)
     batch.step()
     batch.add(prompt=words(26, 1), raw=True, max_tokens=9)

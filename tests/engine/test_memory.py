@@ -92,6 +92,7 @@ def run_out_of_memory(monkeypatch, runner, when):
 
 
 def test_a_step_that_runs_out_of_memory_is_tried_again_with_a_smaller_batch(batch, monkeypatch):
+    monkeypatch.setattr(batch.scheduler.size, "CALM_STEPS", 10_000)
     jobs = [{"prompt": words(40, start=i), "max_tokens": 12} for i in range(8)]
     expected = [batch.run(**job).text for job in jobs]
     run_out_of_memory(monkeypatch, batch.model.runner, lambda runs: len(runs) > 3)

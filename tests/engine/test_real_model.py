@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from benchmarks.recipe import Recipe
 from benchmarks.workload import Workloads
+from mlxq_worker.engine.tuning.recipe import Recipe
 from tests.engine.stepper import Stepper
 from tests.models import smol_folder
 

@@ -14,6 +14,7 @@ from mlxq_api.cli.generate import generate
 from mlxq_api.cli.service import service
 from mlxq_api.cli.status import result, revoke, status
 from mlxq_api.cli.terminal import exit_now, say, show_notices
+from mlxq_api.cli.tune import tune
 from mlxq_api.cli.up import up
 from mlxq_api.cli.worker import worker
 from mlxq_api.network import raise_open_files_limit
@@ -26,7 +27,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (up, worker, api, extract, batch, generate, status, result, revoke, doctor):
+for command in (up, worker, api, extract, batch, generate, status, result, revoke, doctor, tune):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(flower)
 app.add_typer(service, name="service")

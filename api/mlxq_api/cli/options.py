@@ -60,10 +60,17 @@ _WEIGHTS = {
         str, "The budget, such as 12GB.", metavar="SIZE", show_default="from the device"
     ),
 }
+_TUNING = {
+    "tuning": flag(
+        Path, "Where `mlxq tune` stores its sizes.", metavar="FOLDER", show_default="your settings"
+    )
+}
 _BROKER = flag(str, "The broker.", "--redis", metavar="URL", show_default="localhost")
 
 REDIS = panel("Redis", {"redis_url": _BROKER, **_APP})
-MODEL = panel("The model", {"model": flag(str, "A Hugging Face id or a folder."), **_WEIGHTS})
+MODEL = panel(
+    "The model", {"model": flag(str, "A Hugging Face id or a folder."), **_WEIGHTS, **_TUNING}
+)
 LOG = {"log_format": flag(str, "How log lines look.", metavar="text|json")}
 BATCH = {"max_batch": flag(int, "The most jobs at once.", min=1, show_default="from the memory")}
 WORKER = {

@@ -9,7 +9,7 @@ from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.inputs import open_source
 from mlxq.bulk.rows import as_text
 from mlxq.bulk.run import survey
-from mlxq.bulk.sample import take_sample
+from mlxq.bulk.sample import Sample, late_tokens, take_sample
 from mlxq.bulk.score import FieldScore, Scorer
 from mlxq.bulk.template import cells_for
 from mlxq.names import BULK_PRIORITY
@@ -43,6 +43,7 @@ def show_sample(
             scorer.check(rows.outline())
         with where.open(BULK_PRIORITY) as runner:
             sample = take_sample(rows, plan, runner, count)
+            late = late_tokens(sample, plan, runner)
         # Under --per page, the other files are taken to have as many pages as these.
         files = len({row.cells.get("file") for row, _ in sample.lines})
         total += total * rows.more_rows // files
@@ -66,6 +67,7 @@ def show_sample(
     for index, error in errors.items():
         say(f"row {index} failed as {error['code']}: {error['message']}")
     show_scores(scorer.scores)
+    _show_sharing(sample, late)
     say(
         f"{len(sample.lines):,} rows took {duration(sample.seconds)}, so all {total:,} would take "
         f"about {duration(sample.projected_seconds(total))}. A sample that is smaller than the "
@@ -73,6 +75,23 @@ def show_sample(
     )
     if errors:
         raise typer.Exit(1)
+
+
+def _show_sharing(sample: Sample, late: int) -> None:
+    prompt, shared, answer = (
+        sample.typical(f"{n}_tokens") for n in ("prompt", "cached", "completion")
+    )
+    if prompt and len(sample.lines) > 1:
+        say(
+            f"A typical row has {prompt:,} tokens of prompt, of which {shared:,} are shared with "
+            f"the other rows and computed once, and {answer:,} tokens of answer."
+        )
+    if late > 0:
+        say(
+            f"{late:,} tokens of the prompt come after a column, so each row computes them again. "
+            f"Moving them before the first column, or into --system, would save about "
+            f"{late / max(late, prompt - shared + answer):.0%} of the work."
+        )
 
 
 def show_scores(scores: dict[str, FieldScore]) -> None:

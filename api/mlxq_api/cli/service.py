@@ -18,7 +18,15 @@ from mlxq_api.processes import MLXQ
 
 service = typer.Typer(help="Have the system keep a worker running.", no_args_is_help=True)
 
-_PASSED_ON = ("HF_TOKEN", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT", "PATH")
+_PASSED_ON = (
+    "HF_TOKEN",
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_HUB_OFFLINE",
+    "HF_ENDPOINT",
+    "PATH",
+    "XDG_CONFIG_HOME",
+)
 
 
 class System(StrEnum):

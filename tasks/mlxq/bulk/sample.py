@@ -7,10 +7,12 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
+from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.plan import Plan
 from mlxq.bulk.rows import Row
 from mlxq.bulk.runner import JobRunner
 from mlxq.bulk.source import Source
+from mlxq.bulk.template import fill, without_late_instructions
 from mlxq.bulk.window import Window
 
 
@@ -18,6 +20,12 @@ from mlxq.bulk.window import Window
 class Sample:
     lines: list[tuple[Row, dict[str, Any]]]
     seconds: float
+
+    def typical(self, count: str) -> int:
+        """Return a median count of tokens. The row that computed the shared ones is left out."""
+        usages = [rest["usage"] for _, rest in self.lines if rest["usage"]["prompt_tokens"]]
+        usages.sort(key=lambda usage: usage["cached_tokens"])
+        return int(statistics.median([usage[count] for usage in usages[1:] or usages] or [0]))
 
     def projected_seconds(self, rows: int) -> float:
         """Project by tokens, since one row has paid for the instruction that the others share."""
@@ -43,3 +51,21 @@ def take_sample(source: Source, plan: Plan, runner: JobRunner, count: int) -> Sa
         window.revoke()
         raise
     return Sample(lines, time.monotonic() - start)
+
+
+def late_tokens(sample: Sample, plan: ExtractionPlan, runner: JobRunner) -> int:
+    """Count the tokens of instruction that follow a column, by running a row without them."""
+    ran = [(row, rest) for row, rest in sample.lines if not rest["error"] and not rest.get("parts")]
+    if not ran:
+        return 0
+    row, _ = min(ran, key=lambda line: line[1]["usage"]["prompt_tokens"])
+    if (shorter := without_late_instructions(plan.template, row.seen)) == plan.template:
+        return 0
+    job, lengths = plan.jobs(row)[0].model_copy(update={"max_tokens": 1, "split": None}), []
+    for template in (plan.template, shorter):
+        wait = runner.submit(
+            job_id := uuid.uuid4().hex, job.with_source_text(fill(template, row.seen))
+        )
+        lengths.append(wait().usage.prompt_tokens)
+        runner.release(job_id)
+    return lengths[0] - lengths[1] if all(lengths) else 0

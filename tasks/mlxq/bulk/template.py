@@ -9,6 +9,8 @@ from mlxq.bulk.rows import as_text, folded
 _BRACES = re.compile(r"\{([^{}\n]+)\}")
 _NAME = re.compile(r"[^\W\d][^\"':,;=|]*(?<! )")
 """Matches a name that is surely meant as a column, and not as an example of JSON or of choices."""
+LONGEST_LABEL = 30
+"""A passage of a prompt with more characters than this is taken for an instruction."""
 
 
 class ColumnError(Exception):
@@ -29,6 +31,16 @@ def fill(template: str, row: Mapping[str, Any]) -> str:
         raise ColumnError(f"the prompt names no column; add one as {{column}}. {_columns(row)}")
     prompt = _BRACES.sub(lambda match: values.get(match[1], match[0]), template)
     return prompt if any(value.strip() for value in values.values()) else ""
+
+
+def without_late_instructions(template: str, row: Mapping[str, Any]) -> str:
+    """Remove each long passage that follows a column. Rows can share only what comes before one."""
+    values = values_for(template, row)
+    first, *rest = re.split(f"({'|'.join(re.escape(f'{{{name}}}') for name in values)})", template)
+    return first + "".join(
+        "\n" if index % 2 and len(piece.strip()) > LONGEST_LABEL else piece
+        for index, piece in enumerate(rest)
+    )
 
 
 def longest_cell(template: str, row: Mapping[str, Any]) -> tuple[str, int, int]:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from celery import states
 
 from mlxq.store.database import decoded
+from mlxq.store.round_trips import SharedScript
 from mlxq.store.states import JobState, JobStates
 
 Mode = Literal["batch", "alone"]
@@ -41,7 +42,7 @@ class Attempts:
     def __init__(self, job_states: JobStates) -> None:
         self.states = job_states
         self.withdraw = job_states.db.script("withdraw")
-        self._swap = job_states.db.script("swap")
+        self._swap = SharedScript(job_states.db.script("swap"))
         self._watched: deque[tuple[float, str, bytes]] = deque(maxlen=WATCHED_JOBS)
 
     def swap(self, job_id: str, key: str, stop_keys: Iterable[str], *arguments: Any) -> Any:

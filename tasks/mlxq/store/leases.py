@@ -11,6 +11,7 @@ from typing import Any
 
 from mlxq.store.broker import Broker
 from mlxq.store.database import decoded, for_lua
+from mlxq.store.round_trips import SharedScript
 
 TAKE_BYTES = 8 << 20
 """One call takes no more after this many bytes, so that Redis is never busy for long."""
@@ -50,7 +51,8 @@ class Leases:
         self._db = db = broker.db
         self._keys = broker.script_keys
         self._take = db.script("common", "turns", "take")
-        self._release, self._wake = db.script("common", "release"), db.script("common", "wake")
+        self._release = SharedScript(db.script("common", "release"))
+        self._wake = db.script("common", "wake")
         # Renewing has its own connection, which gives up on a dead socket well within a lease.
         self._renew = broker.with_timeout(seconds / 4).script("common", "renew")
         self._worker = uuid.uuid4().hex[:16]

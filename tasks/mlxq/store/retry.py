@@ -48,16 +48,22 @@ def is_full(error: BaseException) -> bool:
 
 def retry_on_outage(call: Callable[[], T], seconds: float = math.inf) -> T:
     """Repeat a call until Redis takes it. It must be safe to repeat: a failed one may have run."""
-    retrying = Retrying(
+    start = time.monotonic()
+    try:
+        return call()  # Nearly every call ends here, and tenacity costs a third as much again.
+    except Exception as error:
+        if not is_outage(error) or time.monotonic() - start >= seconds:
+            raise
+        _log_outage(error)
+    time.sleep(RETRY_SECONDS)
+    value = Retrying(
         retry=retry_if_exception(is_outage),
         wait=wait_fixed(RETRY_SECONDS),
-        stop=stop_after_delay(seconds),
+        stop=stop_after_delay(seconds - (time.monotonic() - start)),
         before_sleep=lambda call: _log_outage(call.outcome.exception() if call.outcome else None),
         reraise=True,
-    )
-    value = retrying(call)
-    if retrying.statistics["attempt_number"] > 1:
-        _log_outage(None)
+    )(call)
+    _log_outage(None)
     return value
 
 

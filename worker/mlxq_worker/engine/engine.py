@@ -28,7 +28,7 @@ from mlxq_worker.engine.output.feed import Feed
 from mlxq_worker.engine.output.generation import Generation
 from mlxq_worker.engine.prepare import Preparer
 from mlxq_worker.engine.sequence import Sequence
-from mlxq_worker.engine.sizing import limits_for
+from mlxq_worker.engine.sizing import limits_for, with_stored_sizes
 from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason, Stops
 
 log = logging.getLogger(__name__)
@@ -193,13 +193,15 @@ class Engine:
 
     def _load(self) -> Loop:
         options = self._options
-        model = load(self.source, options, device := device_for(options))
+        device = with_stored_sizes(device_for(options), options)
+        model = load(self.source, options, device)
         limits = limits_for(model, device, options)
         self.max_batch = limits.max_batch
         self._statistics = {
             "model": self.name,
             "path": "packed" if isinstance(model.runner, PackedRunner) else "fallback",
             "max_batch": self.max_batch,
+            "step_limit": limits.step_tokens,
             "cache_limit": limits.cache_bytes,
             "prefix_limit": limits.prefix_bytes,
         }

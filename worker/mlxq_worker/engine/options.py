@@ -1,6 +1,7 @@
 """How an engine is set up."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class Options:
     memory: int | None = None
     """The budget in bytes for the weights, the caches and a step's activations together."""
     wire_memory: bool = False
+    tuning: Path | None = None
+    """The folder in which `mlxq tune` stores its sizes."""
     step_timeout: float = 300
     """After so many seconds a step counts as hung, and the engine as dead."""
     refill_seconds: float = 0.0
@@ -28,3 +31,4 @@ class Options:
     drafts: bool = True
     overlap: bool = True
     cpu_tuning: bool = True
+    bfloat16: bool = True

@@ -37,19 +37,21 @@ class Samples:
         asking = [row for row, s in enumerate(sequences) if s.job.logprobs is not None]
         doubting = [row for row, s in enumerate(sequences) if s.job.confidence]
         in_value = [row for row, s in enumerate(sequences) if s.generation.is_in_value]
+        in_number = [row for row in in_value if sequences[row].generation.is_in_number]
         most = max([1, *(sequences[row].job.logprobs or 0 for row in asking)])
-        self._rows = asking, doubting, in_value
+        self._rows = asking, doubting, in_value, in_number
         self._details = (
             _logprobs(logits, self._chosen, most, mx.array(asking)) if asking else (),
             _rivals(logits, unmasked, tokens, mx.array(doubting)) if doubting else (),
-            _wishes(logits, unmasked, in_numbers, mx.array(in_value)) if in_value else (),
+            (unmasked[mx.array(in_value)].argmax(axis=-1),) if in_value else (),
+            _number_ends(logits[mx.array(in_number)], in_numbers) if in_number else (),
         )
         mx.async_eval(tokens, self._chosen, self._details)
 
     def read(self) -> list[NextToken | None]:
         """Wait for the device. A row with no finite logit gives None."""
         mx.eval(self.tokens, self._chosen, self._details)
-        logprobs, rivals, wishes = (
+        logprobs, rivals, wishes, number_ends = (
             zip(rows, *(np.asarray(array).tolist() for array in arrays), strict=True)
             for rows, arrays in zip(self._rows, self._details, strict=True)
         )
@@ -64,8 +66,10 @@ class Samples:
                 for i, s in zip(ids, shares, strict=True)
             )
             choices[row] = replace(choices[row], options=options, overruled=overruled)
-        for row, wish, end, can_end in wishes:
-            choices[row] = replace(choices[row], wish=wish, after_number=end if can_end else None)
+        for row, wish in wishes:
+            choices[row] = replace(choices[row], wish=wish)
+        for row, end, can_end in number_ends:
+            choices[row] = replace(choices[row], after_number=end if can_end else None)
         are_finite = np.isfinite(np.asarray(self._chosen)[:, 0])
         return [each if is_it else None for each, is_it in zip(choices, are_finite, strict=True)]
 
@@ -99,14 +103,11 @@ def _rivals(
     return ids, mx.exp(mx.minimum(mx.take_along_axis(both, ids, axis=-1) - total, MAX_LOG_WEIGHT))
 
 
-def _wishes(
-    logits: mx.array, unmasked: mx.array, in_numbers: mx.array, rows: mx.array
-) -> tuple[mx.array, ...]:
-    """Return each row's best token of all, its best that ends a number, and whether one does."""
-    ends = mx.where(in_numbers, -math.inf, logits[rows])
+def _number_ends(logits: mx.array, in_numbers: mx.array) -> tuple[mx.array, ...]:
+    """Return each row's best token that ends a number, and whether the mask allows one."""
+    ends = mx.where(in_numbers, -math.inf, logits)
     best = ends.argmax(axis=-1)
-    can_end = mx.take_along_axis(ends, best[:, None], axis=-1)[:, 0] > -math.inf
-    return unmasked[rows].argmax(axis=-1), best, can_end
+    return best, mx.take_along_axis(ends, best[:, None], axis=-1)[:, 0] > -math.inf
 
 
 def adjust(logits: mx.array, sequences: list[Sequence]) -> mx.array:

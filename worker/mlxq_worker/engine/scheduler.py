@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal
 from mlxq.errors import JobError
 from mlxq_worker.engine.cache.chunks import Caches
 from mlxq_worker.engine.cache.memory import Footprint
-from mlxq_worker.engine.cache.prefixes import MIN_SHARED, PrefixCache, key_of
+from mlxq_worker.engine.cache.prefixes import MAX_UNPROVEN, MIN_SHARED, PrefixCache, key_of
 from mlxq_worker.engine.limits import BatchSize, Limits, ReservedSlots, Room
 from mlxq_worker.engine.sequence import Sequence, Status
 from mlxq_worker.engine.stops import Stops
@@ -165,7 +165,9 @@ class Scheduler:
     def finish(self, sequence: Sequence, error: JobError | None = None) -> None:
         """Free a sequence's cache. It leaves at the next `retire`, where a stop still wins."""
         if sequence.status is Status.RUNNING:
-            if not error:
+            # Among many like it, its copy would be evicted before any job could use it.
+            peers = sum(s.priority == sequence.priority for s in self.sequences.values())
+            if not error and peers <= 2 * MAX_UNPROVEN:
                 length = min(sequence.computed, sequence.generation.prompt_length)
                 self.prefixes.offer(sequence.id, sequence.prompt_key, length)
             self._free(sequence)
@@ -227,6 +229,8 @@ class Scheduler:
         """
         rewinds = self._caches.rewinds
         match = self.prefixes.match(sequence.prompt_key, sequence.length)
+        if match.usable < match.worthwhile:
+            return False
         leaders = {
             other: length
             for other in running

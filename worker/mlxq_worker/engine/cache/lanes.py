@@ -20,7 +20,7 @@ from mlxq_worker.engine.cache.chunks import Chunk, Snapshot
 Cells = NDArray[np.int64]
 
 PREFIX, REJECTED = -1, -2
-HEADROOM = 48
+HEADROOM = 80
 """A job is expected to generate this many tokens. A lane that outgrows the guess is split."""
 SLACK = 32
 """A job joins a lane whose prefix is within this many tokens of its own, at a small waste."""

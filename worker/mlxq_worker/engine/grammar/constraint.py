@@ -61,6 +61,10 @@ class Constraint:
             return self._cursor.is_in_text or self._cursor.is_in_number
         return bool(self._before) and self.grammar.field in endings.TEXT_FIELDS
 
+    @property
+    def is_in_number(self) -> bool:
+        return self._cursor.is_in_number
+
     def repeating_tokens(self) -> frozenset[int]:
         """Return the tokens that the grammar allows, but that would lead to a key a second time."""
         pieces = repeats.repeating_pieces(self._cursor, self._ahead)

@@ -1,5 +1,7 @@
 """The defaults that suit the device."""
 
+import os
+import platform
 from dataclasses import dataclass, replace
 
 import mlx.core as mx
@@ -8,6 +10,7 @@ import psutil
 
 @dataclass(frozen=True)
 class Device:
+    name: str
     is_gpu: bool
     needs_float32: bool
     """BLAS serves only float32. A GPU computes in the model's own type."""
@@ -35,6 +38,7 @@ def this_device() -> Device:
     memory = psutil.virtual_memory().total * 2 // 3
     if mx.default_device() == mx.cpu:
         return Device(
+            name=f"{os.cpu_count()} {platform.machine()} cores",
             is_gpu=False,
             needs_float32=True,
             model="HuggingFaceTB/SmolLM2-360M-Instruct",
@@ -49,6 +53,7 @@ def this_device() -> Device:
     info = mx.device_info()
     reported = info.get("max_recommended_working_set_size") or info.get("total_memory")
     return Device(
+        name=str(info.get("device_name") or info.get("architecture") or "GPU"),
         is_gpu=True,
         needs_float32=False,
         model="mlx-community/Qwen3-4B-Instruct-2507-4bit",
@@ -64,4 +69,4 @@ def this_device() -> Device:
 
 def with_kernels(device: Device) -> Device:
     """Our attention skips other jobs' cells, so lanes can be as wide as they are on a GPU."""
-    return replace(device, has_kernels=True, lane_cells=2048, step_tokens=256, fixed_rows=12)
+    return replace(device, has_kernels=True, lane_cells=2048, step_tokens=384, fixed_rows=12)

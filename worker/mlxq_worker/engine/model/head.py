@@ -7,7 +7,7 @@ import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
 
-from mlxq_worker.engine.model.hooks import child_named
+from mlxq_worker.engine.model.hooks import child_named, stock_type
 from mlxq_worker.engine.prompt.vocabulary import Bitmask
 
 FEW = 512
@@ -18,9 +18,11 @@ def find_head(network: Any) -> tuple[Any, str] | None:
     """Return the module and the method that make logits, if each token is a row of weights."""
     head = child_named(network, ("lm_head",))
     if head is not None:
-        return (head, "__call__") if type(head) in (nn.Linear, nn.QuantizedLinear) else None
+        return (head, "__call__") if stock_type(head) in (nn.Linear, nn.QuantizedLinear) else None
     tied = child_named(network, ("embed_tokens",))
-    return (tied, "as_linear") if type(tied) in (nn.Embedding, nn.QuantizedEmbedding) else None
+    return (
+        (tied, "as_linear") if stock_type(tied) in (nn.Embedding, nn.QuantizedEmbedding) else None
+    )
 
 
 def run_head(

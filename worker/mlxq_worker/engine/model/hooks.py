@@ -18,7 +18,13 @@ def intercept(module: Any, hook: Callable[..., Any], method: str = "__call__") -
     def intercepted(self: Any, *args: Any, **kwargs: Any) -> Any:
         return hook(functools.partial(getattr(base, method), self), *args, **kwargs)
 
-    object.__setattr__(module, "__class__", type(base.__name__, (base,), {method: intercepted}))
+    members = {method: intercepted, "stock_type": stock_type(module)}
+    object.__setattr__(module, "__class__", type(base.__name__, (base,), members))
+
+
+def stock_type(module: Any) -> Any:
+    """Return the class that an object had before any of its calls were intercepted."""
+    return getattr(type(module), "stock_type", type(module))
 
 
 def child_named(network: Any, names: tuple[str, ...]) -> Any | None:

@@ -8,7 +8,7 @@ _VARIABLES = {
     # An idle thread spins for some milliseconds by default, on a core that others need. Each of
     # these is just long enough to bridge two products in a row.
     "OPENBLAS_THREAD_TIMEOUT": "18",
-    "GOMP_SPINCOUNT": "20000",
+    "GOMP_SPINCOUNT": "2000",
     # MLX's CUDA back end keeps a plan for each shape, and counts its misses over the life of the
     # process. It raises after some hundreds, and nearly each of our steps has a new shape.
     "MLX_ENABLE_CACHE_THRASHING_CHECK": "0",

@@ -82,7 +82,7 @@ def load(source: str, options: Options, device: Device) -> Model:
     mx.set_cache_limit(min(device.buffer_cache, (memory - weights) // 10))
     if options.wire_memory:
         _wire(min(memory, device.memory))
-    rounds = is_tuned and device.needs_float32 and cpu.tune(network)
+    rounds = is_tuned and device.needs_float32 and cpu.tune(network, options.bfloat16)
     mx.eval(network.parameters())
     mx.clear_cache()
 

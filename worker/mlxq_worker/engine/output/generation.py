@@ -114,6 +114,10 @@ class Generation:
         return bool((constraint := self.binding) and constraint.is_in_value) and not self.is_prose
 
     @property
+    def is_in_number(self) -> bool:
+        return bool((constraint := self.binding) and constraint.is_in_number)
+
+    @property
     def needs_every_logit(self) -> bool:
         """Whether the next step must tell what the model would write without its mask."""
         return self._job.confidence or self.is_in_value

@@ -27,10 +27,10 @@ def choose_types(network: Any, memory: int) -> None:
         module.weight = weight
 
 
-def tune(network: Any) -> bool:
+def tune(network: Any, may_round: bool) -> bool:
     """Pack the weights, and swap the leaves. Return whether products now round to bfloat16."""
     is_half = any(m.weight.dtype == mx.bfloat16 for m in linear.weights_to_pack(network))
-    rounds = is_half and linear.has_bfloat16()
+    rounds = may_round and is_half and linear.has_bfloat16()
     linear.pack(network, rounds)
     leaves.swap(network)
     return rounds

@@ -47,6 +47,18 @@ struct Seen {
   }
 };
 
+// Score KEYS cells. If this were inlined, its sums would lose their registers to the caller.
+[[gnu::noinline]] static void score(const Sixteen *query, const float *keys, const int32_t *cells, long dim, Sixteen *scores) {
+  const float *key[KEYS];
+  Floats sum[KEYS][PARTS] = {};
+  UNROLLED for (long j = 0; j < KEYS; j++) key[j] = keys + cells[j] * dim;
+  for (long d = 0; d < dim; d++)
+    UNROLLED for (long j = 0; j < KEYS; j++)
+      UNROLLED for (long p = 0; p < PARTS; p++) sum[j][p] += query[d].part[p] * key[j][d];
+  UNROLLED for (long j = 0; j < KEYS; j++)
+    UNROLLED for (long p = 0; p < PARTS; p++) scores[j].part[p] = sum[j][p];
+}
+
 // Write each cell's weight for each row, and return the rows' totals.
 static Sixteen weigh(const Sixteen *query, const float *keys, long dim, const Seen &seen, Sixteen *weight) {
   Ints bit[PARTS];
@@ -54,18 +66,13 @@ static Sixteen weigh(const Sixteen *query, const float *keys, long dim, const Se
   for (long row = 0; row < ROWS; row++) bit[row / WIDTH][row % WIDTH] = 1 << row;
   for (Floats &part : top.part) part = Floats{} + HIDDEN;
   for (long i = 0; i < seen.count; i += KEYS) {
-    const float *key[KEYS];
-    Floats sum[KEYS][PARTS] = {};
-    UNROLLED for (long j = 0; j < KEYS; j++) key[j] = keys + seen.cells[i + j] * dim;
-#pragma GCC unroll 2
-    for (long d = 0; d < dim; d++)
-      UNROLLED for (long j = 0; j < KEYS; j++)
-        UNROLLED for (long p = 0; p < PARTS; p++) sum[j][p] += query[d].part[p] * key[j][d];
+    score(query, keys, &seen.cells[i], dim, weight + i);
     UNROLLED for (long j = 0; j < KEYS; j++) {
       const int32_t bits = i + j < seen.count ? seen.by[seen.cells[i + j]] : 0;
       UNROLLED for (long p = 0; p < PARTS; p++) {
-        const Floats score = weight[i + j].part[p] = (bit[p] & bits) ? sum[j][p] : Floats{} + HIDDEN;
-        top.part[p] = score > top.part[p] ? score : top.part[p];
+        Floats &masked = weight[i + j].part[p];
+        masked = (bit[p] & bits) ? masked : Floats{} + HIDDEN;
+        top.part[p] = masked > top.part[p] ? masked : top.part[p];
       }
     }
   }
@@ -77,18 +84,27 @@ static Sixteen weigh(const Sixteen *query, const float *keys, long dim, const Se
 
 // Add the weighted values to `mixed`, which is [ROWS, dim].
 static void mix(const Sixteen *weight, const float *values, long dim, const Seen &seen, long rows, float *mixed) {
-  for (long start = 0; start < seen.count; start += MIXED_CELLS)
+  for (long start = 0; start < seen.count; start += MIXED_CELLS) {
+    const long count = std::min(MIXED_CELLS, seen.count - start);
+    const float *value[MIXED_CELLS];
+    long bits = 0;
+    for (long i = 0; i < count; i++) {
+      value[i] = values + seen.cells[start + i] * dim;
+      bits |= seen.by[seen.cells[start + i]];
+    }
     for (long row = 0; row < rows; row += MIXED_ROWS)
-      for (long d = 0; d < dim; d += ROWS) {
+      for (long d = 0; d < dim && bits >> row & (1 << MIXED_ROWS) - 1; d += ROWS) {  // Or none sees them.
         Floats sum[MIXED_ROWS][PARTS] = {};
-        for (long i = start, end = std::min(start + MIXED_CELLS, seen.count); i < end; i++) {
-          const float *value = values + seen.cells[i] * dim + d, *share = (const float *)(weight + i) + row;
+#pragma GCC unroll 2
+        for (long i = 0; i < count; i++) {
+          const float *share = (const float *)(weight + start + i) + row;
           UNROLLED for (long r = 0; r < MIXED_ROWS; r++)
-            UNROLLED for (long p = 0; p < PARTS; p++) sum[r][p] += share[r] * vector_at(value + p * WIDTH);
+            UNROLLED for (long p = 0; p < PARTS; p++) sum[r][p] += share[r] * vector_at(value[i] + d + p * WIDTH);
         }
         UNROLLED for (long r = 0; r < MIXED_ROWS; r++)
           UNROLLED for (long p = 0; p < PARTS; p++) vector_at(mixed + (row + r) * dim + d + p * WIDTH) += sum[r][p];
       }
+  }
 }
 
 struct Block { const Lane *lane; long first_row, first_head, last_head; };

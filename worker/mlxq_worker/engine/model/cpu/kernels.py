@@ -1,14 +1,18 @@
 """Compiles the C++ kernels beside this file, and passes arrays to them."""
 
+import copy
 import ctypes
 import functools
 import logging
 import subprocess
 import tempfile
+import threading
+from collections import deque
 from collections.abc import Callable
 from ctypes import c_float, c_long, c_void_p
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -18,6 +22,8 @@ log = logging.getLogger(__name__)
 
 COPIED = 16_384
 """A result of fewer numbers is copied into MLX, which is quicker than asking it for a buffer."""
+BUFFERS = 5
+"""A layer seldom holds more results of one shape than this."""
 
 Floats = NDArray[np.float32]
 
@@ -61,6 +67,40 @@ def address(array: NDArray[np.generic]) -> int:
     return array.ctypes.data
 
 
+class Forward(threading.local):
+    """What this thread keeps while it is within a tuned model's forward pass."""
+
+    def __init__(self) -> None:
+        self.is_running = False
+        self.buffers: dict[tuple[int, ...], deque[mx.array]] = {}
+        self.turns: dict[tuple[object, ...], tuple[mx.array, object]] = {}
+        """RoPE's cosines and sines, each beside the arrays whose ids are in its key."""
+
+    def __call__(self, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.is_running = True
+        try:
+            return network(*args, **kwargs)
+        finally:
+            self.is_running, self.buffers, self.turns = False, {}, {}
+
+    def buffer(self, shape: tuple[int, ...]) -> mx.array:
+        """Return an array that nothing else refers to. A new one would be filled with zeros first.
+
+        MLX updates an array in place only if no other shares its memory, and otherwise copies it.
+        So a write of one number makes an earlier result's buffer safe to use again.
+        """
+        ring = self.buffers.setdefault(shape, deque()) if self.is_running else deque()
+        if len(ring) < BUFFERS:
+            ring.append(mx.zeros(shape))
+        else:
+            ring.rotate(-1)
+            ring[-1][(0,) * len(shape)] = 0
+        return ring[-1]
+
+
+forward = Forward()
+
+
 def computed(
     shape: tuple[int, ...], write: Callable[[Floats], object], *inputs: object
 ) -> mx.array:
@@ -72,7 +112,6 @@ def computed(
         mx.eval(inputs)
         write(small := np.empty(shape, np.float32))
         return mx.array(small)
-    result = mx.zeros(shape)
-    mx.eval(result, inputs)
+    mx.eval(result := forward.buffer(shape), inputs)
     write(np.asarray(result))
-    return result
+    return copy.copy(result)

@@ -1,47 +1,27 @@
 """SwiGLU, RMS norm, RoPE and the mask. MLX's own take several passes on one core."""
 
-import threading
-from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
 from mlx_lm.models.activations import swiglu as stock_swiglu
 
-from mlxq_worker.engine.model.cpu.kernels import Floats, address, built, computed
+from mlxq_worker.engine.model.cpu.kernels import Floats, address, built, computed, forward
 from mlxq_worker.engine.model.hooks import intercept, rebind
 from mlxq_worker.engine.prompt.vocabulary import Bitmask
 
 stock_rms_norm, stock_rope = mx.fast.rms_norm, mx.fast.rope
 
 
-class _Forward(threading.local):
-    """The functions are swapped for the whole process, but act only within a tuned model."""
-
-    is_tuned = False
-    turns: dict[tuple[Any, ...], tuple[Any, ...]]
-    """The cosines and sines that this forward pass has computed, beside the arrays in their key."""
-
-
-_forward = _Forward()
-
-
 def swap(network: Any) -> None:
-    intercept(network, _tuned_call)
+    """The functions are swapped for the whole process, but act only within this model."""
+    intercept(network, forward)
     rebind(network, stock_swiglu, swiglu)
     mx.fast.rms_norm, mx.fast.rope = rms_norm, rope  # type: ignore[assignment]
 
 
-def _tuned_call(network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    _forward.is_tuned, _forward.turns = True, {}
-    try:
-        return network(*args, **kwargs)
-    finally:
-        _forward.is_tuned, _forward.turns = False, {}
-
-
 def _suits(x: mx.array, multiple: int = 16) -> bool:
-    return _forward.is_tuned and x.dtype == mx.float32 and not x.shape[-1] % multiple
+    return forward.is_running and x.dtype == mx.float32 and not x.shape[-1] % multiple
 
 
 def _run(kernel: Any, x: mx.array, other: mx.array, *numbers: float) -> mx.array:
@@ -70,10 +50,10 @@ def rope(x: mx.array, dims: int, **how: Any) -> mx.array:
     if not _suits(x, 32) or x.shape[2:] != (1, dims) or how.get("traditional", True):
         return stock_rope(x, dims, **how)
     key = len(x), dims, *(id(v) if isinstance(v, mx.array) else v for v in how.values())
-    if key not in _forward.turns:
+    if key not in forward.turns:
         unit = mx.broadcast_to(mx.arange(dims) < dims // 2, (len(x), 1, 1, dims))
-        _forward.turns[key] = stock_rope(unit.astype(mx.float32), dims, **how), how
-    return _run(built().rope, x, _forward.turns[key][0], len(x), x.shape[1], dims)
+        forward.turns[key] = stock_rope(unit.astype(mx.float32), dims, **how), how
+    return _run(built().rope, x, forward.turns[key][0], len(x), x.shape[1], dims)
 
 
 def mask(logits: mx.array, allowed: Bitmask) -> mx.array:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from ctypes import c_void_p
 from typing import Any
 
 import mlx.core as mx
@@ -19,9 +20,8 @@ Multiply = Callable[[Floats, Floats], object]
 
 def has_bfloat16() -> bool:
     """Return whether the processor multiplies bfloat16 itself, at twice float32's rate or more."""
-    features = torch.cpu.get_capabilities()
-    has_instructions = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-    return has_instructions and torch.backends.mkldnn.is_available()
+    features: Any = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch cannot say.
+    return bool(features.get("avx512_bf16") and torch.backends.mkldnn.is_available())
 
 
 def packed_for_kernel(weight: mx.array) -> Multiply:
@@ -35,9 +35,9 @@ def packed_for_kernel(weight: mx.array) -> Multiply:
     memory = np.asarray(mx.zeros(rows.nbytes + 64, mx.uint8))
     panels = memory[-address(memory) % 64 :][: rows.nbytes].view(rows.dtype)
     panels.reshape(order.shape)[:] = order
-    multiply = built().multiply
+    multiply, start = built().multiply, panels.ctypes.data_as(c_void_p)  # It holds the array.
     return lambda x, out: multiply(
-        address(x), address(panels), address(out), len(x), inputs, outputs, is_half
+        address(x), start, address(out), len(x), inputs, outputs, is_half
     )
 
 
@@ -84,15 +84,19 @@ def weights_to_pack(network: Any) -> list[Any]:
 
 
 def pack(network: Any, rounds: bool) -> None:
-    """Pack one layer at a time, so that the weights are never all held twice."""
+    """Pack one layer at a time, so that the weights are never all held twice.
+
+    The head never rounds, since logits in bfloat16 would often be tied.
+    """
     head: Any = (find_head(network) or [None])[0]
     for module in weights_to_pack(network):
         if isinstance(module, nn.Linear):
-            _pack_linear(module, PackedWeight(module.weight, rounds), keeps_rows=module is head)
+            weight = PackedWeight(module.weight, rounds and module is not head)
+            _pack_linear(module, weight, keeps_rows=module is head)
             continue
         intercept(module, lambda look_up, tokens: look_up(tokens).astype(mx.float32))
         if module is head:
-            weight = PackedWeight(module.weight, rounds)
+            weight = PackedWeight(module.weight, rounds=False)
             intercept(module, functools.partial(_linear, module, weight), "as_linear")
 
 

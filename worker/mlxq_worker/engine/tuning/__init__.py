@@ -1,0 +1,1 @@
+"""The work of `mlxq tune`. Start reading at run.py."""
