@@ -1,34 +1,56 @@
 """The host's share of a step, on a model with 36 layers that are too narrow to take long.
 
-The CPU tuning is off, so the host does what it would do beside a GPU.
+The CPU tuning is off, so the host runs the code that it would run beside a GPU.
 """
 
 import gc
-import itertools
 import json
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
 from mlxq_worker.engine.loop import Loop  # First: it loads OpenBLAS.
 
 # isort: split
+import mlx.core as mx
+
 from benchmarks.queue_load import tiny_model
 from mlxq import Job
 from mlxq_worker.engine.engine import Engine
 from mlxq_worker.engine.model.packed import PackedRunner
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.planning import Step
+from mlxq_worker.engine.tuning.recipe import Recipe
 
-KINDS: dict[str, dict[str, object]] = {
+STEPS = 32
+JOB = {"prompt": "a", "raw": True, "max_tokens": STEPS}
+KINDS: dict[str, dict[str, Any]] = {
     "free text": {"logit_bias": {"2": -100}},
     "under a grammar": {"regex": "[a-z ]{400}"},
 }
 
+_evaluating = 0.0
 
-def measure(engine: Engine, jobs: int, fields: dict[str, object]) -> tuple[float, float]:
-    """Return the median milliseconds of the engine's thread in a step, and between two steps.
+
+def _not_counted(evaluate: Callable[..., Any]) -> Callable[..., Any]:
+    def timed(*arrays: Any) -> None:
+        global _evaluating
+        start = time.thread_time()
+        evaluate(*arrays)
+        _evaluating += time.thread_time() - start
+
+    return timed
+
+
+def _host_time() -> float:
+    """MLX's evaluation is left out, since it differs wholly between its back ends."""
+    return time.thread_time() - _evaluating
+
+
+def mlxq(model: str, jobs: int, fields: dict[str, Any]) -> tuple[float, float]:
+    """Return the median milliseconds of the host in a step, and between two steps.
 
     The second runs from reading a step until the next is begun. It is 0 if that was begun earlier.
     """
@@ -37,8 +59,8 @@ def measure(engine: Engine, jobs: int, fields: dict[str, object]) -> tuple[float
     read_at, step, forward, apply = 0.0, Loop.step, PackedRunner.forward, Loop._apply
 
     def timed_step(loop: Loop) -> bool:
-        start, is_busy = time.thread_time(), step(loop)
-        busy.append(time.thread_time() - start)
+        start, is_busy = _host_time(), step(loop)
+        busy.append(_host_time() - start)
         return is_busy
 
     def timed_apply(loop: Loop, done: Step) -> None:
@@ -52,20 +74,28 @@ def measure(engine: Engine, jobs: int, fields: dict[str, object]) -> tuple[float
         return forward(*args)
 
     with (
+        Engine(Options(model, max_batch=128, cpu_tuning=False, drafts=False)) as engine,
         mock.patch.multiple(Loop, step=timed_step, _apply=timed_apply),
         mock.patch.object(PackedRunner, "forward", timed_forward),
     ):
-        job = Job.parse({"prompt": "a", "raw": True, "max_tokens": 24, **fields})
-        for future in [engine.submit(str(number), job) for number in range(jobs)]:
+        gc.freeze()
+        for future in [engine.submit(str(n), Job.parse(JOB | fields)) for n in range(jobs)]:
             future.result()
-    return 1e3 * statistics.median(busy[-20:]), 1e3 * statistics.median(gaps[-20:])
+    return 1e3 * statistics.median(busy[-STEPS:]), 1e3 * statistics.median(gaps[-STEPS:])
+
+
+def mlx_lm(model: str, jobs: int) -> tuple[float]:
+    recipe, start = Recipe(model), _host_time()
+    answers = recipe.run([JOB] * jobs, jobs)
+    return (1e3 * (_host_time() - start) / (len(answers[0]) + 1),)
 
 
 if __name__ == "__main__":
-    figures = {}
-    with tiny_model("qwen3", "36") as model:
-        for count, (kind, given) in itertools.product((1, 128), KINDS.items()):
-            with Engine(Options(model, max_batch=128, cpu_tuning=False, drafts=False)) as running:
-                gc.freeze()
-                figures[f"{count} job(s), {kind}"] = measure(running, count, given)
+    mx.eval, mx.async_eval = _not_counted(mx.eval), _not_counted(mx.async_eval)
+    figures: dict[str, tuple[float, ...]] = {}
+    with tiny_model("qwen3", "36") as folder:
+        for count in (1, 128):
+            figures[f"mlx-lm, {count} job(s), free text"] = mlx_lm(folder, count)
+            for kind, given in KINDS.items():
+                figures[f"mlxq, {count} job(s), {kind}"] = mlxq(folder, count, given)
     print(json.dumps(figures))

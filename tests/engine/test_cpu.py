@@ -1,23 +1,131 @@
-"""The CPU file's attention against MLX's, on shapes that tiny models do not have."""
+"""The CPU's kernels against MLX's, at each width of vector and on shapes that tiny models lack."""
+
+import functools
+import subprocess
+import sys
+from unittest import mock
 
 import mlx.core as mx
+import mlx.nn as nn
 import numpy as np
 import pytest
-from hypothesis import given
+import torch
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlxq_worker.engine.cache.chunks import Chunk
 from mlxq_worker.engine.cache.lanes import Lanes
 from mlxq_worker.engine.cache.packing import Packing
 from mlxq_worker.engine.model import attention, cpu
+from mlxq_worker.engine.model.cpu import kernels, leaves, linear
+from mlxq_worker.engine.model.packed import PackedRunner
+from tests import models
+from tests.engine.stepper import Stepper, generated, plain_tokens, prompt_of, words
 
-pytestmark = pytest.mark.skipif(mx.default_device() != mx.cpu, reason="a GPU never runs this file")
+pytestmark = pytest.mark.skipif(mx.default_device() != mx.cpu, reason="a GPU never runs them")
 
 
-def test_the_kernel_builds_here():
-    assert cpu.kernels.library() is not None
+@pytest.fixture(scope="module", params=[4, 8, 16])
+def width(request):
+    library = functools.partial(kernels.library, f"-DWIDTH={request.param}")
+    assert library().panel_width() == 2 * request.param
+    with mock.patch.object(kernels, "library", library):
+        yield
 
 
+def random_array(*shape):
+    return mx.random.normal(shape, key=mx.random.key(sum(shape)))
+
+
+@pytest.mark.usefixtures("width")
+@settings(max_examples=40)
+@given(st.integers(1, 140), st.integers(1, 90), st.integers(1, 200), st.booleans())
+def test_a_product_is_float32s_whatever_its_shape_and_the_weights_type(
+    rows, inputs, outputs, is_half
+):
+    weight = random_array(outputs, inputs).astype(mx.bfloat16 if is_half else mx.float32)
+    packed, x = linear.PackedWeight(weight, rounds=False), random_array(inputs, rows).T[:, None]
+    np.testing.assert_allclose(packed.times(x), x @ weight.astype(mx.float32).T, atol=1e-4)
+    assert mx.array_equal(packed.times(x)[-1], packed.times(x[-1]))
+    assert mx.array_equal(packed.unpacked, weight)
+
+
+def test_onednn_gives_the_product_in_each_type_that_this_processor_has():
+    weight, x = random_array(70, 48), np.asarray(random_array(9, 48))
+    for dtype, error in [(mx.float32, 1e-4), (mx.bfloat16, 0.3)][: 1 + linear.has_bfloat16()]:
+        linear.packed_for_onednn(weight.astype(dtype))(x, out := np.empty((9, 70), np.float32))
+        np.testing.assert_allclose(out, x @ np.asarray(weight).T, atol=error)
+
+
+@pytest.mark.usefixtures("width")
+@pytest.mark.parametrize("tokens", [1, 300])
+def test_the_leaves_give_what_mlxs_give(tokens):
+    x, gate = random_array(tokens, 3, 1, 64), 40 * random_array(3, tokens, 1, 64).swapaxes(0, 1)
+    turn = {"traditional": False, "base": 1e4, "scale": 1.0, "offset": 7 * mx.arange(tokens)}
+    for ours, theirs, args, more in [
+        (leaves.swiglu, leaves.stock_swiglu, (gate, x), {}),
+        (leaves.rms_norm, leaves.stock_rms_norm, (gate, random_array(64), 1e-5), {}),
+        (leaves.rope, leaves.stock_rope, (x, 64), turn),
+    ]:
+        expected = theirs(*args, **more)
+        np.testing.assert_allclose(kernels.forward(ours, *args, **more), expected, 1e-5, 1e-5)
+
+
+def test_a_result_that_is_still_in_use_keeps_its_buffer():
+    def network():
+        write = [lambda out, n=n: out.fill(n) for n in range(3 * kernels.BUFFERS)]
+        lazy = [kernels.computed((kernels.COPIED,), each)[1:] + 0 for each in write]
+        return [each[0].item() for each in lazy]
+
+    assert kernels.forward(network) == list(range(3 * kernels.BUFFERS))
+
+
+def test_weights_stay_in_bfloat16_and_give_float32s_tokens(tmp_path):
+    source = models.smallest(tmp_path / "m", "qwen2", "bfloat16")
+    batch, widened = Stepper(source), Stepper(source, cpu_tuning=False)
+    sequence = batch.add(prompt=words(40), max_tokens=20)
+    batch.finish(sequence)
+    assert generated(sequence) == plain_tokens(source, prompt_of(sequence), 20)
+    saved = batch.model.spare_bytes - widened.model.spare_bytes
+    assert saved == pytest.approx((tmp_path / "m/model.safetensors").stat().st_size, rel=0.05)
+    layer = batch.model.runner._network.layers[0].mlp.up_proj
+    assert isinstance(layer, nn.Linear)
+    assert ("weight" in layer, layer.weight.shape) == (False, (128, 64))
+
+
+def test_a_model_whose_products_round_to_bfloat16_keeps_the_packed_path(tmp_path, monkeypatch):
+    def rounding(weight):  # This stands in for the instructions, where the processor lacks them.
+        multiply = linear.packed_for_kernel(weight)
+
+        def rounded(x, out):
+            multiply(torch.from_numpy(x).bfloat16().float().numpy(), out)
+            out[:] = torch.from_numpy(out).bfloat16().float().numpy()
+
+        return rounded
+
+    if not linear.has_bfloat16():
+        monkeypatch.setattr(linear, "has_bfloat16", lambda: True)
+        monkeypatch.setattr(linear, "packed_for_onednn", rounding)
+    source = models.smallest(tmp_path / "m", "llama", "bfloat16")
+    batch, job = (
+        Stepper(source, bfloat16=True),
+        {"prompt": words(40), "max_tokens": 1, "logprobs": 0},
+    )
+    assert isinstance(batch.model.runner, PackedRunner)
+    ours, exact = (each.run(**job).logprobs[0].logprob for each in (batch, Stepper(source)))
+    assert 0 < abs(ours - exact) < 0.1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="MLX has CUDA only on Linux")
+def test_cudas_check_for_thrashing_is_off_before_mlx_loads_unless_the_user_has_set_it():
+    name = "MLX_ENABLE_CACHE_THRASHING_CHECK"
+    code = f"import os, sys, mlxq_worker.engine; print(os.getenv({name!r}), 'mlx' in sys.modules)"
+    for given_value, expected in [({}, b"0 False\n"), ({name: "1"}, b"1 False\n")]:
+        assert subprocess.check_output([sys.executable, "-c", code], env=given_value) == expected
+
+
+@pytest.mark.usefixtures("width")
+@settings(max_examples=40)
 @given(
     lengths=st.lists(st.tuples(st.integers(1, 150), st.integers(1, 20)), min_size=1, max_size=5),
     group=st.sampled_from([1, 3, 7, 20]),
@@ -25,7 +133,7 @@ def test_the_kernel_builds_here():
     window=st.sampled_from([None, 5]),
     scale=st.sampled_from([0.1, 30.0]),
 )
-def test_it_gives_what_the_fused_kernel_gives(lengths, group, dim, window, scale):
+def test_attention_gives_what_the_fused_kernel_gives(lengths, group, dim, window, scale):
     lanes, random = Lanes([None], width=400), np.random.default_rng(0)
     for job, (old, new) in enumerate(lengths):
         lanes.join(str(job), old + new, None, 0)

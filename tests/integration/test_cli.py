@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -143,3 +144,25 @@ def test_the_demo_prints_a_table_and_stops_what_it_started():
     assert output.count("Ludlow") == 2  # In its ad, and extracted.
     assert all(total in output for total in ("│ 9.5 ", "│ 164.25 ", "│ 1285.5 ")), output
     assert not any(child.is_running() for child in children)
+
+
+def test_a_sample_says_what_is_shared_and_what_moving_a_late_instruction_would_save(
+    mlxq, system, tmp_path
+):
+    instruction = "Say how old the person is, and " + "think it over with great care, " * 9
+    (tmp_path / "in.csv").write_text("text\n" + "".join(f"{n} is Ann\n" for n in range(5)))
+
+    def sample(prompt):
+        call = ["extract", "in.csv", "--sample", 5, "--max-tokens", 4, "--prompt", prompt]
+        said = mlxq(*call, "--redis", system.url).stderr
+        patterns = (
+            r"of which (\d+) are shared",
+            r"(\d+) tokens of the prompt come after",
+            r"(\d+)%",
+        )
+        return [int(found[1]) if (found := re.search(each, said)) else None for each in patterns]
+
+    shared, late, saving = sample(f"{{text}}\n{instruction}")
+    assert (shared < 40, 70 <= late <= 74, 55 < saving < 90) == (True, True, True)
+    shared, late, saving = sample(f"{instruction}\nText: {{text}}\nAge:")
+    assert (shared > 90, late, saving) == (True, None, None)

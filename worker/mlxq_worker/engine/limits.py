@@ -29,10 +29,12 @@ class Room:
 
     tokens: int
     nbytes: float
+    taken_bytes: int = 0
 
     def take(self, tokens: int, nbytes: int) -> None:
         self.tokens -= tokens
         self.nbytes -= nbytes
+        self.taken_bytes += nbytes
 
 
 class BatchSize:

@@ -35,7 +35,7 @@ class Part:
 class Step:
     parts: list[Part] = field(default_factory=list)
     rows: list[Sequence] = field(default_factory=list)
-    nbytes: float = 0
+    nbytes: int = 0
     samples: Samples | None = None
     end: mx.array | None = None
     """A step that samples nothing is over once this array has been computed."""
@@ -73,7 +73,6 @@ class Planner:
         scheduler, step = self._scheduler, Step()
         room = scheduler.room()
         room.nbytes -= unread.nbytes if unread else 0
-        step.nbytes = room.nbytes
         for part in unread.live if unread else ():
             if _can_follow(part) and unread and unread.samples and room.tokens > 1:
                 sequence, token = part.sequence, (unread.samples.tokens, part.first_row)
@@ -86,7 +85,7 @@ class Planner:
         least = max(LEAST_CHANCE, sampling / (sampling + self._fixed_rows))
         for sequence, count in shares:
             step.add(self._part(sequence, count, least, room))
-        step.nbytes -= room.nbytes
+        step.nbytes = room.taken_bytes
         return step
 
     def may_overlap(self) -> bool:

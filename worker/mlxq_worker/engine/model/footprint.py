@@ -3,7 +3,7 @@
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import RotatingKVCache
+from mlx_lm.models.cache import KVCache, RotatingKVCache
 
 from mlxq_worker.engine.cache.chunks import Chunk
 from mlxq_worker.engine.cache.memory import Activations, Footprint
@@ -35,7 +35,8 @@ def measure_footprint(
         logits=vocabulary * _FLOAT_BYTES,
     )
     # Cells are freed half a window at a time, and a cache grows by a window at a time.
-    return Footprint(per_token, fixed, activations, sliding, kept=3 * window + lane_cells // 2)
+    kept = 3 * max(window, KVCache.step) + lane_cells // 2
+    return Footprint(per_token, fixed, activations, sliding, kept)
 
 
 def _trial_step(runner: Runner) -> int:

@@ -157,7 +157,8 @@ class Generation:
         if choice.options and self.binding:
             self._record_decision(choice.token, choice.options, choice.overruled or {})
         if (token := self._token_for(choice)) != choice.token:
-            choice = NextToken(token, dict(choice.top).get(token, 0.0), choice.top)
+            top = choice.top[: self._job.logprobs]  # Another job may have asked for more.
+            choice = NextToken(token, dict(top).get(token, 0.0), top)
         if not self._ends_turn(choice.token):
             self._append(choice)
         elif self.thinking.phase is Phase.THINKING:
