@@ -17,7 +17,7 @@ PREFIX, PROMPT, HELD, DECODED = 256, 64, 96, 3
 """A job shares a prefix, and then computes a prompt, or holds some tokens and decodes a few."""
 LONGEST_STEP = 1.5
 """A stop waits for the step in progress, so no size is chosen whose step takes more seconds."""
-GOOD_ENOUGH = 0.95
+GOOD_ENOUGH = 0.98
 """A size that is cheaper in memory or in latency wins if it has this share of the best rate."""
 ACCEPTANCE = 0.8
 """The share of guesses that extraction is expected to get right."""
