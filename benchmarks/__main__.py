@@ -34,6 +34,8 @@ class Section(StrEnum):
     optimisations = auto()
     files = auto()
     extract = auto()
+    update = auto()
+    redo = auto()
     http = auto()
     schemas = auto()
     values = auto()
@@ -62,6 +64,10 @@ def main(
     chunk_tokens: Annotated[int | None, Option(help="The size of a long text's parts.")] = None,
     chart: Annotated[Path | None, Option(help="Draw the main workloads into this file.")] = None,
     calibration: Annotated[Path | None, Option(help="Draw confidence into this file.")] = None,
+    large_model: Annotated[
+        str, Option(help="It redoes the doubtful rows.")
+    ] = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    curve: Annotated[Path | None, Option(help="Draw the redone rows into this file.")] = None,
 ) -> None:
     """Measure mlxq through Redis and a worker, beside its peers."""
     if (llama_server is None) != (gguf is None):
@@ -77,6 +83,8 @@ def main(
         calibration,
         against,
         chunk_tokens,
+        large_model,
+        curve,
     )
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     console.print(f"{model} on {machine}")

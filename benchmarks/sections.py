@@ -18,6 +18,7 @@ from benchmarks import (
     neighbours,
     over_http,
     queue_load,
+    second_run,
     through_queue,
     trust,
     values,
@@ -51,6 +52,8 @@ class Sections:
     calibration: Path | None
     against: str | None
     chunk_tokens: int | None
+    large_model: str
+    curve: Path | None
     charted: dict[str, Comparison] = field(default_factory=dict)
 
     def extraction(self) -> None:
@@ -216,6 +219,13 @@ class Sections:
 
     def extract(self) -> None:
         bulk.beside_the_engine(self.workloads.extraction(max(1, self.rows // 2), self.max_tokens))
+
+    def update(self) -> None:
+        second_run.update()
+
+    def redo(self) -> None:
+        workload = self.workloads.extraction(max(4, self.rows // 4), self.max_tokens)
+        second_run.redo(workload, self.large_model, self.curve)
 
     def http(self) -> None:
         over_http.measure(self.workloads.extraction(1000, self.max_tokens))

@@ -1,5 +1,6 @@
 import gc
 import signal
+import uuid
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,15 @@ def pytest_sessionstart(session):
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection walks all that the libraries hold.
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """No test reads or writes the user's own cache."""
+    monkeypatch.setenv(
+        "MLXQ_CACHE", str(folder := tmp_path_factory.getbasetemp() / uuid.uuid4().hex)
+    )
+    return folder
 
 
 @pytest.fixture(scope="session")

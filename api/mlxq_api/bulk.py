@@ -1,4 +1,4 @@
-"""`mlxq extract` as a Python function."""
+"""`mlxq extract` as a Python function, which is also `mlxq.extract`."""
 
 import contextlib
 import os
@@ -7,28 +7,42 @@ import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, overload
+
+from tqdm import tqdm
 
 from mlxq.bulk import window as windows
 from mlxq.bulk.explode import ExplodedLines, list_named
 from mlxq.bulk.extraction import ExtractionPlan
-from mlxq.bulk.fields import fields_of
-from mlxq.bulk.inputs import Input, open_source
+from mlxq.bulk.frame_run import extract_frame
+from mlxq.bulk.frame_source import FrameSource
+from mlxq.bulk.inputs import BY_FRAME, open_source
+from mlxq.bulk.rerun.conditions import Conditions
+from mlxq.bulk.rerun.run import ExtractionRun, Rerun
 from mlxq.bulk.rows import ReadOptions
-from mlxq.bulk.run import BulkRun, RunOptions, Table
+from mlxq.bulk.run import RunOptions, Table
 from mlxq.bulk.schema_argument import SchemaArgument, read_schema
-from mlxq.bulk.score import FieldScore, Scorer
+from mlxq.bulk.source import Source
 from mlxq.bulk.table import DOUBT, SUFFIXES, ExtractionTable
 from mlxq.bulk.tally import Tally
 from mlxq.bulk.template import columns_of
+from mlxq.bulk.trials.comparison import Comparison
+from mlxq.bulk.trials.review import Review
+from mlxq.bulk.trials.sample import sample_folder
+from mlxq.bulk.trials.score import FieldScore
 from mlxq.errors import SetupError
+from mlxq.frames import library_of
 from mlxq.long.rounds import LongTexts
 from mlxq.names import BULK_PRIORITY
 from mlxq_api.runners import Where, take_options
 
 __all__ = ["Summary", "extract"]
 
+PROMPT = "{text}"
 _NOT_WRITTEN = (".json", ".xls", ".xlsm", ".ods", ".numbers", ".gz", ".zip")
+_DATABASES = (".sqlite", ".sqlite3", ".db", ".duckdb")
+
+Frame = TypeVar("Frame")
 
 
 @dataclass(frozen=True)
@@ -36,52 +50,106 @@ class Summary:
     tally: Tally
     scores: dict[str, FieldScore]
     """If `gold` was given, this has a score for each field."""
+    comparison: Comparison | None = None
 
 
+@overload
+def extract(source: Any, output: str | Path, **options: Any) -> Summary: ...
+@overload
+def extract(source: Frame, output: None = None, **options: Any) -> Frame: ...
 def extract(
-    source: Input,
-    output: str | Path,
+    source: Any,
+    output: str | Path | None = None,
     *,
     schema: SchemaArgument | None = None,
-    prompt: str = "{text}",
-    gold: str | list[str] | None = None,
+    prompt: str = PROMPT,
+    gold: str | Path | list[str] | None = None,
+    compare: str | Path | None = None,
     explode: str | None = None,
     doubt_below: float = DOUBT,
+    update: bool = False,
+    redo: str | list[str] | None = None,
     retry_failed: bool = False,
     keep_going: bool = False,
     window: int = windows.ROWS,
-    on_progress: Callable[[Tally], None] = lambda tally: None,
+    on_progress: Callable[[Tally], None] | None = None,
     **options: Any,
-) -> Summary:
-    """Run a job for each row of `source`, or resume that run, and write `output`.
+) -> Any:
+    """Run a job for each row of a file, a folder or a frame, or resume that run.
 
-    `options` are the command's other flags, and any field of a job. Raises `SetupError` for a wrong
-    call, and `GaveUp` for a run that cannot go on.
+    Write `output` and return a summary or, without one, return the frame with the answers as new
+    columns. `options` are the command's other flags, and any field of a job. Raises `SetupError`
+    for a wrong call, and `GaveUp` for a run that cannot go on.
     """
-    target = Path(output)
-    if (suffix := target.suffix.lower()) in _NOT_WRITTEN:
-        raise SetupError(f"cannot write {suffix}: the output is .jsonl, {', '.join(SUFFIXES)}")
     if window < 1:
         raise SetupError("--window must be 1 or more")
-    plan, reading, where = sort_options(prompt, schema, options)
-    scorer = Scorer(
-        [gold] if isinstance(gold, str) else gold or [], fields_of(plan.job.json_schema)
-    )
+    if redo and retry_failed:
+        raise SetupError("give --redo or --retry-failed, not both; --redo failed is a condition")
+    is_frame = library_of(source) is not None
+    if not (is_frame or isinstance(source, str | os.PathLike | list | tuple)):
+        raise SetupError(
+            f"cannot read a {type(source).__name__}: give a path, a pandas or polars DataFrame, an "
+            "Arrow table or a list of dicts"
+        )
+    plan, reading, where = sort_options(prompt, schema, {"keep_loaded": is_frame} | options)
     items = None if explode is None else list_named(explode, plan.job.json_schema)
-    with open_source(source, reading, target) as rows:
-        table: Table | None = ExplodedLines(plan, items) if items else None
-        if suffix in SUFFIXES:
-            table = ExtractionTable(suffix, rows, plan, doubt_below, items)
-        with contextlib.closing(BulkRun(rows, plan, target, table)) as run:
-            if gold:
-                scorer.check(rows.outline())
+    with contextlib.ExitStack() as stack:
+        on_progress = on_progress or (stack.enter_context(_bar()) if is_frame else lambda _: None)
+        running = RunOptions(retry_failed, keep_going, window, on_progress)
+        if output is None:
+            if not is_frame or gold or compare or update or redo or retry_failed:
+                raise SetupError("name an output, which a path, gold, compare and a rerun all need")
+            frame = FrameSource(source, reading, is_whole=False)
             with where.open(BULK_PRIORITY) as runner, staying_awake():
-                tally = run.complete(
-                    runner, RunOptions(retry_failed, keep_going, window, on_progress)
+                return extract_frame(source, frame, plan, items, runner, running)
+
+        target, conditions = _target(output), [redo] if isinstance(redo, str) else redo
+        rerun = Rerun(
+            update, Conditions(conditions, plan, doubt_below) if conditions else None, items
+        )
+        review = stack.enter_context(contextlib.closing(Review(plan, gold, compare)))
+        rows: Source = (
+            FrameSource(source, reading, is_whole=True)
+            if is_frame
+            else stack.enter_context(open_source(source, reading, target))
+        )
+        table: Table | None = ExplodedLines(plan, items) if items else None
+        if (suffix := target.suffix.lower()) in SUFFIXES:
+            table = ExtractionTable(suffix, rows, plan, doubt_below, items)
+        run = stack.enter_context(
+            contextlib.closing(ExtractionRun(rows, plan, target, table, rerun))
+        )
+        review.check(rows)
+        with where.open(BULK_PRIORITY) as runner, staying_awake():
+            tally = run.complete(runner, running, sample_folder(rows))
+        review.add(run.journal.entries())
+        return Summary(tally, review.scores, review.comparison)
+
+
+def _target(output: str | Path) -> Path:
+    suffix, formats = (target := Path(output)).suffix.lower(), ", ".join((".jsonl", *SUFFIXES))
+    if suffix in _NOT_WRITTEN:
+        raise SetupError(f"cannot write {suffix}: the output is {formats}")
+    if suffix in _DATABASES and not Path(f"{target}.mlxq").exists():
+        raise SetupError(f"cannot write a database. Write {formats} and import it, or {BY_FRAME}")
+    return target
+
+
+@contextlib.contextmanager
+def _bar() -> Iterator[Callable[[Tally], None]]:
+    """Show progress in a notebook or a terminal, from the moment that rows begin to run."""
+    with contextlib.ExitStack() as stack:
+        bars: list[Any] = []
+
+        def show(tally: Tally) -> None:
+            if not bars:
+                bars.append(
+                    stack.enter_context(tqdm(total=tally.rows, initial=tally.done, unit="row"))
                 )
-            for _, row, rest in run.journal.entries() if gold else ():
-                scorer.add(row, rest)
-    return Summary(tally, scorer.scores)
+            bars[0].set_postfix(failed=tally.failed, refresh=False)
+            bars[0].update(tally.done - bars[0].n)
+
+        yield show
 
 
 def sort_options(
@@ -90,6 +158,12 @@ def sort_options(
     rest = dict(options)
     if rest.get("delimiter") in ("tab", "\\t"):
         rest["delimiter"] = "\t"
+    match rest.get("messages"):
+        # The messages come before each row's own. Without a prompt, the last may be the prompt.
+        case [*turns, {"role": "user", "content": str(last)}] if prompt == PROMPT and columns_of(
+            last
+        ):
+            prompt, rest["messages"] = last, turns
     if not (columns := columns_of(prompt)):
         raise SetupError("the prompt names no column; add one as {column}")
     long_texts, where = take_options(LongTexts, rest), take_options(Where, rest)

@@ -1,7 +1,11 @@
 """Chooses where a command's jobs run: on the workers, or on an engine in this process."""
 
+import atexit
 import contextlib
 import dataclasses
+import threading
+import uuid
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +38,7 @@ class Where:
     adapter: str | None = None
     memory: str | None = None
     max_batch: int | None = None
+    keep_loaded: bool = False
 
     def open(self, priority: int = 0) -> contextlib.closing[JobRunner]:
         """Return a runner on the workers if a flag asks for them, and else one in this process.
@@ -45,7 +50,7 @@ class Where:
         engine = {"adapter": self.adapter, "memory": self.memory, "max_batch": self.max_batch}
         settings = read_settings(model=self.model, **queue, **engine)
         if not self.remote and all(value is None for value in queue.values()):
-            return contextlib.closing(_EngineRunner(engine_options(settings)))
+            return contextlib.closing(_EngineRunner(engine_options(settings), self.keep_loaded))
         if given := [name for name, value in engine.items() if value is not None]:
             flag = given[0].replace("_", "-")
             raise SetupError(f"--{flag} has no effect through the queue: set it on the worker")
@@ -70,10 +75,47 @@ def engine_options(settings: Settings, **switches: Any) -> "Options":
     return Options(**given, **switches)
 
 
+class _Loaded:
+    """The engine of this process. It can outlive a run, so that the next need not load a model."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._engines: dict[Options, Engine] = {}
+        self._users: Counter[Options] = Counter()
+
+    def open(self, options: "Options") -> "Engine":
+        from mlxq_worker.engine.engine import Engine
+
+        with self._lock:
+            if options not in self._engines:
+                self.close_idle()
+                atexit.unregister(self.close_idle)  # MLX aborts if Python exits under an engine.
+                self._engines[options] = Engine(options)
+                atexit.register(self.close_idle)
+            self._users[options] += 1
+            return self._engines[options]
+
+    def release(self, options: "Options", keeps: bool) -> None:
+        with self._lock:
+            self._users[options] -= 1
+            if not keeps:
+                self.close_idle()
+
+    def close_idle(self) -> None:
+        for options in [each for each in self._engines if not self._users[each]]:
+            self._engines.pop(options).close()
+
+
+_loaded = _Loaded()
+
+
 class _EngineRunner:
-    def __init__(self, options: "Options") -> None:
+    def __init__(self, options: "Options", keep_loaded: bool) -> None:
         self._options = options
+        self._keeps = keep_loaded
         self._engine: Engine | None = None
+        self._ids: dict[str, str] = {}
+        """The engine remembers a stop by its id, so it gets a new one for each job."""
 
     def identify(self, earlier_name: str | None) -> dict[str, str]:
         from mlxq_worker.engine.model.device import this_device
@@ -86,30 +128,33 @@ class _EngineRunner:
         return {"model": options.name or worker_name(model), "weights": " ".join(parts)}
 
     def start(self) -> None:
-        from mlxq_worker.engine.engine import Engine
-
-        self._engine = self._engine or Engine(self._options)
+        self._engine = self._engine or _loaded.open(self._options)
 
     def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
         from mlxq_worker.engine.stops import HandedBack
 
         assert self._engine
-        future = self._engine.submit(job_id, job)
+        self._ids[job_id] = str(uuid.uuid4())
+        future = self._engine.submit(self._ids[job_id], job)
 
         def wait() -> Result:
             try:
                 return future.result()
             except HandedBack as reason:
+                self._keeps = False
                 raise GaveUp(f"{reason}. The same command goes on from here") from None
 
         return wait
 
     def release(self, job_id: str) -> None:
-        """Do nothing, since the engine keeps no result."""
+        self._ids.pop(job_id, None)
 
     def revoke(self, job_ids: list[str]) -> None:
-        """Do nothing, since closing the engine ends its jobs."""
+        """Do nothing, since `close` stops every job."""
 
     def close(self) -> None:
-        if self._engine:
-            self._engine.close()
+        if engine := self._engine:
+            for job_id in self._ids.values():
+                engine.stop(job_id)
+            self._engine = None
+            _loaded.release(self._options, self._keeps)

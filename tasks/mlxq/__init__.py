@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mlxq.events import Event
     from mlxq.job import Job
     from mlxq.result import JobRevoked, Result
+    from mlxq_api.bulk import extract
 
 __all__ = [
     "AsyncClient",
@@ -25,16 +26,18 @@ __all__ = [
     "JobRevoked",
     "Result",
     "SetupError",
+    "extract",
 ]
 
 _MODULES = {
-    "client.asynchronous": ("AsyncClient", "AsyncHandle"),
-    "client.blocking": ("Client", "Handle"),
-    "client.extracted": ("Extracted",),
-    "errors": ("GaveUp", "JobError", "SetupError"),
-    "events": ("Event",),
-    "job": ("Job",),
-    "result": ("JobRevoked", "Result"),
+    "mlxq.client.asynchronous": ("AsyncClient", "AsyncHandle"),
+    "mlxq.client.blocking": ("Client", "Handle"),
+    "mlxq.client.extracted": ("Extracted",),
+    "mlxq.errors": ("GaveUp", "JobError", "SetupError"),
+    "mlxq.events": ("Event",),
+    "mlxq.job": ("Job",),
+    "mlxq.result": ("JobRevoked", "Result"),
+    "mlxq_api.bulk": ("extract",),
 }
 
 
@@ -42,5 +45,5 @@ def __getattr__(name: str) -> Any:
     """Import each name when it is first used, so that a command starts without Celery."""
     for module, names in _MODULES.items():
         if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

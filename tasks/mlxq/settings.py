@@ -37,6 +37,7 @@ class Settings(BaseSettings):
     drain: Annotated[float, Field(ge=0)] = 10
     lease: Annotated[float, Field(ge=1)] = 15
 
+    cache: Path | None = None
     api_key: SecretStr | None = None
     log_format: Literal["text", "json"] = "text"
 

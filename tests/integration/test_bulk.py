@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -127,3 +128,27 @@ def test_a_long_document_goes_through_the_queue_and_resumes_part_by_part(bare, s
     assert (list(line["output"]), line["parts"][-1][1]) == (["renews"], len(line["input"]["text"]))
     # Each part has run once, and so has the check of the merged answer.
     assert len(re.findall(r"job \S+ stop: ", bare.log())) == len(line["parts"]) + 1 > 8
+
+
+def test_a_frames_model_stays_loaded_and_an_interrupt_stops_its_jobs(smallest):
+    code = f"""
+import mlxq, mlxq_api.runners as runners
+
+def interrupt(tally):
+    if tally.ran:
+        raise KeyboardInterrupt
+
+def extract(**options):
+    rows = [{{"text": str(n)}} for n in range(40)]
+    return mlxq.extract(rows, model={smallest!r}, max_tokens=50, max_batch=2, **options)
+
+try:
+    extract(on_progress=interrupt)
+except KeyboardInterrupt:
+    (engine,) = runners._loaded._engines.values()
+assert [row["error"] for row in extract()] == [None] * 40
+assert list(runners._loaded._engines.values()) == [engine]
+assert engine.statistics()["generated_tokens"] < 50 * 50
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr

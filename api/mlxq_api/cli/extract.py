@@ -35,10 +35,14 @@ _DOCUMENTS = {
     "explode": flag(str, "Write a row for each item of this list.", metavar="FIELD"),
 }
 _CHECKING = {
-    "sample": flag(int, "Show the first N rows, and write nothing.", min=1, metavar="N"),
+    "sample": flag(int, "Show the first N rows, and write no output.", min=1, metavar="N"),
+    "random": flag(bool, "Draw the sample's rows at random.", "--random", default=False),
+    "random_seed": flag(int, "Another number draws other rows.", metavar="N", show_default="0"),
+    "compare": flag(Path, "Show what has changed since an earlier run.", metavar="OUTPUT"),
+    "json": flag(bool, "Print the counts and the scores as JSON.", "--json", default=False),
     "gold": flag(list[str], "Score against known answers.", metavar="[FIELD=]COLUMN|FILE"),
     "doubt_below": flag(
-        float, "Shade xlsx cells below this confidence.", min=0, max=1, default=0.8
+        float, "A value below this confidence is doubtful.", min=0, max=1, default=0.8
     ),
 }
 _TEACHING = {
@@ -49,8 +53,18 @@ _TEACHING = {
         int, "Run a pydantic class's validators, and ask again up to N times.", metavar="N"
     ),
 }
+_AGAIN = {
+    "update": flag(
+        bool, "Run only the rows that are new or have changed.", "--update", default=False
+    ),
+    "redo": flag(
+        list[str],
+        "Run again the rows that are failed, doubtful or not-in-source, or such as 'total>100'.",
+        metavar="CONDITION",
+    ),
+}
 _OWN = _TEACHING | panel("Reading the input", _READING) | panel("Documents", _DOCUMENTS)
-_OWN |= panel("Checking the answers", _CHECKING)
+_OWN |= panel("Checking the answers", _CHECKING) | panel("Running again", _AGAIN)
 
 
 @options.with_flags(options.JOB, _OWN, options.RUN, options.WHERE)
@@ -67,17 +81,25 @@ def extract(
     """Run one job for each row or document. The same command resumes a broken run."""
     from mlxq_api import bulk
     from mlxq_api.cli.progress import finish, showing_progress
-    from mlxq_api.cli.review import show_sample, show_scores
+    from mlxq_api.cli.sample import show_sample
+    from mlxq_api.cli.scores import show_review
 
     options.read_job_flags(flags)
-    if sample := flags.pop("sample"):
-        for name in ("doubt_below", "retry_failed", "keep_going", "window"):
+    sample, as_json, seed = flags.pop("sample"), flags.pop("json"), flags.pop("random_seed")
+    if flags.pop("random") and seed is None:
+        seed = 0
+    if sample:
+        if flags.pop("redo"):
+            raise SetupError("--sample cannot go with --redo")
+        for name in ("doubt_below", "update", "retry_failed", "keep_going", "window"):
             del flags[name]
-        show_sample(sample, source, prompt, **flags)
+        show_sample(sample, seed, source, prompt, as_json, **flags)
         return
+    if seed is not None:
+        raise SetupError("--random needs --sample N")
     if output is None:
         raise SetupError("name the output with -o, or try some rows with --sample N")
     with showing_progress() as on_progress:
         summary = bulk.extract(source, output, prompt=prompt, on_progress=on_progress, **flags)
-    show_scores(summary.scores)
-    finish(summary.tally, output)
+    show_review(summary, as_json)
+    finish(summary.tally, output, is_redo=bool(flags["redo"]))

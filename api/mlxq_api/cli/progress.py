@@ -46,7 +46,16 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
-def finish(tally: Tally, output: Path) -> None:
+def finish(tally: Tally, output: Path, is_redo: bool = False) -> None:
+    if tally.reused is not None:
+        say(f"{tally.reused:,} reused, {tally.ran:,} new")
+    if is_redo:
+        kept = f"; {tally.kept:,} failed, and kept their earlier answers" * bool(tally.kept)
+        say(f"{tally.ran:,} row(s) matched, and ran again in {duration(tally.seconds)}{kept}")
+    if tally.from_sample:
+        say(f"{tally.from_sample:,} answer(s) came from the sample")
+    if tally.edited:
+        say(f"{tally.edited:,} row(s) have corrections, which are kept")
     took = f" in {duration(tally.seconds)}" if tally.ran == tally.rows else ""
     succeeded = f"{tally.done - tally.failed:,} of {tally.rows:,} rows succeeded{took}"
     say(f"{succeeded}; the output is {output}")

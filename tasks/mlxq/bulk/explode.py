@@ -1,18 +1,26 @@
 """Turns a line into one line for each item of a list, with that item's own evidence."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from mlxq.bulk.fields import Field, fields_of
-from mlxq.bulk.journal import Journal, line_of
+from mlxq.bulk.journal import Entry, line_of
 from mlxq.bulk.plan import Plan
 from mlxq.bulk.tally import Tally
 from mlxq.errors import SetupError
 from mlxq.result import pointer_of, with_leaves
 
-_BY_POINTER = ("confidence", "citations", "printed", "disagreements", "not_in_source", "ambiguous")
+_BY_POINTER = (
+    "confidence",
+    "citations",
+    "printed",
+    "disagreements",
+    "not_in_source",
+    "ambiguous",
+    "edited",
+)
 
 
 def list_named(name: str, schema: dict[str, Any] | None) -> Field:
@@ -60,8 +68,8 @@ class ExplodedLines:
     def check(self, rows: int, columns: list[str]) -> None:
         """JSONL holds any number of both."""
 
-    def write(self, journal: Journal, path: Path, tally: Tally) -> None:
+    def write(self, entries: Callable[[], Iterator[Entry]], path: Path, tally: Tally) -> None:
         with path.open("wb") as file:
-            for index, row, rest in journal.entries():
+            for index, row, rest in entries():
                 head = self._plan.head(index, row)
                 file.writelines(line_of(head, each) for each in exploded(rest, self._field))

@@ -29,6 +29,8 @@ class ExtractionPlan:
     ) -> None:
         """`fields` are the other fields of a job, except its prompt."""
         self.template = template
+        fields = dict(fields)
+        turns = fields.pop("messages", None) or []
         if schema is not None:
             fields = {
                 **fields,
@@ -38,6 +40,8 @@ class ExtractionPlan:
             fields = {**fields, "as_printed": fields.get("json_schema") is not None}
         try:
             self.job = Job.parse({**fields, "prompt": "a row"})
+            if turns:
+                Job.parse({**fields, "messages": [*turns, {"role": "user", "content": "a row"}]})
             self.long_texts = long_texts or rounds.LongTexts()
             self.long_texts.check(self.job, dashes="--")
         except JobError as error:
@@ -51,11 +55,11 @@ class ExtractionPlan:
         self._subschemas = Subschemas(self.job.json_schema or {"enum": self.job.choices})
         # A row is cited here and not by the worker, in its cells and not in the prompt's own words.
         self._fields = self.job.model_copy(update={"cite": False}).fields()
-        self._examples = []
+        self._examples = list(turns)
         if examples is not None:
             from mlxq.bulk.examples import read_examples
 
-            self._examples = read_examples(examples, template, self.job)
+            self._examples += read_examples(examples, template, self.job)
 
     @property
     def revises(self) -> bool:
@@ -132,6 +136,9 @@ class ExtractionPlan:
             "model": result and result.model,
             "usage": total_usage(results),
         }
+        if row.shown and results:  # The line's `input` has the values, and not what the model saw.
+            seen = cells_for(self.template, row.seen).keys() & row.shown.keys()
+            rest |= {"shown": {name: row.shown[name] for name in sorted(seen)}} if seen else {}
         if self.job.confidence:
             rest["confidence"] = result and result.confidence
         printed = result.printed or {} if result and not error else {}

@@ -21,6 +21,7 @@ from mlxq.files import opened
 
 FORMATS = ("csv", "jsonl", "json", "parquet", "xlsx", "lines", "document")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", *WORKBOOK_SUFFIXES)
+BY_FRAME = "pass a query's rows to mlxq.extract in Python, as docs/bulk.md shows"
 
 Input = str | Path | Sequence[str | Path]
 
@@ -46,6 +47,8 @@ def open_source(given: Input, how: ReadOptions, target: Path | None = None) -> I
             with path.open("wb") as copy:
                 shutil.copyfileobj(pipe, copy)
             names = [str(path)]
+        if len(names) == 1 and path.is_file() and not how.convert:
+            _refuse_database(path, name)
         source: Source
         if len(names) > 1 or is_glob(names[0]) or path.is_dir() or _is_document(path, how):
             source = Folder(*list_files(names, how.include or (), target), name, how)
@@ -57,6 +60,13 @@ def open_source(given: Input, how: ReadOptions, target: Path | None = None) -> I
         else:
             source = TableFile(path, name, how)
         yield stack.enter_context(contextlib.closing(source))
+
+
+def _refuse_database(path: Path, name: str) -> None:
+    with opened(path) as file:
+        start = file.read(16)
+    if start == b"SQLite format 3\0" or (start[8:12] == b"DUCK" and b"\0" in start):
+        raise SetupError(f"{name} is a database. Export a table as CSV or Parquet, or {BY_FRAME}")
 
 
 def _is_document(path: Path, how: ReadOptions) -> bool:

@@ -12,10 +12,12 @@ from typing import Any, BinaryIO
 from mlxq.bulk.plan import Plan
 from mlxq.bulk.rows import Row
 from mlxq.bulk.run_folder import RunFolder, replace
-from mlxq.bulk.source import Source
+from mlxq.bulk.source import InputChanged, Source
 
 SYNC_SECONDS = 5
 
+Entry = tuple[int, Row, dict[str, Any]]
+"""A row's index, the row, and the keys of its line that follow its input."""
 Write = Callable[[int, Row, dict[str, Any]], None]
 
 
@@ -40,15 +42,15 @@ class Journal:
         if self._path.exists() and not self.has_lines() and not _is_torn(self._path.read_bytes()):
             raise self._folder.conflict()
 
-    def entries(self) -> Iterator[tuple[int, Row, dict[str, Any]]]:
+    def entries(self) -> Iterator[Entry]:
         """Yield each row of the input that has a line, with its index and the line's own keys."""
         with self._path.open("rb") as file:
             for index, row in enumerate(self._source.rows()):
                 if not (line := file.readline()).endswith(b"\n"):
                     return
                 yield index, *self._entry(line, index, row)
-            if file.readline().endswith(b"\n"):
-                raise self._folder.conflict()
+            if (line := file.readline()).endswith(b"\n"):
+                raise self._mismatch(line)
 
     def repair(self) -> bool:
         """Cut off a torn last line, and merge a retry's lines.
@@ -57,7 +59,9 @@ class Journal:
         """
         _cut_torn_line(self._path)
         if is_revised := self._revision.exists():
-            done = _cut_torn_line(self._revision)
+            done, state = _cut_torn_line(self._revision), self._folder.state
+            if state.redo:
+                self._folder.note(redone_until=max(done, state.redone_until))
             with self._path.open("rb") as old, self._revision.open("ab") as new:
                 new.writelines(itertools.islice(old, done, None))
             replace(self._revision, self._path)
@@ -80,6 +84,7 @@ class Journal:
             append, lines = self._writer(new), enumerate(old)
 
             def write(index: int, row: Row, rest: dict[str, Any]) -> None:
+                self._folder.keep_shown_lines()
                 for _, line in itertools.takewhile(lambda pair: pair[0] < index, lines):
                     _write_all(new, line)
                 append(index, row, rest)
@@ -112,7 +117,36 @@ class Journal:
                 names = [name for name in ("file", "page") if name in row.cells]
                 if number == index and all(cells[name] == row.cells[name] for name in names):
                     return row if rest["error"] else Row.of(row.place, cells), rest
-        raise self._folder.conflict()
+        raise self._mismatch(line)
+
+    def _mismatch(self, line: bytes) -> Exception:
+        if stored_line(line) is None:
+            return self._folder.conflict()
+        return InputChanged(
+            f"the lines of {self._folder.target} are not those of {self._source.name}"
+        )
+
+
+def stored_line(line: bytes) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """Return the input's cells and the other keys of an extraction's line, or else None."""
+    try:
+        rest = json.loads(line)
+        _, cells, _, _ = rest.pop("row"), rest.pop("input"), rest["output"], rest["error"]
+    except RecursionError:  # Such a row was never run.
+        return {}, {"output": None, "error": {}}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
+    return cells if isinstance(cells, dict) else {"line": cells}, rest
+
+
+def stored_lines(path: Path, foreign: Exception) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yield an extraction's lines without its input. A torn last line is passed over."""
+    with path.open("rb") as file:
+        for line in file:
+            if found := stored_line(line):
+                yield found
+            elif line.endswith(b"\n") and line.strip():
+                raise foreign
 
 
 def line_of(head: str, rest: dict[str, Any]) -> bytes:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import hashlib
 import json
 import math
 import re
@@ -88,6 +89,11 @@ def as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return str(value)
+
+
+def digest(value: Any) -> bytes:
+    """Return a short key for a JSON value."""
+    return hashlib.blake2b(json.dumps(value, default=str).encode(), digest_size=16).digest()
 
 
 def folded(text: str) -> str:

@@ -1,7 +1,6 @@
 """A bulk run, which checks its input, starts or resumes, and records each row's outcome."""
 
 import contextlib
-import json
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -9,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from mlxq.bulk.journal import Journal, Write
-from mlxq.bulk.kept_parts import KeptParts
+from mlxq.bulk.journal import Entry, Journal, Write
+from mlxq.bulk.kept_results import KeptResults, is_of_a_part
 from mlxq.bulk.plan import Outcome, Plan, error_of
 from mlxq.bulk.rows import Row
 from mlxq.bulk.run_folder import RunFolder
 from mlxq.bulk.runner import JobRunner
-from mlxq.bulk.source import Source
+from mlxq.bulk.source import InputChanged, Source
 from mlxq.bulk.tally import Tally
 from mlxq.bulk.window import ROWS, Window, jobs_of
 from mlxq.errors import GaveUp, JobError, SetupError
@@ -23,8 +22,11 @@ from mlxq.errors import GaveUp, JobError, SetupError
 log = logging.getLogger(__name__)
 
 EARLY_ROWS = 20
-_FIXED = ("input", "schema", "confidence", "per")
+FIXED = ("input", "schema", "confidence", "per")
 """Not even a retry may change these settings, since the output's columns follow from them."""
+
+
+Entries = Callable[[], Iterator[Entry]]
 
 
 class _AllFailed(GaveUp):
@@ -39,11 +41,22 @@ class RunOptions:
     on_progress: Callable[[Tally], None] = lambda tally: None
 
 
+@dataclass(frozen=True)
+class Work:
+    """How some rows are to be run."""
+
+    settings: dict[str, Any]
+    runner: JobRunner
+    options: RunOptions
+    is_early: bool = False
+    """No row has succeeded under these settings, so the run gives up if the first all fail."""
+
+
 class Table(Protocol):
     def check(self, rows: int, columns: list[str]) -> None:
         """Raise `SetupError` if the table cannot hold so many rows and these columns."""
 
-    def write(self, journal: Journal, path: Path, tally: Tally) -> None: ...
+    def write(self, entries: Entries, path: Path, tally: Tally) -> None: ...
 
 
 def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
@@ -65,6 +78,8 @@ def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
 
 
 class BulkRun:
+    _takes_edits = False
+
     def __init__(self, source: Source, plan: Plan, target: Path, table: Table | None) -> None:
         self._source = source
         self._plan = plan
@@ -72,7 +87,7 @@ class BulkRun:
         self._outlined_rows, columns = survey(source, plan)
         if table:
             table.check(self._outlined_rows, columns)
-        self._folder = RunFolder(target, is_table=table is not None)
+        self._folder = RunFolder(target, table is not None, self._takes_edits)
         self.journal = Journal(self._folder, source, plan)
         source.keep_in(self._folder.path)
 
@@ -84,30 +99,49 @@ class BulkRun:
         self._source.close()  # Nothing may write to the folder once it is unlocked.
         self._folder.close()
 
-    def complete(self, runner: JobRunner, options: RunOptions) -> Tally:
+    def complete(self, runner: JobRunner, options: RunOptions, sample: Path | None = None) -> Tally:
+        """`sample` is a folder in which a sample of this input may have left its results."""
         folder = self._folder
         identity = runner.identify(folder.state.settings.get("model"))
+        sampled = None
+        if sample and any(sample.glob("*.json")):
+            runner = sampled = KeptResults(runner, sample, identity)
         settings = {"input": self._source.digest, **self._plan.settings(), **identity}
         settings = self._as_first_released(settings | self._source.settings())
-        parts = KeptParts(runner, folder.path / "parts", json.dumps(identity))
+        parts = KeptResults(runner, folder.path / "parts", identity, is_of_a_part)
         try:
-            tally = self._resume(settings, runner, options)
-            tally.to_run = tally.failed if options.retry_failed else tally.rows - tally.done
-            if tally.to_run:
-                runner.start()
-                chosen = parts if "long" in settings else runner
-                window = Window(self._plan, chosen, folder.seed(settings), options.window)
-                self._run(window, tally, options)
+            tally = self._answer(settings, parts if "long" in settings else runner, options)
+            if tally.ran:
                 parts.clear()
             if self._table and tally.done == tally.rows:
-                draft = folder.path / f"table{folder.target.suffix}"
-                self._table.write(self.journal, draft, tally)
-                folder.install_table(draft)
+                self._write_table(self._table, tally)
         except OSError as error:
             # The jobs in flight are left running, and the next run collects them.
             message = f"cannot write {folder.target}: {error.strerror or error}"
             raise GaveUp(f"{message}. The same command goes on from here") from None
+        except InputChanged as error:
+            raise self._after_change(error) from None
+        tally.from_sample = sampled.found if sampled else 0
         return tally
+
+    def _answer(self, settings: dict[str, Any], runner: JobRunner, options: RunOptions) -> Tally:
+        return self._go_on(self._resume(settings, runner, options), settings, runner, options)
+
+    def _write_table(self, table: Table, tally: Tally, entries: Entries | None = None) -> None:
+        draft = self._folder.path / f"table{self._folder.target.suffix}"
+        table.write(entries or self.journal.entries, draft, tally)
+        self._folder.install_table(draft)
+
+    def _after_change(self, error: InputChanged) -> SetupError:
+        return SetupError(f"{error}; put it back as it was")
+
+    def _refusal(self, changes: list[str], advice: str = "") -> SetupError:
+        names = ", ".join("model" if name == "weights" else name for name in changes)
+        return SetupError(
+            f"{self._folder.target} was started with another {names}. {advice or 'Resume'} it as "
+            f"it was, choose another output with -o, or remove it and {self._folder.path} to start "
+            "again"
+        )
 
     def _as_first_released(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Return the settings with the input's digest as a run from before documents has it."""
@@ -135,19 +169,13 @@ class BulkRun:
                 )
             # This comes first, so that a model that does not load leaves nothing behind.
             runner.start()
-            if folder.state.settings:
-                journal.clear()
-            self._source.start_afresh()
+            self._start_afresh()
             if changes:
                 folder.begin(settings)
             folder.lines.touch()
             return Tally(self._rows)
-        if refused := [name for name in changes if name in _FIXED or not options.retry_failed]:
-            names = ", ".join("model" if name == "weights" else name for name in refused)
-            raise SetupError(
-                f"{folder.target} was started with another {names}. Resume it as it was, choose "
-                f"another output with -o, or remove it and {folder.path} to start again"
-            )
+        if refused := [name for name in changes if name in FIXED or not options.retry_failed]:
+            raise self._refusal(refused)
         if options.retry_failed:
             self._source.retry_failures(folder.state.settings)
         tally = self._count()
@@ -156,6 +184,11 @@ class BulkRun:
         if tally.done < tally.rows and not options.retry_failed:
             log.warning("Resuming: %s of %s rows are done.", f"{tally.done:,}", f"{tally.rows:,}")
         return tally
+
+    def _start_afresh(self) -> None:
+        if self._folder.state.settings:
+            self.journal.clear()
+        self._source.start_afresh()
 
     def _revise(self) -> bool:
         """Apply the settings that need no model to the rows that are done."""
@@ -167,55 +200,61 @@ class BulkRun:
                     write(index, row, revised)
         return True
 
-    def _count(self) -> Tally:
+    def _count(self, entries: Entries | None = None) -> Tally:
         tally = Tally(self._rows)
-        for index, _, rest in self.journal.entries():
+        for index, _, rest in (entries or self.journal.entries)():
             tally.note(index, rest)
         tally.rows = self._rows
         return tally
 
-    def _run(self, window: Window, tally: Tally, options: RunOptions) -> None:
-        is_early = not tally.done and not options.keep_going
+    def _go_on(
+        self, tally: Tally, settings: dict[str, Any], runner: JobRunner, options: RunOptions
+    ) -> Tally:
+        """Run the rows that have no line yet or, for a retry, those that failed."""
+        tally.to_run = tally.failed if options.retry_failed else tally.rows - tally.done
+        if not tally.to_run:
+            return tally
+        is_early = not tally.done
         writing, rows = self.journal.appending, self._rows_after(tally.done)
         if options.retry_failed:
+            self._folder.note(redo=None)
             writing, rows = self.journal.revising, self._failed_rows()
             tally.done -= tally.failed
             tally.failed, tally.first_failure = 0, None
         try:
             with writing() as write:
-                outcomes = window.outcomes(rows, self._source.is_ready)
-                if is_early:
-                    outcomes = _stop_if_all_fail(
-                        outcomes, tally.rows, "schema" in self._plan.settings()
-                    )
-                self._record(outcomes, write, tally, options)
-        except (KeyboardInterrupt, GaveUp, SetupError) as reason:
+                self._run(rows, write, tally, Work(settings, runner, options, is_early))
+        except _AllFailed:  # The corrected command then starts afresh.
+            self.journal.clear()
+            raise
+        return tally
+
+    def _run(self, rows: Iterator[tuple[int, Row]], write: Write, tally: Tally, work: Work) -> None:
+        folder, options = self._folder, work.options
+        work.runner.start()
+        seed, by_cells = folder.seed(work.settings), folder.state.ids_follow_rows
+        window = Window(self._plan, work.runner, seed, options.window, by_cells)
+        outcomes = window.outcomes(rows, self._source.is_ready)
+        if work.is_early and not options.keep_going:
+            outcomes = _stop_if_all_fail(outcomes, tally.rows, "schema" in work.settings)
+        start = time.monotonic()
+        try:
+            options.on_progress(tally)
+            for index, row, outcome in outcomes:
+                rest = self._plan.rest(outcome, row)
+                write(index, row, rest)
+                tally.note(index, rest)
+                tally.ran += 1
+                tally.to_run, tally.rows = tally.to_run + self._rows - tally.rows, self._rows
+                tally.seconds = time.monotonic() - start
+                options.on_progress(tally)
+        except (KeyboardInterrupt, GaveUp, SetupError):
             # If this fails, the next run collects the jobs instead.
             with contextlib.suppress(OSError):
-                self._folder.renew_ids()
+                folder.renew_ids()
                 window.revoke()
-                if isinstance(reason, _AllFailed):  # The corrected command then starts afresh.
-                    self.journal.clear()
             raise
-        self._folder.renew_ids()
-
-    def _record(
-        self,
-        outcomes: Iterator[tuple[int, Row, Outcome]],
-        write: Write,
-        tally: Tally,
-        options: RunOptions,
-    ) -> None:
-        start = time.monotonic()
-        options.on_progress(tally)
-        for index, row, outcome in outcomes:
-            rest = self._plan.rest(outcome, row)
-            write(index, row, rest)
-            tally.note(index, rest)
-            tally.ran += 1
-            tally.to_run, tally.rows = tally.to_run + self._rows - tally.rows, self._rows
-            tally.seconds = time.monotonic() - start
-            options.on_progress(tally)
+        folder.renew_ids()
 
     def _rows_after(self, done: int) -> Iterator[tuple[int, Row]]:
         return ((index, row) for index, row in enumerate(self._source.rows()) if index >= done)

@@ -14,6 +14,10 @@ from mlxq.files import UTF8, encoding_of, opened, spelled
 log = logging.getLogger(__name__)
 
 
+class InputChanged(SetupError):
+    """The input's rows are not those that the run has read before."""
+
+
 class Source:
     """The methods that do nothing here matter only for rows that are slow to make."""
 
@@ -37,6 +41,10 @@ class Source:
         """Yield the rows as far as they can be known quickly, to check them before a run."""
         return self.rows()
 
+    def only(self, places: set[int]) -> Iterator[tuple[int, Row]]:
+        """Yield the rows at these places of the outline, each with its place."""
+        return ((place, row) for place, row in enumerate(self.rows()) if place in places)
+
     def settings(self) -> dict[str, Any]:
         """Return the options that change the rows, but not their digest."""
         return {}
@@ -55,6 +63,9 @@ class Source:
     def start_afresh(self) -> None:
         """Forget whatever was kept that a new run should read again."""
 
+    def forget_the_gone(self) -> None:
+        """Remove whatever was kept for rows that the input no longer has."""
+
     def retry_failures(self, first_settings: Collection[str]) -> None:
         """Read again what could not be read before. The run began with the settings so named."""
 
@@ -67,7 +78,7 @@ class Source:
         self.digest = digest
 
     def _changed(self) -> SetupError:
-        return SetupError(f"{self.name} changed during the run; put it back as it was")
+        return InputChanged(f"{self.name} changed during the run")
 
     def _encoding_of(self, path: Path) -> str:
         if self._encoding:

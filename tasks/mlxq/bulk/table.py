@@ -1,7 +1,8 @@
 """The output as a table: the input's columns, one for each field, and one for errors."""
 
+import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from mlxq.bulk.evidence import in_context
 from mlxq.bulk.explode import exploded
 from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.fields import Field, fields_of
-from mlxq.bulk.journal import Journal
+from mlxq.bulk.journal import Entry
 from mlxq.bulk.plan import is_cut_off
 from mlxq.bulk.rows import Row, as_text
 from mlxq.bulk.source import Source
@@ -25,6 +26,11 @@ EXCEL_COLUMNS = 16_384
 DOUBT = 0.8
 REPEATED = 2000
 """An input cell of more characters than this stands only in the row of its first item."""
+MARKS = (
+    *("item", "error", "cut_off", "lowest_confidence", "not_in_source", "ambiguous", "parts"),
+    *("truncated", "disagreements", "model", "edited"),
+)
+"""The columns that a table can have beside the input's and the fields'."""
 
 
 class ExtractionTable:
@@ -38,6 +44,8 @@ class ExtractionTable:
         self._doubt = doubt
         self._fields = fields_of(plan.job.json_schema, explode)
         self._reviews = plan.job.confidence or plan.job.cite
+        self.reserved: list[str] = []
+        """Names that no new column may take, besides those of the input's columns."""
         self._inputs: list[str] = []
         self._columns: list[Column] = []
         if suffix in (".xlsx", ".parquet"):
@@ -52,29 +60,37 @@ class ExtractionTable:
                 "write .csv or .parquet"
             )
 
-    def write(self, journal: Journal, path: Path, tally: Tally) -> None:
+    def lay_out(
+        self, entries: Callable[[], Iterator[Entry]], tally: Tally
+    ) -> tuple[list[Column], Callable[[], Iterator[Line]]]:
+        """Return the columns of a finished run, and what yields its lines."""
         if more := [name for name in self._source.more_columns if name not in self._inputs]:
             self._lay_out([*self._inputs, *more])
-        marks = [
-            (self._add(name, kind), mark)
-            for name, kind, count, mark in (
-                ("ambiguous", str, tally.ambiguous, self._ambiguities),
-                ("parts", int, tally.split, lambda line, rest: len(rest.get("parts", "1"))),
-                ("truncated", bool, tally.truncated, lambda line, rest: "truncated" in rest),
-                ("disagreements", str, tally.disputed, self._disagreements),
-            )
-            if count
+        wanted: list[tuple[str, type | None, int, Callable[[Line, dict[str, Any]], Any]]] = [
+            ("ambiguous", str, tally.ambiguous, self._ambiguities),
+            ("parts", int, tally.split, lambda line, rest: len(rest.get("parts", "1"))),
+            ("truncated", bool, tally.truncated, lambda line, rest: "truncated" in rest),
+            ("disagreements", str, tally.disputed, self._disagreements),
+            ("model", str, tally.redone or len(tally.models) > 1, lambda line, rest: rest["model"]),
+            ("edited", str, tally.edited, self._edits),
+            *((name, None, 1, functools.partial(_note, name)) for name in tally.notes),
         ]
+        marks = [(self._add(name, kind), mark) for name, kind, count, mark in wanted if count]
 
         def lines() -> Iterator[Line]:
-            for _, row, whole in journal.entries():
+            for place, row, whole in entries():
                 if self._reviews and "not_in_source" not in whole:  # An older run wrote it.
                     whole = self._plan.cited(whole, row)
                 for rest in exploded(whole, self._explode) if self._explode else [whole]:
                     line = self._line(row, rest)
                     line.values += [mark(line, rest) for _, mark in marks]
+                    line.place = place
                     yield line
 
+        return self._columns, lines
+
+    def write(self, entries: Callable[[], Iterator[Entry]], path: Path, tally: Tally) -> None:
+        _, lines = self.lay_out(entries, tally)
         if self._suffix == ".xlsx":
             from mlxq.bulk.writers.workbook import write_workbook
 
@@ -108,10 +124,7 @@ class ExtractionTable:
             self._add(f"{name}_source", str)
 
     def _add(self, wish: str, kind: type | None, item_kind: type | None = None) -> str:
-        name, taken = wish, {column.name.casefold() for column in self._columns}
-        while name.casefold() in taken:
-            name += "_extracted"
-        if name != wish:
+        if (name := free_name(wish, [*self.reserved, *(c.name for c in self._columns)])) != wish:
             log.warning("There is a column %r already, so the new one is %r.", wish, name)
         self._columns.append(Column(name, kind, item_kind))
         return name
@@ -148,7 +161,9 @@ class ExtractionTable:
         if job.confidence:
             line.values += rounded
         for each in self._fields if job.cite else ():
-            own = (at for leaf, at in (rest["citations"] or {}).items() if at and each.covers(leaf))
+            own = (
+                at for leaf, at in (rest.get("citations") or {}).items() if at and each.covers(leaf)
+            )
             quotes = (in_context(at, as_text(row.seen[at["column"]])) for at in own)
             line.values.append("\n".join(quotes) or None)
 
@@ -172,9 +187,24 @@ class ExtractionTable:
             notes.append(f"{self._columns[number].name}: {values}")
         return "\n".join(notes) or None
 
+    def _edits(self, line: Line, rest: dict[str, Any]) -> Any:
+        line.edited = set(map(self._column_of, rest.get("edited", ())))
+        return ", ".join(self._columns[number].name for number in sorted(line.edited)) or None
+
     def _column_of(self, leaf: str) -> int:
         numbers = (number for number, each in enumerate(self._fields) if each.covers(leaf))
         return len(self._inputs) + next(numbers, 0)
+
+
+def free_name(wish: str, taken: list[str]) -> str:
+    names = {name.casefold() for name in taken}
+    while wish.casefold() in names:
+        wish += "_extracted"
+    return wish
+
+
+def _note(name: str, line: Line, rest: dict[str, Any]) -> Any:
+    return rest.get("notes", {}).get(str(rest.get("item")), {}).get(name)
 
 
 def _candidate(candidate: dict[str, Any]) -> str:

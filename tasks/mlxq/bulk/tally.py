@@ -1,6 +1,6 @@
 """Counts what a run's lines say."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mlxq.bulk.plan import is_cut_off
@@ -26,9 +26,30 @@ class Tally:
     truncated: int = 0
     disputed: int = 0
     """How many rows were run in parts, were truncated, and have parts that disagree."""
+    reused: int | None = None
+    """After an update, how many rows kept their answers. `ran` counts the others."""
+    from_sample: int = 0
+    """How many of the jobs that `ran` counts had their results from a sample."""
+    kept: int = 0
+    """How many rows failed when they were redone, and kept their earlier answers."""
+    redone: int = 0
+    edited: int = 0
+    models: set[str] = field(default_factory=set)
+    notes: dict[str, None] = field(default_factory=dict)
+    """The names of the columns that a person has added to the table."""
+
+    def after(self, work: "Tally") -> "Tally":
+        """Return these counts of the lines, with another tally's counts of what was run."""
+        names = ("to_run", "ran", "seconds", "reused", "kept")
+        return replace(self, **{name: getattr(work, name) for name in names})
 
     def note(self, index: int, rest: dict[str, Any]) -> None:
         self.done += 1
+        self.redone += "redone" in rest
+        self.edited += "edited" in rest
+        self.models.update(filter(None, [rest.get("model")]))
+        for notes in rest.get("notes", {}).values():
+            self.notes |= dict.fromkeys(notes)
         self.cut_off += is_cut_off(rest)
         self.ambiguous += len(rest.get("ambiguous", ()))
         self.truncated += "truncated" in rest

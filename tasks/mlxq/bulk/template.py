@@ -57,6 +57,14 @@ def values_for(template: str, row: Mapping[str, Any]) -> dict[str, str]:
     return {name: as_text(row[column]) for name, column in columns.items() if column is not None}
 
 
+def prompt_cells(template: str, row: Mapping[str, Any]) -> list[str]:
+    """Return the texts by which a row's prompt is known. A row that lacks a column has none."""
+    try:
+        return list(values_for(template, row).values())
+    except ColumnError:
+        return []
+
+
 def cells_for(template: str, row: Mapping[str, Any]) -> dict[str, str]:
     """Return the text of each cell that the template takes, by its column's own name."""
     return {str(find_column(name, row)): text for name, text in values_for(template, row).items()}

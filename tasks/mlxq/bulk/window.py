@@ -36,8 +36,11 @@ class _OpenRow:
 
 
 class Window:
-    def __init__(self, plan: Plan, runner: JobRunner, seed: str, rows: int = ROWS) -> None:
+    def __init__(
+        self, plan: Plan, runner: JobRunner, seed: str, rows: int = ROWS, by_cells: bool = True
+    ) -> None:
         """A job's id follows from `seed` and its row, so a later run can find it again."""
+        self._by_cells = by_cells
         self._plan = plan
         self._runner = runner
         self._seed = seed
@@ -96,8 +99,10 @@ class Window:
         return opened.outcome
 
     def _send(self, opened: _OpenRow, jobs: list[Job]) -> None:
+        cells = ascii(opened.row.json) if self._by_cells else ""  # The input may be edited.
         for number, job in enumerate(jobs, start=len(opened.jobs)):
-            job_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._seed}:{opened.index}:{number}"))
+            name = f"{self._seed}:{opened.index}:{number}{cells}"
+            job_id = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
             key = json.dumps(vars(job), default=vars) if job.is_greedy else job_id
             if key not in self._in_flight:
                 self._last_id = [job_id]  # Ctrl-C may come while the job is being sent.

@@ -18,7 +18,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable,
 from typing import Any
 
 from mlxq.client.question import Question, Rounds
-from mlxq.client.submission import Input, Schema, ids_of, submission_of, value_of
+from mlxq.client.submission import Input, Schema, ids_of, inputs_of, submission_of, value_of
 from mlxq.client.waiting import ClientStore, Waiter
 from mlxq.errors import JobError
 from mlxq.events import Event, Follower
@@ -113,7 +113,7 @@ class Core:
             raise ValueError("map takes several inputs, and a window of 1 or more")
         in_flight: deque[Question] = deque()
         rounds = Rounds.take(schema, fields, self.defaults)
-        inputs = iter(inputs)
+        inputs = iter(inputs_of(inputs))
         with self._revoking_if_left(in_flight):
             while True:
                 for given in itertools.islice(inputs, window - len(in_flight)):

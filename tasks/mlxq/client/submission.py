@@ -1,12 +1,13 @@
 """Turns a client's arguments into a job and Celery's options, and a result into a value."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
 from mlxq.client.extracted import Extracted, answer_class
 from mlxq.errors import Code, JobError
+from mlxq.frames import column_names, library_of, rows_of
 from mlxq.job import Job, refusal_of
 from mlxq.result import JobRevoked, Result
 from mlxq.schemas import schema_of
@@ -95,3 +96,18 @@ def ids_of(job: Any) -> Iterator[str]:
             members = getattr(job, "results", None)
             yield from [job.id] if members is None else ids_of(members)
             job = getattr(job, "parent", None)
+
+
+def inputs_of(given: Any) -> Iterable[Any]:
+    """Return the inputs of `map`. A loop over a DataFrame would give the names of its columns."""
+    if library_of(given) in (None, "dicts"):
+        return cast(Iterable[Any], given.to_pylist() if hasattr(given, "to_pylist") else given)
+    names = column_names(given)
+    if len(names) == 1 and names != ["messages"]:
+        return (row[names[0]] for row in rows_of(given, names))
+    if {"prompt", "messages"}.isdisjoint(names) or not set(names) <= Job.model_fields.keys():
+        raise ValueError(
+            f"map takes a frame with one column, or whose columns are a job's fields, and this has "
+            f"{', '.join(names[:20])}. Give it one column, or use mlxq.extract(frame, prompt=...)"
+        )
+    return ({k: v for k, v in row.items() if v is not None} for row in rows_of(given, names))

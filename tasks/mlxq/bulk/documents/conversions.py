@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import threading
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -85,6 +86,12 @@ class Conversions:
         for path in self.folder.glob("*.json"):
             kept = self._kept(path.name)
             if not kept or kept.problem or kept.has_failed_before or kept.command != self._command:
+                path.unlink()
+
+    def keep_only(self, documents: Iterable[Document]) -> None:
+        keys = {document.key for document in documents}
+        for path in self.folder.glob("*.json"):
+            if path.name not in keys:
                 path.unlink()
 
     def close(self) -> None:

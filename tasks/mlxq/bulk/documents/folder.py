@@ -63,6 +63,12 @@ class Folder(Source):
         if self._names and len(self._digests) == len(self._names):
             require("documents")
 
+    def only(self, places: set[int]) -> Iterator[tuple[int, Row]]:
+        """Leave the other files out from now on, so that they are never converted."""
+        chosen = {self._names[place]: place for place in sorted(places)}
+        self._names, self.digest = list(chosen), None
+        return ((chosen[row.cells["file"]], row) for row in self.rows())
+
     def digest_as_text(self) -> str:
         digest = hashlib.sha256()
         for name in self._names:
@@ -74,6 +80,9 @@ class Folder(Source):
 
     def start_afresh(self) -> None:
         self._conversions.forget_stale()
+
+    def forget_the_gone(self) -> None:
+        self._conversions.keep_only(map(self._document, self._digests))
 
     def retry_failures(self, first_settings: Collection[str]) -> None:
         self._conversions.retries_failures = True

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 EXCEL_ROWS = 1_048_576
+SHEET = "Extracted"
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,6 @@ class Line:
     formats: dict[int, str] = field(default_factory=dict)
     doubtful: set[int] = field(default_factory=set)
     unsourced: set[int] = field(default_factory=set)
+    edited: set[int] = field(default_factory=set)
+    place: int = 0
+    """The index of the input's row."""

@@ -12,7 +12,7 @@ from mlxq.bulk.writers import Column, Line
 
 log = logging.getLogger(__name__)
 
-_FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.,\s]*([eE][+-]?\d+)?%?\Z))")
+FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.,\s]*([eE][+-]?\d+)?%?\Z))")
 
 
 def write_delimited(
@@ -23,7 +23,7 @@ def write_delimited(
     def cell(value: Any) -> str:
         nonlocal guarded
         text = as_text(value)
-        if isinstance(value, str) and _FORMULA.match(text):
+        if isinstance(value, str) and FORMULA.match(text):
             guarded += 1
             return f"'{text}"
         return text

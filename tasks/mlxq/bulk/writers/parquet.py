@@ -2,7 +2,7 @@
 
 import datetime
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,7 @@ def write_parquet(
 
     A Parquet input's columns are copied, and any other that mixes types is text.
     """
-    seen: list[set[Any]] = [{(c.item_kind,) if c.kind is list else c.kind} for c in columns]
-    for line in lines():
-        for kinds, value in zip(seen, line.values, strict=True):
-            kinds.update(_kinds(value))
-    chosen = [_choose(kinds) for kinds in seen]
+    chosen = _kinds_of(columns, lines())
     names, rows = [whole_text(column.name) for column in columns], (line.values for line in lines())
 
     def tables() -> Iterator[Any]:
@@ -47,13 +43,33 @@ def write_parquet(
             if not group:
                 return
             for kind, *values in list(zip(chosen, *group, strict=True))[len(arrays) :]:
-                arrays.append(pyarrow.array([_convert(v, kind) for v in values], _arrow_type(kind)))
+                arrays.append(_array(values, kind))
             yield pyarrow.table(arrays, names)
 
     first = next(rest := tables())
     with ParquetWriter(path, first.schema) as writer:
         for table in itertools.chain([first], rest):
             writer.write_table(table)
+
+
+def arrays_of(columns: list[Column], lines: list[Line]) -> dict[str, Any]:
+    """Return each column as an Arrow array, of the type that it would have in a file."""
+    return {
+        column.name: _array([line.values[at] for line in lines], kind)
+        for at, (column, kind) in enumerate(zip(columns, _kinds_of(columns, lines), strict=True))
+    }
+
+
+def _kinds_of(columns: list[Column], lines: Iterable[Line]) -> list[Any]:
+    seen: list[set[Any]] = [{(c.item_kind,) if c.kind is list else c.kind} for c in columns]
+    for line in lines:
+        for kinds, value in zip(seen, line.values, strict=True):
+            kinds.update(_kinds(value))
+    return [_choose(kinds) for kinds in seen]
+
+
+def _array(values: list[Any], kind: Any) -> Any:
+    return pyarrow.array([_convert(value, kind) for value in values], _arrow_type(kind))
 
 
 def _kinds(value: Any) -> set[Any]:

@@ -21,7 +21,7 @@ from openpyxl.utils import get_column_letter
 from openpyxl.writer.excel import ExcelWriter
 
 from mlxq.bulk.rows import as_text, whole_text
-from mlxq.bulk.writers import EXCEL_ROWS, Column, Line
+from mlxq.bulk.writers import EXCEL_ROWS, SHEET, Column, Line
 from mlxq.errors import GaveUp
 
 log = logging.getLogger(__name__)
@@ -34,11 +34,12 @@ _NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}
 _HEADER = Font(name="Calibri", size=11, bold=True)
 _UNSOURCED = Font(name="Calibri", size=11, color="C00000", italic=True)
 _DOUBTFUL = PatternFill("solid", fgColor="FFF2CC")
+_EDITED = PatternFill("solid", fgColor="DDEBF7")
 
 
 def write_workbook(path: Path, columns: list[Column], lines: Iterable[Line]) -> None:
     book = Workbook(write_only=True)
-    sheet = book.create_sheet("Extracted")
+    sheet = book.create_sheet(SHEET)
     try:
         cells = _fill(sheet, columns, iter(lines))
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -97,12 +98,14 @@ class _Cells:
             raise GaveUp(f"a sheet holds {EXCEL_ROWS - 1:,} rows; write .csv or .parquet")
         self.row += 1
         cells = [None if value is None else self.make(value) for value in line.values]
-        for number in {*line.formats, *line.doubtful, *line.unsourced}:
+        for number in {*line.formats, *line.doubtful, *line.unsourced, *line.edited}:
             cell = cells[number] = cells[number] or self.make(None)
             if number in line.formats:
                 cell.number_format = line.formats[number]
             if number in line.doubtful:
                 cell.fill = _DOUBTFUL
+            if number in line.edited:
+                cell.fill = _EDITED
             if number in line.unsourced:
                 cell.font = _UNSOURCED
         return cells

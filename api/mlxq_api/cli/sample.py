@@ -1,5 +1,8 @@
-"""Prints the results of `--sample` and `--gold`."""
+"""Runs `--sample`, and prints its rows and what they say of the whole run."""
 
+from contextlib import closing
+from pathlib import Path
+from random import Random
 from typing import Any
 
 import typer
@@ -9,12 +12,14 @@ from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.inputs import open_source
 from mlxq.bulk.rows import as_text
 from mlxq.bulk.run import survey
-from mlxq.bulk.sample import Sample, late_tokens, take_sample
-from mlxq.bulk.score import FieldScore, Scorer
+from mlxq.bulk.tally import Tally
 from mlxq.bulk.template import cells_for
+from mlxq.bulk.trials.review import Review
+from mlxq.bulk.trials.sample import Sample, late_tokens, take_sample
 from mlxq.names import BULK_PRIORITY
-from mlxq_api.bulk import sort_options
+from mlxq_api.bulk import Summary, sort_options
 from mlxq_api.cli.progress import duration
+from mlxq_api.cli.scores import show_review
 from mlxq_api.cli.terminal import say, show_table
 
 _NOTES = {
@@ -26,31 +31,52 @@ _NOTES = {
 
 def show_sample(
     count: int,
+    draw: int | None,
     source: list[str],
     prompt: str,
+    as_json: bool,
     schema: str | None,
     gold: list[str] | None,
+    compare: Path | None,
     explode: str | None,
     **options: Any,
 ) -> None:
+    """With `draw` as a seed, the rows are drawn at random."""
     plan, reading, where = sort_options(prompt, schema, options)
     items = None if explode is None else list_named(explode, plan.job.json_schema)
-    fields = fields_of(plan.job.json_schema, items)
-    scorer = Scorer(gold or [], fields_of(plan.job.json_schema))
-    with open_source(source, reading) as rows:
+    with closing(Review(plan, gold, compare)) as review, open_source(source, reading) as rows:
         total, _ = survey(rows, plan)
-        if gold:
-            scorer.check(rows.outline())
+        review.check(rows)
+        drawn = None if draw is None else set(Random(draw).sample(range(total), min(count, total)))
         with where.open(BULK_PRIORITY) as runner:
-            sample = take_sample(rows, plan, runner, count)
+            sample = take_sample(rows, plan, runner, count, drawn)
             late = late_tokens(sample, plan, runner)
         # Under --per page, the other files are taken to have as many pages as these.
-        files = len({row.cells.get("file") for row, _ in sample.lines})
+        files = len({row.cells.get("file") for _, row, _ in sample.lines})
         total += total * rows.more_rows // files
+        review.add(sample.lines)
 
+    tally = Tally(len(sample.lines), ran=len(sample.lines), seconds=sample.seconds)
+    for index, _, rest in sample.lines:
+        tally.note(index, rest)
+    if not as_json:
+        _show_rows(sample, prompt, fields_of(plan.job.json_schema, items), items)
+    answers = [{"row": at, "output": r["output"], "error": r["error"]} for at, _, r in sample.lines]
+    show_review(Summary(tally, review.scores, review.comparison), as_json, answers=answers)
+    _show_sharing(sample, late)
+    say(
+        f"{len(sample.lines):,} rows took {duration(sample.seconds)}, so all {total:,} would take "
+        f"about {duration(sample.projected_seconds(total))}. A sample that is smaller than the "
+        "batch runs slower than the whole will. No output was written, and a full run with the "
+        "same settings will use these answers."
+    )
+    if tally.failed:
+        raise typer.Exit(1)
+
+
+def _show_rows(sample: Sample, prompt: str, fields: list[Field], items: Field | None) -> None:
     table, errors = [], {}
-    for index, (row, rest) in enumerate(sample.lines):
-        scorer.add(row, rest)
+    for index, row, rest in sample.lines:
         text = row.json
         if row.pages is not None:
             text = f"{row.place}: {row.cells['text']}"
@@ -66,15 +92,6 @@ def show_sample(
     show_table(["row", "input", *(each.name for each in fields)], table)
     for index, error in errors.items():
         say(f"row {index} failed as {error['code']}: {error['message']}")
-    show_scores(scorer.scores)
-    _show_sharing(sample, late)
-    say(
-        f"{len(sample.lines):,} rows took {duration(sample.seconds)}, so all {total:,} would take "
-        f"about {duration(sample.projected_seconds(total))}. A sample that is smaller than the "
-        "batch runs slower than the whole will. Nothing was written."
-    )
-    if errors:
-        raise typer.Exit(1)
 
 
 def _show_sharing(sample: Sample, late: int) -> None:
@@ -92,27 +109,6 @@ def _show_sharing(sample: Sample, late: int) -> None:
             f"Moving them before the first column, or into --system, would save about "
             f"{late / max(late, prompt - shared + answer):.0%} of the work."
         )
-
-
-def show_scores(scores: dict[str, FieldScore]) -> None:
-    if not scores:
-        return
-    whole = FieldScore(sum(s.right for s in scores.values()), sum(s.known for s in scores.values()))
-    rows = [
-        [
-            name,
-            f"{score.accuracy:.1%}",
-            f"{score.right:,} of {score.known:,}" + _items_note(score),
-            "\n".join(f"{a} → {b} ({n:,})" for (a, b), n in score.mistakes.most_common(3)),
-        ]
-        for name, score in [*scores.items(), ("all fields", whole)]
-    ]
-    show_table(["field", "accuracy", "right", "commonest mistakes: known → answer"], rows)
-
-
-def _items_note(score: FieldScore) -> str:
-    shares = {"precision": score.precision, "recall": score.recall}
-    return "".join(f"\n{name} {share:.1%}" for name, share in shares.items() if share is not None)
 
 
 def _cell(field: Field, rest: dict[str, Any]) -> str:

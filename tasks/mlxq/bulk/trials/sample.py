@@ -1,35 +1,37 @@
-"""Runs a trial on the first rows, and projects the duration of the whole run."""
+"""Runs a trial on some rows, and projects the duration of the whole run."""
 
 import itertools
 import statistics
 import time
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 from mlxq.bulk.extraction import ExtractionPlan
+from mlxq.bulk.journal import Entry
+from mlxq.bulk.kept_results import KeptResults, is_lasting
 from mlxq.bulk.plan import Plan
-from mlxq.bulk.rows import Row
 from mlxq.bulk.runner import JobRunner
 from mlxq.bulk.source import Source
 from mlxq.bulk.template import fill, without_late_instructions
 from mlxq.bulk.window import Window
+from mlxq.cache import cache_folder, make_private
 
 
 @dataclass(frozen=True)
 class Sample:
-    lines: list[tuple[Row, dict[str, Any]]]
+    lines: list[Entry]
     seconds: float
 
     def typical(self, count: str) -> int:
         """Return a median count of tokens. The row that computed the shared ones is left out."""
-        usages = [rest["usage"] for _, rest in self.lines if rest["usage"]["prompt_tokens"]]
+        usages = [rest["usage"] for *_, rest in self.lines if rest["usage"]["prompt_tokens"]]
         usages.sort(key=lambda usage: usage["cached_tokens"])
         return int(statistics.median([usage[count] for usage in usages[1:] or usages] or [0]))
 
     def projected_seconds(self, rows: int) -> float:
         """Project by tokens, since one row has paid for the instruction that the others share."""
-        usages = (rest["usage"] for _, rest in self.lines)
+        usages = (rest["usage"] for *_, rest in self.lines)
         work: list[int] = sorted(
             u["prompt_tokens"] - u["cached_tokens"] + u["completion_tokens"] for u in usages
         )
@@ -40,13 +42,25 @@ class Sample:
         )
 
 
-def take_sample(source: Source, plan: Plan, runner: JobRunner, count: int) -> Sample:
-    rows = list(itertools.islice(enumerate(source.rows()), count))
-    runner.identify(None)
+def sample_folder(source: Source) -> Path:
+    """Return where a sample's results wait for the full run of the same input."""
+    return cache_folder(
+        "samples", source.name if source.name == "standard input" else source.path.resolve()
+    )
+
+
+def take_sample(
+    source: Source, plan: Plan, runner: JobRunner, count: int, drawn: set[int] | None
+) -> Sample:
+    """Run the rows that were `drawn`, or else the first."""
+    every = enumerate(source.rows()) if drawn is None else source.only(drawn)
+    rows = list(itertools.islice(every, count))
+    folder = make_private(sample_folder(source))
+    keeping = KeptResults(runner, folder, runner.identify(None), is_lasting, is_for_later=True)
     runner.start()
-    window, start = Window(plan, runner, uuid.uuid4().hex), time.monotonic()
+    window, start = Window(plan, keeping, uuid.uuid4().hex), time.monotonic()
     try:
-        lines = [(row, plan.rest(outcome, row)) for _, row, outcome in window.outcomes(rows)]
+        lines = [(at, row, plan.rest(outcome, row)) for at, row, outcome in window.outcomes(rows)]
     except KeyboardInterrupt:
         window.revoke()
         raise
@@ -55,7 +69,9 @@ def take_sample(source: Source, plan: Plan, runner: JobRunner, count: int) -> Sa
 
 def late_tokens(sample: Sample, plan: ExtractionPlan, runner: JobRunner) -> int:
     """Count the tokens of instruction that follow a column, by running a row without them."""
-    ran = [(row, rest) for row, rest in sample.lines if not rest["error"] and not rest.get("parts")]
+    ran = [
+        (row, rest) for _, row, rest in sample.lines if not rest["error"] and not rest.get("parts")
+    ]
     if not ran:
         return 0
     row, _ = min(ran, key=lambda line: line[1]["usage"]["prompt_tokens"])

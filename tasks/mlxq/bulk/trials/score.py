@@ -1,21 +1,24 @@
 """Scores answers against known ones."""
 
 import contextlib
+import copy
 import datetime
 import logging
+import math
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
+from mlxq.bulk.cells import TRUTHS, says_none
 from mlxq.bulk.fields import Field
-from mlxq.bulk.gold import answers_by_file, composed, decoded
 from mlxq.bulk.rows import Row, as_text, folded, unpacked
 from mlxq.bulk.template import ColumnError, find_column
+from mlxq.bulk.trials.gold import KnownAnswers, decoded, names_of
 from mlxq.errors import SetupError
 from mlxq.values.printed import read
 
@@ -23,7 +26,8 @@ log = logging.getLogger(__name__)
 
 MISTAKES_KEPT = 10_000
 FAILED = "(the row failed)"
-_TRUTHS = {"yes": "true", "1": "true", "no": "false", "0": "false"}
+_Z = 1.96
+"""The number of standard errors in an interval of 95%."""
 
 
 @dataclass
@@ -49,21 +53,31 @@ class FieldScore:
     def accuracy(self) -> float:
         return self.right / self.known
 
+    def interval(self, rows: int | None = None) -> tuple[float, float]:
+        """Return Wilson's 95% interval for the accuracy, were it measured on so many rows."""
+        share, n = self.accuracy, rows or self.known
+        middle, spread = (
+            share + _Z**2 / (2 * n),
+            _Z * math.sqrt(share * (1 - share) / n + _Z**2 / (4 * n * n)),
+        )
+        low, high = ((middle + sign * spread) / (1 + _Z**2 / n) for sign in (-1, 1))
+        return max(0, low), min(1, high)
+
 
 class Scorer:
-    def __init__(self, gold: list[str], fields: list[Field]) -> None:
-        """Each of `gold` is COLUMN, FIELD=COLUMN, or a file of answers that has a column `file`."""
+    def __init__(self, gold: list[str], fields: list[Field], template: str) -> None:
+        """Each of `gold` is COLUMN, FIELD=COLUMN, or a file of answers."""
         files = [each for each in gold if Path(each).suffix and os.path.isfile(each)]  # noqa: PTH113
         self._gold = [each for each in gold if each not in files]
-        self._by_file = answers_by_file(files, fields)
+        self._in_files = KnownAnswers(files, fields, template)
         self._fields = {each.name.casefold(): each for each in fields}
         self.scores: dict[str, FieldScore] = {}
 
     def check(self, rows: Iterable[Row]) -> None:
         """Raise `SetupError` unless some row has a known answer. Call this before the run."""
-        if self._by_file:
-            known = {name for name, _ in self._by_file}
-            unmatched = known - {name for row in rows for name in _names_of(row)}
+        if by_file := self._in_files.by_file:
+            known = {name for name, _ in by_file}
+            unmatched = known - {name for row in rows for name in names_of(row)}
             if unmatched == known:
                 raise SetupError("--gold: it names none of the input's files")
             if unmatched:
@@ -73,7 +87,9 @@ class Scorer:
                     min(unmatched),
                 )
             return
-        problem = "it holds no answer"
+        problem = "it holds no answer" + " for any row of the input" * bool(
+            self._in_files.by_prompt
+        )
         for row in rows:
             try:
                 if self._known(row):
@@ -82,8 +98,15 @@ class Scorer:
                 problem = str(error) if not row.problem else problem
         raise SetupError(f"--gold: {problem}")
 
-    def add(self, row: Row, rest: dict[str, Any]) -> None:
-        known = {}
+    def afresh(self) -> "Scorer":
+        """Return a scorer that has the same known answers, and no scores."""
+        other = copy.copy(self)
+        other.scores = {}
+        return other
+
+    def add(self, row: Row, rest: dict[str, Any]) -> dict[str, bool]:
+        """Score a line, and return whether each field whose answer is known is right."""
+        known, verdicts = {}, {}
         with contextlib.suppress(ColumnError):
             known = self._known(row)
         for each, expected in known.items():
@@ -97,17 +120,18 @@ class Scorer:
                 score.items_given += len(given)
                 is_right = right == len(given) == len(expected) and not rest["error"]
             else:
-                is_right = _is_same(answer, expected, each.kind)
+                is_right = is_same(answer, expected, each.kind)
+            verdicts[each.name] = is_right
             if is_right:
                 score.right += 1
                 continue
             score.mistakes[_shown(expected), _shown(answer)] += 1
             if len(score.mistakes) > 2 * MISTAKES_KEPT:
                 score.mistakes = Counter(dict(score.mistakes.most_common(MISTAKES_KEPT)))
+        return verdicts
 
     def _known(self, row: Row) -> dict[Field, Any]:
-        keys = ((name, as_text(row.cells.get("page"))) for name in _names_of(row))
-        known = self._members(next(filter(None, map(self._by_file.get, keys)), {}))
+        known = self._members(self._in_files.of(row))
         for given in self._gold:
             name, _, column = ("", "", given) if given in row.cells else given.rpartition("=")
             value = decoded(row.cells.get(find_column(column, row.cells) or column))
@@ -118,8 +142,7 @@ class Scorer:
             else:
                 known[self._field(name or column, is_named=bool(name))] = value
         return {
-            each: unpacked(value, True) if each.kind is list and isinstance(value, str) else value
-            for each, value in known.items()
+            each: _as_list(value) if each.kind is list else value for each, value in known.items()
         }
 
     def _members(self, answer: dict[str, Any]) -> dict[Field, Any]:
@@ -141,10 +164,8 @@ class Scorer:
         raise ColumnError(f"{name!r} is none of the fields ({names}); give FIELD=COLUMN")
 
 
-def _names_of(row: Row) -> tuple[str, str]:
-    """A known answer may name a file by its path in the folder, or by its own name alone."""
-    name = composed(as_text(row.cells.get("file")))
-    return name, PurePath(name).name
+def _as_list(known: Any) -> Any:
+    return [] if says_none(known) else unpacked(known, True) if isinstance(known, str) else known
 
 
 def _matches(given: list[Any], known: list[Any]) -> int:
@@ -152,18 +173,20 @@ def _matches(given: list[Any], known: list[Any]) -> int:
     free = list(given)
     # An item that says more is harder to match, so it chooses first.
     for item in sorted(known, key=lambda each: -len(each) if isinstance(each, dict) else 0):
-        same = (at for at, each in enumerate(free) if _is_same(each, item, type(each)))
+        same = (at for at, each in enumerate(free) if is_same(each, item, type(each)))
         if (at := next(same, None)) is not None:
             del free[at]
     return len(given) - len(free)
 
 
-def _is_same(answer: Any, known: Any, kind: type | None) -> bool:
+def is_same(answer: Any, known: Any, kind: type | None) -> bool:
     """Ignore letter case, spacing, a value's spelling, a list's order, and unknown keys."""
+    if says_none(known) and answer in (None, "", []):
+        return True
     if isinstance(answer, dict) and isinstance(known, dict):
         given = {folded(key): value for key, value in answer.items()}
         pairs = ((given.get(folded(key)), value) for key, value in known.items())
-        return all(_is_same(own, value, type(own)) for own, value in pairs)
+        return all(is_same(own, value, type(own)) for own, value in pairs)
     if isinstance(answer, list) and isinstance(known, list):
         return _matches(answer, known) == len(answer) == len(known)
     own, text = (folded(as_text(each).removesuffix("T00:00:00")) for each in (answer, known))
@@ -174,7 +197,7 @@ def _is_same(answer: Any, known: Any, kind: type | None) -> bool:
     if own != text and kind in (int, float, datetime.date):
         readings = read(as_text(known), "date" if kind is datetime.date else "number", None).likely
         return readings == [own if kind is datetime.date else answer]
-    return own == (_TRUTHS.get(text, text) if kind is bool else text)
+    return own == (as_text(TRUTHS.get(text, text)) if kind is bool else text)
 
 
 def _shown(value: Any) -> str:

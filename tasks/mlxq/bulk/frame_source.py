@@ -1,0 +1,36 @@
+"""An input that is a DataFrame, an Arrow table or a list of dicts."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mlxq.bulk.rows import ReadOptions, Row
+from mlxq.bulk.source import Source, digested
+from mlxq.bulk.template import ColumnError, find_column
+from mlxq.errors import SetupError
+from mlxq.frames import column_names, rows_of
+
+
+class FrameSource(Source):
+    def __init__(self, frame: Any, how: ReadOptions, is_whole: bool) -> None:
+        """Unless `is_whole`, the rows have only the prompt's columns."""
+        super().__init__(Path(), "the frame", how)
+        if how != ReadOptions(how.columns, is_long=how.is_long):
+            raise SetupError("the options for reading a file do not apply to a frame")
+        self._frame = frame
+        self.columns = column_names(frame)
+        every = dict.fromkeys(self.columns)
+        try:
+            needed = {find_column(name, every) for name in how.columns} if every else set()
+        except ColumnError as error:
+            raise SetupError(f"{error}. Name one in the prompt") from None
+        self._names = [name for name in every if is_whole or name in needed]
+
+    def rows(self) -> Iterator[Row]:
+        digest = hashlib.sha256()
+        for place, cells in enumerate(rows_of(self._frame, self._names)):
+            row = Row.of(f"row {place}", cells)
+            digest.update(digested(row.json))
+            yield row
+        self._settle(digest.hexdigest())

@@ -1,0 +1,1 @@
+"""Running an extraction again: updates, redone rows and corrections. Start at run.py."""

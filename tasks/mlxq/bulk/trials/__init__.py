@@ -1,0 +1,1 @@
+"""Trying a prompt on some rows, scoring answers, and comparing two runs."""

@@ -1,0 +1,106 @@
+"""Reads a file of known answers, which names its rows by `file` or has the prompt's columns."""
+
+import contextlib
+import json
+import unicodedata
+from pathlib import PurePath
+from typing import Any
+
+from mlxq.bulk.cells import unguarded
+from mlxq.bulk.fields import Field
+from mlxq.bulk.inputs import open_source
+from mlxq.bulk.rows import ReadOptions, Row, as_text, folded
+from mlxq.bulk.template import columns_of, prompt_cells
+from mlxq.errors import SetupError
+
+Answers = dict[tuple[str, ...], dict[str, Any]]
+
+
+class KnownAnswers:
+    def __init__(self, paths: list[str], fields: list[Field], template: str) -> None:
+        self._fields, self._template = fields, template
+        self.by_file: Answers = {}
+        """The keys are a file's name and its page."""
+        self.by_prompt: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+        """Each prompt has the cells of its rows."""
+        for path in paths:
+            for row in self._rows(path):
+                try:
+                    self._add(row)
+                except SetupError as error:
+                    raise SetupError(f"--gold: {path}, {row.place}: {error}") from None
+
+    def of(self, row: Row) -> dict[str, Any]:
+        keys = ((name, as_text(row.cells.get("page"))) for name in names_of(row))
+        found = next(filter(None, map(self.by_file.get, keys)), {})
+        if found or not (rows := self.by_prompt and self.by_prompt.get(self._key(row.cells))):
+            return found
+        own = {folded(name): as_text(value) for name, value in row.cells.items()}
+        likest: dict[str, dict[str, Any]] = {}  # Rows with one prompt may have different answers.
+        for cells in sorted(rows, key=lambda c: -sum(as_text(c.get(n)) == own[n] for n in own)):
+            likest.setdefault(as_text(cells.get("item")), cells)
+        for cells in likest.values():
+            self._merge(found, cells)
+        return found
+
+    def _rows(self, path: str) -> list[Row]:
+        with contextlib.suppress(SetupError), open_source(path, ReadOptions(("file",))) as source:
+            return list(source.rows())
+        try:
+            with open_source(path, ReadOptions(columns_of(self._template))) as source:
+                return list(source.rows())
+        except SetupError as error:
+            cause = str(error).partition(". Name one")[0]
+            raise SetupError(f"--gold needs a column `file`, or the prompt's: {cause}") from None
+
+    def _add(self, row: Row) -> None:
+        if row.problem:
+            raise SetupError(row.problem)
+        given = row.cells | (inner if isinstance(inner := row.cells.get("input"), dict) else {})
+        cells = {folded(name): unguarded(value) for name, value in given.items()}
+        if file := as_text(cells.get("file")).strip():
+            key = composed(file), as_text(cells.get("page"))
+            self._merge(self.by_file.setdefault(key, {}), cells)
+        elif prompt := self._key(given):
+            self.by_prompt.setdefault(prompt, []).append(cells)
+        else:
+            raise SetupError("it names no file, and lacks the prompt's columns")
+
+    def _merge(self, answer: dict[str, Any], row: dict[str, Any]) -> None:
+        """A list may have a row for each item."""
+        every = dict(row)
+        for each in self._fields:  # In an output, the plain name may be a column of the input.
+            if (name := f"{folded(each.name)}_extracted") in every:
+                every[folded(each.name)] = every[name]
+        cells = {name: value for name, value in every.items() if as_text(value).strip()}
+        whole = (decoded(cells.get(name)) for name in ("gold", "answer", "output"))
+        if "error" in every and "error" not in cells:  # An output's blank cell is a null.
+            cells = {name: cells.get(name) for name in every}
+        answer |= next((each for each in whole if isinstance(each, dict)), cells)
+        for name in (folded(each.name) for each in self._fields if each.kind is list):
+            own = [column for column in cells if column.startswith(f"{name}.")]
+            keys = [each for each in own if not each.endswith(("_source", "_confidence"))]
+            item = {each.removeprefix(f"{name}."): cells[each] for each in keys}
+            if any(value is not None for value in item.values()):
+                answer.setdefault(name, []).append(item)
+
+    def _key(self, cells: dict[str, Any]) -> tuple[str, ...]:
+        return tuple(folded(unguarded(text)) for text in prompt_cells(self._template, cells))
+
+
+def names_of(row: Row) -> tuple[str, str]:
+    """A known answer may name a file by its path in the folder, or by its own name alone."""
+    name = composed(as_text(row.cells.get("file")))
+    return name, PurePath(name).name
+
+
+def composed(name: str) -> str:
+    """A Mac stores a file's accents apart from their letters, and a keyboard does not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def decoded(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return value

@@ -1,0 +1,203 @@
+"""What a person edits in an output table stays."""
+
+import csv
+import datetime
+import io
+
+import openpyxl
+import pytest
+
+from mlxq.errors import JobError, SetupError
+from tests.bulk.test_resume import stop_at
+
+INPUT = "id,text\n007,Ash\n008,=Birch\n009,Ash\n010,Dune\n"
+ASKED = {"schema": "name, total:float?, on:date, open:bool, code, tags:str[]", "confidence": True}
+
+
+@pytest.fixture(autouse=True)
+def answers(runner):
+    runner.confidence = {"/name": 0.5, "/total": 0.9}
+    usual = {"total": 9.5, "on": "2026-03-04", "open": True, "code": "007", "tags": ["a"]}
+    runner.answer = lambda job: {"name": job.prompt + "!" * (runner.name == "large"), **usual}
+
+
+def read(path):
+    if path.suffix == ".csv":
+        return list(csv.DictReader(io.StringIO(path.read_text("utf-8-sig"))))
+    header, *rows = openpyxl.load_workbook(path).active.values
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def save(path, rows, **how):
+    if path.suffix == ".csv":
+        with path.open("w", newline="", encoding=how.pop("encoding", "utf-8")) as file:
+            csv.writer(file, **how).writerows([rows[0], *(row.values() for row in rows)])
+        return
+    book = openpyxl.Workbook()
+    book.active.title = "Extracted"
+    for row in [list(rows[0]), *(list(row.values()) for row in rows)]:
+        book.active.append(row)
+    for cell in (cell for row in book.active.iter_rows() for cell in row if cell.data_type == "f"):
+        cell.data_type = "s"
+    book.save(path)
+
+
+def edit(path, changes):
+    """Change some cells, and sort the rows the other way round."""
+    rows = read(path)
+    save(path, [row | changes.get(at, {}) for at, row in enumerate(rows)][::-1])
+
+
+def column(path, name):
+    return [row[name] or None for row in read(path)]
+
+
+@pytest.fixture(params=["out.csv", "out.xlsx"])
+def path(request, run, tmp_path):
+    run("in.csv", INPUT, request.param, **ASKED)
+    return tmp_path / request.param
+
+
+def test_corrections_survive_sorting_an_update_a_redo_and_other_settings(run, runner, path):
+    edit(path, {2: {"name": "Elm", "total": "1,25", "tags": "x; y"}, 3: {"total": None}})
+    run("in.csv", INPUT.replace("007,Ash\n", "") + "011,Ash\n", path.name, update=True, **ASKED)
+    marks = [None, "name, total, tags", "total", None]
+    assert (column(path, "edited"), column(path, "name")[1:]) == (marks, ["Elm", "Dune", "Ash"])
+    assert [total and float(total) for total in column(path, "total")] == [9.5, 1.25, None, 9.5]
+    assert (read(path)[1]["tags"], column(path, "name_confidence")[1]) == ('["x", "y"]', None)
+    runner.name = "large"
+    assert run("in.csv", None, path.name, redo="doubtful", **ASKED).tally.ran == 3
+    assert column(path, "name")[1:] == ["Elm", "Dune!", "Ash!"]
+    edit(path, {3: {"on": "5 March 2026"}})
+    run("in.csv", None, path.name, update=True, schema="name, on:date", prompt="A {text}")
+    assert column(path, "name")[1:] == ["Elm", "A Dune!", "A Ash!"]
+    assert str(read(path)[3]["on"]).startswith("2026-03-05")
+    assert list(read(path)[0]) == ["id", "text", "name", "on", "error", "edited"]
+
+
+def test_an_edited_cell_is_shaded_and_typed_in_a_workbook(run, tmp_path):
+    run("in.csv", INPUT, "out.xlsx", **ASKED)
+    edit(tmp_path / "out.xlsx", {0: {"name": "Elm", "on": datetime.date(2026, 1, 2)}})
+    run("in.csv", None, "out.xlsx", update=True, **ASKED)
+    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert [sheet[at].fill.fgColor.rgb[2:] for at in ("C2", "C3")] == ["DDEBF7", "FFF2CC"]
+    assert sheet["E2"].value == datetime.datetime(2026, 1, 2)
+    assert len(list((tmp_path / "out.xlsx.mlxq").glob("edited-*.xlsx"))) == 1
+
+
+def test_running_again_leaves_the_file_alone_and_scores_the_model_against_it(run, path):
+    edit(path, {0: {"name": "Elm"}, 3: {"total": None}})
+    before = path.read_bytes()
+    summary = run("in.csv", None, path.name, gold=str(path), prompt="{text}", **ASKED)
+    assert (path.read_bytes(), summary.tally.ran, summary.tally.edited) == (before, 0, 2)
+    assert {name: (s.right, s.known) for name, s in summary.scores.items() if s.accuracy < 1} == {
+        "name": (3, 4),
+        "total": (3, 4),
+    }
+
+
+def test_the_corrected_file_gives_examples(run, runner, tmp_path):
+    run("in.csv", "text\n" + "".join(f"{n}x\n" for n in range(250)), "out.csv", schema="name")
+    edit(tmp_path / "out.csv", {7: {"name": "=seven"}})
+    run("in.csv", None, "out.csv", schema="name", update=True)
+    runner.answer = lambda job: {"name": "|".join(each.content for each in job.messages)}
+    run("new.csv", "text\ny\n", "next.csv", schema="name", examples=tmp_path / "out.csv")
+    assert column(tmp_path / "next.csv", "name") == ['7x|{"name": "=seven"}|y']
+
+
+def test_what_excel_does_to_a_csv_is_no_edit(run, tmp_path):
+    run("in.csv", INPUT + "011,Café\n", "out.csv", **ASKED)
+    rows = read(path := tmp_path / "out.csv")
+    respelled = {"total": "9,5", "on": "04.03.2026", "open": "TRUE", "code": "7"}
+    rows = [row | respelled | {"id": row["id"].lstrip("0")} for row in rows]
+    rows[2]["name"] = "ash"
+    save(path, rows[::-1], delimiter=";", encoding="cp1252")
+    run("in.csv", None, "out.csv", update=True, **ASKED)
+    assert (column(path, "edited"), column(path, "code")) == (
+        [None, None, "name", None, None],
+        ["007"] * 5,
+    )
+
+
+def test_a_swap_of_day_and_month_is_an_edit_by_the_order_of_the_files_other_dates(run, tmp_path):
+    run("in.csv", INPUT, "out.csv", **ASKED)
+    days = ["3/4/2026", "4/3/2026", "3/4/2026", "3/4/2026"]
+    edit(path := tmp_path / "out.csv", {at: {"on": day} for at, day in enumerate(days)})
+    run("in.csv", None, "out.csv", update=True, **ASKED)
+    assert column(path, "on")[:3] == ["2026-03-04", "2026-04-03", "2026-03-04"]
+    assert column(path, "edited") == [None, "on", None, None]
+
+
+def test_added_columns_stay_and_removed_rows_and_columns_come_back(run, path):
+    rows = [{"checked by": "", **row} for row in read(path)]
+    rows[1]["checked by"] = "Ann"
+    save(path, [{name: cell for name, cell in row.items() if name != "total"} for row in rows[:2]])
+    for _ in range(2):
+        run("in.csv", None, path.name, update=True, **ASKED)
+        assert column(path, "checked by") == [None, "Ann", None, None]
+    assert (all(column(path, "total")), "edited" in read(path)[0]) == (True, False)
+
+
+def test_a_table_that_is_behind_a_killed_redo_is_not_taken_for_edits(run, runner, path):
+    runner.name = "large"
+    with stop_at(runner, "Dune"):
+        run("in.csv", None, path.name, redo="doubtful", **ASKED)
+    with stop_at(runner, "Dune"):
+        run("in.csv", None, path.name, redo="doubtful", **ASKED)
+    edit(path, {0: {"code": "x"}})
+    run("in.csv", None, path.name, redo="doubtful", **ASKED)
+    assert column(path, "edited") == ["code", None, None, None]
+    assert all(name.endswith("!") for name in column(path, "name"))
+
+
+def test_an_edit_that_is_made_during_the_run_is_kept(run, runner, path):
+    answer = runner.answer
+    runner.answer = lambda job: edit(path, {0: {"name": "Elm"}}) or answer(job)
+    run("in.csv", INPUT + "011,Fir\n", path.name, update=True, **ASKED)
+    assert column(path, "name")[::4] == ["Elm", "Fir"]
+
+
+def test_a_correction_follows_its_prompt_and_waits_while_its_row_is_gone(run, path, caplog):
+    edit(path, {3: {"name": "Elm"}})
+    run("in.csv", INPUT.replace("Dune", "Dunes"), path.name, update=True, **ASKED)
+    assert (column(path, "name")[3], "1 corrected row(s) have changed" in caplog.text) == (
+        "Dunes",
+        True,
+    )
+    run("in.csv", "text,more\nDune,1\n", path.name, update=True, **ASKED)
+    assert column(path, "name") == ["Elm"]
+
+
+def test_a_value_that_does_not_fit_is_kept_as_typed_with_a_notice(run, path, caplog):
+    edit(path, {0: {"total": "lots", "on": "05/06/21"}})
+    run("in.csv", None, path.name, update=True, **ASKED)
+    assert (read(path)[0]["total"], read(path)[0]["on"]) == ("lots", "05/06/21")
+    assert "2 corrected cell(s) are kept as they were typed" in caplog.text
+
+
+def test_a_row_that_is_none_of_the_runs_is_named_and_nothing_is_lost(run, path):
+    edit(path, {0: {"id": "1", "text": "Yew"}})
+    before = path.read_bytes()
+    with pytest.raises(SetupError, match=r"(row|line) 5, is none of this run's rows"):
+        run("in.csv", None, path.name, update=True, **ASKED)
+    assert path.read_bytes() == before
+
+
+def test_a_failed_row_that_is_filled_in_has_no_error(run, runner, tmp_path):
+    runner.answer = lambda job: JobError("cut_short", "too long")
+    run("in.csv", "text\na\nb\n", "out.csv", schema="name")
+    edit(tmp_path / "out.csv", {0: {"name": "Ash"}})
+    assert run("in.csv", None, "out.csv", schema="name", update=True).tally.failed == 1
+    assert column(tmp_path / "out.csv", "error") == [None, "cut_short: too long"]
+
+
+def test_a_corrected_item_keeps_its_list_through_a_redo(run, runner, tmp_path):
+    items = [{"name": "pen", "qty": 1}, {"name": "ink", "qty": 2}]
+    runner.answer = lambda job: {"shop": runner.name, "items": items}
+    asked = {"schema": "shop, items:{name, qty:int}[]", "explode": "items"}
+    run("in.csv", "text\n" + "long " * 500 + "\nb\n", "out.xlsx", **asked)
+    edit(path := tmp_path / "out.xlsx", {1: {"items.qty": 20}})
+    runner.name, items = "large", items[::-1]
+    run("in.csv", None, "out.xlsx", redo="shop=fake", **asked)
+    assert (column(path, "items.qty"), column(path, "shop")) == ([1, 20, 2, 1], ["large"] * 4)
+    assert column(path, "edited") == [None, "items.qty", None, None]
