@@ -20,10 +20,10 @@ from tests.support import wait_for
 def _on_poison(action):
     compute = Loop._run
 
-    def poisoned(self, shares):
-        if any(sequence.job.metadata == "poison" for sequence, _ in shares):
+    def poisoned(self, step, earlier):
+        if any(part.sequence.job.metadata == "poison" for part in step.parts):
             action()
-        return compute(self, shares)
+        compute(self, step, earlier)
 
     Loop._run = poisoned
 
@@ -48,15 +48,14 @@ def held_by_a_file(folder, tokens=1):
     """No step computes anything, and so no job ends, until the file `go` exists."""
     compute = Loop._run
 
-    def held(self, shares):
-        if not (folder / "go").exists() and any(
-            s.generation.generated >= tokens for s, _ in shares
-        ):
+    def held(self, step, earlier):
+        written = max(part.sequence.generation.generated for part in step.parts)
+        if written < tokens or (folder / "go").exists():
+            compute(self, step, earlier)
+        elif earlier:
+            self._apply(earlier)
+        else:
             time.sleep(0.01)
-            for sequence, count in shares:
-                sequence.computed -= count
-            return {}
-        return compute(self, shares)
 
     Loop._run = held
 
