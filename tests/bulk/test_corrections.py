@@ -110,7 +110,7 @@ def test_what_excel_does_to_a_csv_is_no_edit(run, tmp_path):
     rows = read(path := tmp_path / "out.csv")
     respelled = {"total": "9,5", "on": "04.03.2026", "open": "TRUE", "code": "7"}
     rows = [row | respelled | {"id": row["id"].lstrip("0")} for row in rows]
-    rows[2]["name"] = "ash"
+    rows[2]["name"], rows[0]["on"], rows[1]["total"] = "ash", "46085", "€9.50"
     save(path, rows[::-1], delimiter=";", encoding="cp1252")
     run("in.csv", None, "out.csv", update=True, **ASKED)
     assert (column(path, "edited"), column(path, "code")) == (
@@ -181,6 +181,13 @@ def test_a_row_that_is_none_of_the_runs_is_named_and_nothing_is_lost(run, path):
     with pytest.raises(SetupError, match=r"(row|line) 5, is none of this run's rows"):
         run("in.csv", None, path.name, update=True, **ASKED)
     assert path.read_bytes() == before
+
+
+def test_an_edit_of_the_inputs_text_gets_a_notice_and_the_rows_other_edits_stay(run, path, caplog):
+    edit(path, {3: {"text": "Yew", "name": "Yew"}})
+    run("in.csv", None, path.name, update=True, **ASKED)
+    assert (read(path)[3]["text"], read(path)[3]["name"]) == ("Dune", "Yew")
+    assert "not corrected here, but in the input" in caplog.text
 
 
 def test_a_failed_row_that_is_filled_in_has_no_error(run, runner, tmp_path):

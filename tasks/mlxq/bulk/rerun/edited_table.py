@@ -30,6 +30,7 @@ from mlxq.values.printed import read
 log = logging.getLogger(__name__)
 
 _ADDED_ENDING = re.compile(r"(_extracted|_confidence|_source)+$")
+_DAY_ZERO = datetime.date(1899, 12, 30)
 _CUT = re.compile(r" \[cut: [\d,]+ characters in all\]$")
 
 
@@ -64,8 +65,13 @@ class EditedTable:
         """Add the table's edits to those that are kept. Raises `SetupError` if one has no row."""
         if self._is_text and any(each.kind is datetime.date for each in self._fields.values()):
             self._date_order = self._usual_date_order()
+        is_told = False
         for row, cells, shown, rows in self._matches():
             self._take_edits(row, cells, shown, rows)
+            if rows.has_other_text and not is_told:
+                message = "%s, %s: the input's own cells are not corrected here, but in the input."
+                log.warning(message, self._folder.target, row.place)
+                is_told = True
         if self._misfits:
             message = "%d corrected cell(s) are kept as they were typed. The first is in %s"
             log.warning(message, len(self._misfits), self._misfits[0])
@@ -127,9 +133,7 @@ class EditedTable:
         for name, field in self._fields.items():
             path = self._path(field, shown.item)
             cell = unguarded(cells.get(name)) if self._is_text else cells.get(name)
-            if field.kind is datetime.date and self._date_order is not None:
-                readings = read(as_text(cell), "date", None).likely
-                cell = readings[self._date_order] if len(readings) == 2 else cell
+            cell = self._as_date(cell) if field.kind is datetime.date else cell
             if name not in cells or self._is_unchanged(cell, _at(shown.output, path), field):
                 continue
             value, whole = self._typed(row, cell, path), self._explode.path if self._explode else ()
@@ -152,6 +156,14 @@ class EditedTable:
             if shown.place not in self._placed:
                 self._kept.rows.append(self._placed.setdefault(shown.place, correction))
             correction.input, correction.twin = shown.cells, rows.twins_before(shown)
+
+    def _as_date(self, cell: Any) -> Any:
+        """A date that has lost its format is the number of its day."""
+        if re.fullmatch(r"[1-9]\d{4}", text := as_text(cell)):
+            return _DAY_ZERO + datetime.timedelta(int(text))
+        readings = read(text, "date", None).likely
+        is_settled = len(readings) == 2 and self._date_order is not None
+        return readings[self._date_order or 0] if is_settled else cell
 
     def _is_added(self, name: str) -> bool:
         stem = _ADDED_ENDING.sub("", folded(name))
@@ -178,9 +190,11 @@ class EditedTable:
             self._is_text and re.fullmatch(r"[\d.]{1,30}", before)
         ):
             return False
+        if isinstance(written, str) and (len(text) > len(before) or not text[-1:].isdigit()):
+            return False  # Only the loss of a code's zeros is the spreadsheet's doing.
+        readings = read(text, "number", None).likely
         with contextlib.suppress(ValueError):
-            is_same = math.isclose(float(text.replace(",", ".")), float(before), rel_tol=1e-14)
-            return is_same and (not isinstance(written, str) or len(text) <= len(before))
+            return any(math.isclose(each, float(before), rel_tol=1e-14) for each in readings)
         return False
 
     def _typed(self, row: Row, cell: Any, path: Path) -> Any:

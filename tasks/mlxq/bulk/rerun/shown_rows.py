@@ -28,6 +28,8 @@ class ShownRows:
     def __init__(self, inputs: list[str], in_prompt: list[str]) -> None:
         self._inputs = inputs
         self._in_prompt = [name in in_prompt for name in inputs]
+        self.has_other_text = False
+        """Whether a row has been found whose cells for the prompt were edited."""
         self._db = sqlite3.connect("")  # It moves to a temporary file once it is large.
         self._db.execute(f"CREATE TABLE shown ({', '.join(_KEYS)}, loose, line)")
         self._db.execute("CREATE TABLE every (exact, place, PRIMARY KEY (exact, place))")
@@ -54,6 +56,7 @@ class ShownRows:
                     found, key=lambda each: sum(map(str.__eq__, json.loads(each[1]), loose))
                 )
                 self._db.execute("DELETE FROM shown WHERE rowid = ?", [number])
+                self.has_other_text |= name == "others"
                 return Shown(*json.loads(line))
         return None
 
