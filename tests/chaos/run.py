@@ -82,10 +82,11 @@ def run(folder, model, jobs, rounds, seed, lease, without=None):
 
 
 def _tend(fleet, condition, seconds):
+    """The condition is not asked again once it has held, since a due job can refill the queue."""
     deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
+    while not (has_held := condition()) and time.monotonic() < deadline:
         fleet.tend()
-    return condition()
+    return has_held
 
 
 def _listed(counts):
