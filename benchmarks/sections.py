@@ -28,7 +28,7 @@ from benchmarks.report import Comparison, console, print_comparison, print_table
 from benchmarks.workload import Measurement, Workload, Workloads
 from mlxq.errors import SetupError
 
-UNTUNED = "mlxq, CPU file off"
+UNTUNED = "mlxq, CPU tuning off"
 OPTIMISATIONS = (
     "shared_prefix",
     "packed",

@@ -10,7 +10,7 @@ def cpu_tuning(request):
 
 @pytest.fixture
 def stepper(cpu_tuning):
-    """Makes steppers. Every test that uses it runs with the CPU file on and off."""
+    """Makes steppers. Every test that uses it runs with the CPU tuning on and off."""
     made = []
 
     def make(source, **options):
