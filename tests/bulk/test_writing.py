@@ -109,7 +109,9 @@ def test_parquet_keeps_nanoseconds_and_old_offsets(run, lines, tmp_path, zone):
     assert written.select(given.column_names) == parquet.read_table(tmp_path / "in.parquet")
     assert written["output"].to_pylist() == list("abcd")
     run("in.parquet")
-    assert str(lines()[0]["input"]).count(":20.123456789") == 3
+    cells = lines()[0]["input"]
+    assert "123456789" in cells.pop("took")  # pyarrow spells a duration otherwise beside pandas.
+    assert str(cells).count(":20.123456789") == 3
 
 
 def test_what_a_cell_cannot_hold_is_escaped_or_cut_aloud(run, tmp_path, caplog):
