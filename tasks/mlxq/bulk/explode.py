@@ -1,12 +1,12 @@
 """Turns a line into one line for each item of a list, with that item's own evidence."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mlxq.bulk.fields import Field, fields_of
-from mlxq.bulk.journal import Entry, line_of
+from mlxq.bulk.journal import Entries, line_of
 from mlxq.bulk.plan import Plan
 from mlxq.bulk.tally import Tally
 from mlxq.errors import SetupError
@@ -68,7 +68,7 @@ class ExplodedLines:
     def check(self, rows: int, columns: list[str]) -> None:
         """JSONL holds any number of both."""
 
-    def write(self, entries: Callable[[], Iterator[Entry]], path: Path, tally: Tally) -> None:
+    def write(self, entries: Entries, path: Path, tally: Tally) -> None:
         with path.open("wb") as file:
             for index, row, rest in entries():
                 head = self._plan.head(index, row)

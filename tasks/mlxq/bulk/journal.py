@@ -18,6 +18,7 @@ SYNC_SECONDS = 5
 
 Entry = tuple[int, Row, dict[str, Any]]
 """A row's index, the row, and the keys of its line that follow its input."""
+Entries = Callable[[], Iterator[Entry]]
 Write = Callable[[int, Row, dict[str, Any]], None]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from mlxq.bulk.journal import Entry, Journal, Write
+from mlxq.bulk.journal import Entries, Journal, Write
 from mlxq.bulk.kept_results import KeptResults, is_of_a_part
 from mlxq.bulk.plan import Outcome, Plan, error_of
 from mlxq.bulk.rows import Row
@@ -24,9 +24,6 @@ log = logging.getLogger(__name__)
 EARLY_ROWS = 20
 FIXED = ("input", "schema", "confidence", "per")
 """Not even a retry may change these settings, since the output's columns follow from them."""
-
-
-Entries = Callable[[], Iterator[Entry]]
 
 
 class _AllFailed(GaveUp):

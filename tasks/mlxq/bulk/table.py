@@ -10,7 +10,7 @@ from mlxq.bulk.evidence import in_context
 from mlxq.bulk.explode import exploded
 from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.fields import Field, fields_of
-from mlxq.bulk.journal import Entry
+from mlxq.bulk.journal import Entries
 from mlxq.bulk.plan import is_cut_off
 from mlxq.bulk.rows import Row, as_text
 from mlxq.bulk.source import Source
@@ -61,7 +61,7 @@ class ExtractionTable:
             )
 
     def lay_out(
-        self, entries: Callable[[], Iterator[Entry]], tally: Tally
+        self, entries: Entries, tally: Tally
     ) -> tuple[list[Column], Callable[[], Iterator[Line]]]:
         """Return the columns of a finished run, and what yields its lines."""
         if more := [name for name in self._source.more_columns if name not in self._inputs]:
@@ -89,7 +89,7 @@ class ExtractionTable:
 
         return self._columns, lines
 
-    def write(self, entries: Callable[[], Iterator[Entry]], path: Path, tally: Tally) -> None:
+    def write(self, entries: Entries, path: Path, tally: Tally) -> None:
         _, lines = self.lay_out(entries, tally)
         if self._suffix == ".xlsx":
             from mlxq.bulk.writers.workbook import write_workbook

@@ -32,9 +32,9 @@ class Answers:
 
     def __init__(self, folder: Path, settings: str, template: str, is_greedy: bool) -> None:
         self._settings, self._template, self._is_greedy = settings, template, is_greedy
-        self._path, self._scratch = folder / "update.sqlite", folder / "matching.sqlite"
+        self._scratch = folder / "matching.sqlite"
         self._scratch.unlink(missing_ok=True)
-        self._db = sqlite3.connect(self._path)
+        self._db = sqlite3.connect(folder / "update.sqlite")
         for statement in _TABLES.split(";"):
             self._db.execute(statement, [str(self._scratch)] * statement.count("?"))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path as File
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from mlxq.bulk.fields import Field
 from mlxq.bulk.rows import digest
@@ -48,7 +48,7 @@ class Corrections:
         try:
             if self._path.exists():
                 self.rows = _Stored.model_validate(json.loads(self._path.read_bytes())).rows
-        except (ValueError, ValidationError):
+        except ValueError:
             raise SetupError(f"{self._path} is damaged, or from a later mlxq") from None
 
     def save(self) -> None:

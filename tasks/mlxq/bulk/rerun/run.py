@@ -12,13 +12,13 @@ from typing import Any
 
 from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.fields import Field, fields_of
-from mlxq.bulk.journal import Entry, line_of, stored_lines
+from mlxq.bulk.journal import Entries, Entry, line_of, stored_lines
 from mlxq.bulk.rerun.answers import Answers
 from mlxq.bulk.rerun.conditions import Conditions
 from mlxq.bulk.rerun.corrections import Corrections
 from mlxq.bulk.rerun.edited_table import EditedTable
 from mlxq.bulk.rows import Row
-from mlxq.bulk.run import FIXED, BulkRun, Entries, RunOptions, Table, Work
+from mlxq.bulk.run import FIXED, BulkRun, RunOptions, Table, Work
 from mlxq.bulk.run_folder import digest_of
 from mlxq.bulk.runner import JobRunner
 from mlxq.bulk.source import InputChanged, Source
