@@ -25,6 +25,12 @@ ONLY_MLXQ = {"pattern": "mlxq-*", "matcher": "glob", "limit": 1, "timeout": 30}
 """Sends a control command to the mlxq worker, and not to the web app's."""
 
 
+def whole_lines(path):
+    """A log's text, without a last line that is still being written."""
+    written = path.read_bytes()
+    return written[: written.rfind(b"\n") + 1].decode()
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

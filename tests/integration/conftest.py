@@ -13,7 +13,7 @@ from mlxq_api.processes import free_port
 from tests.integration.webapp import make_app
 from tests.rig.servers import RedisServer, tasks_on
 from tests.rig.workers import WorkerProcess
-from tests.support import ENDLESS, MLXQ, ONLY_MLXQ, wait_for
+from tests.support import ENDLESS, MLXQ, ONLY_MLXQ, wait_for, whole_lines
 
 
 @dataclass
@@ -119,7 +119,7 @@ class System:
             wait_for(lambda: all(handle.ready() for handle in handles))
 
     def log(self):
-        return (self.folder / "worker.log").read_text()
+        return whole_lines(self.folder / "worker.log")
 
 
 @contextlib.contextmanager

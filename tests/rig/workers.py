@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from tests.support import wait_for
+from tests.support import wait_for, whole_lines
 
 # The imports take seconds, so they are done once and forked. Metal does not survive a fork.
 _context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
@@ -23,7 +23,7 @@ class WorkerProcess:
         self._until = until
 
     def log(self):
-        return self._log.read_text()
+        return whole_lines(self._log)
 
     def is_alive(self):
         return self._process.is_alive()
