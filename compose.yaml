@@ -61,12 +61,14 @@ services:
     build:
       context: .
       args: { EXTRA: api }
-    command: [mlxq, api, --host=0.0.0.0, --port=8000]
+    command: [mlxq, api, --host=0.0.0.0, --port=8000, --files=/home/mlxq/.cache/files]
     environment:
       MLXQ_REDIS_URL: *redis-url
       MLXQ_API_KEY: ${MLXQ_API_KEY:-} # It refuses to start without one.
     ports:
       - ${API_ADDRESS:-127.0.0.1}:8000:8000
+    volumes:
+      - files:/home/mlxq/.cache
     healthcheck:
       test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/health')"
 
@@ -92,3 +94,4 @@ volumes:
   redis:
   flower:
   models:
+  files:

@@ -96,6 +96,6 @@ def free_port() -> int:
 
 
 def redis_command(folder: Path, port: int) -> list[str]:
-    if (server := shutil.which("redis-server")) is None:
+    if (server := shutil.which("redis-server") or shutil.which("valkey-server")) is None:
         raise SetupError("install Redis: `brew install redis`, or `apt-get install redis-server`")
     return [server, "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]

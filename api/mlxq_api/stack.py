@@ -24,8 +24,9 @@ _HISTORY = ["--persistent", "--max-tasks=10000", "--state-save-interval=60000"]
 _HOST = "127.0.0.1"
 
 
-def run_stack(settings: Settings, folder: Path, *asked_ports: int | None) -> None:
-    """Run Redis, a worker, the API and Flower until a signal comes, and restart any that dies."""
+def run_stack(workers: list[Settings], folder: Path, *asked_ports: int | None) -> None:
+    """Run Redis, the workers, the API and Flower until a signal, and restart any that dies."""
+    settings = workers[0]
     for extra in ("worker", "api", "flower"):
         require(extra)
     signals: list[int] = []
@@ -38,10 +39,10 @@ def run_stack(settings: Settings, folder: Path, *asked_ports: int | None) -> Non
         url, login = f"redis://127.0.0.1:{redis_port}/0", _login(folder)
         store, began = Store(celery_app(Settings.model_construct(redis_url=url))), time.time()
 
-        def redis_answers(needs_worker: bool = False) -> bool:
+        def redis_answers(ready_workers: int = 0) -> bool:
             with ignoring_outages():
                 ready = [w for w in store.workers.live() if w.state == "ready" and w.time > began]
-                return bool(ready) or not needs_worker
+                return len(ready) >= ready_workers
             return False
 
         private = {"MLXQ_REDIS_URL": url, "MLXQ_RESULT_BACKEND": "", "MLXQ_CELERY_CONFIG": ""}
@@ -55,11 +56,19 @@ def run_stack(settings: Settings, folder: Path, *asked_ports: int | None) -> Non
             ours | {"FLOWER_BASIC_AUTH": login},
             folder / "flower.log",
         )
-        worker = Child("The worker", [*MLXQ, "worker"], lambda: redis_answers(True), ours)
-        api = [*MLXQ, "api", f"--port={api_port}"]
-        others = [  # They stop in the reverse order, so Flower sees the worker drain.
+        of_workers = [
+            Child(
+                f"The worker for {each.model}" if len(workers) > 1 else "The worker",
+                [*MLXQ, "worker"],
+                lambda: redis_answers(len(workers)),
+                each.variables() | private,
+            )
+            for each in workers
+        ]
+        api = [*MLXQ, "api", f"--port={api_port}", f"--files={settings.files or folder / 'files'}"]
+        others = [  # They stop in the reverse order, so Flower sees the workers drain.
             flower,
-            worker,
+            *of_workers,
             Child("The API", api, lambda: answers(_HOST, api_port), ours, folder / "api.log"),
         ]
         for group in ([redis], others):
@@ -84,7 +93,7 @@ def _greeting(url: str, api: int, flower: int, login: str, folder: Path, setting
 mlxq is up. Ctrl-C stops it, and its jobs are kept in {folder}
 
   Redis   {url}
-  API     http://127.0.0.1:{api}/v1
+  API     http://127.0.0.1:{api}/v1  (described at /docs)
   Flower  http://127.0.0.1:{flower}  (user and password: {login.replace(":", " ")})
 
 Try:

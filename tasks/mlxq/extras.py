@@ -13,14 +13,27 @@ _MODULES = {
         *("docx2python", "inscriptis", "onnxruntime", "oxmsg", "pi_heif", "pptx", "psutil"),
         *("pypdfium2", "rapidocr", "striprtf", "w3lib"),
     ),
-    "api": ("fastapi", "prometheus_client", "sse_starlette", "uvicorn"),
+    "api": (
+        "fastapi",
+        "fastapi_offline",
+        "prometheus_client",
+        "python_multipart",
+        "sse_starlette",
+        "uvicorn",
+    ),
+    "tracing": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),
     "flower": ("flower",),
 }
 
 
 def require(extra: str) -> None:
-    if not all(find_spec(module) for module in _MODULES[extra]):
+    if not all(map(_is_installed, _MODULES[extra])):
         raise SetupError(f"this needs the {extra} extra. Install it with:\n  {_line(extra)}")
+
+
+def _is_installed(module: str) -> bool:
+    package = module.rpartition(".")[0]
+    return (not package or _is_installed(package)) and find_spec(module) is not None
 
 
 def _line(extra: str) -> str:

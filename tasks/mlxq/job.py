@@ -93,8 +93,6 @@ class Message(_Strict):
             raise ValueError("only an assistant's message has tool_calls")
         if self.content is None and not self.tool_calls:
             raise ValueError("it needs content")
-        if self.name is not None and self.role != "tool":
-            raise ValueError("only a tool's message takes a name; put others in the content")
         return self
 
 
@@ -122,7 +120,7 @@ class Job(_Strict):
     stop: Annotated[list[FilledString], BeforeValidator(as_list)] = []
 
     temperature: float = Field(default=0.0, ge=0, le=100)
-    top_p: float = Field(default=1.0, gt=0, le=1)
+    top_p: float = Field(default=1.0, ge=0, le=1)
     top_k: int = Field(default=0, ge=0)
     min_p: float = Field(default=0.0, ge=0, le=1)
     seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
@@ -183,7 +181,7 @@ class Job(_Strict):
 
     @property
     def is_greedy(self) -> bool:
-        return self.temperature == 0 or self.top_k == 1 or self.min_p == 1
+        return self.temperature == 0 or self.top_k == 1 or self.top_p == 0 or self.min_p == 1
 
     @property
     def source_text(self) -> str:
@@ -196,7 +194,7 @@ class Job(_Strict):
             return self.model_copy(update={"prompt": text, **changes})
         messages = list(self.messages)
         last = max(at for at, each in enumerate(messages) if each.role == "user")
-        messages[last] = Message(role="user", content=text)
+        messages[last] = messages[last].model_copy(update={"content": text})
         return self.model_copy(update={"messages": messages, **changes})
 
     @property
@@ -263,15 +261,15 @@ class Job(_Strict):
             if self.tool_choice not in ("none", "auto"):
                 raise _Conflict("{} asks for a tool that is not in {}", "tool_choice", "tools")
             return self
-        beside = ("raw", "stop", "confidence", "cite", "as_printed", "regex", "choices", "grammar")
+        beside = ("raw", "confidence", "cite", "as_printed", "regex", "choices", "grammar")
         if given := [name for name in beside if getattr(self, name)]:
             raise _Conflict("{} cannot go with {}", given[0], "tools")
         return self
 
 
-def check_sizes(fields: Mapping[str, Any]) -> None:
+def check_sizes(fields: Mapping[str, Any], limits: Mapping[str, int] = MAX_ITEMS) -> None:
     """Refuse long lists before validation, whose time grows with them."""
-    for name, most in MAX_ITEMS.items():
+    for name, most in limits.items():
         items = fields.get(name)
         if isinstance(items, list) and len(items) > most:
             message = f"{name} has {len(items):,} items; the limit is {most:,}"

@@ -5,6 +5,11 @@ from pathlib import Path
 
 TASK = "mlxq.generate"
 QUEUE = "mlxq"
+RELAY_TASK = "mlxq.finish"
+DIRECT_HEADER = "mlxq_direct"
+"""Marks a job whose sender reads its result from Redis, so that it need not be relayed."""
+HIDDEN = "{...}"
+"""What Flower and logs show in place of a job's fields."""
 BULK_PRIORITY = 9
 """Bulk runs have the lowest priority, so that live jobs go first."""
 
@@ -18,6 +23,6 @@ def queue_of(name: str) -> str:
     return f"{QUEUE}.{name}"
 
 
-def queues_of(name: str, named_only: bool) -> list[str]:
-    """Return the queues that a worker reads."""
-    return [queue_of(name)] if named_only else [QUEUE, queue_of(name)]
+def queues_of(names: list[str], named_only: bool) -> list[str]:
+    """Return the queues that a worker reads, given its name and its aliases."""
+    return [*([] if named_only else [QUEUE]), *map(queue_of, names)]

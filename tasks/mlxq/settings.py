@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import ByteSize, Field, PositiveInt, SecretStr, ValidationError
+from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from mlxq.errors import SetupError
@@ -12,6 +12,11 @@ RESULT_SECONDS = 7 * 24 * 3600
 """How long a result is kept by default. A revoke is kept for at least this long."""
 MAX_JOB_BYTES = 16 << 20
 """The limit on a job's arguments as JSON. A million tokens of text take about a quarter of it."""
+
+
+def _joined(names: Any) -> Any:
+    """A repeated flag gives a list, and a variable has its items between commas."""
+    return ",".join(names) if isinstance(names, list) else names
 
 
 class Settings(BaseSettings):
@@ -28,6 +33,7 @@ class Settings(BaseSettings):
     adapter: str | None = None
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
     name: str | None = None
+    alias: Annotated[str, BeforeValidator(_joined)] | None = None
     named_only: bool = False
     wire_memory: bool = False
     tuning: Path | None = None
@@ -38,8 +44,13 @@ class Settings(BaseSettings):
     lease: Annotated[float, Field(ge=1)] = 15
 
     cache: Path | None = None
+    files: Path | None = None
     api_key: SecretStr | None = None
     log_format: Literal["text", "json"] = "text"
+
+    @property
+    def aliases(self) -> list[str]:
+        return [name for part in (self.alias or "").split(",") if (name := part.strip())]
 
     @property
     def stop_seconds(self) -> int:
@@ -48,7 +59,7 @@ class Settings(BaseSettings):
 
     def variables(self) -> dict[str, str]:
         """Return the variables that would give another process the same settings."""
-        given = self.model_dump(exclude_unset=True, exclude={"api_key"})
+        given = self.model_dump(exclude_unset=True, exclude_none=True, exclude={"api_key"})
         return {f"MLXQ_{name.upper()}": str(value) for name, value in given.items()}
 
 

@@ -177,7 +177,7 @@ def test_a_batch_file_gives_openais_output_and_error_lines(runner, lines, tmp_pa
     body = {"messages": [{"role": "user", "content": "a"}], "n": 2, "temperature": 0.5}
     good = {"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": body}
     runner.answer = lambda job: "hello"
-    requests = [good, {**good, "custom_id": "b", "url": "/v1/embeddings"}]
+    requests = [good, {**good, "custom_id": "b", "url": "/v1/moderations"}]
     assert [run_batch(tmp_path, runner, requests).ran for _ in range(2)] == [2, 0]
     done, failed = lines()
     assert (list(done), done["response"]["status_code"]) == (
@@ -192,6 +192,20 @@ def test_a_batch_file_gives_openais_output_and_error_lines(runner, lines, tmp_pa
     )
     with pytest.raises(SetupError, match="line 1 and line 2 have one custom_id"):
         run_batch(tmp_path, runner, [good, good])
+
+
+def test_a_refused_request_has_its_400_in_response_and_counts_as_failed(runner, lines, tmp_path):
+    azure = {"custom_id": "a", "url": "/chat/completions"}
+    azure["body"] = {"messages": [{"role": "user", "content": "a"}]}
+    wrong = {"custom_id": "b", "url": "/v1/responses", "body": {"input": "a", "temperature": -1}}
+    runner.answer = lambda job: "hello"
+    for _ in range(2):
+        tally = run_batch(tmp_path, runner, [azure, wrong])
+        assert (tally.done, tally.failed) == (2, 1)
+    done, refused = lines()
+    assert (done["response"]["status_code"], refused["response"]["status_code"]) == (200, 400)
+    assert refused["error"] is None
+    assert refused["response"]["body"]["error"]["param"] == "temperature"
 
 
 def test_answers_that_were_cut_off_are_marked_and_counted_across_a_resume(run, runner, tmp_path):

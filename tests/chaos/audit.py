@@ -24,7 +24,8 @@ class Audit:
         self._check_answers()
         self._check_callbacks()
         self._check_history(server.history())
-        self._check_events(listener.endings)
+        if listener:
+            self._check_events(listener.endings)
         self._check_keys()
 
     def _is_due(self, task_id):

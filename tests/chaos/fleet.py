@@ -8,10 +8,12 @@ from collections import Counter
 
 import psutil
 
-from tests.rig.servers import Network
+from tests.rig.servers import Network, SentinelGroup
 from tests.rig.workers import WorkerProcess
 
 FAULTS = ("kill", "kill_in_take", "freeze", "stop", "restart_redis", "cut", "cut_in_take")
+FAULTS_BEHIND_SENTINEL = ("kill", "freeze", "stop", "failover")
+"""There the workers find the master themselves, so no relay of ours can cut them off."""
 DEADLY = ("kill", "kill_in_take", "stop")
 CLOCKS = ("", "clock_ahead", "clock_behind")
 
@@ -91,6 +93,8 @@ class Fleet:
             worker.kill()
         elif name == "stop":
             worker.signal(signal.SIGTERM)
+        elif name == "failover":
+            self._server.fail_over()
         elif name == "cut":
             network.cut()
         elif name == "freeze":
@@ -127,7 +131,8 @@ class Fleet:
 
     def _start(self, place):
         self._started += 1
-        flags = [*self._flags, "--lease", str(self._lease), "--redis", self._networks[place].url]
+        way = self._server if isinstance(self._server, SentinelGroup) else self._networks[place]
+        flags = [*self._flags, "--lease", str(self._lease), "--redis", way.url]
         faults = f"{CLOCKS[place]} {self._fault or ''}"
         worker = WorkerProcess(self._folder / f"worker-{self._started}.log", flags, faults)
         self._stack.push(worker)

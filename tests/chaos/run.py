@@ -1,18 +1,18 @@
 """A seeded run of jobs through workers that are killed, frozen, stopped and cut off."""
 
 import itertools
+import math
 import random
 import time
 from collections import Counter
 
-from celery import Celery
 from celery.result import denied_join_result
 
 from tests.chaos.audit import Audit
 from tests.chaos.events import Listener
-from tests.chaos.fleet import FAULTS, Fleet
+from tests.chaos.fleet import FAULTS, FAULTS_BEHIND_SENTINEL, Fleet
 from tests.chaos.work import Work
-from tests.rig.servers import RedisServer
+from tests.rig.servers import RedisServer, SentinelGroup, find_valkey
 
 LOADS = ("mass_revoke", "full_redis", "oversized_prompts")
 """Each round has one of these beside its fault."""
@@ -20,20 +20,30 @@ MASS_REVOKE = 100_000
 WAITING = ("mlxq", "mlxq:v1:waiting")
 
 
-def run(folder, model, jobs, rounds, seed, lease, without=None):
+def run(folder, model, jobs, rounds, seed, lease, without=None, server="redis"):
     """Return the audit, and the lines of a report."""
     began, dice = time.monotonic(), random.Random(seed)
-    faults = itertools.chain.from_iterable(iter(lambda: dice.sample(FAULTS, len(FAULTS)), None))
+    fails_over = server == "sentinel"
+    kinds = FAULTS_BEHIND_SENTINEL if fails_over else FAULTS
+    faults = itertools.chain.from_iterable(iter(lambda: dice.sample(kinds, len(kinds)), None))
+    if fails_over:
+        unstarted = SentinelGroup(folder, replicas=math.ceil(rounds / len(kinds)))
+    else:
+        unstarted = RedisServer(
+            folder, program=find_valkey() if server == "valkey" else "redis-server"
+        )
     flags = ["--model", model, "--max-batch", "16", "--drain", "0.2"]
     fault, loads, memory = without and f"no_{without}", Counter(), []
     with (
-        RedisServer(folder) as server,
-        Celery(broker=server.url, backend=server.url) as app,
+        unstarted as server,
+        server.app() as app,
         denied_join_result(),  # The producer subscribes to no result.
     ):
         app.backend.add_pending_result = lambda result, **_: result
-        work, listener = Work(app, random.Random(seed)), Listener(server)
-        listener.start()
+        # Events are not stored, so a failover loses some whatever the workers do.
+        work, listener = Work(app, random.Random(seed)), None if fails_over else Listener(server)
+        if listener:
+            listener.start()
         with Fleet(server, listener, folder, flags, lease, fault, random.Random(seed)) as fleet:
             for turn, load in zip(range(1, rounds + 1), itertools.cycle(LOADS)):
                 work.send_countdown()
@@ -60,7 +70,8 @@ def run(folder, model, jobs, rounds, seed, lease, without=None):
                 fleet, lambda: not server.client.exists(*keys) and not fleet.has_sleepers, patience
             )
             _tend(fleet, lambda: False, 1)  # What a worker that has just woken does counts too.
-        listener.stop()
+        if listener:
+            listener.stop()
         audit = Audit(work, server, listener)
     audit.problems += fleet.surprises
     audit.injected = fleet.injected

@@ -1,13 +1,19 @@
 import pytest
 
-from tests.chaos.fleet import FAULTS
+from tests.chaos.batch import run_batch
+from tests.chaos.fleet import FAULTS, FAULTS_BEHIND_SENTINEL
 from tests.chaos.run import run
+from tests.rig.servers import find_valkey
 
 
-def test_every_job_ends_once_whatever_goes_wrong(tmp_path, smallest):
-    audit, report = run(tmp_path, smallest, jobs=350, rounds=len(FAULTS), seed=1, lease=2)
+@pytest.mark.parametrize("server", ["redis", "valkey", "sentinel"])
+def test_every_job_ends_once_whatever_goes_wrong(tmp_path, smallest, server):
+    if server == "valkey" and not find_valkey():
+        pytest.skip("valkey-server is not installed")
+    rounds = len(FAULTS_BEHIND_SENTINEL if server == "sentinel" else FAULTS)
+    audit, report = run(tmp_path, smallest, 350, rounds, seed=1, lease=2, server=server)
     assert audit.problems == [], "\n".join(report)
-    assert audit.injected.total() == len(FAULTS)
+    assert audit.injected.total() == rounds
     assert audit.endings["SUCCESS"] > 250
     assert audit.endings["REVOKED"] > 10
 
@@ -16,3 +22,8 @@ def test_every_job_ends_once_whatever_goes_wrong(tmp_path, smallest):
 def test_the_run_loses_jobs_without(tmp_path, smallest, without):
     audit, _ = run(tmp_path, smallest, 70, len(FAULTS), seed=1, lease=1, without=without)
     assert audit.lost
+
+
+def test_a_batch_outlives_the_api_the_worker_and_redis(tmp_path, smallest):
+    problems, report = run_batch(tmp_path, smallest, requests=2500, lease=2)
+    assert problems == [], "\n".join(report)

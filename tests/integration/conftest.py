@@ -39,7 +39,9 @@ class System:
 
     def is_idle(self):
         """No job is queued or held. One that another test has scheduled does not count."""
-        return not self.redis.exists("mlxq", "mlxq.tiny", "mlxq:v1:unacked:leases")
+        return not self.redis.exists(
+            "mlxq", "mlxq.tiny", "mlxq.gpt-4o-mini", "mlxq:v1:unacked:leases"
+        )
 
     def sent_to_app(self):
         return tasks_on(self.redis, "celery")
@@ -144,7 +146,7 @@ def system(tmp_path_factory, tiny):
     with (
         _system(tmp_path_factory.mktemp("system")) as system,
         system.app_worker(),
-        system.worker(tiny, "--max-batch", "2") as worker,
+        system.worker(tiny, "--max-batch", "2", "--alias", "gpt-4o-mini") as worker,
     ):
         yield system
         assert worker.is_alive()

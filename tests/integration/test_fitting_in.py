@@ -7,8 +7,9 @@ import pytest
 from celery import Celery, chain, chord
 from redis import Redis
 
+from mlxq import Client
 from mlxq_api.processes import free_port
-from tests.rig.servers import RedisServer, tasks_on
+from tests.rig.servers import RedisServer, SentinelGroup, tasks_on
 from tests.rig.workers import WorkerProcess
 from tests.support import ENDLESS, wait_for
 
@@ -101,6 +102,42 @@ def test_the_worker_warns_of_a_redis_that_forgets(bare, smallest):
     with bare.worker(smallest) as worker:
         assert "appendonly off" in worker.log()
         assert "noeviction" in worker.log()
+
+
+def test_a_server_that_refuses_undeclared_keys_is_named_before_the_model_loads(bare, smallest):
+    with bare.worker(smallest, fault="declared_keys_only", until="undeclared key") as worker:
+        assert worker.wait() == 2
+        assert "allow-undeclared-keys" in worker.log()
+        assert "loading" not in worker.log()
+
+
+def test_behind_sentinel_a_running_job_and_a_client_outlive_a_failover(tmp_path, smallest, mlxq):
+    with (
+        SentinelGroup(tmp_path, password="hunter2") as group,
+        group.app() as app,
+        WorkerProcess(
+            tmp_path / "worker.log", ["--model", smallest, "--redis", group.url]
+        ) as worker,
+        Client(group.url) as client,
+    ):
+        running = client.submit(ENDLESS)
+        wait_for(lambda: running.state() == "STARTED")
+        group.fail_over()
+        assert (
+            chord([job(app, **JOB), job(app, **JOB)])(job(app, choices=["c"])).get(timeout=60)[
+                "text"
+            ]
+            == "c"
+        )
+        running.revoke()
+        assert running.result(60).text
+        inspect = app.control.inspect(limit=1, timeout=30)
+        told = str([wait_for(inspect.conf), inspect.stats(), inspect.report()])
+        checked = mlxq("doctor", "--no-load", MLXQ_REDIS_URL=group.url)
+        assert checked.returncode == 0, checked.stdout
+        lost = mlxq("status", MLXQ_REDIS_URL=group.url.replace("=main", "=other"))
+        assert "No master found for 'other'" in lost.stderr
+        assert "hunter2" not in worker.log() + told + checked.stdout + lost.stderr
 
 
 def _settings_of_redis(folder):

@@ -47,7 +47,7 @@ def test_create_gives_what_celery_gives(client, system):
     assert (choice.message.content, choice.finish_reason) == (plain["text"], "length")
     assert reply.usage.total_tokens == plain["usage"]["prompt_tokens"] + 4
     assert [len(entry.top_logprobs) for entry in choice.logprobs.content] == [2] * 4
-    assert [model.id for model in client.models.list()] == [client.models.retrieve("org/tiny").id]
+    assert client.models.retrieve("org/tiny") in client.models.list().data
 
 
 def test_a_choice_has_its_citations_and_a_locale_is_checked(client):
@@ -134,7 +134,7 @@ def test_a_tool_round_trip(client):
     ("extra", "status", "named"),
     [
         ({"audio": {"voice": "a"}}, 400, "audio"),
-        ({"reasoning_effort": "high"}, 400, "reasoning_effort"),
+        ({"reasoning_effort": "great"}, 400, "reasoning_effort"),
         ({"temperature": -1}, 400, "temperature"),
         ({"thinking_token_budget": -5}, 400, "thinking_token_budget: "),
         ({"structured_outputs": {"choice": []}}, 400, "structured_outputs.choice"),
@@ -147,7 +147,7 @@ def test_a_tool_round_trip(client):
         ),
         ({"thinking_budget": 1, "thinking_token_budget": 2}, 400, "thinking_token_budget"),
         ({"structured_outputs": {"regex": "("}, "stream": True}, 400, "regex does not compile"),
-        ({"model": "other"}, 404, "the models are tiny"),
+        ({"model": "other"}, 404, "the models are gpt-4o-mini, tiny"),
         ({"\ud800": 1}, 400, "does not support"),
     ],
 )

@@ -167,6 +167,24 @@ def test_up_serves_restarts_a_part_keeps_its_data_and_leaves_nothing_behind(smal
         wait_for(lambda: have_ended(parts))
 
 
+def test_up_runs_two_models_within_one_budget(smallest, tiny, tmp_path, mlxq):
+    ports = {flag: free_port() for flag in ("--redis-port", "--port", "--flower-port")}
+    flags = ["--model", smallest, "--model", tiny, "--data", str(tmp_path / "data")]
+    flags += ["--alias", "gpt-4o-mini", "--alias", "gpt-4o=tiny"]
+    flags += [f"{flag}={port}" for flag, port in ports.items()]
+    log, redis = tmp_path / "up.log", f"redis://127.0.0.1:{ports['--redis-port']}/0"
+    with child([MLXQ, "up", *flags, "--memory=1GB"], log, lambda: b"Try:" in log.read_bytes()):
+        client = Client(redis)
+        asked = (None, "gpt-4o-mini", "gpt-4o", "tiny")
+        answered = [client.generate("a", max_tokens=1, model=name).model for name in asked]
+        overview = json.loads(mlxq("status", "--json", "--redis", redis).stdout)
+    assert (answered, overview["warnings"]) == (["smallest", "smallest", "tiny", "tiny"], [])
+    caches = [worker["statistics"]["cache_limit"] for worker in overview["workers"]]
+    assert caches[0] == caches[1]
+    assert 0.9e9 < sum(caches) * 5 / 3 < 1e9  # Caches get three fifths of what the weights leave.
+    assert "two models would have the name" in mlxq("up", *flags, "--model", tiny).stderr
+
+
 def test_the_example_chord_sums_up_pages_and_leaves_out_one_that_fails(
     system, tmp_path, monkeypatch
 ):

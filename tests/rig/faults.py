@@ -2,8 +2,11 @@
 
 import os
 import signal
+import sys
 import threading
 import time
+
+from redis import Redis
 
 from mlxq import JobError, Result
 from mlxq.store import connection
@@ -42,6 +45,10 @@ def poison_hangs(folder):
 
 def poison_ends_the_engine(folder):
     _on_poison(_exit_loop)
+
+
+def every_step_raises(folder):
+    Loop._run = lambda *_: 1 / 0
 
 
 def held_by_a_file(folder, tokens=1):
@@ -119,7 +126,7 @@ def second_task(folder):
     """Not a fault: a task that is added as a later one would be, without a change to delivery."""
 
     class Shout:
-        def __init__(self, engine, store):
+        def __init__(self, engine, store, names):
             self._name = engine.name
 
         def run(self, call):
@@ -136,3 +143,26 @@ def second_task(folder):
             (folder / job_id).write_text(state)
 
     HANDLERS["test.shout"] = Shout
+
+
+def without_django(folder):
+    """As in an environment that has none of the app's libraries."""
+    sys.modules.update(dict.fromkeys(("django", "django_celery_results")))
+
+
+def declared_keys_only(folder):
+    """Redis then refuses a script's use of a key that it has not declared, as Dragonfly does."""
+    guard = """local redis = setmetatable({call = function(command, key, ...)
+      for _, declared in ipairs(KEYS) do
+        if key == declared then return redis.call(command, key, ...) end
+      end
+      error('script tried accessing undeclared key')
+    end}, {__index = redis})
+    """
+    register = Redis.register_script
+    Redis.register_script = lambda self, script: register(self, guard + script)
+
+
+def traced(folder):
+    os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = (folder / "collector").read_text()
+    os.environ["OTEL_BSP_SCHEDULE_DELAY"] = "50"

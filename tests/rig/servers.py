@@ -3,11 +3,16 @@
 import base64
 import contextlib
 import json
+import os
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
+from pathlib import Path
 
+from celery import Celery
 from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -19,7 +24,8 @@ from tests.support import wait_for
 class RedisServer:
     """Its append-only files are all kept, so they are also the history of every write."""
 
-    def __init__(self, folder, *flags, password=None):
+    def __init__(self, folder, *flags, password=None, program="redis-server"):
+        self._program = program
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = Redis("127.0.0.1", self.port, password=password, retry=Retry(NoBackoff(), 1))
@@ -28,11 +34,14 @@ class RedisServer:
         self._flags = [*flags, *(["--requirepass", password] if password else [])]
 
     def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]
+        command = [self._program, "--bind", "127.0.0.1", "--port", str(self.port)]
         command += ["--appendonly", "yes", "--auto-aof-rewrite-percentage", "0", "--save", ""]
         command += ["--logfile", "redis.log", *self._flags]
         self._process = subprocess.Popen(command, cwd=self._folder)
         wait_for(self._answers)
+
+    def app(self):
+        return Celery(broker=self.url, backend=self.url)
 
     def kill(self):
         self._process.kill()
@@ -84,6 +93,101 @@ class RedisServer:
 
     def __exit__(self, *_):
         self.kill()
+
+
+class SentinelGroup:
+    """A master, its replicas and one Sentinel. In all else it acts as the master of the moment.
+
+    The replicas follow from the start, so the last master's files hold the whole history.
+    """
+
+    def __init__(self, folder, replicas=1, password=None):
+        self._folder, self._password = folder, password
+        self._port = free_port()
+        self._servers = []
+        for number in range(1 + replicas):
+            (own := folder / f"redis-{number}").mkdir()
+            flags = ["--repl-diskless-sync-delay", "0", "--repl-backlog-size", "256mb"]
+            flags += ["--masterauth", password] if password else []
+            flags += ["--replicaof", "127.0.0.1", str(self._servers[0].port)] if number else []
+            self._servers.append(RedisServer(own, *flags, password=password))
+        login = f":{password}@" if password else ""
+        # Nothing listens at the first address, as when one Sentinel is down.
+        addresses = (f"sentinel://{login}127.0.0.1:{port}/0" for port in (free_port(), self._port))
+        self.bare_url = ";".join(addresses)
+        self.url = f"{self.bare_url}?master_name=main"
+        self._master = self._servers[0]
+
+    def __getattr__(self, name):
+        return getattr(self._master, name)
+
+    def app(self):
+        options = {"master_name": "main"}
+        return Celery(
+            broker=self.bare_url,
+            backend=self.bare_url,
+            broker_transport_options=options,
+            result_backend_transport_options=options,
+        )
+
+    def fail_over(self):
+        """Kill the master, once the replicas have all that was written before this call."""
+        self._servers.remove(self._master)
+        with self.client.pipeline(transaction=False) as writes:
+            writes.set("mark", 1, ex=600).wait(len(self._servers), 30_000).execute()
+        self._master.kill()
+        by_port = {server.port: server for server in self._servers}
+        self._master = wait_for(lambda: by_port.get(self._state()["port"]))
+        wait_for(self._is_whole)
+
+    def _state(self):
+        return self._sentinel.sentinel_master("main")
+
+    def _is_whole(self):
+        with contextlib.suppress(RedisError):
+            replicas = self._sentinel.sentinel_slaves("main")
+            linked = [
+                r for r in replicas if r["flags"] == "slave" and r["master-link-status"] == "ok"
+            ]
+            following = [r for r in linked if r["master-port"] == self._master.port]
+            return self._state()["flags"] == "master" and len(following) == len(self._servers) - 1
+        return False
+
+    def __enter__(self):
+        self._stack = contextlib.ExitStack()
+        for server in self._servers:
+            self._stack.enter_context(server)
+        replicas = [server.client for server in self._servers[1:]]
+        wait_for(lambda: all(r.info("replication")["master_link_status"] == "up" for r in replicas))
+        wait_for(
+            lambda: not any(r.info("persistence")["aof_rewrite_in_progress"] for r in replicas)
+        )
+        lines = [
+            *("bind 127.0.0.1", f"port {self._port}", "logfile sentinel.log"),
+            f"sentinel monitor main 127.0.0.1 {self._master.port} 1",
+            "sentinel down-after-milliseconds main 1500",
+            "sentinel failover-timeout main 3000",
+            "sentinel parallel-syncs main 99",
+            *([f"sentinel auth-pass main {self._password}"] if self._password else []),
+        ]
+        (self._folder / "sentinel.conf").write_text("\n".join(lines))
+        process = subprocess.Popen(
+            ["redis-server", "sentinel.conf", "--sentinel"], cwd=self._folder
+        )
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)
+        self._sentinel = Redis("127.0.0.1", self._port, protocol=2, retry=Retry(NoBackoff(), 1))
+        wait_for(self._is_whole)
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+
+def find_valkey():
+    """Return the path of Valkey's server, which .ci/run installs, or None."""
+    beside = Path(sys.prefix) / "valkey" / "bin"
+    return shutil.which("valkey-server", path=f"{os.environ['PATH']}{os.pathsep}{beside}")
 
 
 class Network:

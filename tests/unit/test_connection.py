@@ -71,7 +71,10 @@ def test_results_stay_on_the_broker_for_seven_days_by_default():
     [
         ("x = 1", "no Celery setting"),
         ("result_serializer = 'pickle'", "must be json"),
-        ("result_backend = 'django-db'", "the result backend must look like redis://"),
+        ("result_backend = 'localhost:6379'", "the result backend must look like redis://"),
+        ("result_backend = 'rpc://'", "rpc:// keeps no result"),
+        ("broker_url = 'sentinel://:hunter2@a;sentinel://:hunter2@b'", "master_name=NAME"),
+        ("broker_url = 'sentinel://:hunter2@a/0;sentinel://b/1'", "one login and database"),
         ("broker_url = 'amqp://a:hunter2@host'", "the Redis URL must look like redis://"),
         ("broker_url = 'redis://:hunter2@host:99999'", "must look like"),
         ("broker_url = 'redis://:hunter2@host?ssl_cert_reqs=none'", "must look like"),
@@ -85,3 +88,9 @@ def test_wrong_settings_are_named_without_the_password(folder, text, cause):
     with pytest.raises(SetupError, match=cause) as caught:
         conf(celery_config="c.py")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("backend", ["django-db", "django-cache", "db+postgresql://host/shop"])
+def test_for_a_backend_that_is_not_redis_results_are_on_the_broker_and_relayed(backend):
+    found = conf(redis_url="redis://host/2", result_backend=backend)
+    assert (found.result_backend, found.mlxq_relays) == ("redis://host/2", True)

@@ -2,6 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlxq_worker.engine.output.text import Text
+from mlxq_worker.engine.prompt.tool_format import ToolFormat
 
 
 @given(st.text("ab£ \n😀", max_size=30), st.integers(1, 4))
@@ -45,3 +46,14 @@ def test_the_settled_text_holds_back_exactly_what_may_become_a_stop_string(stops
             break
         begun = (at for at in range(end) if any(s.startswith(whole[at:end]) for s in stops))
         assert text.settled() == whole[: next(begun, end)]
+
+
+def test_a_stop_string_counts_only_before_a_tool_call():
+    def text_after(*pieces):
+        text = Text(["END"], False, ToolFormat(opening="<call>").before_calls)
+        for piece in pieces:
+            text.add(piece)
+        return text.value, text.is_stopped
+
+    assert text_after(b"so E", b"ND <call>") == ("so ", True)
+    assert text_after(b"so <ca", b"ll>END", b"END") == ("so <call>ENDEND", False)

@@ -8,7 +8,7 @@ import inspect
 from pathlib import Path
 
 import pytest
-from celery import Celery
+from celery import Celery, Task
 from celery.app.amqp import AMQP
 from celery.app.task import Context
 from celery.backends import redis as redis_backend
@@ -35,6 +35,8 @@ CALLS = {
     (redis_transport.Channel, "_put"): "queue message",
     (redis_transport.Channel, "_queue_bind"): "exchange routing_key pattern queue",
     (redis_transport.Channel, "_get_publish_topic"): "exchange routing_key",
+    (redis_backend.SentinelBackend, "_get_pool"): "params",
+    (Task, "_get_exec_options"): "",
     (Connection, "_reraise_as_library_errors"): "",
     (ReportingPool.__base__, "_get_info"): "",
     (AMQP, "as_task_v2"): "task_id name args kwargs",

@@ -1,7 +1,9 @@
 """`mlxq api`."""
 
 import logging
+import re
 import socket
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -14,7 +16,7 @@ from mlxq_api.network import is_loopback, listen
 log = logging.getLogger(__name__)
 
 
-@options.with_flags(options.REDIS, options.LOG)
+@options.with_flags(options.FILES, options.REDIS, options.LOG)
 def api(
     host: Annotated[str, Option(help="Any but loopback needs MLXQ_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
@@ -28,6 +30,7 @@ def api(
     require("api")
     import uvicorn
 
+    from mlxq_api.batches.storage import Storage
     from mlxq_api.http.app import make_api
 
     settings = read_settings(**flags)
@@ -38,7 +41,23 @@ def api(
     listener = listen(host, port)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     log_to_terminal(logging.INFO, settings.log_format)
-    app = make_api(celery, settings.api_key.get_secret_value() if settings.api_key else None)
+    folder = (settings.files or _usual_folder(celery)).expanduser().absolute()
+    app = make_api(celery, settings, Storage(folder))
+    log.info("files and batches are kept in %s", folder)
     log.info("ready: http://%s:%d/v1", f"[{host}]" if ":" in host else host, port)
     config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=10)
     uvicorn.Server(config).run([listener])
+
+
+def _usual_folder(celery: Any) -> Path:
+    """Return a folder for this broker alone, or one system would run another's batches."""
+    from platformdirs import user_data_path
+
+    with celery.connection_for_write() as broker:
+        options = broker.transport_options
+        host = "localhost" if is_loopback(broker.hostname or "localhost") else broker.hostname
+        server = options.get("master_name") or f"{host}-{broker.port or 6379}"
+        name = (
+            f"{server}-{broker.virtual_host.strip('/') or 0}{options.get('global_keyprefix', '')}"
+        )
+    return user_data_path("mlxq") / "files" / re.sub(r"[^\w.-]", "_", name)

@@ -47,7 +47,9 @@ def _seconds(help: str, default: str, kind: type = float) -> tuple[Any, Any]:
 
 
 _APP = {
-    "result_backend": flag(str, "The Redis for results.", metavar="URL", show_default="the broker"),
+    "result_backend": flag(
+        str, "The Redis for results, or django-db.", metavar="URL", show_default="the broker"
+    ),
     "celery_config": flag(
         str,
         "The web app's Celery settings: a module, module:app, or a .py or .json file.",
@@ -71,11 +73,17 @@ REDIS = panel("Redis", {"redis_url": _BROKER, **_APP})
 MODEL = panel(
     "The model", {"model": flag(str, "A Hugging Face id or a folder."), **_WEIGHTS, **_TUNING}
 )
+FILES = {
+    "files": flag(
+        Path, "Where the API keeps files and batches.", metavar="FOLDER", show_default="mlxq's own"
+    )
+}
 LOG = {"log_format": flag(str, "How log lines look.", metavar="text|json")}
 BATCH = {"max_batch": flag(int, "The most jobs at once.", min=1, show_default="from the memory")}
 WORKER = {
     **MODEL,
     "name": flag(str, "It also reads the queue mlxq.NAME.", show_default="the model's last part"),
+    "alias": flag(list[str], "Another name for the model, such as gpt-4o-mini.", metavar="NAME"),
     "named_only": flag(bool, "Read only mlxq.NAME, and not the shared queue.", "--named-only"),
     **BATCH,
     "wire_memory": flag(bool, "On a Mac, keep the model from being paged out.", "--wire-memory"),

@@ -14,7 +14,10 @@ def _port(usual: int) -> object:
     return Option(min=1, max=65535, show_default=f"{usual}, or any that is free")
 
 
-@options.with_flags(options.WORKER)
+_MODELS = options.flag(list[str], "A Hugging Face id or a folder. Repeat it to run several.")
+
+
+@options.with_flags({**options.WORKER, **options.panel("The model", {"model": _MODELS})})
 def up(
     data: Annotated[
         Path | None, Option(help="For Redis's data and the logs.", show_default="mlxq's own folder")
@@ -26,8 +29,11 @@ def up(
 ) -> None:
     """Start a private Redis, a worker, the API and Flower, all on loopback."""
     from mlxq.settings import read_settings
+    from mlxq_api.cli.several_models import workers_for
     from mlxq_api.stack import run_stack
 
-    settings = read_settings(**flags)
+    models = flags.pop("model") or []
+    settings = read_settings(**flags, model=models[0] if models else None)
     log_to_terminal(logging.INFO, settings.log_format)
-    run_stack(settings, data or Path(get_app_dir("mlxq")), redis_port, port, flower_port)
+    workers = workers_for(models, settings)
+    run_stack(workers, data or Path(get_app_dir("mlxq")), redis_port, port, flower_port)

@@ -18,27 +18,21 @@ from mlxq.store.diagnosis import (
 )
 from mlxq.store.store import Store
 from mlxq_api.doctor import Finding
+from mlxq_api.doctor.app import check_app
 
 _CURE = "Start the worker with the app's --celery-config, and no flag or variable that overrides it"
 
 
 def check_queue(settings: Settings) -> Iterator[Finding]:
-    """Check against the app of `--celery-config`, or else a producer with mlxq's own settings."""
+    """Compare the workers with a producer that has these settings. A flag beats the app's own."""
     try:
-        ours = producer = Store(celery_app(settings))
-        if settings.celery_config:
-            theirs = read_celery_config(settings.celery_config)
-            if not theirs.get("result_backend"):
-                advice = "so it can read no answer. Set one to Redis"
-                yield Finding("warn", "settings", f"the producer has no result_backend, {advice}")
-            own = {"result_backend": None} | ({"redis_url": None} if "broker_url" in theirs else {})
-            producer = Store(celery_app(settings.model_copy(update=own)))
-        for store in (ours, producer):
-            check_connection(store.app)
+        check_connection(app := celery_app(settings))
+        producer = Store(app)
+        theirs = read_celery_config(settings.celery_config) if settings.celery_config else None
     except SetupError as error:
         yield Finding("FAIL", "Redis", str(error))
         return
-    servers = [db for store in (producer, ours) for db in (store.broker.db, store.results)]
+    servers = [producer.broker.db, producer.results]
     risks = dict.fromkeys(risk for server in servers for risk in durability_problems(server))
     yield from (Finding("FAIL", "Redis", risk) for risk in risks)
     if is_full := any(map(has_no_room, servers)):
@@ -51,9 +45,9 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
     wirings = {f"the worker {name}": report.wiring for name, report in workers.items()}
     problems = [
         f"the producer's {name} is {value!r}, and that of {who} is {wiring[name]!r}"
-        for who, wiring in (wirings or {"a worker with these flags": wiring_of(ours)}).items()
+        for who, wiring in wirings.items()
         for name, value in wanted.items()
-        if wiring.get(name, value) != value
+        if wiring.get(name, value) != value and (theirs or name != "kind of result backend")
     ]
     problems = problems or [
         # A full Redis refuses to bind the queue for a ping's reply.
@@ -67,6 +61,7 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
         yield Finding("ok", "workers", f"{len(workers)} running, with the producer's settings")
     if problem := shared_queue_problem(producer.workers.live()):
         yield Finding("warn", "workers", problem)
+    yield from check_app(producer, settings, theirs)
 
 
 def _unreached(producer: Store, hostnames: list[str]) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""The HTTP API. It holds no model and no state: each request becomes jobs on the queue."""
+"""The HTTP API. It holds no model: each request becomes jobs on the queue."""

@@ -1,4 +1,4 @@
-"""OpenAI's routes."""
+"""OpenAI's routes that answer while the caller waits."""
 
 import asyncio
 import contextlib
@@ -16,11 +16,16 @@ from mlxq.client.asynchronous import AsyncClient
 from mlxq.events import Event
 from mlxq.job import Job
 from mlxq.openai_format import requests
-from mlxq.openai_format.replies import Reply
+from mlxq.openai_format.errors import ApiError
+from mlxq.openai_format.replies import Reply, reply_to
+from mlxq.openai_format.responses import KEEPS_NOTHING
 from mlxq.result import JobRevoked, Result
-from mlxq_api.http.errors import ApiError, PlainJson, raise_for
+from mlxq.store.store import Store
+from mlxq_api.http.description import takes
+from mlxq_api.http.errors import PlainJson, raise_for
 from mlxq_api.http.guard import json_body
-from mlxq_api.http.workers import LiveWorkers
+from mlxq_api.http.sending import Claim, claim_of, trace_headers
+from mlxq_api.http.workers import LiveWorkers, ready_names
 
 GRACE_SECONDS = 7
 """A stream gets this long to finish once the API is told to stop."""
@@ -29,45 +34,79 @@ Events = AsyncGenerator[tuple[int, Event], None]
 """The events of a request's jobs, each with the index of its choice."""
 
 
-def routes(client: AsyncClient, workers: LiveWorkers) -> APIRouter:
-    router = APIRouter()
+_HELLO = "Say hello."
+_ROUTES: dict[str, tuple[str, dict[str, Any]]] = {
+    requests.CHAT: ("Answer a chat", {"messages": [{"role": "user", "content": _HELLO}]}),
+    requests.RESPONSES: ("Create a response, which is not stored", {"input": _HELLO}),
+    requests.COMPLETIONS: ("Continue a text", {"prompt": "Once upon a time"}),
+}
+"""Each route's summary and example, for `/docs`."""
+
+
+def routes(client: AsyncClient, store: Store, workers: LiveWorkers) -> APIRouter:
+    router = APIRouter(tags=["Models"])
 
     @router.get("/v1/models")
-    async def models() -> Any:
-        names = sorted({report.name for report in await workers.live() if report.state == "ready"})
-        return {"object": "list", "data": [_model(name) for name in names]}
+    async def list_models() -> Any:
+        """List the names and the aliases of the workers that are ready."""
+        return {"object": "list", "data": list(map(_model, ready_names(await workers.live())))}
 
     @router.get("/v1/models/{model:path}")
-    async def model(model: str) -> Any:
+    async def read_a_model(model: str) -> Any:
+        """Find a ready worker by its name, an alias or its model's id."""
         return _model(await workers.name_for(model))
 
-    @router.post(requests.CHAT)
-    @router.post(requests.COMPLETIONS)
     async def complete(http: Request) -> Response:
         request = requests.read_request(http.scope["route"].path, await json_body(http))
-        name = await workers.name_for(request.model)
-        reply, leaving = Reply(request, name), anyio.Event()
-        events = _events(client, request, name, [workers.watch(name), _shutdown(leaving)])
+        name = await workers.name_for(request.body.model)
+        claim, leaving = await claim_of(http, store, request.given), anyio.Event()
+        reply = reply_to(request, name, claim.token if claim else None)
+        priority = request.body.priority or 0
+        options = {"model": name, "priority": priority, "headers": trace_headers(http)}
+        followed = [_follow(client, claim, *pair, options) for pair in enumerate(request.jobs)]
+        events = _events(followed, [workers.watch(name), _shutdown(leaving)])
         # The HTTP status waits for the first event, so that a refused job becomes an HTTP error.
         answering = _first(events) if request.jobs[0].stream else _results(events)
         answer = await _unless_disconnected(http, asyncio.ensure_future(answering))
         if not request.jobs[0].stream:
             return PlainJson(reply.whole(answer))
-        return _Stream(events, _chunks(request, reply, answer, events), leaving)
+        return _Stream(events, _chunks(reply, answer, events), leaving)
+
+    for route, (summary, example) in _ROUTES.items():
+        described = takes(requests.BODIES[route], **example)
+        router.post(route, summary=summary, openapi_extra=described)(complete)
+
+    @router.api_route(
+        requests.RESPONSES + "/{rest:path}",
+        methods=["GET", "POST", "DELETE"],
+        include_in_schema=False,
+    )
+    async def stored_response(rest: str) -> Any:
+        raise ApiError(404, "not_found", KEEPS_NOTHING)
 
     return router
 
 
 class _Stream(EventSourceResponse):
-    def __init__(self, events: Events, chunks: AsyncIterator[str], leaving: anyio.Event) -> None:
+    def __init__(self, events: Events, chunks: AsyncIterator[Any], leaving: anyio.Event) -> None:
         super().__init__(
-            chunks, sep="\n", shutdown_event=leaving, shutdown_grace_period=GRACE_SECONDS + 1
+            (_framed(chunk) async for chunk in chunks),
+            sep="\n",
+            shutdown_event=leaving,
+            shutdown_grace_period=GRACE_SECONDS + 1,
         )
         self._events = events
 
     async def __call__(self, *args: Any) -> None:
         async with contextlib.aclosing(self._events):
             await super().__call__(*args)
+
+
+def _framed(chunk: Any) -> dict[str, str]:
+    """Return a server-sent event. Only those of `/v1/responses` have a name."""
+    if isinstance(chunk, str):
+        return {"data": chunk}
+    return {"data": json.dumps(chunk), **({"event": chunk["type"]} if "type" in chunk else {})}
 
 
 def _model(name: str) -> dict[str, Any]:
@@ -81,31 +120,39 @@ async def _shutdown(leaving: anyio.Event) -> None:
     raise ApiError(503, "shutting_down", "the API is shutting down; send the request again")
 
 
-async def _events(
-    client: AsyncClient,
-    request: requests.Request,
-    name: str,
-    alarms: list[Coroutine[Any, Any, None]],
-) -> Events:
-    """Run the jobs and yield their events, until they have all ended or one of the alarms raises.
+async def _follow(
+    client: AsyncClient, claim: Claim | None, index: int, job: Job, options: dict[str, Any]
+) -> AsyncGenerator[Event, None]:
+    """Send a job and yield its events.
 
-    Any job that has not ended when the generator is closed is revoked.
+    Leaving early revokes the job, unless it has an `Idempotency-Key` and so may be asked for again.
     """
-    news: asyncio.Queue[tuple[int, Event] | BaseException] = asyncio.Queue()
-    jobs = request.jobs
-    options: dict[str, Any] = {"model": name, "priority": request.priority or 0}
-
-    async def follow(index: int, job: Job) -> None:
-        if job.stream:
-            async with contextlib.aclosing(client.stream(job, **options)) as stream:
-                async for event in stream:
-                    news.put_nowait((index, event))
-            return
+    handle = claim and await claim.submit(client, job, index, **options)
+    if job.stream and handle:
+        async for event in handle.stream():
+            yield event
+    elif job.stream:
+        async with contextlib.aclosing(client.stream(job, **options)) as stream:
+            async for event in stream:
+                yield event
+    else:
         try:
-            result = await client.generate(job, **options)
+            result = await (handle.result() if handle else client.generate(job, **options))
         except JobRevoked as revoked:
             result = revoked.partial
-        news.put_nowait((index, Event("end", "", result=result)))
+        yield Event("end", "", result=result)
+
+
+async def _events(
+    jobs: list[AsyncGenerator[Event, None]], alarms: list[Coroutine[Any, Any, None]]
+) -> Events:
+    """Yield the jobs' events, until they have all ended or one of the alarms raises."""
+    news: asyncio.Queue[tuple[int, Event] | BaseException] = asyncio.Queue()
+
+    async def follow(index: int, job: AsyncGenerator[Event, None]) -> None:
+        async with contextlib.aclosing(job):
+            async for event in job:
+                news.put_nowait((index, event))
 
     def report(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
@@ -149,9 +196,7 @@ async def _unless_disconnected(http: Request, answering: asyncio.Future[Any]) ->
         leaving.cancel()
 
 
-async def _chunks(
-    request: requests.Request, reply: Reply, first: tuple[int, Event], events: Events
-) -> AsyncIterator[str]:
+async def _chunks(reply: Reply, first: tuple[int, Event], events: Events) -> AsyncIterator[Any]:
     """Yield a stream's chunks.
 
     It cannot start over, so a job that reruns must repeat what was sent.
@@ -179,19 +224,18 @@ async def _chunks(
             raise differs
         more = written[key][len(sent[key]) :]
         sent[key] += more
-        return [reply.more(index, event.type, more)] if more else []
+        return reply.more(index, event.type, more) if more else []
 
-    for index in range(len(request.jobs)) if request.is_chat else ():
-        yield json.dumps(reply.opening(index))
+    for chunk in reply.opening():
+        yield chunk
     item: tuple[int, Event] | None = first
     try:
         while item:
             for chunk in chunks_for(*item):
-                yield json.dumps(chunk)
+                yield chunk
             item = await anext(events, None)
+        last: list[Any] = reply.ending([results[index] for index in sorted(results)])
     except ApiError as error:
-        yield json.dumps(error.body)
-        return
-    if request.streams_usage:
-        yield json.dumps(reply.usage_chunk([results[index] for index in sorted(results)]))
-    yield "[DONE]"
+        last = reply.failure(error)
+    for chunk in last:
+        yield chunk

@@ -1,42 +1,19 @@
-"""Errors in OpenAI's shape."""
+"""Turns whatever a route raises into a response in OpenAI's shape."""
 
 import json
 from typing import Any
 
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
 from mlxq.errors import JobError
+from mlxq.openai_format.errors import ApiError
 from mlxq.result import Result
-
-# OpenAI's clients send a request again after 408, 409, 429 and any 5xx.
-_STATUSES = {
-    "wrong_model": 404,
-    "revoked": 410,
-    "too_large": 413,
-    "constraint_failed": 422,
-    "engine_error": 500,
-    "worker_crashed": 500,
-    "timeout": 504,
-}
-_TYPES = {401: "authentication_error", 403: "permission_error"}
-_CODES = {"context_exceeded": "context_length_exceeded", "wrong_model": "model_not_found"}
-
-
-class ApiError(Exception):
-    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-        kind = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-        error = {"message": message, "type": kind, "param": param, "code": _CODES.get(code, code)}
-        self.body = {"error": error}
-
-    @classmethod
-    def of(cls, error: JobError) -> "ApiError":
-        return cls(_STATUSES.get(error.code, 400), error.code, error.message, error.field)
-
-    def response(self) -> Response:
-        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
-        return PlainJson(self.body, self.status, headers.get(self.status))
+from mlxq.store.retry import REDIS_ERRORS
 
 
 class PlainJson(JSONResponse):
@@ -48,9 +25,53 @@ class PlainJson(JSONResponse):
         return json.dumps(content).encode()
 
 
+def response_to(error: ApiError) -> Response:
+    """Unless they are told not to, OpenAI's clients send a request again after 409 and any 5xx."""
+    own = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(error.status, {})
+    advice = {} if error.may_pass_later else {"x-should-retry": "false"}
+    return PlainJson({"error": error.error}, error.status, own | advice)
+
+
 def raise_for(result: Result) -> None:
     """Raise for a failed or revoked job. To OpenAI, an answer that was cut short is no error."""
     if result.finish_reason == "revoked":
         raise ApiError(410, "revoked", "the job was revoked")
     if (error := result.error) and error.code != "cut_short":
-        raise ApiError(_STATUSES.get(error.code, 400), error.code, error.message)
+        raise ApiError.with_code(error.code, error.message)
+
+
+def answer_errors(api: FastAPI) -> None:
+    async def answer(request: Request, error: Exception) -> Response:
+        return response_to(_api_error(request, error))
+
+    ours = ApiError, JobError, OSError, ClientDisconnect
+    for kind in (*ours, HTTPException, RequestValidationError, *REDIS_ERRORS, Exception):
+        api.add_exception_handler(kind, answer)
+
+
+def invalid_parameter(error: ValidationError | RequestValidationError, skip: int = 0) -> ApiError:
+    """`skip` is how many steps of the problem's place come before the parameter's name."""
+    problem = error.errors()[0]
+    param = ".".join(map(str, problem["loc"][skip:]))
+    message = f"{param or 'the body'}: {problem['msg']}"
+    return ApiError(400, "invalid_parameter", message, param or None)
+
+
+def _api_error(request: Request, error: Exception) -> ApiError:
+    match error:
+        case ApiError():
+            return error
+        case JobError():
+            return ApiError.of(error)
+        case HTTPException():
+            code = "invalid_request" if error.status_code == 400 else "unknown_route"
+            message = f"{error.detail}: {request.method} {request.url.path}"
+            return ApiError(error.status_code, code, message)
+        case RequestValidationError():
+            return invalid_parameter(error, skip=1)
+        case _ if isinstance(error, REDIS_ERRORS):
+            return ApiError(503, "no_redis", "the API cannot reach Redis")
+        case OSError():
+            message = f"the API cannot use its folder of files: {error.strerror}"
+            return ApiError(507, "storage_failed", message)
+    return ApiError(500, "internal_error", f"the API raised {type(error).__name__}")

@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mlxq_api.http.errors import ApiError
+from mlxq.openai_format.errors import ApiError
+from mlxq_api.http.errors import response_to
 from mlxq_api.network import is_loopback
 
 MAX_BODY = 16 << 20
@@ -23,7 +24,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_guarded = scope["type"] == "http" and scope["path"] != "/health"
         refusal = self._refusal(Headers(scope=scope)) if is_guarded else None
-        await (refusal.response() if refusal else self._app)(scope, receive, send)
+        await (response_to(refusal) if refusal else self._app)(scope, receive, send)
 
     def _refusal(self, headers: Headers) -> ApiError | None:
         host, origin = headers.get("host", ""), headers.get("origin")
@@ -43,15 +44,24 @@ class Guard:
         return ApiError(401, "invalid_api_key", "send the API's key as `Authorization: Bearer KEY`")
 
 
-async def json_body(request: Request) -> Any:
-    too_large = ApiError(413, "too_large", f"the body is past the limit of {MAX_BODY >> 20} MiB")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY:
+def limited(request: Request, most: int, framing: int = 0) -> Request:
+    """Return a request whose body raises once it is past so many bytes and their framing."""
+    too_large = ApiError(413, "too_large", f"the body is past the limit of {most >> 20} MiB")
+    if int(request.headers.get("content-length", 0)) > (room := most + framing):
         raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY:
+
+    async def receive() -> Message:
+        nonlocal room
+        message = await request.receive()
+        if (room := room - len(message.get("body", b""))) < 0:
             raise too_large
+        return message
+
+    return Request(request.scope, receive)
+
+
+async def json_body(request: Request) -> Any:
+    body = await limited(request, MAX_BODY).body()
     try:
         return json.loads(body)
     except (ValueError, RecursionError) as error:

@@ -4,13 +4,17 @@ import asyncio
 import time
 
 from mlxq.names import worker_name
+from mlxq.openai_format.errors import ApiError
 from mlxq.store.retry import ignoring_outages
 from mlxq.store.workers import Report, WorkerRegister, default_names
-from mlxq_api.http.errors import ApiError
 
 FRESH_SECONDS = 0.5
 PATIENCE_SECONDS = 20
 """A request that has been sent waits this long for a worker to come back."""
+
+
+def ready_names(reports: list[Report]) -> list[str]:
+    return sorted({name for report in reports if report.state == "ready" for name in report.names})
 
 
 class LiveWorkers:
@@ -30,13 +34,13 @@ class LiveWorkers:
         wanted = [model, worker_name(model)] if model else []
         for age in (FRESH_SECONDS, 0):
             reports = await self.live(age)
-            ready = sorted({report.name for report in reports if report.state == "ready"})
+            ready = ready_names(reports)
             if found := [name for name in wanted or default_names(reports) if name in ready]:
                 if not model and len(found) > 1:
                     message = f"model: choose among {', '.join(ready)}"
                     raise ApiError(400, "invalid_job", message, "model")
                 return found[0]
-        if any(report.name in wanted or not model for report in reports):
+        if any(set(report.names) & set(wanted) or not model for report in reports):
             raise ApiError(503, "no_worker", "the worker is still loading its model")
         if ready and set(wanted).isdisjoint(await asyncio.to_thread(self._register.known_names)):
             message = f"no worker runs the model {model!r:.200}; the models are {', '.join(ready)}"
@@ -49,6 +53,6 @@ class LiveWorkers:
         while time.monotonic() - seen < PATIENCE_SECONDS:
             await asyncio.sleep(1)
             with ignoring_outages():
-                if any(report.name == name for report in await self.live(FRESH_SECONDS)):
+                if any(name in report.names for report in await self.live(FRESH_SECONDS)):
                     seen = time.monotonic()
         raise ApiError(503, "no_worker", "the worker or Redis went away before the job had ended")

@@ -1,7 +1,8 @@
-"""The plan for a file in OpenAI's Batch format."""
+"""The plan for a file in OpenAI's Batch format, which `mlxq batch` and the API both run."""
 
 import json
 import logging
+import uuid
 from typing import Any
 
 from mlxq.bulk.plan import Outcome, error_of
@@ -9,19 +10,24 @@ from mlxq.bulk.rows import Row, as_json
 from mlxq.errors import JobError, SetupError
 from mlxq.job import Job
 from mlxq.names import worker_name
-from mlxq.openai_format.replies import Reply
-from mlxq.openai_format.requests import Request, read_request
-from mlxq.result import Result
+from mlxq.openai_format.errors import ApiError
+from mlxq.openai_format.parameters import refusal
+from mlxq.openai_format.replies import reply_to
+from mlxq.openai_format.requests import Request, read_request, route_of
+from mlxq.result import Error, Result
 
 log = logging.getLogger(__name__)
+
+_UNANSWERED = ("revoked", "cut_short")
+"""These get no HTTP status. An unfinished answer would get a 200, and pass for a success."""
 
 
 class BatchPlan:
     revises = False
 
-    def __init__(self) -> None:
+    def __init__(self, notices_models: bool = True) -> None:
         self._places: dict[str, str] = {}
-        self._has_noticed = False
+        self._notices_models = notices_models
 
     def settings(self) -> dict[str, Any]:
         return {"command": "batch"}
@@ -34,7 +40,7 @@ class BatchPlan:
             raise SetupError(f"{first} and {row.place} have one custom_id, {custom_id!r:.100}")
 
     def jobs(self, row: Row) -> list[Job]:
-        return _request(row).jobs
+        return _request(*call_of(row)).jobs
 
     def more_jobs(self, jobs: list[Job], results: list[Result]) -> list[Job]:
         return []
@@ -49,27 +55,53 @@ class BatchPlan:
         return f'{{"id": "batch_req_{index}", "custom_id": {as_json(row.cells.get("custom_id"))}, '
 
     def rest(self, outcome: Outcome, row: Row) -> dict[str, Any]:
+        request_id = outcome[0].id if isinstance(outcome, list) else str(uuid.uuid4())
         if error := error_of(outcome):
+            if refused := _http_error(error, row):
+                return _answered(refused.status, request_id, {"error": refused.error})
             return {"response": None, "error": error.model_dump()}
         assert isinstance(outcome, list)
-        request, model = _request(row), outcome[0].model
-        if request.model and worker_name(request.model) != model and not self._has_noticed:
-            self._has_noticed = True
-            log.warning("The file asks for the model %r, and %s answers.", request.model, model)
-        body = Reply(request, model).whole(outcome)
-        response = {"status_code": 200, "request_id": outcome[0].id, "body": body}
-        return {"response": response, "error": None}
+        request, model = _request(*call_of(row)), outcome[0].model
+        if self._notices_models and (asked := request.body.model) and worker_name(asked) != model:
+            self._notices_models = False
+            log.warning("The file asks for the model %r, and %s answers.", asked, model)
+        return _answered(200, request_id, reply_to(request, model).whole(outcome))
 
 
-def _request(row: Row) -> Request:
+def call_of(row: Row) -> tuple[str, Any]:
+    """Return a line's route and body. Raises `JobError` if the line is no request at all."""
+    if row.problem:
+        raise JobError("invalid_job", row.problem)
     line = json.loads(row.json)  # The row's own cells hold decimals, and a job needs floats.
     if not isinstance(line.get("custom_id"), str):
-        raise JobError("invalid_job", "it needs a custom_id, which is a string")
+        raise JobError("invalid_job", "it needs a custom_id, which is a string", "custom_id")
     if str(line.get("method", "POST")).upper() != "POST":
-        raise JobError("invalid_job", "its method must be POST")
-    request = read_request(line.get("url"), line.get("body"))
-    if request.jobs[0].stream:
-        raise JobError("invalid_job", "stream: a batch cannot stream")
-    if request.priority is not None:
-        raise JobError("invalid_job", "priority: the lines of a batch all have the lowest")
+        raise JobError("invalid_job", "its method must be POST", "method")
+    return route_of(line.get("url")), line.get("body")
+
+
+def _request(route: str, body: Any) -> Request:
+    request = read_request(route, body)
+    if body.get("stream"):
+        raise refusal("stream", "a batch cannot stream")
+    if request.body.priority is not None:
+        raise refusal("priority", "the lines of a batch all have the lowest")
     return request
+
+
+def _http_error(error: Error, row: Row) -> ApiError | None:
+    """Return what the line's request would have got over HTTP, if it would have got an answer."""
+    try:
+        call = call_of(row)
+    except JobError:
+        return None
+    try:
+        _request(*call)
+    except JobError as refused:
+        return ApiError.with_code(error.code, error.message, refused.field)
+    return None if error.code in _UNANSWERED else ApiError.with_code(error.code, error.message)
+
+
+def _answered(status: int, request_id: str, body: dict[str, Any]) -> dict[str, Any]:
+    response = {"status_code": status, "request_id": request_id, "body": body}
+    return {"response": response, "error": None}

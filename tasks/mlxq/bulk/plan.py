@@ -53,7 +53,15 @@ def error_of(outcome: Outcome) -> Error | None:
     return None
 
 
+def failure_of(rest: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the `code` and `message` of a line that failed. A batch's may be in its response."""
+    response = rest.get("response") or {"status_code": 200}
+    error: dict[str, Any] | None = rest["error"]
+    return error if response["status_code"] == 200 else response["body"]["error"]
+
+
 def is_cut_off(rest: dict[str, Any]) -> bool:
     """Return whether a line of either plan keeps an answer that stopped at `max_tokens`."""
-    answers = rest["response"]["body"]["choices"] if rest.get("response") else [rest]
-    return not rest["error"] and any(each.get("finish_reason") == "length" for each in answers)
+    body = rest["response"]["body"] if rest.get("response") else {"choices": [rest]}
+    reasons = [each.get("finish_reason") for each in body.get("choices", ())]
+    return not failure_of(rest) and ("length" in reasons or body.get("status") == "incomplete")

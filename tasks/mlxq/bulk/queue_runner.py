@@ -26,7 +26,16 @@ CHECK_SECONDS = 2
 class QueueRunner:
     """Sends every job to workers of one name."""
 
-    def __init__(self, settings: Settings, name: str | None, priority: int = 0) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        name: str | None,
+        priority: int = 0,
+        is_stopped: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Once `is_stopped` is true, no job is sent, and those that have not ended are revoked."""
+        self._is_stopped = is_stopped
+        self._revoked: set[str] = set()
         app = celery_app(settings)
         check_connection(app)
         self._store = Store(app)
@@ -60,7 +69,12 @@ class QueueRunner:
         def poll() -> Result | None:
             """Send the job if Redis does not know its id: it was never sent, or has been lost."""
             (status,) = self._store.states.read([job_id])
-            if not status.is_known:
+            if not status.result and self._is_stopped():
+                if not status.is_known:
+                    return Result(id=job_id, model=self._name, finish_reason="revoked")
+                self._store.revoke(self._in_flight.keys() - self._revoked)
+                self._revoked = set(self._in_flight)
+            elif not status.is_known:
                 self._send(job_id)
             return status.result
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from mlxq.bulk.journal import Entries, Journal, Write
 from mlxq.bulk.kept_results import KeptResults, is_of_a_part
-from mlxq.bulk.plan import Outcome, Plan, error_of
+from mlxq.bulk.plan import Outcome, Plan, error_of, failure_of
 from mlxq.bulk.rows import Row
 from mlxq.bulk.run_folder import RunFolder
 from mlxq.bulk.runner import JobRunner
@@ -257,7 +257,7 @@ class BulkRun:
         return ((index, row) for index, row in enumerate(self._source.rows()) if index >= done)
 
     def _failed_rows(self) -> Iterator[tuple[int, Row]]:
-        return ((i, row) for i, row, rest in self.journal.entries() if rest["error"])
+        return ((i, row) for i, row, rest in self.journal.entries() if failure_of(rest))
 
 
 def _stop_if_all_fail(

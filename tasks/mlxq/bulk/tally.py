@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mlxq.bulk.plan import is_cut_off
+from mlxq.bulk.plan import failure_of, is_cut_off
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Tally:
         self.truncated += "truncated" in rest
         self.split += "parts" in rest and "truncated" not in rest
         self.disputed += "disagreements" in rest
-        if error := rest["error"]:
+        if error := failure_of(rest):
             self.failed += 1
             self.first_failure = (
                 self.first_failure or f"row {index}: {error['code']}: {error['message']}"

@@ -11,12 +11,12 @@ from typing import Any
 
 from celery import states
 from celery.app.task import Context
-from celery.backends.redis import CHORD_PART_RETURN_LUA, RedisBackend
+from celery.backends.redis import CHORD_PART_RETURN_LUA, RedisBackend, SentinelBackend
 from celery.exceptions import ChordError, TaskRevokedError
 from celery.result import ResultSet
-from redis import BlockingConnectionPool
+from redis import ConnectionPool
 
-from mlxq.celery_internals.calls import CONNECTIONS
+from mlxq.celery_internals.calls import bounded_pool
 from mlxq.celery_internals.full_redis import EVEN_IF_FULL, write_even_if_full
 from mlxq.celery_internals.transport import current_outbox
 from mlxq.settings import RESULT_SECONDS
@@ -148,5 +148,9 @@ class Backend(RedisBackend):  # type: ignore[misc]
     ) -> Any:
         return result
 
-    def _get_pool(self, **params: Any) -> BlockingConnectionPool:
-        return BlockingConnectionPool(**{**params, "max_connections": CONNECTIONS, "timeout": None})
+    def _get_pool(self, **params: Any) -> ConnectionPool:
+        return bounded_pool(params, super()._get_pool(**params))
+
+
+class BackendBehindSentinels(Backend, SentinelBackend):  # type: ignore[misc]
+    pass

@@ -3,12 +3,49 @@
 from typing import Any
 
 from celery import Celery, Task
+from celery.app.backends import BACKEND_ALIASES
+from celery.app.task import Context
 from celery.app.utils import Settings
 from celery.backends.redis import RedisBackend
 from kombu import Exchange, Queue, pools
+from redis import BlockingConnectionPool, ConnectionPool
+from redis.sentinel import SentinelConnectionPool
 
 CONNECTIONS = 16
 """The most connections in one pool. macOS allows a process only 256 descriptors."""
+CELERY_HEADERS = {
+    *vars(Context),
+    *("lang", "task", "argsrepr", "kwargsrepr", "compression", "redelivered", "group_index"),
+}
+"""The headers of a message that are Celery's own."""
+
+
+class _BlockingSentinelPool(SentinelConnectionPool, BlockingConnectionPool):
+    pass
+
+
+def bounded_pool(parameters: dict[str, Any], stock: Any = None) -> ConnectionPool:
+    """Return a pool that waits for a free connection. It asks Sentinels if the stock one does."""
+    parameters = {**parameters, "max_connections": CONNECTIONS, "timeout": None}
+    if not isinstance(stock, SentinelConnectionPool):
+        return BlockingConnectionPool(**parameters)
+    own = {
+        name: value for name, value in parameters.items() if name not in ("host", "port", "hosts")
+    }
+    return _BlockingSentinelPool(stock.service_name, stock.sentinel_manager, **own)  # type: ignore[no-untyped-call]
+
+
+def is_other_backend(name: Any) -> bool:
+    """Return whether this names a result backend that keeps results outside Redis."""
+    kind = str(name).partition("://")[0].partition("+")[0]
+    others = BACKEND_ALIASES.keys() - {"redis", "rediss", "sentinel", "rpc", "disabled"}
+    return kind in others or kind.startswith(("django-", "django_celery_results."))
+
+
+def custom_headers(headers: dict[str, Any]) -> dict[str, Any]:
+    """Return the headers that are neither Celery's nor mlxq's, such as a trace's."""
+    others = (name for name in headers if name not in CELERY_HEADERS)
+    return {name: headers[name] for name in others if not name.startswith("mlxq_")}
 
 
 class SettingsWithoutVariables(Settings):  # type: ignore[misc]
@@ -42,6 +79,7 @@ class KombuLayout:
         with app.connection_for_write() as connection:
             channel = connection.default_channel
             self.parameters: dict[str, Any] = channel._connparams()
+            self.pool = channel.pool
         self.prefix: str = channel.global_keyprefix
         self.separator: str = channel.sep
         self.priorities: list[int] = channel.priority_steps
@@ -50,7 +88,13 @@ class KombuLayout:
 
 
 def send_task(
-    app: Celery, task_id: str, task: str, queue: str, priority: int = 0, **options: Any
+    app: Celery,
+    task_id: str,
+    task: str,
+    queue: str,
+    headers: dict[str, Any],
+    priority: int = 0,
+    **options: Any,
 ) -> None:
     """Send a task. `app.send_task` would also subscribe to its result until that is fetched."""
     sends_event = app.conf.task_send_sent_event
@@ -58,8 +102,26 @@ def send_task(
     route = Queue(queue, Exchange(queue), routing_key=queue)
     with app.producer_or_acquire() as producer, producer.connection._reraise_as_library_errors():
         app.amqp.send_task_message(
-            producer, task, message, queue=route, priority=priority, serializer="json"
+            producer,
+            task,
+            message,
+            queue=route,
+            priority=priority,
+            serializer="json",
+            headers=headers,
         )
+
+
+def send_next(app: Celery, request: Any, value: Any, **options: Any) -> None:
+    """Send the callbacks and the next task of the chain, as Celery does after a success."""
+    options |= {"parent_id": request.id, "root_id": request.root_id or request.id}
+    if app.conf.task_inherit_parent_priority:
+        options["priority"] = request.delivery_info["priority"]
+    for callback in request.callbacks or ():
+        app.signature(callback).apply_async((value,), **options)
+    if request.chain:
+        *rest, link = request.chain
+        app.signature(link).apply_async((value,), chain=rest, **options)
 
 
 def result_prefix(backend: Any) -> str | None:

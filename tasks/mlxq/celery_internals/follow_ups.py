@@ -6,7 +6,15 @@ from typing import Any
 
 from celery import Celery, states
 
+from mlxq.celery_internals.calls import send_next
+from mlxq.celery_internals.task_options import add_configured_options
 from mlxq.celery_internals.transport import Outbox, collecting
+from mlxq.names import DIRECT_HEADER, HIDDEN, RELAY_TASK
+
+_RELAYED = (
+    *("id", "task", "root_id", "parent_id", "group", "group_index", "ignore_result"),
+    *("callbacks", "errbacks", "chain", "chord", "delivery_info"),
+)
 
 
 def name_children(request: Any, delivery: str) -> list[str]:
@@ -19,14 +27,19 @@ def name_children(request: Any, delivery: str) -> list[str]:
     return children
 
 
-def collect(app: Celery, request: Any, state: str, value: Any, delivery: str) -> Outbox:
+def collect(app: Celery, request: Any, state: str, value: Any, outbox: Outbox) -> Outbox:
     """Do what Celery does when a task ends, but send nothing yet. It is safe to repeat."""
-    if not (request.callbacks or request.errbacks or request.chain or request.chord):
-        return Outbox(delivery)
+    outbox = Outbox(outbox.delivery, outbox.headers)
+    if not (_has_follow_ups(request) or _is_relayed(app, request)):
+        return outbox
     request = copy.deepcopy(request)  # Celery changes signatures as it sends them.
-    with collecting(Outbox(delivery)) as outbox:
+    with collecting(outbox):
+        if _is_relayed(app, request):
+            _relay(app, request, state, value)
+            return outbox
+        add_configured_options(app, request)
         if state == states.SUCCESS:
-            _send_next(app, request, value)
+            send_next(app, request, value)
         else:
             value = app.backend.exception_to_python(value)
             app.backend._fail_chain(request.chain, value, state=state)
@@ -42,6 +55,9 @@ def collect_for_dead_letter(
 ) -> Outbox:
     """Fail a dead letter's chain, and tell its chord. Its callbacks may be what is wrong."""
     with collecting(Outbox(delivery)) as outbox:
+        if _is_relayed(app, request):
+            _relay(app, request, states.FAILURE, failure)
+            return outbox
         app.backend._fail_chain(request.chain, failure)
         if request.chord:
             value = value if state == states.SUCCESS else app.backend.exception_to_python(value)
@@ -49,12 +65,26 @@ def collect_for_dead_letter(
     return outbox
 
 
-def _send_next(app: Celery, request: Any, value: Any) -> None:
-    options = {"parent_id": request.id, "root_id": request.root_id or request.id}
-    if app.conf.task_inherit_parent_priority:
-        options["priority"] = request.delivery_info["priority"]
-    for callback in request.callbacks or ():
-        app.signature(callback).apply_async((value,), **options)
-    if request.chain:
-        *rest, link = request.chain
-        app.signature(link).apply_async((value,), chain=rest, **options)
+def _has_follow_ups(request: Any) -> bool:
+    return bool(request.callbacks or request.errbacks or request.chain or request.chord)
+
+
+def _is_relayed(app: Celery, request: Any) -> bool:
+    """Return whether the app has to hear of this job's ending, to keep it in its own backend."""
+    is_read_by_app = not (request.ignore_result or request.get(DIRECT_HEADER))
+    return bool(app.conf.get("mlxq_relays")) and (is_read_by_app or _has_follow_ups(request))
+
+
+def _relay(app: Celery, request: Any, state: str, value: Any) -> None:
+    """Hand the ending and the follow-ups to the task in mlxq/relay.py."""
+    if isinstance(value, BaseException):
+        value = app.backend.prepare_exception(value, "json")
+    details = {name: request.get(name) for name in _RELAYED}
+    app.send_task(
+        RELAY_TASK,
+        kwargs={"version": 1, "request": details, "state": state, "value": value},
+        kwargsrepr=HIDDEN,
+        ignore_result=True,
+        parent_id=request.id,
+        root_id=request.root_id or request.id,
+    )

@@ -14,9 +14,9 @@ from celery.worker import state as worker_state
 from celery.worker.consumer import Consumer
 from kombu.transport import TRANSPORT_ALIASES
 
-from mlxq.celery_internals.backend import Backend
+from mlxq.celery_internals.backend import Backend, BackendBehindSentinels
 from mlxq.celery_internals.calls import register_idle_task
-from mlxq.celery_internals.transport import Transport
+from mlxq.celery_internals.transport import SentinelTransport, Transport
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +30,14 @@ count_as_active, count_as_done = worker_state.task_accepted, worker_state.task_r
 
 def extend_celery(app: Celery) -> None:
     """Give the whole process our transport and result backend. Call it before any connection."""
-    schemes = ("redis", "rediss")
-    TRANSPORT_ALIASES.update(dict.fromkeys(schemes, f"{Transport.__module__}:Transport"))
-    app.loader.override_backends = dict.fromkeys(schemes, f"{Backend.__module__}:Backend")
+    app.loader.override_backends = {}
+    for scheme, transport, backend in (
+        ("redis", Transport, Backend),
+        ("rediss", Transport, Backend),
+        ("sentinel", SentinelTransport, BackendBehindSentinels),
+    ):
+        TRANSPORT_ALIASES[scheme] = f"{transport.__module__}:{transport.__name__}"
+        app.loader.override_backends[scheme] = f"{backend.__module__}:{backend.__name__}"
     app.set_default()
     app.set_current()
 

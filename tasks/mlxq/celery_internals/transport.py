@@ -22,6 +22,8 @@ class Outbox:
     """A job's follow-ups. They are pushed by the script that acks the job, and so exactly once."""
 
     delivery: str
+    headers: dict[str, Any] = field(default_factory=dict)
+    """Each message gets those of these headers that it does not have itself."""
     messages: list[tuple[str, str]] = field(default_factory=list)
     clean_ups: dict[str, Callable[[], object]] = field(default_factory=dict)
     """For each chord that this job completes, what to do once the messages have gone."""
@@ -51,6 +53,7 @@ class Channel(stock.Channel):  # type: ignore[misc]
             super()._put(queue, message, **kwargs)
         else:
             name = self._q_for_pri(queue, self._get_message_priority(message))
+            message = {**message, "headers": outbox.headers | message["headers"]}
             outbox.messages.append((self.global_keyprefix + name, dumps(message)))
 
     def _size(self, queue: str) -> int:
@@ -74,3 +77,11 @@ class Channel(stock.Channel):  # type: ignore[misc]
 
 class Transport(stock.Transport):  # type: ignore[misc]
     Channel = Channel
+
+
+class SentinelChannel(Channel, stock.SentinelChannel):  # type: ignore[misc]
+    pass
+
+
+class SentinelTransport(stock.SentinelTransport):  # type: ignore[misc]
+    Channel = SentinelChannel

@@ -51,8 +51,7 @@ class AsyncHandle(Generic[T]):
 class AsyncClient(BaseClient):
     """Sends jobs to mlxq's workers, and waits for their answers.
 
-    Each call takes a job's fields as keyword arguments, along with the options `priority`,
-    `countdown`, `expires`, `time_limit` and `show_prompt`. `generate` and `map` take `retries`.
+    Each call takes the same fields and options as that of `Client`.
     """
 
     _waiter = AsyncWaiter

@@ -5,13 +5,16 @@ from typing import Any, TypeVar
 from celery import Celery
 from celery.canvas import Signature
 
+from mlxq.celery_internals.calls import is_other_backend
+from mlxq.celery_internals.task_options import keep_options_when_publishing
 from mlxq.client.core import Core
 from mlxq.client.submission import Schema, submission_of
 from mlxq.client.waiting import Waiter
-from mlxq.names import QUEUE, TASK
-from mlxq.settings import read_settings
+from mlxq.names import HIDDEN, QUEUE, TASK
+from mlxq.settings import Settings, read_settings
+from mlxq.store.celery_config import shared_settings
 from mlxq.store.connection import celery_app
-from mlxq.store.store import HIDDEN, Store
+from mlxq.store.store import Store
 
 WINDOW = 256
 
@@ -20,15 +23,23 @@ T = TypeVar("T")
 
 class BaseClient:
     _waiter: type[Waiter]
+    _app: Celery | None = None
 
     def __init__(self, redis: str | Celery | None = None, **defaults: Any) -> None:
         """`redis` is a URL or the app's own Celery. Without it, the `MLXQ_*` variables apply.
 
         `defaults` are fields and options for every job, such as `model`.
         """
-        owns_app = not isinstance(redis, Celery)
-        store = Store(celery_app(read_settings(redis_url=redis)) if owns_app else redis)
-        self._core = Core(store, self._waiter(store), defaults, owns_app)
+        if not isinstance(redis, Celery):
+            self._app = app = celery_app(read_settings(redis_url=redis))
+        elif is_other_backend(redis.conf.result_backend):
+            broker = Settings.model_construct(redis_url=redis.conf.broker_write_url)
+            self._app, app = redis, celery_app(broker, shared_settings(redis))
+        else:
+            self._app = app = redis
+        store = Store(app)
+        self._core = Core(store, self._waiter(store), defaults, owns_app=app is not redis)
+        keep_options_when_publishing()
 
     def signature(self, prompt: str | None = None, *, schema: Schema = None, **fields: Any) -> Any:
         """Return a job for a chain or a chord. `{input}` in its prompt is the previous result."""
@@ -42,5 +53,5 @@ class BaseClient:
             kwargs=job.fields(),
             options={"queue": QUEUE, "serializer": "json", **options},
             immutable="{input}" not in (job.prompt or ""),
-            app=self._core.store.app,
+            app=self._app,
         )

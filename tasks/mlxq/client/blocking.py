@@ -51,8 +51,9 @@ class Client(BaseClient):
     """Sends jobs to mlxq's workers, and waits for their answers.
 
     Each call takes a job's fields as keyword arguments, along with the options `priority`,
-    `countdown`, `expires`, `time_limit` and `show_prompt`. `generate` and `map` also take
-    `retries`, `long` and `chunk_tokens`.
+    `countdown`, `expires`, `time_limit`, `headers` and `show_prompt`. `submit` and `stream` also
+    take `task_id`, `link` and `link_error`. `generate` and `map` also take `retries`, `long` and
+    `chunk_tokens`.
     """
 
     _waiter = Waiter

@@ -10,6 +10,7 @@ import functools
 import itertools
 import logging
 import math
+import sys
 import threading
 import time
 import uuid
@@ -49,11 +50,13 @@ class Core:
         return await self._send(*submission_of(given, schema, fields, self.defaults))
 
     async def _send(self, job: Job, options: Fields) -> str:
-        job_id = str(uuid.uuid4())
+        options = {**options, "headers": _trace_headers() | options.get("headers", {})}
+        job_id: str = (chosen_id := options.pop("task_id", None)) or str(uuid.uuid4())
         try:
             await self._waiter.call(lambda: self.store.send(job_id, job, **options))
         except (asyncio.CancelledError, KeyboardInterrupt):
-            self._abandon([job_id])  # The job may be on its way, and nobody would have its id.
+            if not chosen_id:  # The job may be on its way, and nobody would have its id.
+                self._abandon([job_id])
             raise
         return job_id
 
@@ -230,3 +233,13 @@ class Core:
 
         if cursors:
             self._waiter.detach(try_once)
+
+
+def _trace_headers() -> dict[str, Any]:
+    """Return the headers of the caller's trace, if the program uses OpenTelemetry."""
+    headers: dict[str, Any] = {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry.propagate import inject
+
+        inject(headers)
+    return headers

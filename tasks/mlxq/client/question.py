@@ -24,6 +24,10 @@ class Rounds:
     @classmethod
     def take(cls, schema: Schema, fields: dict[str, Any], defaults: dict[str, Any]) -> "Rounds":
         """Remove those arguments from a call's fields."""
+        for name in ("task_id", "link", "link_error"):
+            if name in fields or name in defaults:
+                message = f"{name} goes with submit, since generate and map may send several jobs"
+                raise JobError("invalid_job", message, name)
         is_class = isinstance(schema, type)
         retries = fields.pop("retries", defaults.get("retries") if is_class else 0) or 0
         if (

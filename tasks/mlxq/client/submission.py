@@ -3,8 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, cast
 
-from pydantic import BaseModel, Field, PositiveFloat, ValidationError
+from celery.canvas import Signature
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    JsonValue,
+    PositiveFloat,
+    ValidationError,
+)
 
+from mlxq.celery_internals.calls import custom_headers
 from mlxq.client.extracted import Extracted, answer_class
 from mlxq.errors import Code, JobError
 from mlxq.frames import column_names, library_of, rows_of
@@ -28,6 +39,27 @@ class _SendOptions(BaseModel, strict=True, allow_inf_nan=False):
     show_prompt: bool = False
 
 
+def _only_custom(headers: dict[str, Any]) -> dict[str, Any]:
+    if taken := sorted(headers.keys() - custom_headers(headers).keys()):
+        raise ValueError(f"Celery or mlxq uses the header {taken[0]!r}; give it another name")
+    return headers
+
+
+_Links = Annotated[
+    list[InstanceOf[Signature]],
+    BeforeValidator(lambda links: list(links) if isinstance(links, list | tuple) else [links]),
+]
+
+
+class _MessageOptions(BaseModel, strict=True, allow_inf_nan=False):
+    """An input cannot set these, since it may be a stranger's and a link runs any task."""
+
+    task_id: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    headers: Annotated[dict[str, JsonValue], AfterValidator(_only_custom)] | None = None
+    link: _Links | None = None
+    link_error: _Links | None = None
+
+
 def submission_of(
     given: Input | None, schema: Schema, fields: Mapping[str, Any], defaults: dict[str, Any]
 ) -> tuple[Job, dict[str, Any]]:
@@ -42,6 +74,11 @@ def submission_of(
     if isinstance(schema, type) and issubclass(schema, Extracted):
         defaults = {"confidence": True, "cite": True} | defaults
     described = schema_of(answer_class(schema)) if isinstance(schema, type) else schema
+    if "task_id" in defaults:
+        raise JobError("invalid_job", "task_id cannot be a default, since each job has its own")
+    names = _MessageOptions.model_fields
+    of_message = {name: value for name, value in {**defaults, **fields}.items() if name in names}
+    fields = {name: value for name, value in fields.items() if name not in names}
     merged: dict[str, Any] = {}
     for part in (own, fields, {} if described is None else {"json_schema": described}):
         for name, value in part.items():
@@ -49,8 +86,9 @@ def submission_of(
                 raise JobError("invalid_job", f"{name} is given twice, with two values", name)
     for name in sorted(merged.keys() & _OF_ROUNDS):
         raise JobError("invalid_job", f"{name} goes with generate or map, which wait for an answer")
-    merged = {name: value for name, value in defaults.items() if name not in _OF_ROUNDS} | merged
+    merged = {n: v for n, v in defaults.items() if n not in _OF_ROUNDS and n not in names} | merged
     try:
+        message_options = {name: value for name, value in _MessageOptions(**of_message) if value}
         options = _SendOptions(
             **{n: merged.pop(n) for n in _SendOptions.model_fields if n in merged}
         )
@@ -61,7 +99,7 @@ def submission_of(
         job.model_dump_json()
     except ValueError:
         raise JobError("invalid_job", "metadata or the schema is not JSON") from None
-    return job, dict(options)
+    return job, dict(options) | message_options
 
 
 def value_of(result: Result, schema: Schema, has_succeeded: bool) -> Any:

@@ -1,6 +1,7 @@
 """The two ways in which a client waits for Redis: by blocking, or on an asyncio loop."""
 
 import asyncio
+import contextvars
 import sys
 import threading
 import time
@@ -79,7 +80,8 @@ class AsyncWaiter(Waiter):
         self._pollers: dict[object, asyncio.Task[None]] = {}
 
     async def call(self, call: Callable[[], T]) -> T:
-        return await asyncio.shield(asyncio.wrap_future(self._threads.submit(call)))
+        calling = self._threads.submit(contextvars.copy_context().run, call)  # It holds any trace.
+        return await asyncio.shield(asyncio.wrap_future(calling))
 
     async def poll(self, cursor: Cursor, waited: float = 0, limit: float | None = None) -> Progress:
         loop = asyncio.get_running_loop()

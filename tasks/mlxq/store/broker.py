@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 
 from celery import Celery
-from redis import BlockingConnectionPool, Redis
+from redis import Redis
 
-from mlxq.celery_internals.calls import CONNECTIONS, KombuLayout
+from mlxq.celery_internals.calls import KombuLayout, bounded_pool
 from mlxq.names import QUEUE
 from mlxq.store.database import Database, decoded
 
@@ -59,5 +59,5 @@ class Broker:
         self.db.redis.connection_pool.disconnect()
 
     def _client(self, **changes: float) -> Redis:
-        parameters = {**self._layout.parameters, "max_connections": CONNECTIONS, "timeout": None}
-        return Redis(connection_pool=BlockingConnectionPool(**parameters | changes))
+        pool = bounded_pool(self._layout.parameters | changes, self._layout.pool)
+        return Redis(connection_pool=pool)

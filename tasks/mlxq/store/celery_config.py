@@ -1,5 +1,6 @@
 """Reads a web app's Celery settings, and keeps those that mlxq has to share with it."""
 
+import logging
 import os
 import pkgutil
 import runpy
@@ -11,8 +12,11 @@ from typing import Any
 from celery import Celery
 from celery.app.defaults import DEFAULTS
 
+from mlxq.celery_internals.task_options import declared_options
 from mlxq.errors import SetupError
 from mlxq.files import read_json
+
+log = logging.getLogger(__name__)
 
 SHARED = (
     # Where Redis is, and how its keys and channels are named.
@@ -43,6 +47,7 @@ SHARED = (
     "task_default_exchange",
     "task_default_exchange_type",
     "task_default_routing_key",
+    "task_default_priority",
     "task_inherit_parent_priority",
     "timezone",
     "enable_utc",
@@ -64,6 +69,9 @@ def read_celery_config(source: str) -> dict[str, Any]:
         raise
     except Exception as error:  # It is the user's program. Its message could quote a password.
         cause = error if isinstance(error, ImportError | OSError) else type(error).__name__
+        if isinstance(error, ImportError):
+            cause = f"{cause}. Name a file of settings that imports less, or use --redis and "
+            cause += "--result-backend"
         raise SetupError(f"--celery-config: cannot load {source}: {cause}") from None
     shared = {
         name: given[spelling]
@@ -75,7 +83,11 @@ def read_celery_config(source: str) -> dict[str, Any]:
         raise SetupError(f"--celery-config: {source} has no Celery setting, such as broker_url")
     if shared.get("result_serializer", "json") != "json":
         raise SetupError(f"--celery-config: result_serializer in {source} must be json")
-    return shared
+    return shared | {name: given[name] for name in ["mlxq_task_options"] if name in given}
+
+
+def shared_settings(app: Celery) -> dict[str, Any]:
+    return {name: app.conf[name] for name in SHARED if app.conf.get(name) != DEFAULTS.get(name)}
 
 
 def _load(source: str) -> Mapping[str, Any]:
@@ -89,7 +101,19 @@ def _load(source: str) -> Mapping[str, Any]:
     app = next((value for value in values if isinstance(value, Celery)), None)
     if app is None:
         return found
-    return {name: app.conf[name] for name in SHARED if app.conf.get(name) != DEFAULTS.get(name)}
+    return shared_settings(app) | _task_options(app)
+
+
+def _task_options(app: Celery) -> dict[str, Any]:
+    """Import the app's tasks, as its own worker does, for the options on their decorators."""
+    try:
+        app.loader.import_default_modules()
+        tasks = {name: task for name, task in app.tasks.items() if not name.startswith("celery.")}
+    except Exception as error:  # They may need libraries that only the app has.
+        cause = error if isinstance(error, ImportError) else type(error).__name__
+        log.warning("--celery-config: the options of the app's tasks are unknown: %s", cause)
+        return {}
+    return {"mlxq_task_options": {name: declared_options(task) for name, task in tasks.items()}}
 
 
 def _spellings(name: str) -> list[str]:

@@ -10,7 +10,7 @@ from redis.commands.core import Script
 
 from mlxq.celery_internals.full_redis import EVEN_IF_FULL
 
-_SharedKind = Literal["workers", "live", "unacked", "takers", "waiting"]
+_SharedKind = Literal["workers", "live", "unacked", "takers", "waiting", "idempotency"]
 KeyKind = _SharedKind | Literal["stop", "stamp", "sent", "attempts", "ignored", "partial", "stream"]
 """docs/stability.md says what each kind of key holds, and when it expires."""
 

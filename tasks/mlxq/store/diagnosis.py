@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
 from redis import ConnectionPool, Redis, ResponseError
 
@@ -57,12 +56,13 @@ def wiring_of(store: Store) -> dict[str, str]:
     """Return the settings that a producer and a worker must share, besides their servers."""
     options = store.app.conf.broker_transport_options
     return {
-        "broker database": urlsplit(store.app.conf.broker_url).path.strip("/") or "0",
+        "broker database": str(store.broker.db.redis.get_connection_kwargs()["db"]),
         "broker key prefix": options.get("global_keyprefix", ""),
         "priority separator": options.get("sep", "\x06\x16"),
         "priority steps": str(list(options.get("priority_steps", (0, 3, 6, 9)))),
         "result database": str(store.results.redis.get_connection_kwargs()["db"]),
         "result key prefix": store.results.prefix,
+        "kind of result backend": "not Redis" if store.app.conf.get("mlxq_relays") else "Redis",
     }
 
 

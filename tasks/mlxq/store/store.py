@@ -1,5 +1,6 @@
 """The way in to the store. No call here waits for a job, and any thread may make one."""
 
+import hashlib
 import logging
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -12,9 +13,9 @@ from mlxq.celery_internals.calls import result_prefix, send_task
 from mlxq.errors import SetupError
 from mlxq.events import Entry
 from mlxq.job import Job
-from mlxq.names import QUEUE, TASK, queue_of
+from mlxq.names import DIRECT_HEADER, HIDDEN, QUEUE, TASK, queue_of
 from mlxq.store.broker import Broker
-from mlxq.store.database import Database
+from mlxq.store.database import Database, decoded
 from mlxq.store.retry import REDIS_ERRORS
 from mlxq.store.states import REVOKE_BATCH, JobStates, JobStatus
 from mlxq.store.streams import read_streams
@@ -22,8 +23,7 @@ from mlxq.store.workers import WorkerRegister
 
 log = logging.getLogger(__name__)
 
-HIDDEN = "{...}"
-"""What Flower and logs show in place of a job's fields."""
+IDEMPOTENCY_SECONDS = 24 * 3600
 
 Cursor = tuple[str, str | None]
 """A job's id, and the id of the last entry read from its stream. With None, none is read."""
@@ -41,7 +41,7 @@ class Store:
     def __init__(self, app: Celery) -> None:
         backend = app.backend
         if (prefix := result_prefix(backend)) is None:
-            raise SetupError("the Celery app needs a Redis result_backend, where answers are kept")
+            raise SetupError("the Celery app needs a result_backend, such as Redis or django-db")
         if app.conf.result_serializer != "json":
             raise SetupError(
                 "the Celery app's result_serializer must be json, as mlxq's results are"
@@ -66,7 +66,11 @@ class Store:
         if options.get("countdown") or options.get("expires") is not None:
             options["now"] = datetime.fromtimestamp(self.broker.db.now(), UTC)
         shown = None if show_prompt else HIDDEN
-        send_task(self.app, job_id, TASK, queue, kwargs=job.fields(), kwargsrepr=shown, **options)
+        headers = {**(options.pop("headers", None) or {}), DIRECT_HEADER: True}
+        options["callbacks"] = options.pop("link", None)
+        options["errbacks"] = options.pop("link_error", None)
+        options |= {"kwargs": job.fields(), "kwargsrepr": shown}
+        send_task(self.app, job_id, TASK, queue, headers, **options)
         self.states.mark_sent(job_id)
 
     def poll(self, cursors: list[Cursor]) -> list[Progress]:
@@ -88,3 +92,11 @@ class Store:
 
     def forget(self, job_id: str) -> None:
         self.states.forget(job_id)
+
+    def claim(self, idempotency_key: str, value: str) -> str:
+        """Store a value under a caller's key, unless it has one. Return the value that stands."""
+        key = self.results.key("idempotency", hashlib.sha256(idempotency_key.encode()).hexdigest())
+        with self.results.redis.pipeline() as transaction:
+            transaction.set(key, value, ex=IDEMPOTENCY_SECONDS, nx=True)
+            transaction.get(key)
+            return str(decoded(transaction.execute()[1]))

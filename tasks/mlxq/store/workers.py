@@ -22,6 +22,7 @@ class Report(BaseModel):
     """The worker is `loading` its model, or `ready`."""
     model: str = ""
     """The last part of the model's id or folder, and of the adapter's."""
+    aliases: list[str] = []
     named_only: bool = False
     pid: int = 0
     booted_at: float = 0
@@ -35,8 +36,13 @@ class Report(BaseModel):
     """When the report was stored, by Redis's clock."""
 
     @property
+    def names(self) -> list[str]:
+        """Every name by which a job may ask for this worker."""
+        return [self.name, *self.aliases]
+
+    @property
     def queues(self) -> list[str]:
-        return queues_of(self.name, self.named_only)
+        return queues_of(self.names, self.named_only)
 
 
 def default_names(reports: list[Report]) -> list[str]:
@@ -78,4 +84,4 @@ class WorkerRegister:
         return [report for report in reports if now - report.time <= LIVE_SECONDS]
 
     def live_names(self) -> list[str]:
-        return sorted({report.name for report in self.live()})
+        return sorted({name for report in self.live() for name in report.names})

@@ -21,6 +21,7 @@ from mlxq_worker.consumer.handler import Forward, Handler, StopFlag, TaskCall
 from mlxq_worker.consumer.isolation import Isolation
 from mlxq_worker.consumer.message import TaskMessage
 from mlxq_worker.consumer.monitor import Monitor
+from mlxq_worker.consumer.tracing import JobSpans
 from mlxq_worker.engine.stops import EngineDied, HandedBack
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class Services:
     attempts: Attempts
     monitor: Monitor
     isolation: Isolation
+    spans: JobSpans | None
 
     def record(self, request: Any, lease: Lease) -> AttemptRecord:
         return AttemptRecord(self.attempts, request, lease.id, lambda: self.leases.is_held(lease))
@@ -60,6 +62,7 @@ class Attempt:
         self.taken_at = services.leases.now()
         self.nbytes = max(message.size, len(lease.message))
         self._waited = 0.0
+        self._headers = message.headers
         self.lease = lease
         self.request = message.request
         self.id: str = self.request.id
@@ -175,13 +178,15 @@ class Attempt:
         has_succeeded = ending.name == states.SUCCESS
         retry_on_outage(self.record.prepare_ending(ending, children if has_succeeded else ()))
         self._services.monitor.ended(result, ending)
+        if spans := self._services.spans:
+            self._headers = spans.record(result, self.request.kwargs, self._waited, self._headers)
         return ending
 
     def _ack(self, ending: JobState) -> None:
         """Ack the message. If it is the one that ended the job, push the follow-ups with it."""
-        services, outbox = self._services, Outbox(self._delivery)
+        services, outbox = self._services, Outbox(self._delivery, self._headers)
         if ending.delivery == self._delivery:
-            details = self.request, ending.name, ending.value, self._delivery
+            details = self.request, ending.name, ending.value, outbox
             outbox = retry_on_outage(lambda: follow_ups.collect(services.app, *details))
         events = services.monitor.last_events(self.lease, self.request, ending)
         sent = SentWithAck(*events, outbox.messages)

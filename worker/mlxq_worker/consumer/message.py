@@ -15,6 +15,7 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu.utils.json import loads
 from pydantic import BaseModel, Field, ValidationError
 
+from mlxq.celery_internals.calls import custom_headers
 from mlxq.errors import Code, JobError
 from mlxq.settings import MAX_JOB_BYTES
 
@@ -70,6 +71,8 @@ class TaskMessage:
     size: int
     eta: float | None
     expires: float | None
+    headers: dict[str, Any]
+    """The sender's own headers, which the job passes on to its follow-ups."""
 
     @property
     def due(self) -> float:
@@ -115,7 +118,7 @@ def _read(
     envelope: Any, headers: dict[str, Any], properties: Any, tasks: Collection[str], timezone: Any
 ) -> TaskMessage:
     body = _body(envelope, headers.get("compression"), properties.get("body_encoding"))
-    payload = loads(body)
+    payload, custom = loads(body), custom_headers(headers)
     if isinstance(payload, dict):  # Celery's first protocol has everything in the body.
         headers = {**payload, **headers}
         workflow = {name: payload.get(name) for name in _Workflow.model_fields}
@@ -136,7 +139,7 @@ def _read(
         refusal.request = request
         raise
     first_lease = envelope.get("mlxq_v1")
-    return TaskMessage(request, first_lease and str(first_lease), len(body), eta, expires)
+    return TaskMessage(request, first_lease and str(first_lease), len(body), eta, expires, custom)
 
 
 def _body(envelope: Any, compression: Any, encoding: Any) -> bytes:

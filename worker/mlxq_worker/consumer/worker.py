@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from mlxq.celery_internals.commands import Commands
 from mlxq.celery_internals.node import Node, extend_celery
-from mlxq.errors import SetupError
 from mlxq.names import queues_of, worker_name
 from mlxq.settings import Settings
 from mlxq.store.attempts import Attempts
 from mlxq.store.connection import celery_app, check_connection
 from mlxq.store.diagnosis import durability_problems, wiring_of
 from mlxq.store.leases import Leases
-from mlxq.store.retry import REDIS_ERRORS, retry_on_outage
+from mlxq.store.retry import retry_on_outage
 from mlxq.store.store import Store
 from mlxq.store.tenants import TenantSorter
 from mlxq_worker.consumer.attempt import Services
@@ -31,6 +30,7 @@ from mlxq_worker.consumer.isolation import Isolation
 from mlxq_worker.consumer.message import read_tenant
 from mlxq_worker.consumer.monitor import EVENT_SECONDS, Monitor
 from mlxq_worker.consumer.revokes import HeardRevokes
+from mlxq_worker.consumer.tracing import job_spans
 from mlxq_worker.engine.model.device import this_device
 from mlxq_worker.engine.options import Options
 
@@ -53,7 +53,8 @@ class Worker:
         source = options.model or this_device().model
         self._name = options.name or worker_name(source)
         self._options = replace(options, name=self._name, refill_seconds=REFILL_SECONDS)
-        self._queues = queues_of(self._name, settings.named_only)
+        self._names = list(dict.fromkeys([self._name, *settings.aliases]))
+        self._queues = queues_of(self._names, settings.named_only)
         self._requests_to_exit = 0
         self._has_failed = False
 
@@ -65,15 +66,14 @@ class Worker:
         self._leases, self._attempts = Leases(store.broker, settings.lease), Attempts(store.states)
         self._heard = HeardRevokes(self._name, store.states, self._leases)
         self._in_flight = InFlight(self._leases, self._attempts, self._heard)
-        try:
-            retry_on_outage(self._in_flight.renew_leases)
-        except REDIS_ERRORS as error:
-            raise SetupError(f"Redis did not run mlxq's Lua script: {error}") from None
+        retry_on_outage(self._in_flight.renew_leases)
+        self._spans = job_spans()
 
         self._heartbeat = Heartbeat(
             store.workers,
             self._name,
             model=" + ".join(worker_name(part) for part in (source, options.adapter) if part),
+            aliases=self._names[1:],
             named_only=settings.named_only,
             wiring=wiring_of(store),
         )
@@ -93,7 +93,7 @@ class Worker:
         _repeat(self._heard.store_for_ever, 1)
         _repeat(self._in_flight.poll_revokes, REVOKE_POLL_SECONDS)
         _repeat(self._attempts.restore_revoked, REVOKE_POLL_SECONDS)
-        _repeat(lambda: self._store.workers.announce(self._name), ANNOUNCE_SECONDS)
+        _repeat(self._announce, ANNOUNCE_SECONDS)
         _repeat(self._heartbeat.report, HEARTBEAT_SECONDS)
         _repeat(self._monitor.send_events, EVENT_SECONDS)
         sorter = TenantSorter(self._store.broker, lambda raw: read_tenant(raw, HANDLERS))
@@ -111,7 +111,13 @@ class Worker:
             if not _wait(self._heard.are_stored, HAND_BACK_SECONDS):
                 log.warning("some revokes could not be stored before the exit: send them again")
         self._node.stop()
+        if self._spans:
+            _wait(_in_thread(self._spans.flush).done, HAND_BACK_SECONDS)
         return int(self._has_failed)
+
+    def _announce(self) -> None:
+        for name in self._names:
+            self._store.workers.announce(name)
 
     def _load(self) -> "Engine":
         from mlxq_worker.engine.engine import Engine  # It takes seconds, so the node starts first.
@@ -121,8 +127,8 @@ class Worker:
         return engine
 
     def _serve(self, engine: "Engine") -> None:
-        handlers = {task: make(engine, self._store) for task, make in HANDLERS.items()}
-        shared = self._leases, self._attempts, self._monitor, Isolation()
+        handlers = {task: make(engine, self._store, self._names) for task, make in HANDLERS.items()}
+        shared = self._leases, self._attempts, self._monitor, Isolation(), self._spans
         services = Services(self._name, self._store.app, handlers, *shared)
         intake = Intake(services, self._in_flight, self._node, engine.max_batch)
         self._heartbeat.engine = lambda: {"max-concurrency": intake.capacity, **engine.statistics()}

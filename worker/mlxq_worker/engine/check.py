@@ -31,7 +31,8 @@ class Checker:
         self._threads = FairPool(3, "mlxq-check")
 
     def submit(self, sequence: Sequence) -> None:
-        if (constraint := sequence.generation.constraint) is None:
+        constraint = sequence.generation.constraint
+        if constraint is None or sequence.generation.text.is_stopped:  # It is free text.
             sequence.future.set_result(
                 sequence.result(self._name, sequence.generation.finish or "stop")
             )

@@ -8,5 +8,5 @@ from mlxq.store.store import Store
 from mlxq_worker.consumer.handler import Handler
 from mlxq_worker.consumer.handlers.generate import Generate
 
-HANDLERS: dict[str, Callable[[Any, Store], Handler]] = {TASK: Generate}
-"""For each task's name, what makes its handler from the loaded engine and the store."""
+HANDLERS: dict[str, Callable[[Any, Store, list[str]], Handler]] = {TASK: Generate}
+"""For each task, what makes its handler from the engine, the store and the worker's names."""

@@ -19,7 +19,8 @@ if TYPE_CHECKING:  # Importing it takes seconds, and the worker listens for revo
 
 
 class Generate:
-    def __init__(self, engine: "Engine", store: Store) -> None:
+    def __init__(self, engine: "Engine", store: Store, names: list[str]) -> None:
+        self._names = names
         self._engine = engine
         self._store = store
 
@@ -39,7 +40,7 @@ class Generate:
             StreamWriter(self._store.results, job_id).end(state)
 
     def _check_model(self, job: Job) -> None:
-        if job.model is not None and job.model != self._engine.name:
+        if job.model is not None and job.model not in self._names:
             known = retry_on_outage(self._store.workers.known_names)
             if job.model in known:
                 raise Forward(queue_of(job.model))

@@ -67,13 +67,9 @@ def load(source: str, options: Options, device: Device) -> Model:
     network, tokenizer, config = _read(source, options.adapter)
     memory = options.memory or device.memory
     is_tuned = device.has_kernels
-    if is_tuned and device.needs_float32:
-        cpu.choose_types(network, memory)
-    elif device.needs_float32:
-        network.set_dtype(mx.float32)
+    weights = _choose_types(network, device, memory)
     if not device.is_gpu and not HAS_FAST_BLAS:
         log.warning("OpenBLAS is missing, so MLX's own products are 50 times slower: install it")
-    weights = sum(array.nbytes for _, array in tree_flatten(network.parameters()))  # type: ignore
     if weights >= memory:  # The weights are still lazy, so nothing has been read yet.
         raise SetupError(
             f"the model {source} needs {weights / 1e9:.2f} GB for its weights alone, and the "
@@ -109,6 +105,20 @@ def load(source: str, options: Options, device: Device) -> Model:
     heads = next((config[key] for key in _HEADS_KEYS if isinstance(config.get(key), int)), 32)
     footprint = measure_footprint(runner, caches, heads, vocabulary.size, lane_cells)
     return Model(runner, mask, tokenizer, vocabulary, context, memory - weights, footprint)
+
+
+def weigh(source: str, device: Device) -> int:
+    """Return the least memory that a model's weights can take, without reading them."""
+    return _choose_types(_read(source, None)[0], device, 0)
+
+
+def _choose_types(network: Any, device: Device, memory: int) -> int:
+    """Give the weights the types that the device needs, and return their size in bytes."""
+    if device.has_kernels and device.needs_float32:
+        cpu.choose_types(network, memory)
+    elif device.needs_float32:
+        network.set_dtype(mx.float32)
+    return sum(array.nbytes for _, array in tree_flatten(network.parameters()))  # type: ignore
 
 
 def _wire(memory: int) -> None:

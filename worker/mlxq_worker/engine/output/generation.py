@@ -54,7 +54,10 @@ class Generation:
         self.prompt_length = len(prompt.tokens)
         self.thinking = Thinking(vocabulary.markers, prompt.phase, job.thinking_budget)
         starts_text = vocabulary.adds_leading_space and not job.raw and job.constraint is None
-        self.text = Text(job.stop, drop_leading_space=starts_text)
+        # A stop string ends only free text, since within a tool call it would leave that invalid.
+        stop = [] if job.callable_tools and job.tool_choice != "auto" else job.stop
+        stoppable = vocabulary.tool_format.before_calls if job.callable_tools else str
+        self.text = Text(stop, starts_text, stoppable)
         # A job may bias every token, so these arrays are not made again in each step.
         self.biased = np.array(sorted(job.logit_bias), dtype=np.int32)
         self.biases = np.array([job.logit_bias[t] for t in self.biased.tolist()], dtype=np.float32)
@@ -133,8 +136,10 @@ class Generation:
         """Return the text that the answer is sure to begin with. Any thread may call this."""
         if self._job.as_printed and self.constraint and self._job.json_schema is not None:
             return ""  # Its values are yet to be converted.
-        text = self.text.settled()
-        return self._vocabulary.tool_format.before_calls(text) if self._job.callable_tools else text
+        text, form = self.text.settled(), self._vocabulary.tool_format
+        if self._job.callable_tools and form.start_of_calls(self.text.value) is not None:
+            text = self.text.value  # Once a call has begun, no stop string can come before it.
+        return form.before_calls(text) if self._job.callable_tools else text
 
     def also_allowed(self) -> list[int]:
         """Return the tokens that may come before the answer, though the constraint forbids them."""
@@ -233,7 +238,7 @@ class Generation:
         if constraint and not self.thinking.is_opening and constraint.accept(token):
             self.thinking.release()
             self.text.add(self._vocabulary.pieces[token])
-            if constraint.is_closed():
+            if constraint.is_closed() or self.text.is_stopped:
                 self.finish = "stop"
         else:
             answer = self.thinking.route(token, token in self._vocabulary.line_breaks)

@@ -3,10 +3,15 @@
 import bisect
 import codecs
 import copy
+from collections.abc import Callable
 
 
 class Text:
-    def __init__(self, stop: list[str], drop_leading_space: bool) -> None:
+    def __init__(
+        self, stop: list[str], drop_leading_space: bool, stoppable: Callable[[str], str] = str
+    ) -> None:
+        """`stoppable` returns the start of a text, in which alone a stop string counts."""
+        self._stoppable = stoppable
         self._stop = sorted(stop)
         self._settled = 0  # No stop string can begin before this character.
         self._drop_leading_space = drop_leading_space
@@ -29,10 +34,12 @@ class Text:
             self._drop_leading_space = False
         self.raw += piece
         value, at = self.value + self._decoder.decode(piece), self._settled
-        found = [start for stop in self._stop if (start := value.find(stop, at)) >= 0]
-        self.value = value = value[: min(found, default=len(value))]
+        searched = self._stoppable(value) if self._stop else value
+        found = [start for stop in self._stop if (start := searched.find(stop, at)) >= 0]
+        self.value = value[: min(found, default=len(value))]
         self.is_stopped = bool(found)
-        while self._stop and at < len(value) and not self._begins_stop(value[at:]):
+        searched = searched[: len(self.value)]
+        while self._stop and at < len(searched) and not self._begins_stop(searched[at:]):
             at += 1
         self._settled = at if self._stop else len(value)
 

@@ -14,7 +14,7 @@ Chat = list[dict[str, Any]]
 
 def chat_of(job: Job, form: ToolFormat) -> tuple[str | None, Chat]:
     """Return the system message and the other messages."""
-    messages = list(job.messages or [Message(role="user", content=job.prompt or "")])
+    messages = _with_speakers(job.messages or [Message(role="user", content=job.prompt or "")])
     # Some templates refuse a second system message, such as OpenAI's developer message becomes.
     leading = [m.content or "" for m in itertools.takewhile(lambda m: m.role == "system", messages)]
     system, messages = "\n\n".join(leading) if leading else job.system, messages[len(leading) :]
@@ -39,6 +39,21 @@ def described(job: Job) -> list[dict[str, Any]]:
     return [
         {"name": each.name, **blank, **each.model_dump(exclude={"strict"}, exclude_none=True)}
         for each in job.callable_tools
+    ]
+
+
+def _with_speakers(messages: list[Message]) -> list[Message]:
+    """Put each speaker's name before the content, since chat templates have no place for it.
+
+    A lone assistant's name is left out, or the model would begin its own answer with it.
+    """
+    assistants = {each.name for each in messages if each.role == "assistant"} - {None}
+    roles = ("system", "user", "assistant") if len(assistants) > 1 else ("system", "user")
+    return [
+        each.model_copy(update={"content": f"{each.name}: {each.content}"})
+        if each.name and each.content and each.role in roles
+        else each
+        for each in messages
     ]
 
 

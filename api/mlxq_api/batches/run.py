@@ -1,0 +1,187 @@
+"""Takes one batch from its validation to its output files. Each stage can be repeated."""
+
+import contextlib
+import itertools
+import json
+import logging
+import shutil
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from mlxq.bulk.batch import BatchPlan
+from mlxq.bulk.journal import Journal
+from mlxq.bulk.plan import failure_of
+from mlxq.bulk.queue_runner import QueueRunner
+from mlxq.bulk.rows import ReadOptions, Row
+from mlxq.bulk.run_folder import RunFolder
+from mlxq.bulk.table_file import TableFile
+from mlxq.bulk.window import ROWS, Window
+from mlxq.names import BULK_PRIORITY
+from mlxq.settings import Settings
+from mlxq.store.workers import WorkerRegister
+from mlxq_api.batches.records import BatchRecord, FileRecord, Problems, now
+from mlxq_api.batches.storage import CONTENT, Storage
+from mlxq_api.batches.validation import InvalidBatch, validate, worker_for
+
+log = logging.getLogger(__name__)
+
+SAVE_SECONDS = 0.5
+
+_UNRUN = {
+    "cancelled": "the batch was cancelled before this request had its answer",
+    "expired": "the batch's completion window ended before this request had its answer",
+}
+
+
+def why_stopped(batch: BatchRecord, storage: Storage) -> Literal["cancelled", "expired"] | None:
+    if storage.cancelling_at(batch.id):
+        return "cancelled"
+    return "expired" if now() >= batch.expires_at else None
+
+
+class BatchRun:
+    """The caller has locked the batch's folder."""
+
+    def __init__(
+        self, batch: BatchRecord, storage: Storage, settings: Settings, workers: WorkerRegister
+    ) -> None:
+        self._batch = batch
+        self._storage = storage
+        self._settings = settings
+        self._workers = workers
+        self._folder = storage.batches.folder(batch.id)
+        self._lines = self._folder / "lines.jsonl"
+        self._tokens: Counter[str] = Counter()
+        self._has_unrun = False
+        self._saved = batch.model_copy(deep=True)
+        self._saved_at = 0.0
+
+    def advance(self) -> None:
+        """Validate the batch or, if that is done, run it to its ending."""
+        batch = self._batch
+        try:
+            if batch.status == "validating":
+                validate(batch, self._source())
+                batch.worker = worker_for(batch.model, self._workers)
+                batch.move_to("in_progress")
+            elif batch.status == "finalizing":
+                self._finalize()
+            elif self._is_stopped() or self._find_worker():
+                self._run()
+                batch.move_to("finalizing")
+        except InvalidBatch as invalid:
+            batch.errors = Problems(data=invalid.problems)
+            batch.move_to("failed")
+        self._save()
+        if batch.ended_at:
+            log.info("%s %s: %s", batch.id, batch.status, batch.request_counts)
+            shutil.rmtree(f"{self._lines}.mlxq", ignore_errors=True)
+            for path in (self._folder / CONTENT, self._lines):
+                path.unlink(missing_ok=True)
+
+    def _source(self) -> TableFile:
+        return TableFile(self._folder / CONTENT, self._batch.id, ReadOptions(format="jsonl"))
+
+    def _find_worker(self) -> bool:
+        self._batch.worker = self._batch.worker or worker_for(self._batch.model, self._workers)
+        return bool(self._batch.worker)
+
+    def _run(self) -> None:
+        """Write a line for each request that has none, in the order of the input."""
+        batch, plan, source = self._batch, BatchPlan(notices_models=False), self._source()
+        counts = batch.request_counts
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(contextlib.closing(RunFolder(self._lines, False)))
+            runner = QueueRunner(self._settings, batch.worker, BULK_PRIORITY, self._is_stopped)
+            stack.callback(runner.close)
+            if not folder.state.settings:
+                folder.begin(plan.settings())
+            self._lines.touch()
+            journal = Journal(folder, source, plan)
+            journal.repair()
+            counts.completed = counts.failed = 0
+            for _, _, rest in journal.entries():
+                self._count(rest)
+            done = counts.completed + counts.failed
+            write = stack.enter_context(journal.appending())
+            rows = itertools.islice(enumerate(source.rows()), done, None)
+            outcomes = Window(plan, runner, batch.id).outcomes(self._until_stopped(rows))
+            for index, row, outcome in outcomes:
+                rest = plan.rest(outcome, row)
+                if rest["error"] and rest["error"]["code"] == "revoked" and self._is_stopped():
+                    rest = self._unrun()
+                write(index, row, rest)
+                self._count(rest)
+            for index, row in rows:
+                write(index, row, rest := self._unrun())
+                self._count(rest)
+
+    def _until_stopped(self, rows: Iterator[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+        """The first rows come even after a stop, since a dead API may have sent their jobs."""
+        yield from itertools.islice(rows, ROWS)
+        while not self._is_stopped() and (row := next(rows, None)):
+            yield row
+
+    def _is_stopped(self) -> bool:
+        """This is asked all through every wait, so it also saves the counts."""
+        if time.monotonic() - self._saved_at > SAVE_SECONDS:
+            self._save()
+        return why_stopped(self._batch, self._storage) is not None
+
+    def _unrun(self) -> dict[str, Any]:
+        why = why_stopped(self._batch, self._storage) or "cancelled"
+        return {"response": None, "error": {"code": f"batch_{why}", "message": _UNRUN[why]}}
+
+    def _count(self, rest: dict[str, Any]) -> None:
+        if failure_of(rest):
+            self._batch.request_counts.failed += 1
+            return
+        self._batch.request_counts.completed += 1
+        # Responses count input and output tokens, and the other routes prompt and completion ones.
+        usage, tokens = rest["response"]["body"]["usage"], self._tokens
+        for kind, other in (("input", "prompt"), ("output", "completion")):
+            name = f"{kind}_tokens" if f"{kind}_tokens" in usage else f"{other}_tokens"
+            tokens.update({kind: usage.get(name, 0), **usage.get(f"{name}_details", {})})
+        self._batch.usage = {
+            "input_tokens": tokens["input"],
+            "input_tokens_details": {"cached_tokens": tokens["cached_tokens"]},
+            "output_tokens": tokens["output"],
+            "output_tokens_details": {"reasoning_tokens": tokens["reasoning_tokens"]},
+            "total_tokens": tokens["input"] + tokens["output"],
+        }
+
+    def _finalize(self) -> None:
+        batch, counts = self._batch, self._batch.request_counts
+        batch.output_file_id = self._add_file("output") if counts.completed else None
+        batch.error_file_id = self._add_file("error") if counts.failed else None
+        batch.cancelling_at = self._storage.cancelling_at(batch.id)
+        batch.move_to(
+            "cancelled" if batch.cancelling_at else "expired" if self._has_unrun else "completed"
+        )
+
+    def _add_file(self, kind: Literal["output", "error"]) -> str:
+        def lines() -> Iterator[bytes]:
+            with self._lines.open("rb") as file:
+                for line in file:
+                    failure = failure_of(json.loads(line))
+                    self._has_unrun |= bool(failure and failure["code"] == "batch_expired")
+                    if bool(failure) == (kind == "error"):
+                        yield line
+
+        name = f"{self._batch.id}_{kind}.jsonl"
+        record = FileRecord(
+            id=FileRecord.prefix + uuid.uuid5(uuid.NAMESPACE_OID, name).hex,
+            filename=name,
+            purpose="batch_output",
+            expires_at=now() + self._batch.output_seconds,
+        )
+        return self._storage.add_file(record, lines()).id
+
+    def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        if self._batch != self._saved:
+            self._storage.batches.save(self._batch)
+            self._saved = self._batch.model_copy(deep=True)

@@ -1,0 +1,85 @@
+"""Checks a batch's input as a whole. A request with a wrong parameter fails later, by itself."""
+
+from collections.abc import Iterator
+
+from mlxq.bulk.batch import BatchPlan, call_of
+from mlxq.bulk.rows import Row
+from mlxq.bulk.source import Source
+from mlxq.errors import JobError, SetupError
+from mlxq.names import worker_name
+from mlxq.openai_format.requests import route_of
+from mlxq.store.workers import WorkerRegister, default_names
+from mlxq_api.batches.records import BatchRecord, Problem
+
+MAX_REQUESTS = 50_000
+MAX_PROBLEMS = 100
+
+_CODES = {
+    None: "invalid_json_line",
+    "custom_id": "missing_required_parameter",
+    "method": "invalid_method",
+    "url": "invalid_url",
+}
+
+
+class InvalidBatch(Exception):
+    def __init__(self, *problems: Problem) -> None:
+        self.problems = list(problems)
+
+
+def validate(batch: BatchRecord, source: Source) -> None:
+    """Note the batch's model and its number of requests, or raise `InvalidBatch`."""
+    plan, count = BatchPlan(), 0
+    problems: list[Problem] = []
+    try:
+        for count, row in enumerate(source.rows(), start=1):
+            if count > MAX_REQUESTS:
+                message = f"the file has more than {MAX_REQUESTS:,} requests; split it"
+                raise InvalidBatch(Problem(code="too_many_tasks", message=message))
+            line = int(row.place.removeprefix("line "))
+            for code, message, param in _problems(batch, plan, row):
+                problems.append(Problem(code=code, message=message, param=param, line=line))
+            if len(problems) >= MAX_PROBLEMS:
+                break
+    except SetupError:
+        message = "the file is not text; save it as JSON Lines in UTF-8"
+        problems.append(Problem(code="invalid_json_line", message=message))
+    if problems or not count:
+        empty = Problem(code="empty_file", message="the file has no requests")
+        raise InvalidBatch(*problems or [empty])
+    batch.request_counts.total = count
+
+
+def _problems(
+    batch: BatchRecord, plan: BatchPlan, row: Row
+) -> Iterator[tuple[str, str, str | None]]:
+    try:
+        route, body = call_of(row)
+        plan.inspect(row)
+    except JobError as error:
+        yield _CODES[error.field], f"{row.place}: {error.message}", error.field
+        return
+    except SetupError as error:
+        yield "duplicate_custom_id", str(error), "custom_id"
+        return
+    if route != route_of(batch.endpoint):
+        yield "url_mismatch", f"{row.place}: its url is not the batch's, {batch.endpoint}", "url"
+    if isinstance(body, dict) and isinstance(model := body.get("model"), str):
+        batch.model = batch.model or model[:1000]
+        if model[:1000] != batch.model:
+            message = f"{row.place}: a batch has one model, and an earlier line asks for another"
+            yield "mismatched_model", message, "body.model"
+
+
+def worker_for(model: str | None, workers: WorkerRegister) -> str | None:
+    """Return the name of the workers for a model, or None until some worker has shown itself."""
+    if model:
+        names = workers.known_names()
+        found = [name for name in (model, worker_name(model)) if name in names][:1]
+        message = f"no worker runs the model {model!r:.200}; the models are {', '.join(names)}"
+    else:
+        found = names = default_names(workers.live())
+        message = f"the requests name no model; choose among {', '.join(names)}"
+    if names and len(found) != 1:
+        raise InvalidBatch(Problem(code="model_not_found", message=message, param="body.model"))
+    return found[0] if names else None

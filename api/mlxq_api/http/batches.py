@@ -1,0 +1,102 @@
+"""OpenAI's routes for batches."""
+
+import asyncio
+import shutil
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request
+from pydantic import Field, ValidationError
+from starlette.responses import Response
+
+from mlxq.openai_format.errors import ApiError
+from mlxq.openai_format.parameters import Part
+from mlxq.openai_format.requests import route_of
+from mlxq.store.store import Store
+from mlxq_api.batches.records import KEPT_SECONDS, BatchRecord, now
+from mlxq_api.batches.storage import CONTENT, Storage
+from mlxq_api.http.description import takes
+from mlxq_api.http.errors import PlainJson, invalid_parameter
+from mlxq_api.http.files import KeptSeconds, found, listing, page_of
+from mlxq_api.http.guard import json_body
+from mlxq_api.http.sending import token_for
+
+Metadata = Annotated[
+    dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]],
+    Field(max_length=16),
+]
+
+
+class OutputExpiry(Part):
+    anchor: Literal["created_at"] = "created_at"
+    seconds: KeptSeconds = KEPT_SECONDS
+
+
+class NewBatch(Part):
+    input_file_id: str
+    endpoint: str
+    completion_window: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,2}h$")] = "24h"
+    metadata: Metadata | None = None
+    output_expires_after: OutputExpiry = OutputExpiry()
+
+
+def routes(storage: Storage, store: Store, on_change: Callable[[], None]) -> APIRouter:
+    router = APIRouter(prefix="/v1/batches", tags=["Batches"])
+
+    def shown(batch: BatchRecord) -> dict[str, Any]:
+        asked_at = not batch.ended_at and storage.cancelling_at(batch.id)
+        return batch.shown() | (
+            {"status": "cancelling", "cancelling_at": asked_at} if asked_at else {}
+        )
+
+    @router.post("", openapi_extra=takes(NewBatch))
+    async def create_a_batch(http: Request) -> Response:
+        """Run an uploaded file's requests at the lowest priority."""
+        try:
+            asked = NewBatch.model_validate(given := await json_body(http))
+        except ValidationError as error:
+            raise invalid_parameter(error) from None
+        route_of(asked.endpoint, "endpoint")
+        if (file := found(storage.files, asked.input_file_id, "input_file_id")).purpose != "batch":
+            message = "input_file_id: the file's purpose must be batch"
+            raise ApiError(400, "invalid_parameter", message, "input_file_id")
+        with (storage.files.folder(file.id) / CONTENT).open("rb") as content:
+            token, created_at = await token_for(http, store, given), now()
+            batch = BatchRecord(
+                id=BatchRecord.prefix + token,
+                created_at=created_at,
+                expires_at=created_at + 3600 * int(asked.completion_window.removesuffix("h")),
+                output_seconds=asked.output_expires_after.seconds,
+                **asked.model_dump(exclude={"output_expires_after"}),
+            )
+            batch = await asyncio.to_thread(
+                storage.batches.add, batch, lambda copy: shutil.copyfileobj(content, copy)
+            )
+        on_change()
+        return PlainJson(shown(batch))
+
+    @router.get("")
+    def list_batches(
+        after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20
+    ) -> Response:
+        """List the batches, with the newest first."""
+        ids, has_more = page_of(storage.batches.ids()[::-1], after, limit)
+        return listing([shown(each) for each in map(storage.batches.read, ids) if each], has_more)
+
+    @router.get("/{batch_id}")
+    def read_a_batch(batch_id: str) -> Response:
+        """Give a batch's status and counts and, once it has ended, the ids of its files."""
+        return PlainJson(shown(found(storage.batches, batch_id)))
+
+    @router.post("/{batch_id}/cancel")
+    def cancel_a_batch(batch_id: str) -> Response:
+        """Revoke a batch's jobs. The answers that it has already are kept."""
+        batch = found(storage.batches, batch_id)
+        if not batch.ended_at:
+            storage.ask_to_cancel(batch.id)
+            on_change()
+        elif batch.status != "cancelled":
+            raise ApiError(409, "batch_ended", f"the batch has ended already, as {batch.status}")
+        return PlainJson(shown(batch))
+
+    return router

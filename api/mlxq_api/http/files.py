@@ -1,0 +1,120 @@
+"""OpenAI's routes for files, which hold a batch's requests and its answers."""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, Field, ValidationError
+from starlette.datastructures import UploadFile
+from starlette.responses import FileResponse, Response
+
+from mlxq.openai_format.errors import ApiError
+from mlxq.store.store import Store
+from mlxq_api.batches.records import KEPT_SECONDS, FileRecord, Record, now
+from mlxq_api.batches.storage import CONTENT, Records, Storage
+from mlxq_api.http.description import takes
+from mlxq_api.http.errors import PlainJson, invalid_parameter
+from mlxq_api.http.guard import limited
+from mlxq_api.http.sending import token_for
+
+MAX_FILE = 200 << 20
+_FORM_BYTES = 64 << 10
+"""Room for the rest of the form, beside a file of the largest size."""
+
+R = TypeVar("R", bound=Record)
+KeptSeconds = Annotated[int, Field(ge=3600, le=KEPT_SECONDS)]
+
+
+class Upload(BaseModel):
+    file: Any = Field(json_schema_extra={"type": "string", "format": "binary"})
+    purpose: Literal["batch"]
+    anchor: Literal["created_at"] = Field("created_at", alias="expires_after[anchor]")
+    seconds: KeptSeconds = Field(KEPT_SECONDS, alias="expires_after[seconds]")
+
+
+def routes(storage: Storage, store: Store) -> APIRouter:
+    router = APIRouter(prefix="/v1/files", tags=["Files"])
+
+    @router.post("", openapi_extra=takes(Upload, "multipart/form-data"))
+    async def upload_a_file(http: Request) -> Response:
+        """Store a JSON Lines file of requests for a batch. It may have 200 MiB."""
+        async with limited(http, MAX_FILE, _FORM_BYTES).form(max_files=1, max_fields=16) as form:
+            try:
+                upload = Upload.model_validate(dict(form))
+            except ValidationError as error:
+                raise invalid_parameter(error) from None
+            if not isinstance(upload.file, UploadFile):
+                raise ApiError(
+                    400, "invalid_parameter", "file: it must be a file, not text", "file"
+                )
+            content: Any = upload.file.file
+            digest = await asyncio.to_thread(hashlib.file_digest, content, "sha256")
+            record = FileRecord(
+                id=FileRecord.prefix + await token_for(http, store, digest.hexdigest()),
+                filename=upload.file.filename or "file",
+                purpose=upload.purpose,
+                expires_at=now() + upload.seconds,
+            )
+            content.seek(0)
+            blocks = iter(lambda: content.read(1 << 20), b"")
+            return PlainJson((await asyncio.to_thread(storage.add_file, record, blocks)).shown())
+
+    @router.get("")
+    def list_files(
+        after: str | None = None,
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
+        order: Literal["asc", "desc"] = "desc",
+        purpose: str | None = None,
+    ) -> Response:
+        """List the files that have not expired."""
+        files = [each for each in map(storage.files.read, storage.files.ids()) if each]
+        files.sort(key=lambda each: (each.created_at, each.id), reverse=order == "desc")
+        ids = [each.id for each in files if purpose in (None, each.purpose)]
+        wanted, has_more = page_of(ids, after, limit)
+        by_id = {each.id: each for each in files}
+        return listing([by_id[file_id].shown() for file_id in wanted], has_more)
+
+    @router.get("/{file_id}")
+    def read_a_file(file_id: str) -> Response:
+        """Give a file's name, size and expiry."""
+        return PlainJson(found(storage.files, file_id).shown())
+
+    @router.get("/{file_id}/content")
+    def download_a_file(file_id: str) -> Response:
+        """Give a file's bytes."""
+        path = storage.files.folder(found(storage.files, file_id).id) / CONTENT
+        return FileResponse(
+            path, media_type="application/octet-stream", filename=f"{file_id}.jsonl"
+        )
+
+    @router.delete("/{file_id}")
+    def delete_a_file(file_id: str) -> Response:
+        """Delete a file. A batch that was made from it goes on."""
+        storage.files.remove(found(storage.files, file_id).id)
+        return PlainJson({"id": file_id, "object": "file", "deleted": True})
+
+    return router
+
+
+def found(records: Records[R], record_id: str, param: str | None = None) -> R:
+    if record := records.read(record_id):
+        return record
+    message = f"there is no {record_id!r:.100}. It has expired, was deleted, or was made "
+    message += "through an API with another --files"
+    raise ApiError(400 if param else 404, "not_found", f"{param or 'id'}: {message}", param)
+
+
+def page_of(ids: Sequence[str], after: str | None, limit: int) -> tuple[Sequence[str], bool]:
+    """Return the ids of one page, and whether there are more."""
+    if after and after not in ids:
+        raise ApiError(400, "not_found", "after: nothing in this list has that id", "after")
+    start = ids.index(after) + 1 if after else 0
+    return ids[start : start + limit], start + limit < len(ids)
+
+
+def listing(items: list[dict[str, Any]], has_more: bool) -> Response:
+    first, last = (items[0]["id"], items[-1]["id"]) if items else (None, None)
+    ends = {"first_id": first, "last_id": last}
+    return PlainJson({"object": "list", "data": items, **ends, "has_more": has_more})

@@ -1,0 +1,96 @@
+"""What Chat Completions and Responses share: text parts, tools, reasoning effort and verbosity."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from mlxq.openai_format.parameters import Body, Json, Part, Setting, refusal
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Verbosity = Literal["low", "medium", "high"]
+
+EFFORT_TOKENS = {"minimal": 64, "low": 256, "medium": 1024}
+"""The thinking budget for an effort. A higher one has no budget."""
+_INSTRUCTIONS = {"low": "Keep your answer short.", "high": "Answer in full detail."}
+
+
+class TextPart(Part, extra="ignore"):
+    type: Literal["text", "input_text", "output_text", "refusal"]
+    text: str = ""
+    refusal: str = ""
+
+
+Content = Annotated[
+    list[TextPart],
+    BeforeValidator(lambda c: [{"type": "text", "text": c}] if isinstance(c, str) else c),
+]
+
+
+def text_of(content: list[TextPart]) -> str:
+    return "\n".join(part.text or part.refusal for part in content)
+
+
+class Function(Part, extra="ignore"):
+    name: Any
+    description: Any = None
+    parameters: Any = None
+
+    def as_tool(self) -> Json:
+        function = self.model_dump(include=set(Function.model_fields), exclude_none=True)
+        return {"type": "function", "function": function}
+
+
+def tool_settings(functions: list[Function], choice: Any) -> Iterator[Setting]:
+    """Yield a job's tools and its choice among them, from either route's `tool_choice`."""
+    match choice:
+        case {"type": "allowed_tools", **rest}:
+            match rest.get("allowed_tools", rest):
+                case {"mode": "auto" | "required" as choice, "tools": list(allowed)}:
+                    names = [_name_in(tool) for tool in allowed]
+                case _:
+                    raise refusal("tool_choice", "allowed_tools needs a mode and a list of tools")
+            if not set(names) <= {str(each.name) for each in functions}:
+                raise refusal("tool_choice", "it allows a tool that is not in tools")
+            functions = [each for each in functions if each.name in names]
+        case dict():
+            choice = {"type": "function", "function": {"name": _name_in(choice)}}
+    yield "tools", "tools", [each.as_tool() for each in functions]
+    yield "tool_choice", "tool_choice", choice
+
+
+def _name_in(tool: Any) -> str:
+    match tool:
+        case {"function": {"name": str(name)}} | {"name": str(name)}:
+            if tool.get("type", "function") == "function":
+                return name
+    raise refusal("tool_choice", "it can choose only a function, by its name")
+
+
+class Conversation(Body):
+    passed_on = Body.passed_on | {"parallel_tool_calls"}
+
+    tool_choice: Any = "auto"
+    chat_template_kwargs: Json = {}
+
+    def _prompt(
+        self,
+        messages: list[Json],
+        effort: Effort | None,
+        verbosity: Verbosity,
+        logprobs: int | None,
+    ) -> Json:
+        """A budget or a template's variable that the request gives itself wins over its effort."""
+        for message in messages:
+            if message["role"] == "developer":
+                message["role"] = "system"
+        if instruction := _INSTRUCTIONS.get(verbosity):
+            place = next((at for at, m in enumerate(messages) if m["role"] != "system"), 0)
+            messages.insert(place, {"role": "system", "content": instruction})
+        switch = {} if effort in (None, "none") else {"enable_thinking": True}
+        return {
+            "messages": messages,
+            "logprobs": logprobs,
+            "thinking_budget": EFFORT_TOKENS.get(effort or ""),
+            "chat_template_kwargs": switch | self.chat_template_kwargs,
+        }

@@ -1,0 +1,115 @@
+"""The example project, whose results are in Django's database, with a worker that has no Django."""
+
+import os
+import re
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+
+from examples.servers import child
+from tests.rig.servers import RedisServer
+from tests.rig.workers import WorkerProcess
+from tests.support import ENDLESS, MLXQ, ROOT
+
+SETTINGS = str(ROOT / "examples/django_shop/settings.py")
+PRELUDE = f"""
+import django, pytest
+from celery import chord
+from celery.exceptions import ChordError, TaskRevokedError
+from examples.django_shop.celery import app
+from examples.django_shop.tasks import count_moods, fetch_review
+from mlxq import Client
+from tests.support import wait_for
+django.setup()
+from django_celery_results.models import TaskResult
+client, endless = Client(app), {ENDLESS!r}
+def job(**fields):
+    return app.signature("mlxq.generate", kwargs=fields, queue="mlxq")
+"""
+
+
+def python(*arguments):
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _shop(tmp_path_factory, smallest):
+    folder = tmp_path_factory.mktemp("shop")
+    with RedisServer(folder) as server:
+        (config := folder / "settings.py").write_text(
+            f"import os\nos.environ['SHOP_REDIS'] = {server.url!r}\n"
+            + (ROOT / SETTINGS).read_text()
+        )
+        flags = ["--model", smallest, "--celery-config", str(config)]
+        own = {"SHOP_REDIS": server.url, "SHOP_DATABASE": str(folder / "shop.sqlite3")}
+        celery = [sys.executable, "-m", "celery", "--workdir", str(ROOT), "-A"]
+        celery += [
+            "examples.django_shop.celery",
+            "worker",
+            "-Q",
+            "celery,reports",
+            "--pool",
+            "solo",
+        ]
+        log = folder / "celery.log"
+        with (
+            WorkerProcess(folder / "worker.log", flags, "without_django"),
+            mock.patch.dict(os.environ, own),
+        ):
+            python("-m", "django", "migrate", "--settings", "examples.django_shop.settings")
+            with child(
+                [*celery, "--without-mingle", "-l", "info"],
+                log,
+                lambda: b"ready." in log.read_bytes(),
+            ):
+                yield
+
+
+def test_the_example_gets_a_job_and_a_chord_of_chains_from_the_database():
+    one, every = python("-m", "examples.django_shop").splitlines()
+    assert re.fullmatch("one review: (happy|angry)", one)
+    assert sum(map(int, re.findall(r"\d", every))) == 2
+
+
+def test_failures_and_revokes_reach_the_database_and_end_their_chains():
+    script = """
+tail = (job(prompt="a", temperature=-1) | fetch_review.si(0))()
+with pytest.raises(ValueError, match="temperature"):
+    tail.parent.get(timeout=60)
+wait_for(lambda: tail.state == "FAILURE")
+with pytest.raises(ChordError):
+    chord([job(prompt="a", max_tokens=1), job(promt="a")])(count_moods.s()).get(timeout=60)
+
+tail = (job(**endless) | fetch_review.si(0))()
+wait_for(lambda: client.job(tail.parent.id).state() == "STARTED")
+tail.parent.revoke()
+wait_for(lambda: tail.state == "REVOKED")
+with pytest.raises(TaskRevokedError):
+    tail.parent.get(timeout=60)
+
+rows = TaskResult.objects.count()
+assert client.generate("a", choices=["b"]).text == "b"
+linked = fetch_review.si(1)
+after = linked.freeze()
+handle = client.submit("a", choices=["b"], link=linked)
+assert after.get(timeout=60) == "It broke within a week."
+assert app.AsyncResult(handle.id).get(timeout=60)["text"] == "b"
+assert TaskResult.objects.count() == rows + 2  # The job that only the client reads has none.
+"""
+    python("-c", PRELUDE + script)
+
+
+def test_doctor_finds_the_relay_and_a_flag_beats_the_file():
+    def doctor(*flags):
+        command = [MLXQ, "doctor", "--no-load", "--celery-config", SETTINGS, *flags]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+
+    assert re.search("^ok +results +the app's workers store them", doctor(), re.MULTILINE)
+    overridden = doctor("--result-backend", os.environ["SHOP_REDIS"])
+    assert re.search("^ok +Redis", overridden, re.MULTILINE)
+    assert "the app sees PENDING" in overridden
