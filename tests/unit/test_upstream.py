@@ -35,7 +35,7 @@ CALLS = {
     (redis_transport.Channel, "_put"): "queue message",
     (redis_transport.Channel, "_queue_bind"): "exchange routing_key pattern queue",
     (redis_transport.Channel, "_get_publish_topic"): "exchange routing_key",
-    (redis_backend.SentinelBackend, "_get_pool"): "params",
+    (redis_backend.SentinelBackend, "_get_pool"): "",
     (Task, "_get_exec_options"): "",
     (Connection, "_reraise_as_library_errors"): "",
     (ReportingPool.__base__, "_get_info"): "",
