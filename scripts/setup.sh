@@ -37,6 +37,8 @@ else
   has g++ || missing+=(g++) # MLX compiles its CPU kernels at run time.
   libraries=$(PATH="$PATH:/sbin" ldconfig -p)
   [[ $libraries == *libopenblas.so.0* ]] || missing+=(libopenblas0-pthread)
+  # mlx-vlm brings the OpenCV that has a display, which OCR then uses too.
+  [[ $libraries == *libGL.so.1* && $libraries == *libglib-2.0.so.0* ]] || missing+=(libgl1 libglib2.0-0)
   if [ -z "$python" ] || ! "$python" -c 'import ensurepip' 2>/dev/null; then
     missing+=(python3-venv)
   fi
@@ -75,6 +77,6 @@ if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
     echo "setup: xgrammar needs torch, whose default Linux build can bring 3 GB of CUDA."
     echo "setup: to avoid that, install PyTorch's CPU build into .venv first."
   fi
-  .venv/bin/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+  .venv/bin/pip install --quiet --constraint constraints.txt --editable '.[all,vision,dev]'
   echo "$wanted" > .venv/installed
 fi

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import mlxq_worker.engine  # noqa: F401  (it loads OpenBLAS, which has to come before MLX)
-from tests import models
+from tests import models, vision_models
 
 # A shell ignores Ctrl-C for a command in the background, and its children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -61,6 +61,18 @@ def tiny(tmp_path_factory):
 def smallest(tmp_path_factory):
     """A random Llama with a few hundred tokens, which loads in a moment."""
     return models.smallest(tmp_path_factory.mktemp("models") / "smallest")
+
+
+@pytest.fixture(scope="session")
+def seer(tmp_path_factory):
+    """A random SmolVLM."""
+    return vision_models.seeing(tmp_path_factory.mktemp("models") / "seer", "idefics3")
+
+
+@pytest.fixture(scope="session")
+def embedder(tmp_path_factory):
+    """A random BERT, whose inputs may have 128 tokens."""
+    return vision_models.embedding(tmp_path_factory.mktemp("models") / "embedder")
 
 
 @pytest.fixture(scope="session")

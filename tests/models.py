@@ -115,7 +115,7 @@ def tiny(folder, family="llama", thinks=False, template=None, **overrides):
 def smallest(folder, family="llama", kind="float32", markers=(), template=CHAT, **overrides):
     """With a tokenizer of a few hundred SentencePiece tokens, so that it loads in a moment."""
     _write_weights(folder, family, kind, {"vocab_size": 640, **overrides})
-    _write_sentencepiece(folder, markers, template)
+    write_sentencepiece(folder, markers, template)
     return str(folder)
 
 
@@ -148,7 +148,7 @@ def _write_weights(folder, family, kind, overrides):
     (folder / "config.json").write_text(json.dumps(config))
 
 
-def _write_sentencepiece(folder, markers, template):
+def write_sentencepiece(folder, markers, template, dummy_space="first"):
     """Llama 2's kind: a dummy space at the start, bytes as a fallback, and merges across spaces."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
     from transformers import PreTrainedTokenizerFast
@@ -162,15 +162,10 @@ def _write_sentencepiece(folder, markers, template):
     vocabulary = {piece: token for token, piece in enumerate(pieces)}
     merges = [tuple(merge) for merge in learned["merges"]]
     tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True))
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-    tokenizer.decoder = decoders.Sequence(
-        [
-            decoders.Replace("▁", " "),
-            decoders.ByteFallback(),
-            decoders.Fuse(),
-            decoders.Strip(" ", 1),
-        ]
-    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=dummy_space, split=False)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    stripping = [decoders.Strip(" ", 1)] if dummy_space == "first" else []
+    tokenizer.decoder = decoders.Sequence([*steps, *stripping])
     tokenizer.add_special_tokens(control)
     PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", chat_template=template

@@ -19,7 +19,7 @@ from mlxq.bulk.frame_source import FrameSource
 from mlxq.bulk.inputs import BY_FRAME, open_source
 from mlxq.bulk.rerun.conditions import Conditions
 from mlxq.bulk.rerun.run import ExtractionRun, Rerun
-from mlxq.bulk.rows import ReadOptions
+from mlxq.bulk.rows import ReadOptions, folded
 from mlxq.bulk.run import RunOptions, Table
 from mlxq.bulk.schema_argument import SchemaArgument, read_schema
 from mlxq.bulk.source import Source
@@ -156,21 +156,30 @@ def sort_options(
     prompt: str, schema: SchemaArgument | None, options: dict[str, Any]
 ) -> tuple[ExtractionPlan, ReadOptions, Where]:
     rest = dict(options)
-    if rest.get("delimiter") in ("tab", "\\t"):
-        rest["delimiter"] = "\t"
     match rest.get("messages"):
         # The messages come before each row's own. Without a prompt, the last may be the prompt.
         case [*turns, {"role": "user", "content": str(last)}] if prompt == PROMPT and columns_of(
             last
         ):
             prompt, rest["messages"] = last, turns
-    if not (columns := columns_of(prompt)):
-        raise SetupError("the prompt names no column; add one as {column}")
     long_texts, where = take_options(LongTexts, rest), take_options(Where, rest)
-    reading = take_options(ReadOptions, rest, columns=columns, is_long=long_texts.cuts)
+    reading = read_options(prompt, rest, long_texts.cuts)
+    if reading.vision and (flag := "cite" if rest.get("cite") else long_texts.cuts and "long"):
+        raise SetupError(f"--{flag} needs a document's text, so it cannot go with --vision")
+    if reading.vision and "text" not in map(folded, reading.columns):
+        raise SetupError("with --vision, the prompt needs {text} where the pages are to go")
     examples, retries = rest.pop("examples", None), rest.pop("retries", None)
     described = None if schema is None else read_schema(schema)
     return ExtractionPlan(prompt, rest, described, examples, retries, long_texts), reading, where
+
+
+def read_options(prompt: str, options: dict[str, Any], is_long: bool = False) -> ReadOptions:
+    """Take the options for reading the input out of a command's."""
+    if not (columns := columns_of(prompt)):
+        raise SetupError("the prompt names no column; add one as {column}")
+    if options.get("delimiter") in ("tab", "\\t"):
+        options["delimiter"] = "\t"
+    return take_options(ReadOptions, options, columns=columns, is_long=is_long)
 
 
 @contextlib.contextmanager

@@ -16,13 +16,13 @@ import typer
 from mlxq.bulk.runner import JobRunner
 from mlxq.errors import GaveUp, SetupError
 from mlxq.extras import require
-from mlxq.job import Job
-from mlxq.names import worker_name
+from mlxq.job import AnyJob, wrong_task
+from mlxq.names import TASK, worker_name
 from mlxq.result import Result
 from mlxq.settings import Settings, read_settings
 
 if TYPE_CHECKING:
-    from mlxq_worker.engine.engine import Engine
+    from mlxq_worker.engine.base import BaseEngine
     from mlxq_worker.engine.options import Options
 
 T = TypeVar("T")
@@ -40,23 +40,28 @@ class Where:
     max_batch: int | None = None
     keep_loaded: bool = False
 
-    def open(self, priority: int = 0) -> contextlib.closing[JobRunner]:
+    def open(
+        self, priority: int = 0, task: str = TASK, usual_model: str | None = None
+    ) -> contextlib.closing[JobRunner]:
         """Return a runner on the workers if a flag asks for them, and else one in this process.
 
-        Environment variables do not affect the choice.
+        Environment variables do not affect the choice. In this process, `usual_model` runs if no
+        flag names another.
         """
         queue = {"redis_url": self.redis, "result_backend": self.result_backend}
         queue["celery_config"] = self.celery_config
         engine = {"adapter": self.adapter, "memory": self.memory, "max_batch": self.max_batch}
-        settings = read_settings(model=self.model, **queue, **engine)
+        settings = read_settings(model=self.model or usual_model, **queue, **engine)
         if not self.remote and all(value is None for value in queue.values()):
-            return contextlib.closing(_EngineRunner(engine_options(settings), self.keep_loaded))
+            return contextlib.closing(
+                _EngineRunner(engine_options(settings), self.keep_loaded, task)
+            )
         if given := [name for name, value in engine.items() if value is not None]:
             flag = given[0].replace("_", "-")
             raise SetupError(f"--{flag} has no effect through the queue: set it on the worker")
         from mlxq.bulk.queue_runner import QueueRunner
 
-        return contextlib.closing(QueueRunner(settings, self.model, priority))
+        return contextlib.closing(QueueRunner(settings, self.model, priority, task=task))
 
 
 def take_options(kind: type[T], options: dict[str, Any], **more: Any) -> T:
@@ -80,17 +85,17 @@ class _Loaded:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._engines: dict[Options, Engine] = {}
+        self._engines: dict[Options, BaseEngine] = {}
         self._users: Counter[Options] = Counter()
 
-    def open(self, options: "Options") -> "Engine":
-        from mlxq_worker.engine.engine import Engine
+    def open(self, options: "Options") -> "BaseEngine":
+        from mlxq_worker.engine.opening import open_engine
 
         with self._lock:
             if options not in self._engines:
                 self.close_idle()
                 atexit.unregister(self.close_idle)  # MLX aborts if Python exits under an engine.
-                self._engines[options] = Engine(options)
+                self._engines[options] = open_engine(options)
                 atexit.register(self.close_idle)
             self._users[options] += 1
             return self._engines[options]
@@ -110,10 +115,11 @@ _loaded = _Loaded()
 
 
 class _EngineRunner:
-    def __init__(self, options: "Options", keep_loaded: bool) -> None:
+    def __init__(self, options: "Options", keep_loaded: bool, task: str) -> None:
+        self._task = task
         self._options = options
         self._keeps = keep_loaded
-        self._engine: Engine | None = None
+        self._engine: BaseEngine | None = None
         self._ids: dict[str, str] = {}
         """The engine remembers a stop by its id, so it gets a new one for each job."""
 
@@ -129,8 +135,10 @@ class _EngineRunner:
 
     def start(self) -> None:
         self._engine = self._engine or _loaded.open(self._options)
+        if self._engine.task != self._task:
+            raise SetupError(f"--{wrong_task(self._task, self._engine.name).message}")
 
-    def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
+    def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
         from mlxq_worker.engine.stops import HandedBack
 
         assert self._engine

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from mlxq.client.extracted import Extracted
     from mlxq.errors import GaveUp, JobError, SetupError
     from mlxq.events import Event
-    from mlxq.job import Job
+    from mlxq.job import EmbedJob, Job
     from mlxq.result import JobRevoked, Result
     from mlxq_api.bulk import extract
 
@@ -17,6 +17,7 @@ __all__ = [
     "AsyncClient",
     "AsyncHandle",
     "Client",
+    "EmbedJob",
     "Event",
     "Extracted",
     "GaveUp",
@@ -35,7 +36,7 @@ _MODULES = {
     "mlxq.client.extracted": ("Extracted",),
     "mlxq.errors": ("GaveUp", "JobError", "SetupError"),
     "mlxq.events": ("Event",),
-    "mlxq.job": ("Job",),
+    "mlxq.job": ("EmbedJob", "Job"),
     "mlxq.result": ("JobRevoked", "Result"),
     "mlxq_api.bulk": ("extract",),
 }

@@ -1,26 +1,30 @@
-"""A job: everything that a producer can ask of one generation."""
+"""A job: everything that a producer can ask of one generation, or of one embedding."""
 
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
     JsonValue,
+    Tag,
     ValidationError,
     model_validator,
 )
 from pydantic_core import ErrorDetails
 
 from mlxq.errors import JobError
+from mlxq.images import MAX_IMAGES, checked_url
+from mlxq.names import EMBED_TASK, TASK
 
 CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
 
-MAX_ITEMS = {"messages": 10_000, "stop": 256, "tools": 256}
+MAX_ITEMS = {"messages": 10_000, "stop": 256, "tools": 256, "images": MAX_IMAGES, "input": 2048}
 MAX_STOP_LENGTH = 1000
 MAX_TENANT_LENGTH = 256
 MIN_PART_TOKENS = 32
@@ -28,6 +32,8 @@ MIN_PART_TOKENS = 32
 # A length bound also makes pydantic refuse lone surrogates, which no tokenizer can take.
 String = Annotated[str, Field(min_length=0)]
 FilledString = Annotated[str, Field(min_length=1)]
+DataUrl = Annotated[str, AfterValidator(checked_url)]
+Tenant = Annotated[str, Field(min_length=1, max_length=MAX_TENANT_LENGTH)]
 TokenId = Annotated[int, Field(ge=0, strict=False)]  # JSON turns a dict's keys into strings.
 
 
@@ -80,15 +86,52 @@ class ToolCall(_Strict):
     function: FunctionCall
 
 
+class ImageUrl(_Strict):
+    url: DataUrl
+    detail: Literal["auto", "low", "high", "original"] = "auto"
+
+
+class ImagePart(_Strict):
+    type: Literal["image_url"]
+    image_url: ImageUrl
+
+
+class TextPart(_Strict):
+    type: Literal["text"]
+    text: String
+
+
+Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+Content = Annotated[
+    Annotated[String, Tag("text")] | Annotated[list[Part], Tag("parts")],
+    Discriminator(lambda content: "parts" if isinstance(content, list) else "text"),
+]
+
+
 class Message(_Strict):
     role: Literal["system", "user", "assistant", "tool"]
-    content: String | None = None
+    content: Content | None = None
     name: String | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: String | None = None
 
+    @property
+    def parts(self) -> list[TextPart | ImagePart]:
+        content = self.content or []
+        return [TextPart(type="text", text=content)] if isinstance(content, str) else content
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, TextPart))
+
+    @property
+    def images(self) -> list[ImageUrl]:
+        return [part.image_url for part in self.parts if isinstance(part, ImagePart)]
+
     @model_validator(mode="after")
     def _suits_its_role(self) -> Self:
+        if self.images and self.role != "user":
+            raise ValueError("only a user's message can have images")
         if self.tool_calls and self.role != "assistant":
             raise ValueError("only an assistant's message has tool_calls")
         if self.content is None and not self.tool_calls:
@@ -106,12 +149,39 @@ class Split(_Strict):
     truncates: bool = False
 
 
-class Job(_Strict):
+class _TaskFields(_Strict):
+    task: ClassVar[str]
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any], names: Mapping[str, str] | None = None) -> Self:
+        """Build a job, or raise a `JobError` that calls each wrong field as `names` spells it."""
+        check_sizes(fields)
+        try:
+            return cls.model_validate(dict(fields))
+        except ValidationError as error:
+            raise refusal_of(error, names) from None
+
+    def fields(self) -> dict[str, Any]:
+        """Return the task's keyword arguments, without the fields that have their defaults."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {k: v for k, v in fields.items() if v is not None or k not in cls.model_fields}
+
+
+class Job(_TaskFields):
     """The keyword arguments of the task `mlxq.generate`. docs/jobs.md explains each one."""
+
+    task = TASK
 
     prompt: String | None = None
     system: String | None = None
     messages: Annotated[list[Message], Field(min_length=1)] | None = None
+    images: list[DataUrl] = []
     raw: bool = False
     chat_template_kwargs: dict[str, JsonValue] = {}
 
@@ -138,7 +208,7 @@ class Job(_Strict):
 
     on_error: Literal["raise", "return"] = "raise"
     model: FilledString | None = None
-    tenant: Annotated[str, Field(min_length=1, max_length=MAX_TENANT_LENGTH)] | None = None
+    tenant: Tenant | None = None
     metadata: Any = None
 
     confidence: bool = False
@@ -159,18 +229,22 @@ class Job(_Strict):
     mlxq.long sets these three fields, because a producer has no tokenizer and no validator.
     """
 
-    @classmethod
-    def parse(cls, fields: Mapping[str, Any], names: Mapping[str, str] | None = None) -> Self:
-        """Build a job, or raise a `JobError` that calls each wrong field as `names` spells it."""
-        check_sizes(fields)
-        try:
-            return cls.model_validate(dict(fields))
-        except ValidationError as error:
-            raise refusal_of(error, names) from None
+    @property
+    def conversation(self) -> list[Message]:
+        """The messages or the prompt, with `images` at the start of the last user message."""
+        messages = list(self.messages or [Message(role="user", content=self.prompt or "")])
+        if self.images:
+            last = max(at for at, each in enumerate(messages) if each.role == "user")
+            shown = [ImagePart(type="image_url", image_url=ImageUrl(url=u)) for u in self.images]
+            parts = [*shown, *messages[last].parts]
+            messages[last] = messages[last].model_copy(update={"content": parts})
+        return messages
 
-    def fields(self) -> dict[str, Any]:
-        """Return the task's keyword arguments, without the fields that have their defaults."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+    @property
+    def shown_images(self) -> list[ImageUrl]:
+        """Every image of the job, in the order in which the model sees them."""
+        has_any = self.images or any(isinstance(m.content, list) for m in self.messages or ())
+        return [image for each in self.conversation for image in each.images] if has_any else []
 
     @property
     def callable_tools(self) -> list[Function]:
@@ -186,7 +260,7 @@ class Job(_Strict):
     @property
     def source_text(self) -> str:
         """The text that citations point into: the prompt, or else the last user message."""
-        said = (each.content for each in reversed(self.messages or []) if each.role == "user")
+        said = (each.text for each in reversed(self.messages or []) if each.role == "user")
         return self.prompt or next(said, None) or ""
 
     def with_source_text(self, text: str, **changes: Any) -> Self:
@@ -202,13 +276,6 @@ class Job(_Strict):
         """The name of the field that binds the answer, if one does."""
         return next((name for name in CONSTRAINTS if getattr(self, name) is not None), None)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _null_means_default(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict):
-            return fields
-        return {k: v for k, v in fields.items() if v is not None or k not in cls.model_fields}
-
     @model_validator(mode="after")
     def _has_one_prompt(self) -> Self:
         if self.messages is None:
@@ -218,7 +285,7 @@ class Job(_Strict):
                 raise _Conflict("{} is empty", "prompt")
         elif self.prompt is not None:
             raise _Conflict("give {} or {}, not both", "prompt", "messages")
-        elif not any((message.content or "").strip() for message in self.messages):
+        elif not any(each.text.strip() or each.images for each in self.messages):
             raise _Conflict("{} are all empty", "messages")
         elif self.system is not None and self.messages[0].role == "system":
             raise _Conflict("give {} or a system message in {}, not both", "system", "messages")
@@ -227,6 +294,20 @@ class Job(_Strict):
             raise _Conflict(
                 f"{{}} uses no chat template, so it takes prompt alone: {others}", "raw"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _can_show_its_images(self) -> Self:
+        if self.images and not any(
+            each.role == "user" for each in self.messages or self.conversation
+        ):
+            raise _Conflict("{} needs a user's message to go in", "images")
+        if (count := len(self.shown_images)) > MAX_IMAGES:
+            raise JobError("too_large", f"the job has {count:,} images; the limit is {MAX_IMAGES}")
+        if count and self.raw:
+            raise _Conflict("{} cannot go with {}, which has no chat template", "images", "raw")
+        if count and self.split:
+            raise _Conflict("a text that goes with {} cannot be split", "images")
         return self
 
     @model_validator(mode="after")
@@ -267,6 +348,47 @@ class Job(_Strict):
         return self
 
 
+class EmbedJob(_TaskFields):
+    """The keyword arguments of the task `mlxq.embed`. docs/embeddings.md explains each one."""
+
+    task = EMBED_TASK
+    # Clients and bulk runs ask these of any job.
+    is_greedy: ClassVar[bool] = True
+    stream: ClassVar[bool] = False
+    check: ClassVar[None] = None
+
+    input: Annotated[list[String], Field(min_length=1), BeforeValidator(as_list)]
+    prompt_name: FilledString | None = None
+    truncate: bool = False
+    dimensions: int | None = Field(default=None, ge=1)
+
+    on_error: Literal["raise", "return"] = "raise"
+    model: FilledString | None = None
+    tenant: Tenant | None = None
+    metadata: Any = None
+
+    @model_validator(mode="after")
+    def _has_text(self) -> Self:
+        for place, text in enumerate(self.input):
+            if not text.strip():
+                raise _Conflict(
+                    f"{{}} {place} is empty" if self.input[1:] else "{} is empty", "input"
+                )
+        return self
+
+
+AnyJob = Job | EmbedJob
+
+
+def wrong_task(task: str, worker: str) -> JobError:
+    """Return the error for a job of this task that has reached a model of the other kind."""
+    if task == EMBED_TASK:
+        cause = "generates text, and makes no embeddings. Use an embedding model"
+    else:
+        cause = "makes embeddings, and generates no text. Use a language model"
+    return JobError("wrong_model", f"model: {worker} {cause}", "model")
+
+
 def check_sizes(fields: Mapping[str, Any], limits: Mapping[str, int] = MAX_ITEMS) -> None:
     """Refuse long lists before validation, whose time grows with them."""
     for name, most in limits.items():
@@ -297,7 +419,7 @@ def _describe(problem: ErrorDetails, names: Mapping[str, str]) -> tuple[str | No
         return spelled[0], cause.template.format(*spelled)
     if not problem["loc"]:
         return None, str(cause)
-    field, *inner = map(str, problem["loc"][:4])
+    field, *inner = map(str, problem["loc"][:7])
     place = ".".join([field := names.get(field, field), *inner])
     if problem["type"] == "extra_forbidden":
         near = difflib.get_close_matches(place, Job.model_fields, n=1)

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 TASK = "mlxq.generate"
+EMBED_TASK = "mlxq.embed"
+TASKS = (TASK, EMBED_TASK)
 QUEUE = "mlxq"
 RELAY_TASK = "mlxq.finish"
 DIRECT_HEADER = "mlxq_direct"
@@ -21,6 +23,11 @@ def worker_name(model: str) -> str:
 
 def queue_of(name: str) -> str:
     return f"{QUEUE}.{name}"
+
+
+def queue_of_task(task: str) -> str:
+    """Return where a job that names no model goes once a worker of the other kind has taken it."""
+    return f"{QUEUE}.any:{task.rpartition('.')[2]}"
 
 
 def queues_of(names: list[str], named_only: bool) -> list[str]:

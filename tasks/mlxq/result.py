@@ -130,6 +130,9 @@ class Result(BaseModel):
     parts: list[tuple[int, int]] | None = None
     """The start and the end of each part, if the source text was too long for one job."""
     disagreements: dict[str, list[Candidate]] | None = None
+    embeddings: list[list[float]] | None = None
+    truncated: list[int] | None = None
+    """An embedding job has a vector for each input, and the places of the inputs that were cut."""
     skipped_inputs: int = 0
     metadata: Any = None
 

@@ -13,7 +13,7 @@ from mlxq.client.blocking import Client
 from mlxq.client.core import Core
 from mlxq.errors import JobError
 from mlxq.events import Entry
-from mlxq.job import Job
+from mlxq.job import AnyJob, EmbedJob, Job
 from mlxq.result import Result
 from mlxq.store.states import JobStatus
 from mlxq.store.store import Cursor, Progress
@@ -49,10 +49,10 @@ class _MemoryStore:
     def __init__(self, answers: list[Any]) -> None:
         self._answers = answers
         self._statuses: dict[str, JobStatus] = {}
-        self.jobs: list[Job] = []
+        self.jobs: list[Any] = []
         self.revoked: list[str] = []
 
-    def send(self, job_id: str, job: Job, **options: Any) -> None:
+    def send(self, job_id: str, job: AnyJob, **options: Any) -> None:
         self.jobs.append(job)
         if not self._answers:
             raise AssertionError(f"the fake has no answer left for job {len(self.jobs)}")
@@ -84,11 +84,16 @@ class _MemoryStore:
         self._statuses.pop(job_id, None)
 
 
-def _result(job_id: str, job: Job, answer: Answer) -> Result:
+def _result(job_id: str, job: AnyJob, answer: Answer) -> Result:
     if isinstance(answer, Result):
         return answer.model_copy(update={"id": job_id})
     if isinstance(answer, JobError):
         return Result.refusal(job_id, "fake", answer)
+    if isinstance(job, EmbedJob):
+        vectors: Any = (
+            answer if isinstance(answer, list) and isinstance(answer[0], list) else [answer]
+        )
+        return Result(id=job_id, model="fake", finish_reason="stop", embeddings=vectors)
     if isinstance(answer, BaseModel):
         answer = answer.model_dump(mode="json", by_alias=True)
     text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)

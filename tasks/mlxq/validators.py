@@ -30,8 +30,8 @@ def asking_again(job: Job, result: Result, error: ValidationError) -> Job:
     if job.raw:
         return job.model_copy(update={"prompt": f"{job.prompt}{answer}\n\n{request}\n\n"})
     turns = [
-        *(job.messages or [Message(role="user", content=job.prompt)]),
+        *job.conversation,
         Message(role="assistant", content=answer),
         Message(role="user", content=request),
     ]
-    return job.model_copy(update={"prompt": None, "messages": turns})
+    return job.model_copy(update={"prompt": None, "images": [], "messages": turns})

@@ -71,7 +71,7 @@ class Stepper:
     def add(self, priority=0, **fields):
         serial = next(self._serial)
         sequence = Sequence(f"job-{serial}", Job.parse(fields), (priority, serial))
-        preparing = self._preparer.start(sequence.job, sequence.caller)
+        preparing = self._preparer.start(sequence)
         wait([preparing])
         self.scheduler.add(sequence, preparing)
         self.scheduler._take_prepared(sequence)  # Tests look at its generation before any step.

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import wait
 
 from mlxq import Job
-from mlxq_worker.engine.turns import Caller
+from mlxq_worker.engine.sequence import Sequence
 from tests.engine.stepper import Stepper
 from tests.support import wait_for
 
@@ -22,7 +22,7 @@ def test_a_flood_of_new_constraints_holds_up_no_other_caller_and_stopped_ones_ar
         return build(name, source)
 
     def start(regex, priority):
-        return batch._preparer.start(Job(prompt="a", regex=regex), Caller(priority))
+        return batch._preparer.start(Sequence("job", Job(prompt="a", regex=regex), (priority, 0)))
 
     monkeypatch.setattr(batch.compiler, "_build", slowly)
     flood = [start("flood0", 9), start("flood1", 9)]

@@ -3,7 +3,7 @@
 import gc
 import importlib
 
-for module in ("mlxq_worker.engine.engine", "mlxq_worker.consumer.worker", "mlxq_api.cli.main"):
+for module in ("mlxq_worker.engine.opening", "mlxq_worker.consumer.worker", "mlxq_api.cli.main"):
     importlib.import_module(module)
 for name in ("AutoTokenizer", "PreTrainedTokenizerFast"):
     getattr(importlib.import_module("transformers"), name)

@@ -65,7 +65,7 @@ class BatchRun:
         try:
             if batch.status == "validating":
                 validate(batch, self._source())
-                batch.worker = worker_for(batch.model, self._workers)
+                batch.worker = worker_for(batch, self._workers)
                 batch.move_to("in_progress")
             elif batch.status == "finalizing":
                 self._finalize()
@@ -86,7 +86,7 @@ class BatchRun:
         return TableFile(self._folder / CONTENT, self._batch.id, ReadOptions(format="jsonl"))
 
     def _find_worker(self) -> bool:
-        self._batch.worker = self._batch.worker or worker_for(self._batch.model, self._workers)
+        self._batch.worker = self._batch.worker or worker_for(self._batch, self._workers)
         return bool(self._batch.worker)
 
     def _run(self) -> None:

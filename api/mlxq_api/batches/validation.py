@@ -7,7 +7,7 @@ from mlxq.bulk.rows import Row
 from mlxq.bulk.source import Source
 from mlxq.errors import JobError, SetupError
 from mlxq.names import worker_name
-from mlxq.openai_format.requests import route_of
+from mlxq.openai_format.requests import BODIES, route_of
 from mlxq.store.workers import WorkerRegister, default_names
 from mlxq_api.batches.records import BatchRecord, Problem
 
@@ -71,14 +71,16 @@ def _problems(
             yield "mismatched_model", message, "body.model"
 
 
-def worker_for(model: str | None, workers: WorkerRegister) -> str | None:
-    """Return the name of the workers for a model, or None until some worker has shown itself."""
-    if model:
+def worker_for(batch: BatchRecord, workers: WorkerRegister) -> str | None:
+    """Return the name of the workers for a batch, or None until some worker has shown itself."""
+    if model := batch.model:
         names = workers.known_names()
         found = [name for name in (model, worker_name(model)) if name in names][:1]
         message = f"no worker runs the model {model!r:.200}; the models are {', '.join(names)}"
     else:
-        found = names = default_names(workers.live())
+        found = names = default_names(
+            workers.live(), BODIES[route_of(batch.endpoint)].job_type.task
+        )
         message = f"the requests name no model; choose among {', '.join(names)}"
     if names and len(found) != 1:
         raise InvalidBatch(Problem(code="model_not_found", message=message, param="body.model"))

@@ -9,22 +9,9 @@ from mlxq.errors import SetupError
 from mlxq_api.cli import options
 from mlxq_api.cli.options import flag, panel
 
-_READING = {
-    "format": flag(str, "csv, jsonl, json, parquet, xlsx (any workbook), lines or document."),
-    "encoding": flag(str, "Such as utf-8, cp1252 or mac-roman."),
-    "delimiter": flag(str, "One character, or tab."),
-    "header_row": flag(int, "The header's row, counted from 1.", min=1),
-    "sheet": flag(str, "A workbook's sheet, by name."),
-    "quotes": flag(bool, "Whether quotes enclose cells.", default=True),
-}
 _DOCUMENTS = {
-    "include": flag(list[str], "Only the files that match, such as '*.pdf'.", metavar="PATTERN"),
-    "per": flag(str, "What a row is.", metavar="file|page", show_default="file"),
-    "convert": flag(
-        str, "A command that prints the text of a file that mlxq cannot read.", metavar="COMMAND"
-    ),
-    "convert_timeout": flag(
-        float, "How long one page may take.", min=0.1, metavar="SECONDS", show_default="60"
+    "vision": flag(
+        bool, "Show the model the pages themselves, with no OCR.", "--vision", default=False
     ),
     "long": flag(
         str, "For a text that does not fit.", metavar="fail|split|truncate", show_default="fail"
@@ -63,7 +50,7 @@ _AGAIN = {
         metavar="CONDITION",
     ),
 }
-_OWN = _TEACHING | panel("Reading the input", _READING) | panel("Documents", _DOCUMENTS)
+_OWN = _TEACHING | options.READING | options.DOCUMENTS | panel("Documents", _DOCUMENTS)
 _OWN |= panel("Checking the answers", _CHECKING) | panel("Running again", _AGAIN)
 
 

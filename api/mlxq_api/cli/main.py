@@ -8,6 +8,7 @@ from mlxq.errors import GaveUp, SetupError
 from mlxq_api.cli.api import api
 from mlxq_api.cli.batch import batch
 from mlxq_api.cli.doctor import doctor
+from mlxq_api.cli.embed import embed
 from mlxq_api.cli.extract import extract
 from mlxq_api.cli.flower import flower
 from mlxq_api.cli.generate import generate
@@ -27,7 +28,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (up, worker, api, extract, batch, generate, status, result, revoke, doctor, tune):
+_SERVERS, _RUNS = (up, worker, api), (extract, batch, embed, generate)
+for command in (*_SERVERS, *_RUNS, status, result, revoke, doctor, tune):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(flower)
 app.add_typer(service, name="service")

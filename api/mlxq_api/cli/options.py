@@ -107,6 +107,26 @@ RUN = {
     "window": flag(int, "The most rows that are in flight at once.", min=1, default=512),
 }
 RUN = {**panel("A long run", RUN), **BATCH}
+READING = {
+    "format": flag(str, "csv, jsonl, json, parquet, xlsx (any workbook), lines or document."),
+    "encoding": flag(str, "Such as utf-8, cp1252 or mac-roman."),
+    "delimiter": flag(str, "One character, or tab."),
+    "header_row": flag(int, "The header's row, counted from 1.", min=1),
+    "sheet": flag(str, "A workbook's sheet, by name."),
+    "quotes": flag(bool, "Whether quotes enclose cells.", default=True),
+}
+READING = panel("Reading the input", READING)
+DOCUMENTS = {
+    "include": flag(list[str], "Only the files that match, such as '*.pdf'.", metavar="PATTERN"),
+    "per": flag(str, "What a row is.", metavar="file|page", show_default="file"),
+    "convert": flag(
+        str, "A command that prints the text of a file that mlxq cannot read.", metavar="COMMAND"
+    ),
+    "convert_timeout": flag(
+        float, "How long one page may take.", min=0.1, metavar="SECONDS", show_default="60"
+    ),
+}
+DOCUMENTS = panel("Documents", DOCUMENTS)
 JOB = {
     "schema": flag(str, "A JSON Schema file, a pydantic module:Class, or 'name, n:int, kind:a|b'."),
     "show_schema": flag(bool, "Add the schema or the choices to the system message.", default=True),

@@ -46,7 +46,9 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
-def finish(tally: Tally, output: Path, is_redo: bool = False) -> None:
+def finish(
+    tally: Tally, output: Path, is_redo: bool = False, cure_for_cuts: str = "; see --long split"
+) -> None:
     if tally.reused is not None:
         say(f"{tally.reused:,} reused, {tally.ran:,} new")
     if is_redo:
@@ -67,7 +69,7 @@ def finish(tally: Tally, output: Path, is_redo: bool = False) -> None:
             "Add --locale, such as en_US or de_DE, to settle them without running the model again"
         )
     if tally.truncated:
-        say(f"{tally.truncated:,} text(s) were truncated, and are marked; see --long split")
+        say(f"{tally.truncated:,} text(s) were truncated, and are marked{cure_for_cuts}")
     if tally.split:
         disputes = f"; the parts of {tally.disputed:,} have disagreements" * bool(tally.disputed)
         say(f"{tally.split:,} text(s) were run in parts{disputes}")

@@ -1,5 +1,6 @@
 """Checks the device and the model, and runs a short self-test on the two."""
 
+import math
 import os
 import platform
 import time
@@ -10,12 +11,14 @@ from concurrent.futures import Future
 import psutil
 
 from mlxq.errors import SetupError
-from mlxq.job import Job
+from mlxq.job import EmbedJob, Job
+from mlxq.names import EMBED_TASK
 from mlxq.result import Result
 from mlxq_api.doctor import Finding
 from mlxq_worker.engine import HAS_FAST_BLAS
-from mlxq_worker.engine.engine import Engine
+from mlxq_worker.engine.base import BaseEngine
 from mlxq_worker.engine.model.device import this_device
+from mlxq_worker.engine.opening import open_engine
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.output.feed import Feed
 
@@ -56,35 +59,52 @@ def check_device(options: Options) -> Iterator[Finding]:
 
 def check_model(options: Options) -> Iterator[Finding]:
     try:
-        engine = Engine(options)
+        engine = open_engine(options)
     except SetupError as error:
         yield Finding("FAIL", "model", f"{error}. Check --model")
         return
     with engine:
         text = f"{engine.source}, up to {engine.max_batch} jobs at once"
-        if engine.statistics()["path"] == "packed":
-            yield Finding("ok", "model", f"{text}, on the packed path")
+        tests = {"batch": _batch, "schema": _schema, "revoke": _revoke}
+        if engine.task == EMBED_TASK:
+            tests = {"batch": _batch_of_vectors}
+            yield Finding("ok", "model", f"{text}, for embeddings")
+        elif engine.statistics()["path"] == "packed":
+            sight = ", and it sees images" * (engine.statistics()["images"] == "yes")
+            yield Finding("ok", "model", f"{text}, on the packed path{sight}")
         else:
             advice = "That is right but slow: docs/models.md lists the packed families"
             yield Finding("warn", "model", f"{text}, on the fallback path. {advice}")
-        for subject, test in {"batch": _batch, "schema": _schema, "revoke": _revoke}.items():
+        for subject, test in tests.items():
             has_passed, text = test(engine)
             yield Finding(
                 "ok" if has_passed else "FAIL", subject, text + _REPORT * (not has_passed)
             )
 
 
-def _submit(engine: Engine, **fields: object) -> Future[Result]:
+def _submit(engine: BaseEngine, **fields: object) -> Future[Result]:
     return engine.submit(str(uuid.uuid4()), Job.parse({"raw": True, "max_tokens": 6, **fields}))
 
 
-def _batch(engine: Engine) -> tuple[bool, str]:
+def _batch(engine: BaseEngine) -> tuple[bool, str]:
     alone = [_submit(engine, prompt=prompt, logprobs=5).result(_SECONDS) for prompt in _PROMPTS]
     futures = [_submit(engine, prompt=prompt, logprobs=5) for prompt in _PROMPTS]
     pairs = zip(alone, (future.result(_SECONDS) for future in futures), strict=True)
     agreeing = sum(_agree(*pair) for pair in pairs)
     text = f"{agreeing} of {len(alone)} batched answers agree with lone ones"
     return agreeing == len(alone), text
+
+
+def _batch_of_vectors(engine: BaseEngine) -> tuple[bool, str]:
+    def vectors(*texts: str) -> list[list[float]]:
+        future = engine.submit(str(uuid.uuid4()), EmbedJob(input=list(texts), truncate=True))
+        return future.result(_SECONDS).embeddings or []
+
+    alone = [vector for prompt in _PROMPTS for vector in vectors(prompt)]
+    pairs = zip(alone, vectors(*_PROMPTS), strict=False)
+    agreeing = sum(math.dist(*pair) < 0.05 * math.hypot(*pair[0]) for pair in pairs)
+    text = f"{agreeing} of {len(_PROMPTS)} batched vectors agree with lone ones"
+    return agreeing == len(_PROMPTS), text
 
 
 def _agree(alone: Result, batched: Result) -> bool:
@@ -95,14 +115,14 @@ def _agree(alone: Result, batched: Result) -> bool:
     return not (alone.error or batched.error)
 
 
-def _schema(engine: Engine) -> tuple[bool, str]:
+def _schema(engine: BaseEngine) -> tuple[bool, str]:
     result = _submit(
         engine, prompt="Ada is 36. JSON: ", json_schema=_SCHEMA, max_tokens=4096, thinking_budget=0
     ).result(_SECONDS)
     return not result.error, result.error.message if result.error else f"valid: {result.text}"
 
 
-def _revoke(engine: Engine) -> tuple[bool, str]:
+def _revoke(engine: BaseEngine) -> tuple[bool, str]:
     feed, endless = Feed(), Job(prompt="Once", raw=True, regex="[a-z ]{500}", thinking_budget=0)
     future = engine.submit("doctor", endless, feed=feed)
     future.add_done_callback(feed.close)

@@ -18,7 +18,7 @@ from tornado.options import options
 
 from mlxq.celery_internals.calls import register_idle_task
 from mlxq.errors import SetupError
-from mlxq.names import TASK
+from mlxq.names import TASKS
 from mlxq.store.overview import read_overview
 from mlxq.store.store import Store
 from mlxq_api.flower.reconciler import RECONCILE_SECONDS, Reconciler
@@ -33,7 +33,8 @@ def serve(celery: Celery, host: str, port: int, arguments: list[str]) -> None:
     listen(options.address, options.port).close()
 
     store = Store(celery)
-    register_idle_task(celery, TASK)  # Flower sets limits only for a task that it knows.
+    for task in TASKS:  # Flower sets limits only for a task that it knows.
+        register_idle_task(celery, task)
     celery.control = _StoringControl(store)
     flower = Flower(capp=celery, options=options, mlxq_store=store, **settings)
     routes = [("/broker", _BrokerView), ("/api/queues/length", _QueueLengths)]

@@ -14,10 +14,10 @@ from starlette.responses import Response
 
 from mlxq.client.asynchronous import AsyncClient
 from mlxq.events import Event
-from mlxq.job import Job
+from mlxq.job import AnyJob
 from mlxq.openai_format import requests
 from mlxq.openai_format.errors import ApiError
-from mlxq.openai_format.replies import Reply, reply_to
+from mlxq.openai_format.replies import Reply, reply_to, whole_reply
 from mlxq.openai_format.responses import KEEPS_NOTHING
 from mlxq.result import JobRevoked, Result
 from mlxq.store.store import Store
@@ -39,6 +39,7 @@ _ROUTES: dict[str, tuple[str, dict[str, Any]]] = {
     requests.CHAT: ("Answer a chat", {"messages": [{"role": "user", "content": _HELLO}]}),
     requests.RESPONSES: ("Create a response, which is not stored", {"input": _HELLO}),
     requests.COMPLETIONS: ("Continue a text", {"prompt": "Once upon a time"}),
+    requests.EMBEDDINGS: ("Give each text a vector", {"input": [_HELLO]}),
 }
 """Each route's summary and example, for `/docs`."""
 
@@ -58,9 +59,9 @@ def routes(client: AsyncClient, store: Store, workers: LiveWorkers) -> APIRouter
 
     async def complete(http: Request) -> Response:
         request = requests.read_request(http.scope["route"].path, await json_body(http))
-        name = await workers.name_for(request.body.model)
+        name = await workers.name_for(request.body.model, request.jobs[0].task)
         claim, leaving = await claim_of(http, store, request.given), anyio.Event()
-        reply = reply_to(request, name, claim.token if claim else None)
+        token = claim.token if claim else None
         priority = request.body.priority or 0
         options = {"model": name, "priority": priority, "headers": trace_headers(http)}
         followed = [_follow(client, claim, *pair, options) for pair in enumerate(request.jobs)]
@@ -69,8 +70,8 @@ def routes(client: AsyncClient, store: Store, workers: LiveWorkers) -> APIRouter
         answering = _first(events) if request.jobs[0].stream else _results(events)
         answer = await _unless_disconnected(http, asyncio.ensure_future(answering))
         if not request.jobs[0].stream:
-            return PlainJson(reply.whole(answer))
-        return _Stream(events, _chunks(reply, answer, events), leaving)
+            return PlainJson(whole_reply(request, answer, name, token))
+        return _Stream(events, _chunks(reply_to(request, name, token), answer, events), leaving)
 
     for route, (summary, example) in _ROUTES.items():
         described = takes(requests.BODIES[route], **example)
@@ -121,7 +122,7 @@ async def _shutdown(leaving: anyio.Event) -> None:
 
 
 async def _follow(
-    client: AsyncClient, claim: Claim | None, index: int, job: Job, options: dict[str, Any]
+    client: AsyncClient, claim: Claim | None, index: int, job: AnyJob, options: dict[str, Any]
 ) -> AsyncGenerator[Event, None]:
     """Send a job and yield its events.
 
@@ -140,6 +141,8 @@ async def _follow(
             result = await (handle.result() if handle else client.generate(job, **options))
         except JobRevoked as revoked:
             result = revoked.partial
+        if result.embeddings and not handle:  # Vectors are large, and nobody else has the job's id.
+            await client.job(result.id).forget()
         yield Event("end", "", result=result)
 
 

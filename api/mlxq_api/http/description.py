@@ -5,7 +5,6 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-from mlxq.job import Job
 from mlxq.openai_format.parameters import Body
 
 Json = dict[str, Any]
@@ -26,7 +25,7 @@ def takes(model: type[BaseModel], media_type: str = "application/json", **exampl
     schema.pop("description", None)
     own = {name: rule for name, rule in schema["properties"].items() if name not in _PRIVATE_FIELDS}
     if issubclass(model, Body):
-        of_job = Job.model_json_schema(ref_template=_REFERENCES)["properties"]
+        of_job = model.job_type.model_json_schema(ref_template=_REFERENCES)["properties"]
         fields = {name: name for name in sorted(model.passed_on)} | model.renamed
         own |= {name: of_job[field] | {"title": name} for name, field in fields.items()}
         own |= {

@@ -3,7 +3,8 @@
 import asyncio
 import time
 
-from mlxq.names import worker_name
+from mlxq.job import wrong_task
+from mlxq.names import TASK, worker_name
 from mlxq.openai_format.errors import ApiError
 from mlxq.store.retry import ignoring_outages
 from mlxq.store.workers import Report, WorkerRegister, default_names
@@ -29,20 +30,26 @@ class LiveWorkers:
             self._read_at = time.monotonic()
         return self._reports
 
-    async def name_for(self, model: str | None) -> str:
+    async def name_for(self, model: str | None, task: str = TASK) -> str:
         """Return the workers' name for a name or a model's id. With one model, None also works."""
         wanted = [model, worker_name(model)] if model else []
         for age in (FRESH_SECONDS, 0):
             reports = await self.live(age)
             ready = ready_names(reports)
-            if found := [name for name in wanted or default_names(reports) if name in ready]:
+            if found := [name for name in wanted or default_names(reports, task) if name in ready]:
                 if not model and len(found) > 1:
                     message = f"model: choose among {', '.join(ready)}"
                     raise ApiError(400, "invalid_job", message, "model")
                 return found[0]
-        if any(set(report.names) & set(wanted) or not model for report in reports):
+        if any(set(r.names) & set(wanted) or not (model or r.state == "ready") for r in reports):
             raise ApiError(503, "no_worker", "the worker is still loading its model")
-        if ready and set(wanted).isdisjoint(await asyncio.to_thread(self._register.known_names)):
+        if ready and not model and not await asyncio.to_thread(self._register.has_served, task):
+            raise wrong_task(task, ready[0])
+        if (
+            ready
+            and model
+            and set(wanted).isdisjoint(await asyncio.to_thread(self._register.known_names))
+        ):
             message = f"no worker runs the model {model!r:.200}; the models are {', '.join(ready)}"
             raise ApiError(404, "model_not_found", message, "model")
         raise ApiError(503, "no_worker", "no worker is running for this model; start `mlxq worker`")

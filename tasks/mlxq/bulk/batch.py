@@ -5,16 +5,16 @@ import logging
 import uuid
 from typing import Any
 
-from mlxq.bulk.plan import Outcome, error_of
+from mlxq.bulk.plan import OneRound, Outcome, error_of
 from mlxq.bulk.rows import Row, as_json
 from mlxq.errors import JobError, SetupError
-from mlxq.job import Job
+from mlxq.job import AnyJob
 from mlxq.names import worker_name
 from mlxq.openai_format.errors import ApiError
 from mlxq.openai_format.parameters import refusal
-from mlxq.openai_format.replies import reply_to
+from mlxq.openai_format.replies import whole_reply
 from mlxq.openai_format.requests import Request, read_request, route_of
-from mlxq.result import Error, Result
+from mlxq.result import Error
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +22,7 @@ _UNANSWERED = ("revoked", "cut_short")
 """These get no HTTP status. An unfinished answer would get a 200, and pass for a success."""
 
 
-class BatchPlan:
-    revises = False
-
+class BatchPlan(OneRound):
     def __init__(self, notices_models: bool = True) -> None:
         self._places: dict[str, str] = {}
         self._notices_models = notices_models
@@ -39,17 +37,8 @@ class BatchPlan:
         if (first := self._places.setdefault(custom_id, row.place)) != row.place:
             raise SetupError(f"{first} and {row.place} have one custom_id, {custom_id!r:.100}")
 
-    def jobs(self, row: Row) -> list[Job]:
+    def jobs(self, row: Row) -> list[AnyJob]:
         return _request(*call_of(row)).jobs
-
-    def more_jobs(self, jobs: list[Job], results: list[Result]) -> list[Job]:
-        return []
-
-    def outcome(self, jobs: list[Job], results: list[Result]) -> list[Result]:
-        return results
-
-    def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
-        return rest
 
     def head(self, index: int, row: Row) -> str:
         return f'{{"id": "batch_req_{index}", "custom_id": {as_json(row.cells.get("custom_id"))}, '
@@ -65,7 +54,7 @@ class BatchPlan:
         if self._notices_models and (asked := request.body.model) and worker_name(asked) != model:
             self._notices_models = False
             log.warning("The file asks for the model %r, and %s answers.", asked, model)
-        return _answered(200, request_id, reply_to(request, model).whole(outcome))
+        return _answered(200, request_id, whole_reply(request, outcome, model))
 
 
 def call_of(row: Row) -> tuple[str, Any]:

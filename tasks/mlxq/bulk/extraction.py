@@ -1,19 +1,22 @@
 """An extraction's plan: one job for each row, from a prompt that names its columns."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from mlxq.bulk import evidence
-from mlxq.bulk.plan import Outcome, error_of
+from mlxq.bulk.plan import Outcome, error_of, head_of_row
 from mlxq.bulk.rows import Row, as_json
 from mlxq.bulk.template import ColumnError, cells_for, fill, longest_cell
 from mlxq.errors import JobError, SetupError
+from mlxq.images import MAX_IMAGES
 from mlxq.job import Job
 from mlxq.long import rounds
 from mlxq.result import Error, Result, total_usage
 from mlxq.schemas import Subschemas, schema_of
+from mlxq.settings import MAX_JOB_BYTES
 from mlxq.validators import MAX_RETRIES, asking_again, problems_of
 
 
@@ -89,11 +92,9 @@ class ExtractionPlan:
         except ColumnError as error:
             raise JobError("invalid_job", str(error)) from None
         said: dict[str, Any] = {"prompt": prompt}
-        if self._examples and prompt:
-            said = {
-                "prompt": None,
-                "messages": [*self._examples, {"role": "user", "content": prompt}],
-            }
+        if (self._examples or row.images) and prompt:
+            content = _with_images(prompt, row.images) if row.images else prompt
+            said = {"messages": [*self._examples, {"role": "user", "content": content}]}
         job = Job.parse(self._fields | said)
         if self.long_texts.cuts:
             job = self.long_texts.first_job(job, *longest_cell(self.template, row.seen)[1:])
@@ -120,8 +121,7 @@ class ExtractionPlan:
         return results
 
     def head(self, index: int, row: Row) -> str:
-        # The input goes back as it was written: a number read and written again may change.
-        return f'{{"row": {index}, "input": {row.json}, '
+        return head_of_row(index, row)
 
     def rest(self, outcome: Outcome, row: Row) -> dict[str, Any]:
         error, output = error_of(outcome), None
@@ -177,7 +177,7 @@ class ExtractionPlan:
 
     def cited(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
         found: dict[str, Any] = {"citations": None, "not_in_source": None}
-        if not rest["error"]:
+        if not rest["error"] and not row.images:
             cells = cells_for(self.template, row.seen)
             found = evidence.cited(rest, row, cells, self._subschemas, self.job.locale)
         if not (self.job.cite or "citations" in rest):
@@ -199,3 +199,17 @@ class ExtractionPlan:
         except Exception as error:  # The validators are the user's own code.
             return error
         return None
+
+
+def _with_images(prompt: str, images: dict[str, str]) -> list[dict[str, Any]]:
+    """Return a prompt as parts, with each page's image where its mark was."""
+    if len(images) > MAX_IMAGES or sum(map(len, images.values())) > MAX_JOB_BYTES * 0.9:
+        message = f"its {len(images):,} pages are too much for one job; see --per page"
+        raise JobError("too_large", message)
+    return [
+        {"type": "image_url", "image_url": {"url": images[piece]}}
+        if piece in images
+        else {"type": "text", "text": piece.strip()}
+        for piece in re.split(f"({'|'.join(map(re.escape, images))})", prompt)
+        if piece.strip()
+    ]

@@ -52,6 +52,8 @@ def open_source(given: Input, how: ReadOptions, target: Path | None = None) -> I
         source: Source
         if len(names) > 1 or is_glob(names[0]) or path.is_dir() or _is_document(path, how):
             source = Folder(*list_files(names, how.include or (), target), name, how)
+        elif how.vision:
+            raise SetupError(f"{name} is a table, and --vision is for PDFs, scans and photos")
         elif how.include or how.per or how.convert:
             raise SetupError(
                 f"{name} is a table, and --include, --per and --convert are for documents; "

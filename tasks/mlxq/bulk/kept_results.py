@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mlxq.bulk.runner import JobRunner
-from mlxq.job import Job
+from mlxq.job import AnyJob
 from mlxq.result import Result
 
 
@@ -24,7 +24,7 @@ class KeptResults:
         runner: JobRunner,
         folder: Path,
         model: dict[str, str],
-        keeps: Callable[[Job, Result], bool] = lambda job, result: False,
+        keeps: Callable[[AnyJob, Result], bool] = lambda job, result: False,
         is_for_later: bool = False,
     ) -> None:
         """If the results are for a later run, this one neither reads nor frees them."""
@@ -35,7 +35,7 @@ class KeptResults:
         self.revoke, self.close = runner.revoke, runner.close
         self.found = 0
 
-    def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
+    def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
         key = hashlib.sha256(f"{self._model} {job.model_dump_json()}".encode()).hexdigest()
         path = self._folder / f"{key}.json"
         if not self._is_for_later:
@@ -64,11 +64,11 @@ class KeptResults:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def is_lasting(job: Job, result: Result) -> bool:
+def is_lasting(job: AnyJob, result: Result) -> bool:
     """Return whether a result is worth keeping. A failure may not happen again."""
     return bool(result.parts) or (result.ran_to_its_end and not result.error)
 
 
-def is_of_a_part(job: Job, result: Result) -> bool:
+def is_of_a_part(job: AnyJob, result: Result) -> bool:
     """A text that fits in one job has nothing to resume."""
-    return is_lasting(job, result) and bool(result.parts or not job.split)
+    return is_lasting(job, result) and bool(result.parts or not getattr(job, "split", None))

@@ -1,9 +1,10 @@
-"""A plan gives a row its jobs and its line of output. Extractions and batch files each have one."""
+"""A plan gives a row its jobs and its line of output. Each bulk command has one."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from mlxq.bulk.rows import Row
-from mlxq.job import Job
+from mlxq.job import AnyJob
 from mlxq.result import Error, Result
 
 Outcome = list[Result] | Error
@@ -21,13 +22,13 @@ class Plan(Protocol):
     def inspect(self, row: Row) -> None:
         """Look at one row before the run. Raises `SetupError` if the input cannot be run."""
 
-    def jobs(self, row: Row) -> list[Job]:
+    def jobs(self, row: Row) -> Sequence[AnyJob]:
         """Return this row's jobs. Raises `JobError` if the row is invalid."""
 
-    def more_jobs(self, jobs: list[Job], results: list[Result]) -> list[Job]:
+    def more_jobs(self, jobs: list[Any], results: list[Result]) -> Sequence[AnyJob]:
         """Return the jobs of a row's next round, given all of its jobs and results so far."""
 
-    def outcome(self, jobs: list[Job], results: list[Result]) -> list[Result]:
+    def outcome(self, jobs: list[Any], results: list[Result]) -> list[Result]:
         """Return the results that count, once a row's last round has ended."""
 
     def head(self, index: int, row: Row) -> str:
@@ -40,6 +41,29 @@ class Plan(Protocol):
 
     def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
         """Return those keys again, under the settings that need no model."""
+
+
+class OneRound:
+    """The part of a plan whose rows each take one round of jobs, and are never revised."""
+
+    revises = False
+
+    def inspect(self, row: Row) -> None:
+        pass
+
+    def more_jobs(self, jobs: list[Any], results: list[Result]) -> Sequence[AnyJob]:
+        return []
+
+    def outcome(self, jobs: list[Any], results: list[Result]) -> list[Result]:
+        return results
+
+    def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
+        return rest
+
+
+def head_of_row(index: int, row: Row) -> str:
+    # The input goes back as it was written: a number read and written again may change.
+    return f'{{"row": {index}, "input": {row.json}, '
 
 
 def error_of(outcome: Outcome) -> Error | None:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from celery import states
 
 from mlxq.errors import SetupError
-from mlxq.job import Job
-from mlxq.names import queue_of, worker_name
+from mlxq.job import AnyJob
+from mlxq.names import TASK, queue_of, worker_name
 from mlxq.result import Result
 from mlxq.settings import Settings
 from mlxq.store.connection import celery_app, check_connection
@@ -32,14 +32,15 @@ class QueueRunner:
         name: str | None,
         priority: int = 0,
         is_stopped: Callable[[], bool] = lambda: False,
+        task: str = TASK,
     ) -> None:
         """Once `is_stopped` is true, no job is sent, and those that have not ended are revoked."""
-        self._is_stopped = is_stopped
+        self._is_stopped, self._task = is_stopped, task
         self._revoked: set[str] = set()
         app = celery_app(settings)
         check_connection(app)
         self._store = Store(app)
-        self._in_flight: dict[str, Job] = {}
+        self._in_flight: dict[str, AnyJob] = {}
         self._missed: set[str] = set()
         self._priority = priority
         self._name = name or ""
@@ -63,7 +64,7 @@ class QueueRunner:
     def start(self) -> None:
         self._check_workers()
 
-    def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
+    def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
         self._in_flight[job_id] = job.model_copy(update={"on_error": "return", "model": self._name})
 
         def poll() -> Result | None:
@@ -123,10 +124,11 @@ class QueueRunner:
 
     def _only_name(self) -> str:
         def names() -> list[str]:
-            return default_names(retry_on_outage(self._store.workers.live))
+            return default_names(retry_on_outage(self._store.workers.live), self._task)
 
         if not (live := names()):
-            log.warning("No worker is listening. Waiting for one: start it with `mlxq worker`.")
+            kind = "worker" if self._task == TASK else "worker with an embedding model"
+            log.warning("No %s is listening. Waiting for one: start it with `mlxq worker`.", kind)
         while not live:
             time.sleep(0.2)
             live = names()

@@ -26,6 +26,12 @@ class Row:
     """The text of each cell that its workbook shows otherwise than as its value."""
     pages: tuple[tuple[int, int], ...] | None = None
     """If the row is a file, each page's start in its text, with the page's number."""
+    images: dict[str, str] = field(default_factory=dict)
+    """The URL of each page that the model is to see, by the mark that its text has for it."""
+
+    @property
+    def size(self) -> int:
+        return len(self.json) + sum(map(len, self.images.values()))
 
     @property
     def seen(self) -> dict[str, Any]:
@@ -56,6 +62,7 @@ class ReadOptions:
     per: str | None = None
     convert: str | None = None
     convert_timeout: float | None = None
+    vision: bool = False
     is_long: bool = False
     """Whether long texts are expected, which shows that a text file may be a document."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from mlxq.job import Job
+from mlxq.job import AnyJob
 from mlxq.result import Result
 
 
@@ -14,7 +14,7 @@ class JobRunner(Protocol):
     def start(self) -> None:
         """Load the model, unless it is loaded already or runs elsewhere."""
 
-    def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
+    def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
         """Start a job, unless it is in flight already.
 
         Return a function that waits for its result.

@@ -3,14 +3,14 @@
 import json
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from mlxq.bulk.plan import Outcome, Plan
 from mlxq.bulk.rows import Row
 from mlxq.bulk.runner import JobRunner
 from mlxq.errors import JobError
-from mlxq.job import Job
+from mlxq.job import AnyJob
 from mlxq.result import Error, Result
 
 ROWS = 512
@@ -30,7 +30,7 @@ class _SentJob:
 class _OpenRow:
     index: int
     row: Row
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[AnyJob] = field(default_factory=list)
     sent: list[_SentJob] = field(default_factory=list)
     outcome: Outcome | None = None
 
@@ -62,7 +62,7 @@ class Window:
                 if (window and not is_ready()) or (following := next(rows, None)) is None:
                     break
                 window.append(self._open(*following))
-                characters += len(following[1].json)
+                characters += following[1].size
             if not window:
                 return
             while (outcome := self._advance(window[0])) is None:
@@ -73,7 +73,7 @@ class Window:
             first = window.popleft()
             yield first.index, first.row, outcome
             self._release(first.sent)
-            characters -= len(first.row.json)
+            characters -= first.row.size
 
     def revoke(self) -> None:
         self._runner.revoke(list({*self._last_id, *(each.id for each in self._in_flight.values())}))
@@ -98,7 +98,7 @@ class Window:
                 opened.outcome = self._plan.outcome(opened.jobs, results)
         return opened.outcome
 
-    def _send(self, opened: _OpenRow, jobs: list[Job]) -> None:
+    def _send(self, opened: _OpenRow, jobs: Sequence[AnyJob]) -> None:
         cells = ascii(opened.row.json) if self._by_cells else ""  # The input may be edited.
         for number, job in enumerate(jobs, start=len(opened.jobs)):
             name = f"{self._seed}:{opened.index}:{number}{cells}"
@@ -120,7 +120,7 @@ class Window:
                 self._runner.release(each.id)
 
 
-def jobs_of(plan: Plan, row: Row) -> list[Job]:
+def jobs_of(plan: Plan, row: Row) -> Sequence[AnyJob]:
     """Return a row's jobs. Raises a `JobError` that names the row if it is invalid."""
     try:
         if row.problem:

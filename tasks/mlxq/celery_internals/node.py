@@ -117,6 +117,9 @@ class Node:
         """Return the queues to read, without those that `cancel_consumer` has taken away."""
         return list(self._app.amqp.queues.consume_from)
 
+    def add_queue(self, name: str) -> None:
+        self._app.amqp.queues.select_add(name)
+
     def rate_limits(self) -> dict[str, Any]:
         """Return the token bucket of each task that has a rate limit."""
         buckets = self._controller.consumer.task_buckets.copy()

@@ -10,7 +10,7 @@ from typing import Any
 from celery import Celery, signals
 from celery.canvas import Signature
 
-from mlxq.names import TASK
+from mlxq.names import TASKS
 
 Options = dict[str, Any]
 
@@ -34,7 +34,7 @@ def add_configured_options(app: Celery, request: Any) -> None:
     known, priority = app.conf.get("mlxq_task_options") or {}, app.conf.task_default_priority
 
     def options_of(signature: Any) -> Options:
-        usual = {} if priority is None or signature["task"] == TASK else {"priority": priority}
+        usual = {} if priority is None or signature["task"] in TASKS else {"priority": priority}
         return dict(known.get(signature["task"], usual))
 
     for name in _FOLLOW_UPS:
@@ -52,13 +52,13 @@ def _before_publish(sender: str, body: Any, **_: Any) -> None:
         return {}
 
     _with_options([workflow.get(name) for name in _FOLLOW_UPS], note)
-    if TASK in tasks:
+    if not tasks.isdisjoint(TASKS):
         workflow |= {name: _with_options(workflow.get(name), _own_options) for name in _FOLLOW_UPS}
 
 
 def _own_options(signature: Any) -> Options:
     """A signature that came in a message is a plain dict, and was filled in by its first sender."""
-    if not isinstance(signature, Signature) or signature.task == TASK:
+    if not isinstance(signature, Signature) or signature.task in TASKS:
         return {}
     app, task = signature.app, signature.app.tasks.get(signature.task)
     options = declared_options(task) if task else {}

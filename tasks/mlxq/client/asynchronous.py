@@ -163,6 +163,20 @@ class AsyncClient(BaseClient):
         return self._core.map(inputs, schema, return_exceptions, window, fields)
 
     @overload
+    async def embed(
+        self, input: str, *, timeout: float | None = None, **fields: Any
+    ) -> list[float]: ...
+    @overload
+    async def embed(
+        self, input: Iterable[str], *, timeout: float | None = None, **fields: Any
+    ) -> list[list[float]]: ...
+    async def embed(
+        self, input: str | Iterable[str], *, timeout: float | None = None, **fields: Any
+    ) -> Any:
+        """Return a text's vector, or a vector for each of up to 2,048 texts, from one job."""
+        return await self._core.embed(input, timeout, fields)
+
+    @overload
     def job(self, job_id: str, schema: type[M]) -> AsyncHandle[M]: ...
     @overload
     def job(self, job_id: str) -> AsyncHandle[Result]: ...

@@ -10,7 +10,7 @@ from mlxq.celery_internals.task_options import keep_options_when_publishing
 from mlxq.client.core import Core
 from mlxq.client.submission import Schema, submission_of
 from mlxq.client.waiting import Waiter
-from mlxq.names import HIDDEN, QUEUE, TASK
+from mlxq.names import HIDDEN, QUEUE
 from mlxq.settings import Settings, read_settings
 from mlxq.store.celery_config import shared_settings
 from mlxq.store.connection import celery_app
@@ -45,13 +45,14 @@ class BaseClient:
         """Return a job for a chain or a chord. `{input}` in its prompt is the previous result."""
         given = prompt if prompt is not None or "messages" in fields else "{input}"
         job, options = submission_of(given, schema, fields, self._core.defaults)
+        kwargs = job.fields()
         options = {name: value for name, value in options.items() if value}
         if not options.pop("show_prompt", False):
             options |= {"kwargsrepr": HIDDEN, "argsrepr": "(...)"}
         return Signature(
-            TASK,
-            kwargs=job.fields(),
+            job.task,
+            kwargs=kwargs,
             options={"queue": QUEUE, "serializer": "json", **options},
-            immutable="{input}" not in (job.prompt or ""),
+            immutable="{input}" not in kwargs.get("prompt", ""),
             app=self._app,
         )

@@ -165,6 +165,18 @@ class Client(BaseClient):
         return _iterate(self._core.map(inputs, schema, return_exceptions, window, fields))
 
     @overload
+    def embed(self, input: str, *, timeout: float | None = None, **fields: Any) -> list[float]: ...
+    @overload
+    def embed(
+        self, input: Iterable[str], *, timeout: float | None = None, **fields: Any
+    ) -> list[list[float]]: ...
+    def embed(
+        self, input: str | Iterable[str], *, timeout: float | None = None, **fields: Any
+    ) -> Any:
+        """Return a text's vector, or a vector for each of up to 2,048 texts, from one job."""
+        return _run(self._core.embed(input, timeout, fields))
+
+    @overload
     def job(self, job_id: str, schema: type[M]) -> Handle[M]: ...
     @overload
     def job(self, job_id: str) -> Handle[Result]: ...

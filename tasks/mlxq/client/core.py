@@ -15,7 +15,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from mlxq.client.question import Question, Rounds
@@ -23,7 +23,7 @@ from mlxq.client.submission import Input, Schema, ids_of, inputs_of, submission_
 from mlxq.client.waiting import ClientStore, Waiter
 from mlxq.errors import JobError
 from mlxq.events import Event, Follower
-from mlxq.job import Job
+from mlxq.job import AnyJob, EmbedJob, Job
 from mlxq.result import Result
 from mlxq.store.retry import ignoring_outages, retry_on_outage
 from mlxq.store.store import Progress
@@ -49,7 +49,7 @@ class Core:
     async def submit(self, given: Input | None, schema: Schema, fields: Fields) -> str:
         return await self._send(*submission_of(given, schema, fields, self.defaults))
 
-    async def _send(self, job: Job, options: Fields) -> str:
+    async def _send(self, job: AnyJob, options: Fields) -> str:
         options = {**options, "headers": _trace_headers() | options.get("headers", {})}
         job_id: str = (chosen_id := options.pop("task_id", None)) or str(uuid.uuid4())
         try:
@@ -93,6 +93,15 @@ class Core:
         if isinstance(question.value, JobError):
             raise question.value
         return question.value
+
+    async def embed(self, texts: str | Iterable[str], timeout: float | None, fields: Fields) -> Any:
+        given: Any = texts if isinstance(texts, str) else list(inputs_of(texts))
+        if given == []:
+            return []
+        result = await self.generate(EmbedJob.model_construct(input=given), None, timeout, fields)
+        value_of(result, None, has_succeeded=False)
+        await self.forget(result.id)  # Vectors are large, and nobody else has the job's id.
+        return result.embeddings[0] if isinstance(texts, str) else result.embeddings
 
     async def stream(
         self, given: Input | None, schema: Schema, timeout: float | None, fields: Fields
@@ -157,13 +166,14 @@ class Core:
         try:
             job, question.options = submission_of(given, question.schema, fields, self.defaults)
             question.retries, question.returns_failures = rounds.retries, job.on_error == "return"
-            rounds.long_texts.check(job)
-            first = rounds.long_texts.first_job(job, 0, len(job.source_text))
-            await self._send_round(question, [first])
+            if isinstance(job, Job):
+                rounds.long_texts.check(job)
+                job = rounds.long_texts.first_job(job, 0, len(job.source_text))
+            await self._send_round(question, [job])
         except JobError as refusal:
             question.value = refusal
 
-    async def _send_round(self, question: Question, jobs: list[Job]) -> None:
+    async def _send_round(self, question: Question, jobs: Sequence[AnyJob]) -> None:
         for job in jobs:
             question.jobs.append(job)
             # A check takes no model time, so it does not wait behind other jobs.

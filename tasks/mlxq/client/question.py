@@ -49,7 +49,7 @@ class Question:
     retries: int = 0
     options: dict[str, Any] = field(default_factory=dict)
     returns_failures: bool = False
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[Any] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     in_flight: list[str] = field(default_factory=list)
     """The ids of this round's jobs. Once there are none, `value` is the answer or a `JobError`."""
@@ -62,7 +62,7 @@ class Question:
             if jobs := rounds.more_jobs(self.jobs, self.results):
                 return jobs
             result = rounds.whole_result(self.jobs, self.results)
-        elif first.cite and len(self.jobs) > 1 and not result.error:
+        elif len(self.jobs) > 1 and first.cite and not result.error:
             # The worker has looked in the last message, which is ours.
             result.citations = citations_of(result.parsed, first.source_text, first.locale)
         try:

@@ -19,11 +19,12 @@ from mlxq.celery_internals.calls import custom_headers
 from mlxq.client.extracted import Extracted, answer_class
 from mlxq.errors import Code, JobError
 from mlxq.frames import column_names, library_of, rows_of
-from mlxq.job import Job, refusal_of
+from mlxq.images import url_of
+from mlxq.job import AnyJob, EmbedJob, Job, refusal_of
 from mlxq.result import JobRevoked, Result
 from mlxq.schemas import schema_of
 
-Input = str | Job | Mapping[str, Any]
+Input = str | Job | EmbedJob | Mapping[str, Any]
 """A prompt, a job, or a job's fields."""
 Schema = type[BaseModel] | dict[str, Any] | None
 
@@ -60,13 +61,21 @@ class _MessageOptions(BaseModel, strict=True, allow_inf_nan=False):
     link_error: _Links | None = None
 
 
+_OF_ANY_JOB = {*_SendOptions.model_fields, *_MessageOptions.model_fields, "tenant"}
+
+
 def submission_of(
     given: Input | None, schema: Schema, fields: Mapping[str, Any], defaults: dict[str, Any]
-) -> tuple[Job, dict[str, Any]]:
+) -> tuple[AnyJob, dict[str, Any]]:
     """Return the job and its options. Raises `JobError` if any of the arguments is wrong."""
-    if isinstance(given, Job):
-        given = given.model_dump(exclude_unset=True)
+    kind = EmbedJob if isinstance(given, EmbedJob) else Job
+    if kind is EmbedJob:  # The client's `model` and its other fields are meant for generation.
+        defaults = {name: value for name, value in defaults.items() if name in _OF_ANY_JOB}
+    if isinstance(given, Job | EmbedJob):
+        given = given.model_dump(exclude_unset=True, warnings=False)
     own = given if isinstance(given, Mapping) else {} if given is None else {"prompt": given}
+    own = _with_image_urls(own, takes_text_as_path=False)
+    fields = _with_image_urls(fields, takes_text_as_path=True)
     if isinstance(schema, type) and not issubclass(schema, BaseModel):
         raise JobError("invalid_job", "schema must be a pydantic class or a JSON Schema")
     if schema is Extracted:
@@ -94,12 +103,21 @@ def submission_of(
         )
     except ValidationError as error:
         raise refusal_of(error) from None
-    job = Job.parse(merged)
+    job = kind.parse(merged)
     try:
         job.model_dump_json()
     except ValueError:
         raise JobError("invalid_job", "metadata or the schema is not JSON") from None
     return job, dict(options) | message_options
+
+
+def _with_image_urls(fields: Mapping[str, Any], takes_text_as_path: bool) -> Mapping[str, Any]:
+    """Text within an input is never taken for a path, since the input may be a stranger's."""
+    if (images := fields.get("images")) is None:
+        return fields
+    images = images if isinstance(images, list | tuple) else [images]
+    urls = [i if isinstance(i, str) and not takes_text_as_path else url_of(i) for i in images]
+    return {**fields, "images": urls}
 
 
 def value_of(result: Result, schema: Schema, has_succeeded: bool) -> Any:

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from mlxq.job import Job
+from mlxq.job import AnyJob
 from mlxq.store.store import Cursor, Progress
 
 POLL_SECONDS = 0.005
@@ -23,7 +23,7 @@ class ClientStore(Protocol):
 
     app: Any
 
-    def send(self, job_id: str, job: Job, **options: Any) -> None: ...
+    def send(self, job_id: str, job: AnyJob, **options: Any) -> None: ...
     def poll(self, cursors: list[Cursor]) -> list[Progress]: ...
     def revoke(self, job_ids: Iterable[str]) -> None: ...
     def forget(self, job_id: str) -> None: ...

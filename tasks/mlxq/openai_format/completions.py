@@ -12,10 +12,17 @@ from mlxq.openai_format.conversation import (
     Effort,
     Function,
     Verbosity,
-    text_of,
+    content_of,
     tool_settings,
 )
-from mlxq.openai_format.parameters import Body, Json, Part, ResponseFormat, Setting, refusal
+from mlxq.openai_format.parameters import (
+    GenerationBody,
+    Json,
+    Part,
+    ResponseFormat,
+    Setting,
+    refusal,
+)
 
 
 class FunctionCall(Part, extra="ignore"):
@@ -58,16 +65,18 @@ class ChatMessage(Part, extra="ignore"):
         if self.role == "function":
             message |= {"role": "tool", "tool_call_id": self.name}
         if self.content is not None:
-            message["content"] = text_of(self.content)
+            message["content"] = content_of(self.content)
         elif self.role in ("assistant", "function") and not calls:
             message["content"] = self.refusal
         return message
 
 
-class Choices(Body):
+class Choices(GenerationBody):
     """The parameters of both routes."""
 
-    renamed = Body.renamed | dict.fromkeys(("max_tokens", "max_completion_tokens"), "max_tokens")
+    renamed = GenerationBody.renamed | dict.fromkeys(
+        ("max_tokens", "max_completion_tokens"), "max_tokens"
+    )
 
     n: int = 1
     response_format: ResponseFormat = ResponseFormat(type="text")

@@ -1,11 +1,11 @@
-"""What Chat Completions and Responses share: text parts, tools, reasoning effort and verbosity."""
+"""What Chat Completions and Responses share: content, tools, reasoning effort and verbosity."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from mlxq.openai_format.parameters import Body, Json, Part, Setting, refusal
+from mlxq.openai_format.parameters import GenerationBody, Json, Part, Setting, refusal
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Verbosity = Literal["low", "medium", "high"]
@@ -15,20 +15,32 @@ EFFORT_TOKENS = {"minimal": 64, "low": 256, "medium": 1024}
 _INSTRUCTIONS = {"low": "Keep your answer short.", "high": "Answer in full detail."}
 
 
-class TextPart(Part, extra="ignore"):
-    type: Literal["text", "input_text", "output_text", "refusal"]
+class ContentPart(Part, extra="ignore"):
+    type: Literal["text", "input_text", "output_text", "refusal", "image_url", "input_image"]
     text: str = ""
     refusal: str = ""
+    image_url: str | Json | None = None
+    detail: Any = "auto"
+    file_id: None = None
+
+    def for_job(self) -> Json:
+        if "image" not in self.type:
+            return {"type": "text", "text": self.text or self.refusal}
+        given = self.image_url if isinstance(self.image_url, dict) else {"url": self.image_url}
+        image = {"url": given.get("url"), "detail": given.get("detail") or self.detail}
+        return {"type": "image_url", "image_url": image}
 
 
 Content = Annotated[
-    list[TextPart],
+    list[ContentPart],
     BeforeValidator(lambda c: [{"type": "text", "text": c}] if isinstance(c, str) else c),
 ]
 
 
-def text_of(content: list[TextPart]) -> str:
-    return "\n".join(part.text or part.refusal for part in content)
+def content_of(content: list[ContentPart]) -> str | list[Json]:
+    """Return a message's content for a job, which is plain text unless it has an image."""
+    parts = [part.for_job() for part in content]
+    return "\n".join(p["text"] for p in parts) if all("text" in p for p in parts) else parts
 
 
 class Function(Part, extra="ignore"):
@@ -67,8 +79,8 @@ def _name_in(tool: Any) -> str:
     raise refusal("tool_choice", "it can choose only a function, by its name")
 
 
-class Conversation(Body):
-    passed_on = Body.passed_on | {"parallel_tool_calls"}
+class Conversation(GenerationBody):
+    passed_on = GenerationBody.passed_on | {"parallel_tool_calls"}
 
     tool_choice: Any = "auto"
     chat_template_kwargs: Json = {}

@@ -1,4 +1,4 @@
-"""The parameters that every route for generation has, and the job's fields that they stand for."""
+"""The parameters that the routes share, and the job's fields that they stand for."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, Field, model_validator
 
 from mlxq.errors import JobError
-from mlxq.job import MAX_TENANT_LENGTH
+from mlxq.job import MAX_TENANT_LENGTH, EmbedJob, Job
 
 BUDGETS = (
     *("thinking_budget", "thinking_token_budget"),
@@ -67,24 +67,15 @@ class ResponseFormat(Part):
 class Body(Part, extra="ignore"):
     """A parameter that is not declared must be in `passed_on`, `renamed` or `hints`."""
 
-    passed_on: ClassVar[set[str]] = {
-        *("temperature", "top_p", "min_p", "seed", "logit_bias", "stop", "presence_penalty"),
-        *("frequency_penalty", "repetition_penalty", "show_schema", "confidence", "stream"),
-        *("tenant", "cite", "as_printed", "locale"),
-    }
-    renamed: ClassVar[dict[str, str]] = dict.fromkeys(BUDGETS, "thinking_budget")
-    hints: ClassVar[set[str]] = {
-        *("metadata", "store", "service_tier", "safety_identifier", "prediction"),
-        *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
-    }
+    job_type: ClassVar[type[Job] | type[EmbedJob]] = Job
+    passed_on: ClassVar[set[str]] = set()
+    renamed: ClassVar[dict[str, str]] = {}
+    hints: ClassVar[set[str]] = set()
     """These ask nothing of the answer, so they are accepted and have no effect."""
 
     model: str | None = None
     priority: Annotated[int, Field(ge=0, le=9)] | None = None
     user: Any = None
-    top_k: Any = 0
-    stream_options: StreamOptions = StreamOptions()
-    structured_outputs: StructuredOutputs = StructuredOutputs()
 
     @property
     def jobs_per_prompt(self) -> int:
@@ -104,13 +95,33 @@ class Body(Part, extra="ignore"):
             yield self.renamed.get(name, name), name, None if is_off else value
         if given.get("tenant") is None and self.user and isinstance(self.user, str):
             yield "tenant", "user", _tenant_of(self.user)
+
+    def _why_not(self, name: str) -> str:
+        return "mlxq does not support it; leave it out"
+
+
+class GenerationBody(Body):
+    passed_on = {
+        *("temperature", "top_p", "min_p", "seed", "logit_bias", "stop", "presence_penalty"),
+        *("frequency_penalty", "repetition_penalty", "show_schema", "confidence", "stream"),
+        *("tenant", "cite", "as_printed", "locale"),
+    }
+    renamed = dict.fromkeys(BUDGETS, "thinking_budget")
+    hints = {
+        *("metadata", "store", "service_tier", "safety_identifier", "prediction"),
+        *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+    }
+
+    top_k: Any = 0
+    stream_options: StreamOptions = StreamOptions()
+    structured_outputs: StructuredOutputs = StructuredOutputs()
+
+    def settings(self, given: Json) -> Iterator[Setting]:
+        yield from super().settings(given)
         yield "top_k", "top_k", 0 if self.top_k == -1 else self.top_k
         for field in sorted(self.structured_outputs.model_fields_set):
             name = StructuredOutputs.model_fields[field].alias or field
             yield field, f"structured_outputs.{name}", getattr(self.structured_outputs, field)
-
-    def _why_not(self, name: str) -> str:
-        return "mlxq does not support it; leave it out"
 
 
 def _tenant_of(user: str) -> str:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from mlxq.openai_format.completion_replies import ChatReply, CompletionReply
 from mlxq.openai_format.completions import ChatBody, CompletionBody
+from mlxq.openai_format.embeddings import EmbeddingsBody
 from mlxq.openai_format.errors import ApiError
 from mlxq.openai_format.parameters import Json
 from mlxq.openai_format.requests import Request
@@ -27,6 +28,14 @@ class Reply(Protocol):
     def ending(self, results: list[Result]) -> list[Json | str]: ...
 
     def failure(self, error: ApiError) -> list[Json]: ...
+
+
+def whole_reply(
+    request: Request, results: list[Result], model: str, token: str | None = None
+) -> Json:
+    if isinstance(request.body, EmbeddingsBody):
+        return request.body.reply(results[0], model)
+    return reply_to(request, model, token).whole(results)
 
 
 def reply_to(request: Request, model: str, token: str | None = None) -> Reply:

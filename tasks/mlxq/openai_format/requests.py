@@ -7,17 +7,20 @@ from typing import Any
 from pydantic import ValidationError
 
 from mlxq.errors import JobError
-from mlxq.job import CONSTRAINTS, MAX_ITEMS, Job, check_sizes, refusal_of
+from mlxq.job import CONSTRAINTS, MAX_ITEMS, AnyJob, check_sizes, refusal_of
 from mlxq.openai_format.completions import ChatBody, CompletionBody
+from mlxq.openai_format.embeddings import EmbeddingsBody
 from mlxq.openai_format.parameters import Body, Json, refusal
 from mlxq.openai_format.responses import ResponsesBody
 from mlxq.settings import MAX_JOB_BYTES
 
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
+EMBEDDINGS = "/v1/embeddings"
 BODIES: dict[str, type[Body]] = {
     CHAT: ChatBody,
     COMPLETIONS: CompletionBody,
     RESPONSES: ResponsesBody,
+    EMBEDDINGS: EmbeddingsBody,
 }
 MAX_CHOICES = 128
 
@@ -26,7 +29,7 @@ MAX_CHOICES = 128
 class Request:
     body: Body
     given: Json
-    jobs: list[Job]
+    jobs: list[AnyJob]
     """Each prompt has `body.jobs_per_prompt` of these in a row."""
 
 
@@ -52,15 +55,16 @@ def read_request(route: str, given: Any) -> Request:
     fields, names = _shared_fields(body, given)
     names |= {"messages": "input"} if route == RESPONSES else {}
     prompts, each = body.prompts(), body.jobs_per_prompt
-    jobs: list[Job] = []
+    jobs: list[AnyJob] = []
     if not 1 <= each * len(prompts) <= MAX_CHOICES:
         raise refusal("n", f"a request has from 1 to {MAX_CHOICES} choices")
     for prompt in prompts:
-        job = Job.parse(prompt | fields, names)
+        job = body.job_type.parse(prompt | fields, names)
         if not jobs and each * len(prompts) > 1:
             _check_total_size(each, prompts, fields)
-        seeds = [None if job.seed is None else (job.seed + i) % 2**64 for i in range(each)]
-        jobs += [job.model_copy(update={"seed": seed}) for seed in seeds]
+        seed = getattr(job, "seed", None)
+        seeds = [{} if seed is None else {"seed": (seed + i) % 2**64} for i in range(each)]
+        jobs += [job.model_copy(update=own) for own in seeds]
     return Request(body, given, jobs)
 
 

@@ -11,7 +11,7 @@ from mlxq.openai_format.conversation import (
     Effort,
     Function,
     Verbosity,
-    text_of,
+    content_of,
     tool_settings,
 )
 from mlxq.openai_format.parameters import Json, NamedSchema, Part, Setting
@@ -125,13 +125,13 @@ class ResponsesBody(Conversation):
         for item in self.input:
             match item:
                 case InputMessage():
-                    messages.append({"role": item.role, "content": text_of(item.content)})
+                    messages.append({"role": item.role, "content": content_of(item.content)})
                 case InputCall():
                     if not messages or messages[-1]["role"] != "assistant":
                         messages.append({"role": "assistant"})
                     call = {"id": item.call_id, "function": item.model_dump(exclude={"call_id"})}
                     messages[-1].setdefault("tool_calls", []).append(call)
                 case InputCallOutput():
-                    said = {"content": text_of(item.output), "name": item.name}
+                    said = {"content": content_of(item.output), "name": item.name}
                     messages.append({"role": "tool", "tool_call_id": item.call_id, **said})
         return messages

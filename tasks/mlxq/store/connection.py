@@ -12,7 +12,7 @@ from mlxq.celery_internals.calls import (
     result_prefix,
 )
 from mlxq.errors import SetupError
-from mlxq.names import QUEUE, TASK
+from mlxq.names import QUEUE, TASKS
 from mlxq.settings import RESULT_SECONDS, Settings
 from mlxq.store.broker import Broker
 from mlxq.store.celery_config import read_celery_config
@@ -61,7 +61,7 @@ def celery_app(settings: Settings, shared: dict[str, Any] | None = None) -> Cele
         accept_content=["json"],
         task_routes=[
             *(routes if isinstance(routes, list | tuple) else [routes]),
-            {TASK: {"queue": QUEUE}},
+            {task: {"queue": QUEUE} for task in TASKS},
         ],
         broker_transport_options={
             **sending,

@@ -38,12 +38,12 @@ def has_no_room(db: Database) -> bool:
 
 def shared_queue_problem(workers: list[Report]) -> str | None:
     """Return a sentence if a job that names no model can go to any of several models."""
-    readers = {
-        worker.name if worker.model in ("", worker.name) else f"{worker.name} ({worker.model})"
-        for worker in workers
-        if not worker.named_only
-    }
-    if len(readers) < 2:
+    by_task: dict[str, set[str]] = {}
+    for worker in (each for each in workers if each.task and not each.named_only):
+        is_plain = worker.model in ("", worker.name)
+        shown = worker.name if is_plain else f"{worker.name} ({worker.model})"
+        by_task.setdefault(worker.task, set()).add(shown)
+    if len(readers := max(by_task.values(), key=len, default=set())) < 2:
         return None
     return (
         f"workers of different models share the queue {QUEUE}: {', '.join(sorted(readers))}. A job "

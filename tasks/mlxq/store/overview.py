@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mlxq.names import QUEUE, queue_of
+from mlxq.names import QUEUE, TASKS, queue_of, queue_of_task
 from mlxq.store.diagnosis import FULL, has_no_room, shared_queue_problem
 from mlxq.store.store import Store
 from mlxq.store.workers import Report
@@ -39,8 +39,13 @@ def read_overview(store: Store, scans_for_queues: bool) -> Overview:
     names = {QUEUE, *map(queue_of, store.workers.known_names())}
     names.update(broker.filled_queues() if scans_for_queues else ())
     readers = Counter(name for worker in workers for name in worker.queues)
-    depths = broker.depths(sorted(names)).items()
-    queues = [QueueState(name=name, jobs=jobs, workers=readers[name]) for name, jobs in depths]
+    forwarded = set(map(queue_of_task, TASKS))  # These are shown only while they have jobs.
+    depths = broker.depths(sorted(names | forwarded))
+    queues = [
+        QueueState(name=name, jobs=jobs, workers=readers[name])
+        for name, jobs in depths.items()
+        if jobs or name not in forwarded
+    ]
     with broker.db.redis.pipeline(transaction=False) as pipeline:
         pipeline.zcard(broker.db.key("unacked", "leases"))
         pipeline.zcard(broker.db.key("unacked", "schedule"))

@@ -12,8 +12,8 @@ from celery import Celery
 from mlxq.celery_internals.calls import result_prefix, send_task
 from mlxq.errors import SetupError
 from mlxq.events import Entry
-from mlxq.job import Job
-from mlxq.names import DIRECT_HEADER, HIDDEN, QUEUE, TASK, queue_of
+from mlxq.job import AnyJob
+from mlxq.names import DIRECT_HEADER, HIDDEN, QUEUE, TASK, queue_of, queue_of_task
 from mlxq.store.broker import Broker
 from mlxq.store.database import Database, decoded
 from mlxq.store.retry import REDIS_ERRORS
@@ -57,12 +57,24 @@ class Store:
         return Broker(self.app)
 
     def send(
-        self, job_id: str, job: Job, show_prompt: bool = False, queue: str = QUEUE, **options: Any
+        self,
+        job_id: str,
+        job: AnyJob,
+        show_prompt: bool = False,
+        queue: str = QUEUE,
+        **options: Any,
     ) -> None:
         """Enqueue a job. `options` are Celery's, such as `priority` and `countdown`."""
         # The queue of an unknown name may never be read. On the shared one, a worker fails the job.
         if queue == QUEUE and job.model and job.model in self.workers.known_names():
             queue = queue_of(job.model)
+        elif (
+            queue == QUEUE
+            and job.task != TASK
+            and not job.model
+            and self.workers.has_served(job.task)
+        ):
+            queue = queue_of_task(job.task)  # It need not wait behind jobs of the other kind.
         if options.get("countdown") or options.get("expires") is not None:
             options["now"] = datetime.fromtimestamp(self.broker.db.now(), UTC)
         shown = None if show_prompt else HIDDEN
@@ -70,7 +82,7 @@ class Store:
         options["callbacks"] = options.pop("link", None)
         options["errbacks"] = options.pop("link_error", None)
         options |= {"kwargs": job.fields(), "kwargsrepr": shown}
-        send_task(self.app, job_id, TASK, queue, headers, **options)
+        send_task(self.app, job_id, job.task, queue, headers, **options)
         self.states.mark_sent(job_id)
 
     def poll(self, cursors: list[Cursor]) -> list[Progress]:

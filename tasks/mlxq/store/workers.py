@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mlxq.names import queues_of
+from mlxq.names import TASK, queue_of_task, queues_of
 from mlxq.settings import RESULT_SECONDS
 from mlxq.store.database import Database, decoded
 
@@ -22,6 +22,8 @@ class Report(BaseModel):
     """The worker is `loading` its model, or `ready`."""
     model: str = ""
     """The last part of the model's id or folder, and of the adapter's."""
+    task: str = TASK
+    """The task that its model can do. It is empty until the model has loaded."""
     aliases: list[str] = []
     named_only: bool = False
     pid: int = 0
@@ -42,11 +44,13 @@ class Report(BaseModel):
 
     @property
     def queues(self) -> list[str]:
-        return queues_of(self.names, self.named_only)
+        of_task = [queue_of_task(self.task)] if self.task and not self.named_only else []
+        return queues_of(self.names, self.named_only) + of_task
 
 
-def default_names(reports: list[Report]) -> list[str]:
+def default_names(reports: list[Report], task: str = TASK) -> list[str]:
     """Return the names that may answer a caller who asks for no model."""
+    reports = [report for report in reports if report.task in (task, "")]
     shared = [report for report in reports if not report.named_only]
     return sorted({report.name for report in shared or reports})
 
@@ -55,11 +59,25 @@ class WorkerRegister:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._names, self._live = db.key("workers"), db.key("live")
+        self._tasks = db.key("workers", "tasks")
         self._announce, self._report = db.script("announce"), db.script("report")
 
     def announce(self, name: str) -> None:
         """Record a name. It stays known long after its last worker, so a restart fails no job."""
         self._announce([self._names], [name, RESULT_SECONDS])
+
+    def announce_task(self, task: str) -> None:
+        """Record that a worker takes the jobs of this task that name no model."""
+        self._announce([self._tasks], [task, RESULT_SECONDS])
+
+    def has_served(self, task: str) -> bool:
+        return self._db.redis.zscore(self._tasks, task) is not None
+
+    def may_serve(self, task: str) -> bool:
+        """Return whether such a worker has been seen, or one that is still loading may be it."""
+        return self.has_served(task) or any(
+            report.task in (task, "") and not report.named_only for report in self.live()
+        )
 
     def known_names(self) -> list[str]:
         return sorted(decoded(self._db.redis.zrange(self._names, 0, -1)))

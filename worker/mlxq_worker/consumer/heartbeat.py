@@ -31,7 +31,7 @@ class Heartbeat:
         identity |= {"name": name, "pid": os.getpid(), "booted_at": psutil.boot_time()}
         for number in itertools.count(1):
             self.hostname = f"mlxq-{name}-{number}@{socket.gethostname()}"
-            self._identity = Report(hostname=self.hostname, state="loading", **identity)
+            self._identity = Report(hostname=self.hostname, state="loading", task="", **identity)
             if retry_on_outage(lambda: workers.claim(self._identity, _has_exited)):
                 break
         self._lock = threading.Lock()
@@ -41,6 +41,7 @@ class Heartbeat:
         self._latencies = {kind: dict.fromkeys(names, 0.0) for kind in Timing.model_fields}
         self._history: deque[tuple[float, dict[str, Any]]] = deque(maxlen=6)
         self._has_left = False
+        self.task = ""
         self.engine: Callable[[], dict[str, Any]] | None = None
         """Returns the engine's statistics. It is None until the model has loaded."""
 
@@ -76,7 +77,7 @@ class Heartbeat:
             counts = {"endings": dict(self._endings), "latencies": copy.deepcopy(self._latencies)}
         state = "loading" if "loading" in statistics else "ready"
         report = self._identity.model_copy(
-            update={"state": state, "statistics": statistics, **counts}
+            update={"state": state, "task": self.task, "statistics": statistics, **counts}
         )
         with self._writing:
             if not self._has_left:

@@ -88,8 +88,10 @@ def _attributes(result: Result, fields: dict[str, Any]) -> dict[str, Any]:
     numbers = {
         name: fields[name] for name in _SETTINGS if isinstance(fields.get(name), int | float)
     }
+    is_embedding = "input" in fields or result.embeddings
+    operation = "text_completion" if fields.get("raw") else "chat"
     return {
-        "gen_ai.operation.name": "text_completion" if fields.get("raw") else "chat",
+        "gen_ai.operation.name": "embeddings" if is_embedding else operation,
         "gen_ai.provider.name": "mlxq",
         "gen_ai.output.type": "json" if fields.get("json_schema") else "text",
         "gen_ai.request.model": result.model,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from mlxq.celery_internals.commands import Commands
 from mlxq.celery_internals.node import Node, extend_celery
-from mlxq.names import queues_of, worker_name
+from mlxq.names import queue_of_task, queues_of, worker_name
 from mlxq.settings import Settings
 from mlxq.store.attempts import Attempts
 from mlxq.store.connection import celery_app, check_connection
@@ -35,7 +35,7 @@ from mlxq_worker.engine.model.device import this_device
 from mlxq_worker.engine.options import Options
 
 if TYPE_CHECKING:
-    from mlxq_worker.engine.engine import Engine
+    from mlxq_worker.engine.base import BaseEngine
 
 log = logging.getLogger(__name__)
 
@@ -119,23 +119,29 @@ class Worker:
         for name in self._names:
             self._store.workers.announce(name)
 
-    def _load(self) -> "Engine":
-        from mlxq_worker.engine.engine import Engine  # It takes seconds, so the node starts first.
+    def _load(self) -> "BaseEngine":
+        from mlxq_worker.engine.opening import open_engine  # It takes seconds, so it comes late.
 
-        engine = Engine(self._options, on_death=self._fail)
+        engine = open_engine(self._options, on_death=self._fail)
         gc.freeze()  # Each full collection would walk the million objects of the libraries again.
         return engine
 
-    def _serve(self, engine: "Engine") -> None:
+    def _serve(self, engine: "BaseEngine") -> None:
         handlers = {task: make(engine, self._store, self._names) for task, make in HANDLERS.items()}
         shared = self._leases, self._attempts, self._monitor, Isolation(), self._spans
         services = Services(self._name, self._store.app, handlers, *shared)
         intake = Intake(services, self._in_flight, self._node, engine.max_batch)
+        queues = " and ".join(self._queues)
+        if not self._settings.named_only:
+            self._queues.append(queue_of_task(engine.task))
+            self._node.add_queue(self._queues[-1])
+            _repeat(lambda: self._store.workers.announce_task(engine.task), ANNOUNCE_SECONDS)
+        self._heartbeat.task = engine.task
         self._heartbeat.engine = lambda: {"max-concurrency": intake.capacity, **engine.statistics()}
         _wait(_in_thread(self._heartbeat.report).done, 1)
         taking = _in_thread(intake.run)
         message = "ready: %s, up to %d jobs at once, from %s"
-        log.info(message, engine.source, engine.max_batch, " and ".join(self._queues))
+        log.info(message, engine.source, engine.max_batch, queues)
         _wait(lambda: taking.done() or self._must_exit())
         if taking.done():
             log.critical("cannot take jobs: %r", taking.exception())
@@ -143,7 +149,7 @@ class Worker:
         intake.close()
         self._drain(engine, taking)
 
-    def _drain(self, engine: "Engine", taking: Future[None]) -> None:
+    def _drain(self, engine: "BaseEngine", taking: Future[None]) -> None:
         def is_empty() -> bool:
             for attempt in self._in_flight.attempts():
                 attempt.stop.hand_back_unless_working()

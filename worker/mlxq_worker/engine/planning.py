@@ -76,7 +76,8 @@ class Planner:
         for part in unread.live if unread else ():
             if _can_follow(part) and unread and unread.samples and room.tokens > 1:
                 sequence, token = part.sequence, (unread.samples.tokens, part.first_row)
-                chunk = Chunk(sequence.id, [0], sequence.length, samples=True, unread=token)
+                images = sequence.images_in(sequence.length, 1)
+                chunk = Chunk(sequence.id, [0], sequence.length, True, unread=token, images=images)
                 step.add(Part(sequence, chunk, known=1, rows=[sequence]))
                 room.take(1, scheduler.cost(sequence, 1, 1))
         shares = scheduler.share(ready, room)
@@ -124,9 +125,9 @@ class Planner:
         if drafts:
             room.take(len(tokens) - count, each * (len(tokens) - count))
         guessed_after = tuple(row.length - 1 - start for row in rows[:-1])
-        return Part(
-            sequence, Chunk(sequence.id, tokens, start, samples, guessed_after), count, rows
-        )
+        images = sequence.images_in(start, len(tokens))
+        chunk = Chunk(sequence.id, tokens, start, samples, guessed_after, images=images)
+        return Part(sequence, chunk, count, rows)
 
 
 def _can_follow(part: Part) -> bool:

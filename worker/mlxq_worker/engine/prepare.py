@@ -1,21 +1,43 @@
-"""The work on a job that needs no model: compiling its grammar and tokenizing its prompt."""
+"""The work on a job before it joins the batch: its grammar, its prompt and its images."""
 
 import json
+from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from mlxq.errors import JobError
 from mlxq.job import MIN_PART_TOKENS, Job, Split
 from mlxq_worker.engine.grammar.compiler import Compiler, Compiling
 from mlxq_worker.engine.grammar.schema.as_printed import copying_schema
 from mlxq_worker.engine.model.loading import Model
+from mlxq_worker.engine.model.vision.encoder import Request
 from mlxq_worker.engine.output.generation import Generation
+from mlxq_worker.engine.prompt.images import EncodedImage, PromptImages
 from mlxq_worker.engine.prompt.parts import TooLong, parts_of
-from mlxq_worker.engine.prompt.template import Prompts
+from mlxq_worker.engine.prompt.template import Prompt, Prompts
 from mlxq_worker.engine.sequence import Sequence
-from mlxq_worker.engine.turns import Caller, FairPool
+from mlxq_worker.engine.turns import FairPool
 
 _SEAM_TOKENS = 8
 """A text may take this many more tokens within a prompt than by itself."""
+_STRAY_IMAGE = (
+    "the prompt does not have one place for each image: a system or assistant message spells the "
+    "model's own token for one, or its chat template leaves images out"
+)
+
+
+@dataclass
+class _Work:
+    """One try's preparation. It is taken up again whenever something that it waits for is done."""
+
+    sequence: Sequence
+    job: Job
+    bound: Job
+    """The grammar comes from this job, and only the prompt from the other."""
+    prepared: Future[Generation] = field(default_factory=Future)
+    grammar: Compiling | None = None
+    images: Future[list[EncodedImage]] | None = None
 
 
 class Preparer:
@@ -29,21 +51,17 @@ class Preparer:
         self._context = model.context
         self._footprint = model.footprint
         finds_opening = not model.runner.rewinds or bool(model.footprint.sliding)
-        self._prompts = Prompts(model.tokenizer, model.vocabulary, model.context, finds_opening)
+        self._prompts = Prompts(
+            model.tokenizer, model.vocabulary, model.context, finds_opening, model.takes_only_parts
+        )
+        self._images, self._why_no_images = model.images, model.why_no_images
         self._cache_bytes = cache_bytes
         self._forced_text = forced_text
         self._threads = FairPool(4, "mlxq-prepare")
 
-    def start(self, job: Job, caller: Caller, bound: Job | None = None) -> Future[Generation]:
-        """Start to prepare a job. The future raises `JobError` if the job cannot run.
-
-        If `bound` is given, the grammar comes from that job, and only the prompt from this one.
-        """
-        prepared: Future[Generation] = Future()
-        self._threads.submit(
-            caller, lambda: self._prepare(job, bound or job, caller, prepared, None)
-        )
-        return prepared
+    def start(self, sequence: Sequence) -> Future[Generation]:
+        """Start to prepare a job. The future raises `JobError` if the job cannot run."""
+        return self._resume(_Work(sequence, sequence.job, sequence.job))
 
     def restart(self, sequence: Sequence) -> Future[Generation]:
         """Start to prepare another try of the same job."""
@@ -51,35 +69,37 @@ class Preparer:
             return self._threads.submit(sequence.caller, sequence.generation.restarted)
         job = sequence.job.model_copy(update={"as_printed": False, "split": None})
         bound = job.model_copy(update={"json_schema": copied.ask or job.json_schema})
-        return self.start(job, sequence.caller, bound)
+        return self._resume(_Work(sequence, job, bound))
 
     def close(self) -> None:
         self._threads.close()
 
-    def _prepare(
-        self,
-        job: Job,
-        bound: Job,
-        caller: Caller,
-        prepared: Future[Generation],
-        grammar: Compiling | None,
-    ) -> None:
-        def resume(grammar: Compiling) -> None:
-            self._threads.submit(
-                caller, lambda: self._prepare(job, bound, caller, prepared, grammar)
-            )
+    def _resume(self, work: _Work) -> Future[Generation]:
+        self._threads.submit(work.sequence.caller, lambda: self._prepare(work))
+        return work.prepared
 
+    def _prepare(self, work: _Work) -> None:
+        """No thread waits for a grammar or an image, so a slow one holds up only its own jobs."""
+        prepared, caller = work.prepared, work.sequence.caller
         try:
-            grammar = grammar or self._compiler.compile(bound, caller, prepared.cancelled)
-            if not grammar.done():
-                # No thread waits for a grammar, so a slow one holds up only its own jobs.
-                grammar.add_done_callback(resume)
+            work.grammar = work.grammar or self._compiler.compile(
+                work.bound, caller, prepared.cancelled
+            )
+            awaited: Future[Any] | None = work.grammar
+            if work.grammar.done():
+                job = self._as_shown(work.job, work.grammar)
+                awaited = work.images = work.images or self._encode_images(job, work)
+            if awaited and not awaited.done():
+                awaited.add_done_callback(lambda _: self._resume(work))
             elif prepared.set_running_or_notify_cancel():
-                prepared.set_result(self._build(job, grammar))
+                prompt = self._prompt(job, work.images.result() if work.images else [])
+                sizes = self._vocabulary, self._context, self._forced_text
+                prepared.set_result(Generation(job, prompt, work.grammar.result(), *sizes))
         except Exception as error:
             prepared.set_exception(error)
 
-    def _build(self, job: Job, grammar: Compiling) -> Generation:
+    def _as_shown(self, job: Job, grammar: Compiling) -> Job:
+        """Return the job with the schema that its prompt shows, or raise what is wrong with it."""
         # Many jobs share this error, and raising it for each would grow its traceback.
         if isinstance(refusal := grammar.exception(), JobError):
             raise JobError(refusal.code, refusal.message)
@@ -92,11 +112,51 @@ class Preparer:
         if (shown := job.shown_schema) is not None:
             shown = copying_schema(shown) if job.as_printed else shown
             job = job.model_copy(update={"json_schema": shown})
+        return job
+
+    def _encode_images(self, job: Job, work: _Work) -> Future[list[EncodedImage]] | None:
+        if not (images := job.shown_images):
+            return None
+        if not self._images:
+            raise JobError("wrong_model", f"this model takes no images: {self._why_no_images}")
+
+        def check(texts: list[str]) -> None:
+            self._fitting(job, self._expanding(texts))
+
+        check([""] * len(images))
+        sequence, is_stopped = work.sequence, work.prepared.cancelled
+        return self._images.encode(
+            Request(images, sequence.caller, check, is_stopped, sequence.future)
+        )
+
+    def _prompt(self, job: Job, images: list[EncodedImage]) -> Prompt:
         if job.split:
             self._require_one_part(job, job.split)
-        prompt = self._prompts.build(job)
+        if not (images and self._images):
+            return self._fitting(job)
+        prompt = self._fitting(job, self._expanding([image.text for image in images]))
+        token, looks_ahead = self._images.tower.image_token, self._images.looks_ahead
+        try:
+            return replace(prompt, images=PromptImages(prompt.tokens, images, token, looks_ahead))
+        except ValueError:
+            raise JobError("invalid_job", _STRAY_IMAGE) from None
+
+    def _fitting(self, job: Job, expand: Callable[[str], str] = str) -> Prompt:
+        prompt = self._prompts.build(job, expand)
         self._footprint.require(len(prompt.tokens), self._cache_bytes)
-        return Generation(job, prompt, compiled, self._vocabulary, self._context, self._forced_text)
+        return prompt
+
+    def _expanding(self, texts: list[str]) -> Callable[[str], str]:
+        """Return what puts these texts in place of a rendered prompt's placeholders."""
+        assert self._images
+        placeholder = self._images.tower.placeholder
+
+        def expand(rendered: str) -> str:
+            if len(pieces := rendered.split(placeholder)) != len(texts) + 1:
+                raise JobError("invalid_job", _STRAY_IMAGE)
+            return "".join(piece + text for piece, text in zip(pieces, [*texts, ""], strict=True))
+
+        return expand
 
     def _require_one_part(self, job: Job, split: Split) -> None:
         """Raise `TooLong` with the parts, unless the text leaves room for an answer."""

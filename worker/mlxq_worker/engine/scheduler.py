@@ -125,14 +125,15 @@ class Scheduler:
 
     def share(self, ready: list[Sequence], room: Room) -> Shares:
         """Share out the room, with fewer tokens if their activations would not fit."""
-        shares = share_budget(ready, room.tokens)
+        budget = room.tokens
         while True:
+            shares = [(s, _with_whole_images(s, n)) for s, n in share_budget(ready, budget)]
             tokens = sum(count for _, count in shares)
             nbytes = sum(self.cost(s, n, s.computed + n == s.length) for s, n in shares)
-            if tokens <= 1 or nbytes <= room.nbytes:
+            if min(budget, tokens) <= 1 or nbytes <= room.nbytes:
                 room.take(tokens, nbytes)
                 return shares
-            shares = share_budget(ready, tokens * 3 // 4)
+            budget = min(budget, tokens) * 3 // 4
 
     def cost(self, sequence: Sequence, tokens: int, samples: int) -> int:
         """Return the bytes of activations for so many of a sequence's tokens and samples."""
@@ -217,7 +218,7 @@ class Scheduler:
         if sequence.generation.finish:  # Its grammar forced the whole answer.
             self.finish(sequence)
             return
-        sequence.prompt_key = key_of(sequence.generation.prompt.tokens)
+        sequence.prompt_key = key_of(sequence.generation.prompt.identity)
         sequence.move_to(Status.WAITING)
         if sequence.tries == 1:
             self._reserved.release()
@@ -298,6 +299,13 @@ def share_budget(running: list[Sequence], budget: int) -> Shares:
     return [(sequence, count) for sequence, count in counts.items() if count]
 
 
+def _with_whole_images(sequence: Sequence, count: int) -> int:
+    """Stop before an image whose tokens attend to each other or, if it is next, take all of it."""
+    if not (block := sequence.block_around(sequence.computed + count)):
+        return count
+    return block[block[0] <= sequence.computed] - sequence.computed
+
+
 def _rank(sequence: Sequence) -> tuple[int, int]:
     return sequence.rank
 
@@ -310,5 +318,6 @@ def _usual_length(lengths: list[int]) -> int:
 
 def _add_checkpoint(sequence: Sequence, length: int) -> None:
     """Have a sequence's cache copied at this length, or at a checkpoint just short of it."""
+    length = block[1] if (block := sequence.block_around(length)) else length
     near = (at for at in sequence.checkpoints if length - MIN_SHARED < at <= length)
     sequence.checkpoints[max(near, default=length)] = True

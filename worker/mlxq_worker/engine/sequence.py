@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Error, FinishReason, Printed, Result, Timing, Usage
+from mlxq_worker.engine.prompt.images import ChunkImages
 from mlxq_worker.engine.prompt.parts import TooLong
 from mlxq_worker.engine.turns import Caller
 
@@ -114,6 +115,15 @@ class Sequence:
     def pending(self) -> int:
         """How many tokens the next step may compute. A step stops at a checkpoint."""
         return min(self.checkpoints, default=self.length) - self.computed
+
+    def images_in(self, start: int, count: int) -> ChunkImages | None:
+        images = self.generation.prompt.images
+        return images.of_chunk(start, count) if images else None
+
+    def block_around(self, position: int) -> tuple[int, int] | None:
+        """Return the start and the stop of an image within which no chunk may stop, if any."""
+        images = self.generation.prompt.images
+        return images.block_around(position) if images else None
 
     def is_expired(self) -> bool:
         return self.admitted_at is None and self.expires is not None and time.time() > self.expires

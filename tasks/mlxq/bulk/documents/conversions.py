@@ -27,11 +27,12 @@ class Document(NamedTuple):
     path: Path
     digest: str
     """The SHA-256 of its bytes."""
+    vision: bool = False
 
     @property
     def key(self) -> str:
         """The same bytes are read in the same way only under the same suffix."""
-        return f"{self.digest}{self.path.suffix.lower()[:16]}.json"
+        return f"{self.digest}{self.path.suffix.lower()[:16]}{'.vision' * self.vision}.json"
 
 
 class Converted(BaseModel):
@@ -127,7 +128,9 @@ class Conversions:
         try:
             helper = self._helper()
             reply = helper.ask(
-                [str(document.path), document.digest, self._command], self._seconds, MEMORY
+                [str(document.path), document.digest, self._command, document.vision],
+                self._seconds,
+                MEMORY,
             )
             while "problem" not in reply:
                 converted.pages += [Page(*reply["page"])] if "page" in reply else []

@@ -18,22 +18,24 @@ from mlxq.bulk.documents.formats import read_file
 from mlxq.bulk.documents.pages import MAX_CHARACTERS, Page, Unreadable, require_few_pages
 
 
-def replies(path: str, digest: str, command: str | None) -> Iterator[dict[str, Any]]:
+def replies(path: str, digest: str, command: str | None, vision: bool) -> Iterator[dict[str, Any]]:
     pages = characters = 0
     try:
         data = Path(path).read_bytes()
         if hashlib.sha256(data).hexdigest() != digest:
             raise Unreadable("it changed during the run")
-        for found in read_file(path, data, command):
+        for found in read_file(path, data, command, vision=vision):
             text = found[0].encode(errors="replace").decode().replace("\0", "").strip()
             text = re.sub(r"\r\n?", "\n", text)
             if not isinstance(found, Page):
                 yield {"skipped": text}
                 continue
             require_few_pages(pages := pages + 1)
+            # The mark stands for the image wherever rows are compared by their text.
+            text = f"[image {digest[:16]}, page {pages}]" if found.image else text
             if (characters := characters + len(text)) > MAX_CHARACTERS:
                 raise Unreadable(f"it has more than the limit of {MAX_CHARACTERS:,} characters")
-            yield {"page": [text, found.is_from_ocr]}
+            yield {"page": [text, found.is_from_ocr, found.image]}
         yield {"problem": None if characters else "it holds no text"}
     except Unreadable as problem:
         yield {"problem": str(problem)}

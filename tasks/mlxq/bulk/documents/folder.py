@@ -47,6 +47,7 @@ class Folder(Source):
         given = {
             "per": self._how.per if self._how.per == "page" else None,
             "convert": self._how.convert,
+            "vision": self._how.vision,
         }
         return {name: value for name, value in given.items() if value}
 
@@ -124,7 +125,7 @@ class Folder(Source):
             raise self._changed()
 
     def _document(self, name: str) -> Document:
-        return Document(self.path / name, self._digests[name])
+        return Document(self.path / name, self._digests[name], self._how.vision)
 
     def _outlined(self, name: str) -> tuple[Row, str]:
         """Return a stand-in for a file's rows, and a text that changes if the file does."""
@@ -193,7 +194,10 @@ class Folder(Source):
             starts = itertools.accumulate((len(page.text) + 2 for _, page in group), initial=0)
             numbered = tuple(zip(starts, (number for number, _ in group), strict=False))
             place = f"{name}, page {group[0][0]}" if is_split else name
-            rows.append(Row.of(place, cells, problem=converted.problem, pages=numbered))
+            images = {page.text: page.image for _, page in group if page.image}
+            rows.append(
+                Row.of(place, cells, problem=converted.problem, pages=numbered, images=images)
+            )
         self.more_columns |= dict.fromkeys(rows[0].cells)
         return rows
 

@@ -24,7 +24,9 @@ _NAMES = {
 }
 
 
-def read_file(name: str, data: bytes, command: str | None, depth: int = 0) -> Pages:
+def read_file(
+    name: str, data: bytes, command: str | None, depth: int = 0, vision: bool = False
+) -> Pages:
     """Yield a file's pages, or raise `Unreadable`. `command` gets any that no reader can read."""
     if not data.strip():
         raise Unreadable("it is empty")
@@ -34,8 +36,8 @@ def read_file(name: str, data: bytes, command: str | None, depth: int = 0) -> Pa
     try:
         if command and kind == "text" and PurePath(name).suffix.lower() not in TEXT_SUFFIXES:
             raise Unreadable(_UNKNOWN)
-        inner = functools.partial(read_file, command=command, depth=depth + 1)
-        for page in _pages(kind, data, inner):
+        inner = functools.partial(read_file, command=command, depth=depth + 1, vision=vision)
+        for page in _pages(kind, data, inner, vision):
             has_begun = True
             yield page
     except Exception as error:  # Each library has errors of its own for a damaged file.
@@ -48,7 +50,7 @@ def read_file(name: str, data: bytes, command: str | None, depth: int = 0) -> Pa
             raise Unreadable(f"it is damaged, or is not {_NAMES[kind]} ({cause})") from None
 
 
-def _pages(kind: str, data: bytes, read: ReadFile) -> Pages:
+def _pages(kind: str, data: bytes, read: ReadFile, vision: bool) -> Pages:
     match kind:
         case "text":
             return _text_pages(data)
@@ -59,7 +61,11 @@ def _pages(kind: str, data: bytes, read: ReadFile) -> Pages:
         case "pdf":
             from mlxq.bulk.documents.pdf import pdf_pages
 
-            return pdf_pages(data)
+            return pdf_pages(data, vision)
+        case "image" if vision:
+            from mlxq.bulk.documents.pictures import shown_pages
+
+            return shown_pages(data)
         case "image":
             from mlxq.bulk.documents.ocr import image_pages
 

@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pi_heif
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image
 
 from mlxq.bulk.documents.layout import Box, in_reading_order
-from mlxq.bulk.documents.pages import MAX_PIXELS, Page, Pages, Unreadable, require_few_pages
+from mlxq.bulk.documents.pages import Page, Pages
+from mlxq.bulk.documents.pictures import frames_of
+from mlxq.images import on_white
 
 LONG_SIDE = 2000
 """A page is read at up to this many pixels along its long side."""
@@ -21,19 +22,9 @@ LEAST_PICTURE = 200
 """A picture within a document is taken for a logo if a side of it has fewer pixels."""
 _SURE = 0.85
 
-Image.MAX_IMAGE_PIXELS = None  # `image_pages` has a limit of its own.
-pi_heif.register_heif_opener()
-
 
 def image_pages(data: bytes) -> Pages:
-    with Image.open(io.BytesIO(data)) as file:
-        # Of the formats with several frames, only TIFF holds pages.
-        frames = ImageSequence.Iterator(file) if file.format == "TIFF" else [file]
-        require_few_pages(getattr(file, "n_frames", 1) if file.format == "TIFF" else 1)
-        for frame in frames:
-            if frame.width * frame.height > MAX_PIXELS:
-                raise Unreadable(f"it has more than the limit of {MAX_PIXELS:,} pixels")
-            yield read_image(ImageOps.exif_transpose(frame))
+    return map(read_image, frames_of(data))
 
 
 def picture_pages(pictures: Iterable[bytes]) -> Pages:
@@ -52,7 +43,7 @@ def is_ornament(data: bytes, if_unreadable: bool = True) -> bool:
 
 
 def read_image(image: Image.Image) -> Page:
-    image = _on_paper(image)
+    image = on_white(image, LONG_SIDE**2 / 1.4)
     found = _lines(image)
     tall = sum(math.dist(a, d) > 1.5 * math.dist(a, b) for _, _, (a, b, _, d) in found)
     if tall > len(found) / 2:  # The page lies on its side.
@@ -64,16 +55,6 @@ def read_image(image: Image.Image) -> Page:
     found, angle = [line for line in found if line[1] >= 0.5 and line[0].strip()], _skew(image)
     boxes = [Box.around(text.strip(), corners, angle) for text, _, corners in found]
     return Page(in_reading_order(boxes), is_from_ocr=True)
-
-
-def _on_paper(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip sixteen bits, and not scale them.
-        image = image.convert("I").point(lambda level: level / 256)
-    image = image.convert("RGBA")
-    # A till roll is long and narrow, and its letters must stay legible.
-    scale = min(1, LONG_SIDE / math.sqrt(1.4 * image.width * image.height))
-    image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
 
 
 def _skew(image: Image.Image) -> float:

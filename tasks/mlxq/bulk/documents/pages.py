@@ -19,6 +19,8 @@ ENCRYPTED = "it is encrypted or needs a password; save an unlocked copy"
 class Page(NamedTuple):
     text: str
     is_from_ocr: bool = False
+    image: str = ""
+    """Under `--vision`, a page that the model is to see has this URL and no text."""
 
 
 class Skipped(NamedTuple):

@@ -13,6 +13,9 @@ from pypdfium2 import raw
 
 from mlxq.bulk.documents.layout import Box, in_reading_order
 from mlxq.bulk.documents.pages import ENCRYPTED, Page, Pages, Unreadable, require_few_pages
+from mlxq.images import SHOWN_PIXELS
+
+SHOWN_DPI = 150
 
 _SCANNED = ((0.2, 200), (0.7, 1000))
 """If pictures cover such a share of a page, fewer characters than this may be only a stamp."""
@@ -24,7 +27,7 @@ _HYPHEN = "\x02"
 """PDFium gives this for a hyphen at the end of a line, and no line break after it."""
 
 
-def pdf_pages(data: bytes) -> Pages:
+def pdf_pages(data: bytes, vision: bool = False) -> Pages:
     try:
         document = pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:
@@ -41,7 +44,7 @@ def pdf_pages(data: bytes) -> Pages:
                 raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
                 page.close()
                 page = document[index]
-            yield _read(page, ticks)
+            yield _shown(page) if vision else _read(page, ticks)
             page.close()
 
 
@@ -69,6 +72,14 @@ def _read(page: Any, ticks: list[Box]) -> Page:
     )
     found = ocr.read_image(page.render(scale=scale).to_pil())
     return found if is_garbled or len(found.text) > 1.2 * len(text) else Page(text)
+
+
+def _shown(page: Any) -> Page:
+    from mlxq.bulk.documents.pictures import shown
+
+    width, height = page.get_size()
+    scale = min(SHOWN_DPI / 72, (SHOWN_PIXELS["auto"] / (width * height)) ** 0.5)
+    return shown(page.render(scale=scale).to_pil())
 
 
 def _is_drawn(page: Any, characters: int) -> bool:

@@ -70,7 +70,9 @@ def take_sample(
 def late_tokens(sample: Sample, plan: ExtractionPlan, runner: JobRunner) -> int:
     """Count the tokens of instruction that follow a column, by running a row without them."""
     ran = [
-        (row, rest) for _, row, rest in sample.lines if not rest["error"] and not rest.get("parts")
+        (row, rest)
+        for _, row, rest in sample.lines
+        if not (rest["error"] or rest.get("parts") or row.images)
     ]
     if not ran:
         return 0

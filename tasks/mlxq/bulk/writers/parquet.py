@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -21,6 +22,7 @@ _TYPES = {
     int: pyarrow.int64(),
     float: pyarrow.float64(),
     bool: pyarrow.bool_(),
+    array: pyarrow.list_(pyarrow.float32()),
     datetime.date: pyarrow.date32(),
     datetime.datetime: pyarrow.timestamp("us"),
 }
@@ -107,6 +109,8 @@ def _arrow_type(kind: Any) -> Any:
 def _convert(value: Any, kind: Any) -> Any:
     if value is None:
         return None
+    if kind is array:
+        return value.tolist()
     if isinstance(kind, tuple):
         return [_convert(item, kind[0]) for item in value]
     return whole_text(value) if kind is str else float(value) if kind is float else value

@@ -57,3 +57,16 @@ def with_input(fields: Mapping[str, Any], inputs: Sequence[ChainInput]) -> dict[
         message = f"with its input, prompt would have {size:,} characters"
         raise JobError("too_large", f"{message}; the limit is {MAX_JOB_BYTES:,}")
     return {**fields, "prompt": text if prompt is None else prompt.replace(PLACEHOLDER, text)}
+
+
+def with_texts(fields: Mapping[str, Any], args: Sequence[Any]) -> dict[str, Any]:
+    """Return an embedding job's fields, with any positional argument as its `input`."""
+    if not args:
+        return dict(fields)
+    if len(args) > 1 or fields.get("input") is not None:
+        advice = "or use an immutable signature (.si) to ignore the result before"
+        raise JobError("invalid_job", f"the job has two inputs: give one, {advice}")
+    texts = [read_input(item).text for item in (args[0] if isinstance(args[0], list) else args)]
+    if None in texts:  # Leaving it out would give the later inputs the wrong places.
+        raise JobError("input_failed", f"input {texts.index(None)} is the result of a failed job")
+    return {**fields, "input": texts}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from mlxq_worker.engine.prompt.images import ChunkImages
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -18,6 +20,7 @@ class Chunk:
     """The index of each token that a guess follows. Those tokens sample too, to check the guess."""
     unread: tuple[Any, int] | None = None
     """The samples of a step that is still running, and the row that is this chunk's token."""
+    images: ChunkImages | None = None
 
     @property
     def sampled(self) -> tuple[int, ...]:

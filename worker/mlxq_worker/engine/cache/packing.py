@@ -18,6 +18,8 @@ class Span:
         self.cells = cells
         self.count = len(cells)
         self.rows = slice(start, start + self.count)
+        self.blocks: list[tuple[int, int]] = []
+        """The start and the stop of each run of these rows that attend to each other's cells."""
         self.memo: dict[object, Any] = {}
         # The rows are the last tokens of a lane's only sequence.
         self._is_plain = lane.is_plain and cells[0] + self.count == len(lane.owner)
@@ -31,12 +33,20 @@ class Span:
         return self.lane.dropped if window <= self.lane.window else 0
 
     def visible(self, window: int | None) -> NDArray[np.bool_]:
-        return self.lane.visible(self.cells, window, self.first_cell(window))
+        seen = self.lane.visible(self.cells, window, first := self.first_cell(window))
+        for start, stop in self.blocks:
+            column, size = int(self.cells[start]) - first, stop - start
+            seen[start:stop, column : column + size] |= ~np.tri(size, dtype=bool)
+        return seen
 
     def mask(self, window: int | None) -> mx.array | str | None:
         if self._is_plain and self.count == 1:
             return None
-        if self._is_plain and (window is None or len(self.lane.owner) <= window):
+        if (
+            self._is_plain
+            and not self.blocks
+            and (window is None or len(self.lane.owner) <= window)
+        ):
             return "causal"
         if window not in self.memo:
             self.memo[window] = mx.array(self.visible(window))  # type: ignore[arg-type]
@@ -76,15 +86,43 @@ class Packing:
                 self.sampled_spans.append(Span(lane, cells, len(sampled)))
                 sampled += rows
 
+        self.positions = mx.array(positions)
+        self.image_rows: mx.array | None = None
+        self.image_features: mx.array | None = None  # [image rows, dim]
+        if any(chunk.images for chunk in chunks):
+            self._place_images(chunks, lanes, np.array(positions, np.int32))
         self.inputs = mx.array(self.tokens)
         if unread := {self.rows_of[chunk.id][0]: chunk.unread for chunk in chunks if chunk.unread}:
             (samples, *_), places = zip(*unread.values(), strict=True)
             self.inputs[mx.array(list(unread))] = samples[mx.array(places)]
-        self.positions = mx.array(positions)
         self.sampled_rows = mx.array(sampled, dtype=mx.int32)
         place = {row: i for i, row in enumerate(sampled)}
         order = [place[self.rows_of[chunk.id][i]] for chunk in chunks for i in chunk.sampled]
         self._order = mx.array(order, dtype=mx.int32)
+
+    def _place_images(self, chunks: list[Chunk], lanes: Lanes, plain: NDArray[np.int32]) -> None:
+        """`positions` becomes [tokens, 3] if any token has a position with three axes."""
+        positions, has_axes = np.repeat(plain[:, None], 3, axis=1), False
+        spans, rows, features = {span.lane: span for span in self.spans}, [], []
+        for chunk in chunks:
+            if not (images := chunk.images):
+                continue
+            own, span = self.rows_of[chunk.id], spans[lanes[chunk.id]]
+            rows += (images.rows + own.start).tolist()
+            features.append(images.features)
+            first = own.start - span.rows.start
+            span.blocks += [(first + start, first + stop) for start, stop in images.blocks]
+            if images.positions is not None:
+                positions[own.start : own.stop] = images.positions.reshape(len(own), -1)
+                has_axes |= images.positions.ndim > 1
+        self.positions = mx.array(positions if has_axes else positions[:, 0].copy())
+        if rows:
+            self.image_rows, self.image_features = (
+                mx.array(rows),
+                mx.array(np.concatenate(features)),
+            )
+        for row in rows:  # Gemma 4 also looks each token up for every layer, and takes 0 for these.
+            self.tokens[row] = 0
 
     def has_all(self, x: mx.array) -> bool:
         """Return whether an array has a row for every token, and not only for those that sample."""

@@ -75,7 +75,7 @@ class StepCache:
 
     layer: int
     packing: Packing
-    offset: mx.array  # [tokens]: each token's position
+    offset: mx.array  # [tokens], or [tokens, 3] beside some models' images: each one's position
     window: int | None
     attend: Attend
     windows_seen: set[int]

@@ -25,6 +25,8 @@ class Device:
     """The most tokens that are guessed for one sequence in one step."""
     fixed_rows: float
     """The fixed cost of a step, which drafts save, is that of so many more rows in it."""
+    embedding_tokens: int
+    """The most tokens in one step of an embedding model, with its padding."""
     buffer_cache: int
     """The size of MLX's pool of freed buffers.
 
@@ -48,6 +50,7 @@ def this_device() -> Device:
             lane_cells=640,
             draft_tokens=8,
             fixed_rows=8,
+            embedding_tokens=1024,
             buffer_cache=128 << 20,
         )
     info = mx.device_info()
@@ -63,6 +66,7 @@ def this_device() -> Device:
         lane_cells=2048,
         draft_tokens=6,
         fixed_rows=8,
+        embedding_tokens=8192,
         buffer_cache=1 << 30,
     )
 

@@ -1,35 +1,38 @@
 """Loads a model through mlx-lm, and chooses how to run it."""
 
 import logging
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
 import mlx_lm
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HfHubHTTPError,
-    HFValidationError,
-    LocalEntryNotFoundError,
-)
-from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
-from mlx.utils import tree_flatten
 from mlx_lm.models.cache import make_prompt_cache
+from mlx_lm.utils import load_adapters, load_config, load_model, load_tokenizer
 
 from mlxq.errors import SetupError
+from mlxq.extras import require
+from mlxq.files import read_json
 from mlxq_worker.engine import HAS_FAST_BLAS
 from mlxq_worker.engine.cache.memory import Footprint
 from mlxq_worker.engine.model import attention, cpu, head
 from mlxq_worker.engine.model.cpu import kernels
 from mlxq_worker.engine.model.device import Device, this_device, with_kernels
+from mlxq_worker.engine.model.folders import explaining, folder_of, makes_embeddings
 from mlxq_worker.engine.model.footprint import measure_footprint
 from mlxq_worker.engine.model.packed import PackedRunner
 from mlxq_worker.engine.model.plain import PlainRunner
 from mlxq_worker.engine.model.probe import SAMPLE_TEXT, probe
 from mlxq_worker.engine.model.runner import Runner
+from mlxq_worker.engine.model.vision.encoder import ImageEncoder
+from mlxq_worker.engine.model.vision.families import (
+    FAMILIES,
+    Family,
+    InnerLlama,
+    InnerLlamaArgs,
+    family_of,
+)
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.prompt.vocabulary import Bitmask, Vocabulary
 
@@ -38,6 +41,8 @@ log = logging.getLogger(__name__)
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "model_max_length")
 _HEADS_KEYS = ("num_attention_heads", "n_head", "n_heads")
 _NO_CONTEXT_LIMIT = 1 << 20
+IMAGE_SHARE = 1 / 3
+MAX_IMAGE_BYTES = 6 << 30
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,10 @@ class Model:
     spare_bytes: int
     """The part of the memory budget that the weights leave."""
     footprint: Footprint
+    images: ImageEncoder | None = None
+    why_no_images: str = ""
+    takes_only_parts: bool = False
+    """Whether its chat template wants every message's content as a list of parts."""
 
 
 def device_for(options: Options) -> Device:
@@ -65,26 +74,16 @@ def load(source: str, options: Options, device: Device) -> Model:
     Call this on the thread that will run it, since MLX's streams belong to a thread.
     """
     network, tokenizer, config = _read(source, options.adapter)
-    memory = options.memory or device.memory
-    is_tuned = device.has_kernels
-    weights = _choose_types(network, device, memory)
-    if not device.is_gpu and not HAS_FAST_BLAS:
-        log.warning("OpenBLAS is missing, so MLX's own products are 50 times slower: install it")
-    if weights >= memory:  # The weights are still lazy, so nothing has been read yet.
-        raise SetupError(
-            f"the model {source} needs {weights / 1e9:.2f} GB for its weights alone, and the "
-            f"budget is {memory / 1e9:.2f} GB; choose a smaller model, or raise --memory"
-        )
-    mx.set_cache_limit(min(device.buffer_cache, (memory - weights) // 10))
-    if options.wire_memory:
-        _wire(min(memory, device.memory))
+    is_tuned, family = device.has_kernels, family_of(config)
+    weights = cpu.choose_types_for(device, network, options.memory or device.memory)
+    spare = reserve_memory(source, weights, options, device)  # No weight has been read yet.
     rounds = is_tuned and device.needs_float32 and cpu.tune(network, options.bfloat16)
     mx.eval(network.parameters())
     mx.clear_cache()
 
     caches = make_prompt_cache(network)
     vocabulary = Vocabulary(tokenizer, network(mx.array([[0]]), cache=caches).shape[-1])
-    config = {**config, **config.get("text_config", {})}
+    has_tower, config = "vision_config" in config, {**config, **config.get("text_config", {})}
     context = next((config[key] for key in _CONTEXT_KEYS if config.get(key)), _NO_CONTEXT_LIMIT)
     lane_cells = device.lane_cells
 
@@ -104,21 +103,56 @@ def load(source: str, options: Options, device: Device) -> Model:
     mask = cpu.mask if is_tuned else head.mask
     heads = next((config[key] for key in _HEADS_KEYS if isinstance(config.get(key), int)), 32)
     footprint = measure_footprint(runner, caches, heads, vocabulary.size, lane_cells)
-    return Model(runner, mask, tokenizer, vocabulary, context, memory - weights, footprint)
+    model = Model(runner, mask, tokenizer, vocabulary, context, spare, footprint)
+    if not family:
+        known = f"mlxq shows images to {', '.join(FAMILIES)} alone"
+        return replace(model, why_no_images=known if has_tower else "it is a model for text alone")
+    model = replace(model, takes_only_parts=family.has_llama_inside)
+    try:
+        return _with_images(model, folder_of(source), family, config, options, device)
+    except Exception as error:  # Whatever is wrong with its tower, the model can still read text.
+        log.warning("%s will take no images: %s", source, cause := " ".join(str(error).split()))
+        return replace(model, why_no_images=cause[:400] or type(error).__name__)
+
+
+def reserve_memory(source: str, weights: int, options: Options, device: Device) -> int:
+    """Set MLX's limits for weights of this size, and return what they leave of the budget."""
+    memory = options.memory or device.memory
+    if not device.is_gpu and not HAS_FAST_BLAS:
+        log.warning("OpenBLAS is missing, so MLX's own products are 50 times slower: install it")
+    if weights >= memory:
+        raise SetupError(
+            f"the model {source} needs {weights / 1e9:.2f} GB for its weights alone, and the "
+            f"budget is {memory / 1e9:.2f} GB; choose a smaller model, or raise --memory"
+        )
+    mx.set_cache_limit(min(device.buffer_cache, (memory - weights) // 10))
+    if options.wire_memory:
+        _wire(min(memory, device.memory))
+    return memory - weights
 
 
 def weigh(source: str, device: Device) -> int:
-    """Return the least memory that a model's weights can take, without reading them."""
-    return _choose_types(_read(source, None)[0], device, 0)
+    """Return the least memory that a language model's weights can take, without reading them."""
+    return cpu.choose_types_for(device, _read(source, None)[0], 0)
 
 
-def _choose_types(network: Any, device: Device, memory: int) -> int:
-    """Give the weights the types that the device needs, and return their size in bytes."""
-    if device.has_kernels and device.needs_float32:
-        cpu.choose_types(network, memory)
-    elif device.needs_float32:
-        network.set_dtype(mx.float32)
-    return sum(array.nbytes for _, array in tree_flatten(network.parameters()))  # type: ignore
+def _with_images(
+    model: Model, folder: Path, family: Family, config: Any, options: Options, device: Device
+) -> Model:
+    """Load the vision tower. Images get a share of the memory that all the weights leave."""
+    require("vision")
+    if not isinstance(model.runner, PackedRunner):
+        raise SetupError("images need the packed step")
+    images = ImageEncoder(folder, family, device, family.looks_ahead(config))
+    try:
+        if (spare := model.spare_bytes - images.tower.nbytes) < model.spare_bytes // 4:
+            raise SetupError("its vision tower would leave too little memory; raise --memory")
+        images.load(share := min(int(spare * IMAGE_SHARE), MAX_IMAGE_BYTES), options.bfloat16)
+        model.runner.show_images(images.tower.rotate)
+    except BaseException:
+        images.close()
+        raise
+    return replace(model, images=images, spare_bytes=spare - share)
 
 
 def _wire(memory: int) -> None:
@@ -155,34 +189,22 @@ def _choose(
 
 
 def _read(source: str, adapter: str | None) -> tuple[Any, Any, dict[str, Any]]:
-    folder = Path(source).expanduser()
-    if folder.exists() and not (folder / "config.json").exists():
-        raise SetupError(f"cannot load the model {source}: it is not a folder with a config.json")
+    """Return the network, its tokenizer and its config. The weights are still lazy."""
     if adapter and not (Path(adapter).expanduser() / "adapter_config.json").exists():
         raise SetupError(f"the adapter {adapter} is not a folder with an adapter_config.json")
-    if not sys.stderr.isatty():
-        disable_progress_bars()
-    try:
-        return mlx_lm.load(  # type: ignore[no-any-return]
-            str(folder) if folder.exists() else source,
-            adapter_path=adapter and str(Path(adapter).expanduser()),
-            lazy=True,
-            return_config=True,
-        )
-    except HFValidationError:
-        cause = "there is no such folder, and it is not a Hugging Face id"
-    except GatedRepoError:
-        cause = (
-            f"it is gated. Accept its licence at https://huggingface.co/{source}, and set HF_TOKEN "
-            "to a token of the same account"
-        )
-    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-        answer = str(error).strip().splitlines()[0]
-        cause = f"there is no such folder, and Hugging Face did not supply it ({answer})"
-        if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403):
-            cause += ". Check its id. If it is private, or gated by a licence that you have "
-            cause += "accepted, set HF_TOKEN to a token that can read it"
-    except Exception as error:
-        cause = " ".join(str(error).split())[:400] or type(error).__name__
-    with_adapter = f" with the adapter {adapter}" if adapter else ""
-    raise SetupError(f"cannot load the model {source}{with_adapter}: {cause}")
+    if makes_embeddings(source):
+        raise SetupError(f"{source} is an embedding model, and this needs one that generates text")
+    folder, adapter_path = folder_of(source), adapter and str(Path(adapter).expanduser())
+    with explaining(source, adapter):
+        family = family_of(load_config(folder))
+        if not (family and family.has_llama_inside):
+            return mlx_lm.load(  # type: ignore[no-any-return]
+                str(folder), adapter_path=adapter_path, lazy=True, return_config=True
+            )
+        classes = InnerLlama, InnerLlamaArgs
+        network, config = load_model(folder, lazy=True, get_model_classes=lambda config: classes)
+        network = load_adapters(network, adapter_path).eval() if adapter_path else network
+        own = folder / "chat_template.json"  # The file is meant for the model's processor.
+        template = read_json(own) if own.exists() else None
+        tokenizer = load_tokenizer(folder, template, eos_token_ids=config.get("eos_token_id"))
+        return network, tokenizer, config

@@ -13,7 +13,7 @@ from mlxq_worker.engine.cache.packing import Packing
 from mlxq_worker.engine.cache.recurrent import Place, RecurrentState, RecurrentStep, run_mixer
 from mlxq_worker.engine.model.attention import Attend, StepCache, rebind_attention
 from mlxq_worker.engine.model.head import find_head, run_head
-from mlxq_worker.engine.model.hooks import final_norm, intercept
+from mlxq_worker.engine.model.hooks import child_named, final_norm, intercept
 from mlxq_worker.engine.model.runner import Allowed, anything
 from mlxq_worker.engine.model.tail import NothingSamples, run_tail
 
@@ -46,6 +46,7 @@ class PackedRunner:
         """A recurrent state from before a chunk that may be wrong, and the chunk's start."""
         self.rewinds = not self._blank.layers
         self.windows_seen: set[int] = set()
+        self._embed: Any = None
 
         # These are set only during `forward`. At other times every hook calls the original.
         self._packing: Packing | None = None
@@ -62,6 +63,19 @@ class PackedRunner:
         if small_head and (found := find_head(network)):
             self._head_module, method = found
             intercept(self._head_module, self._in_step(self._head), method)
+
+    def show_images(self, rotate: Callable[..., Any] | None) -> None:
+        """Prepare for chunks with images. `rotate` is mlx-vlm's RoPE, if it has three axes."""
+        self._embed = child_named(self._network, ("embed_tokens",))
+
+        def rope(stock: Callable[..., Any], x: mx.array, offset: Any = 0) -> Any:
+            if not rotate or not isinstance(offset, mx.array) or offset.ndim < 2:
+                return stock(x, offset=offset)
+            return rotate(x, x, offset.T[:, :, None])[0]
+
+        for layer in self._network.layers if rotate else ():
+            if "self_attn" in layer:
+                intercept(layer.self_attn.rope, rope)
 
     @property
     def nbytes(self) -> int:
@@ -115,10 +129,11 @@ class PackedRunner:
         caches = [recurrent if is_it else next(attention) for is_it in self._is_recurrent]
 
         logits: mx.array | None = None
+        inputs, embedded = packing.inputs[:, None], self._embedded(packing)
         self._packing, self._allowed = packing, allowed
         try:
             with contextlib.suppress(NothingSamples):
-                logits = self._network(packing.inputs[:, None], cache=caches)[:, 0]
+                logits = self._network(inputs, cache=caches, **embedded)[:, 0]
         finally:
             self._packing, self._allowed = None, anything
 
@@ -128,6 +143,15 @@ class PackedRunner:
         self._places |= places
         mx.async_eval(logits, written, [each.layers for each in {s for s, _ in places.values()}])
         return logits
+
+    def _embedded(self, packing: Packing) -> dict[str, mx.array]:
+        """Return the model's further argument for a step that has images' tokens."""
+        if packing.image_features is None:
+            return {}
+        assert self._embed, "this model was not prepared for images"
+        embeddings = self._embed(packing.inputs)  # [tokens, dim]
+        embeddings[packing.image_rows] = packing.image_features.astype(embeddings.dtype)
+        return {"input_embeddings": embeddings[:, None]}
 
     def _in_step(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         def maybe(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -3,20 +3,25 @@
 import hashlib
 import itertools
 import json
+import secrets
+from collections.abc import Iterable
 from typing import Any, cast
 
 from mlxq.errors import JobError
-from mlxq.job import Job, Message
+from mlxq.job import ImagePart, Job, Message
 from mlxq_worker.engine.prompt.tool_format import ToolFormat
 
 Chat = list[dict[str, Any]]
 
+IMAGE = secrets.token_hex(8)
+"""This marks an image's place in a message's text, until the template gets the message."""
+
 
 def chat_of(job: Job, form: ToolFormat) -> tuple[str | None, Chat]:
     """Return the system message and the other messages."""
-    messages = _with_speakers(job.messages or [Message(role="user", content=job.prompt or "")])
+    messages = _as_text(job.conversation)
     # Some templates refuse a second system message, such as OpenAI's developer message becomes.
-    leading = [m.content or "" for m in itertools.takewhile(lambda m: m.role == "system", messages)]
+    leading = [m.text for m in itertools.takewhile(lambda m: m.role == "system", messages)]
     system, messages = "\n\n".join(leading) if leading else job.system, messages[len(leading) :]
     for shown in (None if form.is_native else _shown_tools(job, form), _shown_constraint(job)):
         if shown:
@@ -42,19 +47,43 @@ def described(job: Job) -> list[dict[str, Any]]:
     ]
 
 
-def _with_speakers(messages: list[Message]) -> list[Message]:
-    """Put each speaker's name before the content, since chat templates have no place for it.
+def in_parts(chat: Chat, always: bool) -> Chat:
+    """Give each message that has images, or else every message, its content as a list of parts."""
+
+    def parts(text: str) -> list[dict[str, str]]:
+        texts = ([{"type": "text", "text": piece}] if piece else [] for piece in text.split(IMAGE))
+        return [part for each in texts for part in (*each, {"type": "image"})][:-1]
+
+    return [
+        {**entry, "content": parts(entry["content"]) or [{"type": "text", "text": ""}]}
+        if always or IMAGE in entry["content"]
+        else entry
+        for entry in chat
+    ]
+
+
+def _as_text(messages: list[Message]) -> list[Message]:
+    """Make each content one string, after its speaker's name, for which templates have no place.
 
     A lone assistant's name is left out, or the model would begin its own answer with it.
     """
     assistants = {each.name for each in messages if each.role == "assistant"} - {None}
     roles = ("system", "user", "assistant") if len(assistants) > 1 else ("system", "user")
-    return [
-        each.model_copy(update={"content": f"{each.name}: {each.content}"})
-        if each.name and each.content and each.role in roles
-        else each
-        for each in messages
-    ]
+
+    def text_of(message: Message) -> str:
+        pieces = (IMAGE if isinstance(part, ImagePart) else part.text for part in message.parts)
+        text = _joined(pieces)
+        return (
+            f"{message.name}: {text}" if message.name and text and message.role in roles else text
+        )
+
+    return [each.model_copy(update={"content": text_of(each)}) for each in messages]
+
+
+def _joined(pieces: Iterable[str]) -> str:
+    """A line break goes between two texts, and nothing beside an image."""
+    runs = itertools.groupby(pieces, key=lambda piece: piece == IMAGE)
+    return "".join(("" if is_image else "\n").join(run) for is_image, run in runs)
 
 
 def _native(message: Message, name: str) -> dict[str, Any]:
@@ -72,7 +101,7 @@ def _native(message: Message, name: str) -> dict[str, Any]:
 def _plain(message: Message, name: str, form: ToolFormat) -> dict[str, Any]:
     if message.role == "tool":
         return {"role": "user", "content": f"The result of {name}: {message.content}"}
-    parts = [message.content, message.tool_calls and form.spell(_calls(message))]
+    parts = [message.text, message.tool_calls and form.spell(_calls(message))]
     return {"role": message.role, "content": "\n".join(part for part in parts if part)}
 
 

@@ -3,13 +3,15 @@
 import functools
 import inspect
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
 from mlxq.errors import JobError
 from mlxq.job import Job
-from mlxq_worker.engine.prompt.chat import Chat, chat_of, described
+from mlxq_worker.engine.prompt.chat import IMAGE, Chat, chat_of, described, in_parts
+from mlxq_worker.engine.prompt.images import PromptImages
 from mlxq_worker.engine.prompt.markers import Phase
 from mlxq_worker.engine.prompt.vocabulary import Vocabulary
 
@@ -24,12 +26,24 @@ class Prompt:
     phase: Phase
     opening: int
     """How many tokens come before the last message. A later job is most likely to share those."""
+    images: PromptImages | None = None
+
+    @property
+    def identity(self) -> list[int]:
+        """The tokens, with numbers that tell the images apart in place of theirs."""
+        return self.images.identified(self.tokens) if self.images else self.tokens
 
 
 class Prompts:
     def __init__(
-        self, tokenizer: Any, vocabulary: Vocabulary, context: int, finds_opening: bool
+        self,
+        tokenizer: Any,
+        vocabulary: Vocabulary,
+        context: int,
+        finds_opening: bool,
+        takes_only_parts: bool = False,
     ) -> None:
+        self._takes_only_parts = takes_only_parts
         self._finds_opening = finds_opening
         self._tokenizer = tokenizer
         self._vocabulary = vocabulary
@@ -40,7 +54,8 @@ class Prompts:
         self._switch = next(filter(self._is_switch, _SWITCHES), None)
         self._is_switched_on = functools.lru_cache(maxsize=16)(self._differs_when_off)
 
-    def build(self, job: Job) -> Prompt:
+    def build(self, job: Job, expand: Callable[[str], str] = str) -> Prompt:
+        """`expand` replaces each image's placeholder in the rendered text."""
         markers, variables = self._vocabulary.markers, dict[str, Any](job.chat_template_kwargs)
         if job.thinking_budget == 0 and self._switch:
             variables[self._switch] = False
@@ -60,14 +75,15 @@ class Prompts:
             without = self._render(chat, variables, False) if markers else ""
             history = commonprefix([text, without])
             history = text[:-32] if without == text else history
-            opening = text[: max(0, text.rfind(chat[-1]["content"].strip()))]
+            last = next(filter(None, map(str.strip, chat[-1]["content"].split(IMAGE))), "")
+            opening = text[: max(0, text.rfind(last))]
         phase = Phase.ANSWER
         if markers:
             text = markers.opened(text)
             phase = markers.phase_after(text[len(history) :])
         if phase is Phase.UNDECIDED and not self._may_open_thinking(job):
             phase = Phase.ANSWER
-        tokens = self._tokenize(text, special_tokens)
+        tokens = self._tokenize(expand(text), special_tokens)
         return Prompt(tokens, phase, self._length_of(opening, tokens) if self._finds_opening else 0)
 
     def _may_open_thinking(self, job: Job) -> bool:
@@ -146,7 +162,11 @@ class Prompts:
             )
             render = self._tokenizer._chat_template or own  # noqa: SLF001
         try:
-            text: str = render(chat, add_generation_prompt=generation_prompt, **variables)
+            text: str = render(
+                in_parts(chat, self._takes_only_parts),
+                add_generation_prompt=generation_prompt,
+                **variables,
+            )
         except Exception as error:  # A template is a program, and may raise anything.
             message = f"the model's chat template refused the messages: {error}"
             raise JobError("invalid_job", message) from None

@@ -6,13 +6,25 @@ It swaps leaf functions only: the model, the lanes and the step are the same wit
 from typing import Any
 
 import mlx.core as mx
+from mlx.utils import tree_flatten
 from mlx_lm.utils import dequantize_model, get_total_parameters
 
-from mlxq_worker.engine.model.cpu import leaves, linear
+from mlxq_worker.engine.model.cpu import encoders, leaves, linear
 from mlxq_worker.engine.model.cpu.attention import attend
+from mlxq_worker.engine.model.cpu.encoders import encoding
 from mlxq_worker.engine.model.cpu.leaves import mask
+from mlxq_worker.engine.model.device import Device
 
-__all__ = ["attend", "choose_types", "mask", "tune"]
+__all__ = ["attend", "choose_types_for", "encoding", "mask", "tune", "tune_encoder"]
+
+
+def choose_types_for(device: Device, network: Any, memory: int) -> int:
+    """Give the weights the types that the device needs, and return their size in bytes."""
+    if device.has_kernels and device.needs_float32:
+        choose_types(network, memory)
+    elif device.needs_float32:
+        network.set_dtype(mx.float32)
+    return sum(array.nbytes for _, array in tree_flatten(network.parameters()))  # type: ignore
 
 
 def choose_types(network: Any, memory: int) -> None:
@@ -29,8 +41,18 @@ def choose_types(network: Any, memory: int) -> None:
 
 def tune(network: Any, may_round: bool) -> bool:
     """Pack the weights, and swap the leaves. Return whether products now round to bfloat16."""
-    is_half = any(m.weight.dtype == mx.bfloat16 for m in linear.weights_to_pack(network))
-    rounds = may_round and is_half and linear.has_bfloat16()
-    linear.pack(network, rounds)
+    rounds = _pack(network, may_round)
     leaves.swap(network)
+    return rounds
+
+
+def tune_encoder(network: Any, may_round: bool) -> None:
+    """Do the same for a vision tower or an embedding model, which then runs within `encoding`."""
+    _pack(network, may_round)
+    encoders.swap(network)
+
+
+def _pack(network: Any, may_round: bool) -> bool:
+    is_half = any(m.weight.dtype == mx.bfloat16 for m in linear.weights_to_pack(network))
+    linear.pack(network, rounds := may_round and is_half and linear.has_bfloat16())
     return rounds

@@ -1,0 +1,55 @@
+"""`mlxq embed`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mlxq.errors import SetupError
+from mlxq_api.cli import options
+from mlxq_api.cli.options import flag
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+_JOB = {
+    "prompt_name": flag(str, "One of the model's own prefixes, such as query.", metavar="NAME"),
+    "truncate": flag(bool, "Cut a text that is too long, and mark its row.", "--truncate"),
+    "dimensions": flag(int, "Keep only the first N numbers of each vector.", metavar="N"),
+}
+_WHERE = {name: given for name, given in options.WHERE.items() if name != "adapter"}
+
+
+@options.with_flags(_JOB, options.READING, options.DOCUMENTS, options.RUN, _WHERE)
+def embed(
+    source: Annotated[
+        list[str], Argument(metavar="IN", help="A table, documents, a folder, a glob, or -.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="A .parquet or .jsonl file.")],
+    prompt: Annotated[str, Option(help="Each {column} is filled from the row.")] = "{text}",
+    **flags: Any,
+) -> None:
+    """Give each row or document a vector. The same command resumes a broken run."""
+    from mlxq.bulk.embedding import EmbeddingPlan, EmbeddingTable
+    from mlxq.bulk.inputs import open_source
+    from mlxq.bulk.run import BulkRun, RunOptions
+    from mlxq.names import BULK_PRIORITY, EMBED_TASK
+    from mlxq_api.bulk import read_options, staying_awake
+    from mlxq_api.cli.progress import finish, showing_progress
+    from mlxq_api.runners import Where, take_options
+
+    if (suffix := output.suffix.lower()) not in (".parquet", ".jsonl"):
+        raise SetupError(
+            f"the output is Parquet or JSONL: name it {output.with_suffix('.parquet')}"
+        )
+    plan = EmbeddingPlan(prompt, {name: flags.pop(name) for name in _JOB})
+    where, reading = take_options(Where, flags), read_options(prompt, flags)
+    with contextlib.ExitStack() as stack:
+        rows = stack.enter_context(open_source(source, reading, output))
+        table = EmbeddingTable(rows) if suffix == ".parquet" else None
+        run = stack.enter_context(contextlib.closing(BulkRun(rows, plan, output, table)))
+        runner = stack.enter_context(where.open(BULK_PRIORITY, EMBED_TASK, MODEL))
+        stack.enter_context(staying_awake())
+        on_progress = stack.enter_context(showing_progress())
+        tally = run.complete(runner, RunOptions(**flags, on_progress=on_progress))
+    finish(tally, output, cure_for_cuts="")

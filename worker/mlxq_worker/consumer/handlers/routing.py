@@ -1,0 +1,32 @@
+"""Decides whether a job is this worker's to run, another's, or nobody's."""
+
+from dataclasses import dataclass
+
+from mlxq.errors import JobError
+from mlxq.job import AnyJob, wrong_task
+from mlxq.names import queue_of, queue_of_task
+from mlxq.store.retry import retry_on_outage
+from mlxq.store.workers import WorkerRegister
+from mlxq_worker.consumer.handler import Forward
+
+
+@dataclass(frozen=True)
+class Routing:
+    workers: WorkerRegister
+    names: list[str]
+    """This worker's name, and then its aliases."""
+    task: str
+    """The task that its model can do."""
+
+    def check(self, job: AnyJob) -> None:
+        """Raise `Forward` if the job is for other workers, or `JobError` if there are none."""
+        if job.model is not None and job.model not in self.names:
+            known = retry_on_outage(self.workers.known_names)
+            if job.model in known:
+                raise Forward(queue_of(job.model))
+            message = f"model: no worker is named {job.model!r}; the names are {', '.join(known)}"
+            raise JobError("wrong_model", message)
+        if job.task != self.task:
+            if job.model is None and retry_on_outage(lambda: self.workers.may_serve(job.task)):
+                raise Forward(queue_of_task(job.task))
+            raise wrong_task(job.task, self.names[0])

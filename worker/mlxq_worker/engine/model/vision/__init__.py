@@ -1,0 +1,1 @@
+"""Images. mlx-vlm's tower turns each into embeddings, which mlx-lm's model then reads."""

@@ -1,0 +1,15 @@
+"""Opens the engine that suits a model."""
+
+from collections.abc import Callable
+
+from mlxq_worker.engine.base import BaseEngine
+from mlxq_worker.engine.embedding.engine import EmbeddingEngine
+from mlxq_worker.engine.engine import Engine
+from mlxq_worker.engine.model.device import this_device
+from mlxq_worker.engine.model.folders import makes_embeddings
+from mlxq_worker.engine.options import Options
+
+
+def open_engine(options: Options, on_death: Callable[[], None] = lambda: None) -> BaseEngine:
+    is_embedding = makes_embeddings(options.model or this_device().model)
+    return (EmbeddingEngine if is_embedding else Engine)(options, on_death)
