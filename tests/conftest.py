@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 import mlxq_worker.engine  # noqa: F401  (it loads OpenBLAS, which has to come before MLX)
 from tests import models, vision_models
@@ -14,6 +15,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws constants from the modules that are loaded, which the seed does not fix.
+providers._get_local_constants = lambda: providers._local_constants
 
 NEED_NO_MODEL = {"unit", "schema", "bulk"}
 

@@ -6,7 +6,7 @@ import json
 
 import mlx.core as mx
 import numpy as np
-from mlx.utils import tree_flatten, tree_unflatten
+from mlx.utils import tree_flatten
 from PIL import Image
 
 from mlxq.images import url_of
@@ -59,7 +59,10 @@ _SPECS = {
         "text": "gemma3_text",
         "tokens": list(_GEMMA_TOKENS.values()),
         "placeholder": "<boi>",
-        "text_config": {"mm_tokens_per_image": 36},
+        "text_config": {
+            **{"mm_tokens_per_image": 36, "sliding_window": 40},
+            **{"rope_theta": 100.0, "rope_global_base_freq": 100.0},  # Each library reads one.
+        },
         "config": {
             "vision_config": {**_TOWER, "image_size": 48, "model_type": "siglip_vision_model"}
         },
@@ -73,7 +76,17 @@ _SPECS = {
         "text": "gemma4_text",
         "tokens": list(_GEMMA_TOKENS.values()),
         "placeholder": "<soft>",
-        "text_config": {"sliding_window": 80},  # As in the real ones, it is wider than an image.
+        "text_config": {
+            "sliding_window": 80,  # As in the real ones, it is wider than an image.
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "rope_parameters": {  # The two libraries have different defaults for these.
+                "full_attention": {
+                    **{"rope_type": "proportional", "rope_theta": 100.0},
+                    "partial_rotary_factor": 0.25,
+                },
+                "sliding_attention": {"rope_type": "default", "rope_theta": 10_000.0},
+            },
+        },
         "config": {
             "audio_config": None,
             "vision_config": {
@@ -150,10 +163,13 @@ def _save(folder, network, config):
             return mx.random.normal(weight.shape) / 2 - 2 * name.endswith("A_log")
         return weight * 3 if name.endswith("proj.weight") else weight
 
-    weights = [(name, livelier(name, each)) for name, each in tree_flatten(network.parameters())]
-    network.update(tree_unflatten(weights))
+    weights = {name: livelier(name, each) for name, each in tree_flatten(network.parameters())}
+    if config["model_type"] == "gemma3":  # mlx-vlm ties its head, whatever the files hold.
+        weights["language_model.lm_head.weight"] = weights[
+            "language_model.model.embed_tokens.weight"
+        ]
     folder.mkdir(parents=True)
-    mx.save_safetensors(str(folder / "model.safetensors"), dict(weights), {"format": "mlx"})
+    mx.save_safetensors(str(folder / "model.safetensors"), weights, {"format": "mlx"})
     (folder / "config.json").write_text(json.dumps(config))
 
 

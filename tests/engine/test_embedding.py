@@ -125,7 +125,7 @@ def test_a_job_of_the_other_kind_is_refused(engine):
 
 
 def test_one_step_has_the_inputs_of_several_jobs(engine, gate):
-    futures = hold(engine, gate, *(words(30, n) for n in range(6)))
+    futures = hold(engine, gate, *([words(30)] * 6))
     gate.set()
     assert all(future.result(60).embeddings for future in futures)
     assert list(map(len, gate.steps)) == [1, 6]

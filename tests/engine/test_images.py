@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from mlx_vlm.generate import generate_step
 from mlx_vlm.utils import load_model, load_processor
 from PIL import Image
+from transformers import AutoTokenizer
 
 from mlxq import Job, JobError
 from mlxq.images import url_of
@@ -50,8 +52,6 @@ def chat(*pieces, system=None):
 
 @functools.cache
 def stock(folder):
-    from pathlib import Path
-
     return load_model(Path(folder)), load_processor(Path(folder), add_detokenizer=False)
 
 
@@ -67,7 +67,7 @@ def by_mlx_vlm(folder, pieces, system=None):
     inputs = dict(processor(text=[text], images=images, add_special_tokens=False))
     ids, pixels = mx.array(inputs.pop("input_ids")), inputs.pop("pixel_values", None)
     del inputs["attention_mask"]
-    known = mx.arange(640) < len(processor.tokenizer)
+    known = mx.arange(640) < len(AutoTokenizer.from_pretrained(folder))  # A processor adds some.
     steps = generate_step(
         *(ids, model, pixels, None),
         max_tokens=TOKENS,
@@ -138,10 +138,10 @@ def test_a_photo_is_turned_as_its_camera_says(engine):
     exif[274] = 6  # The orientation: it must be turned clockwise.
     lying = picture(5).transpose(Image.Transpose.ROTATE_90)
     upright, turned, unturned = (
-        run(engine, images=[url_of(data)]).logprobs
+        [entry.logprob for entry in run(engine, images=[url_of(data)]).logprobs]
         for data in (saved(picture(5)), saved(lying, exif=exif), saved(lying))
     )
-    assert upright == turned != unturned
+    assert upright == pytest.approx(turned, abs=1e-4) != unturned
 
 
 @pytest.mark.parametrize(

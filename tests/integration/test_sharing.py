@@ -43,10 +43,10 @@ def test_one_job_behind_another_tenants_backlog_takes_the_next_turn(
         wait_for(lambda: parked(bare) == 98 * bool(busy) + bool(other))
         first.revoke()
         wait_for(lambda: len(ending_order(bare)) == 102)
+        wait_for(bare.is_settled)
     order = ending_order(bare)
     assert order.index(late.id) <= 4
     assert order.index(backlog[10].id) < order.index(backlog[20].id) < order.index(backlog[99].id)
-    assert bare.is_settled()
     assert parked(bare) == 0
 
 

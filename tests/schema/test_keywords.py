@@ -89,6 +89,11 @@ CASES = {
     "multiples": ({**INTEGER, "multipleOf": 7, "maximum": 99}, [-14, 0, 98], [15, 105]),
     "hundreds": ({**NUMBER, "multipleOf": 100}, [0, 500, 500.0, -100], [5.0, 50, 479.0, 100.5]),
     "fifties": ({**NUMBER, "multipleOf": 50}, [150, 150.0], [55.0, 5.0]),
+    "two steps": (
+        {**NUMBER, "multipleOf": 0.25, "allOf": [{"multipleOf": 2}]},
+        [0, 6, -4],
+        [0.25, 3, 2.5],
+    ),
     "cents": ({**NUMBER, "multipleOf": 0.01}, [19.99, 3], [0.001]),
     "beside enum": ({**STRING, "enum": ["a", "bb", 1], "minLength": 2}, ["bb"], ["a", 1]),
     "beside anyOf": ({"anyOf": [INTEGER, STRING], "maximum": 3, "maxLength": 1}, [3], [4, "ab"]),

@@ -1,5 +1,6 @@
 """Builds the set of strings that spell the numbers which a schema admits."""
 
+import math
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -41,7 +42,7 @@ def numbers(shape: Shape, is_integer: bool, multiples: bool = True) -> Term:
     if not is_integer:
         syntax += rf"(\.\d{{1,{decimals}}})?"
         syntax += "" if lows or highs or steps else r"([eE][+-]?\d\d?)?"
-    size = terms.both(read_pattern(f"^{syntax}$"), *(map(_multiples, steps) if multiples else ()))
+    size = terms.both(read_pattern(f"^{syntax}$"), _multiples(steps) if multiples else ANYTHING)
     positive = terms.both(size, _between(lows, highs))
     negative = terms.both(
         size, read_pattern("[1-9]"), _between([-high for high in highs], [-low for low in lows])
@@ -91,9 +92,14 @@ def _greater(digit: str) -> Term:
     return NOTHING if digit == "9" else terms.chars([(ord(digit) + 1, ord("9"))])
 
 
-def _multiples(step: Decimal) -> Term:
-    power = int(step.as_tuple().exponent)
-    divisor = int(step.scaleb(-power))
+def _multiples(steps: list[Decimal]) -> Term:
+    """Several steps become their least common multiple, which takes fewer states than all."""
+    if not steps:
+        return ANYTHING
+    power = min(int(step.as_tuple().exponent) for step in steps)
+    divisor = math.lcm(*(int(step.scaleb(-power)) for step in steps))
+    while divisor % 10 == 0:
+        divisor, power = divisor // 10, power + 1
     if power <= 0:
         return terms.multiple(divisor, -power)
     # This takes far fewer states than tracking the remainder of the whole step.

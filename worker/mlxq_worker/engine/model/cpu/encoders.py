@@ -3,6 +3,7 @@
 MLX's own compute each exponential by itself, on one core, which takes most of an encoder's time.
 """
 
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,10 @@ _here = threading.local()
 def swap(network: Any) -> None:
     """The functions are swapped for the whole process, but act only within `encoding`."""
     mx.fast.scaled_dot_product_attention, mx.fast.layer_norm = attention, layer_norm  # type: ignore[assignment]
+    # mlx-vlm's helper pads heads for Metal's kernel, and is compiled, so it cannot call torch.
+    for name in {"mlx_vlm.models.base", *(type(each).__module__ for each in network.modules())}:
+        if hasattr(source := sys.modules.get(name), "ensure_fused_sdpa"):
+            source.ensure_fused_sdpa = _unpadded_attention  # type: ignore[union-attr]
     for module in network.modules():
         if type(module) is nn.GELU and (kind := _kind_of_gelu(module)):
             intercept(module, lambda _, x, kind=kind: _run(functional.gelu, x, approximate=kind))
@@ -54,6 +59,10 @@ def layer_norm(x: mx.array, weight: Any, bias: Any, eps: float, **more: Any) -> 
         return functional.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
     return _run(norm, x, weight, bias)
+
+
+def _unpadded_attention(q: Any, k: Any, v: Any, scale: float, mask: Any = None) -> mx.array:
+    return attention(q, k, v, scale=scale, mask=mask)
 
 
 def _suits(x: mx.array) -> bool:

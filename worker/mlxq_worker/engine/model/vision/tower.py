@@ -33,7 +33,9 @@ class Tower:
         from mlx_vlm.utils import load_model, load_processor
 
         self._model: Any = load_model(folder, lazy=True)
-        self._processor: Any = load_processor(folder, add_detokenizer=False)
+        self._processor: Any = load_processor(
+            folder, add_detokenizer=False, trust_remote_code=False
+        )
         self._family, self._device = family, device
         self._is_wanted: Callable[[], bool] = lambda: True
         config = self._model.config
