@@ -39,8 +39,8 @@ LEASE = "tenant, monthly_rent:float, deposit:float, end_date:date"
 Lines = list[dict[str, Any]]
 
 
-def scans(model: str, receipts: Path) -> None:
-    """Both are compared with the known values by their letters and digits alone."""
+def scans(model: str, receipts: Path, sees: bool = False) -> None:
+    """Answers are compared with the known values by their letters and digits alone."""
     rows = {row.cells["id"]: row.cells for row in read_rows(receipts / "rows.jsonl")}
     known = [rows[path.stem] for path in sorted((receipts / "scans").iterdir())]
     job = {"schema": receipts / "schema.json", "system": read_text(receipts / "system.txt")}
@@ -49,8 +49,11 @@ def scans(model: str, receipts: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for row in known:
             Path(scratch, f"{row['id']}.txt").write_text(row["text"], encoding="utf-8")
-        for name, folder in (("transcripts", Path(scratch)), ("scans", receipts / "scans")):
-            pairs = list(zip(_lines(folder, **job), (row["gold"] for row in known), strict=True))
+        routes = {"transcripts": Path(scratch), "scans": receipts / "scans"}
+        for name, folder in (routes | ({"--vision": routes["scans"]} if sees else {})).items():
+            start, lines = time.perf_counter(), _lines(folder, vision=name == "--vision", **job)
+            seconds = f"{time.perf_counter() - start:.0f}"
+            pairs = list(zip(lines, (row["gold"] for row in known), strict=True))
             right = [
                 sum(
                     bool(line["output"])
@@ -65,8 +68,8 @@ def scans(model: str, receipts: Path) -> None:
                 for value in gold.values()
             )
             accuracy = sum(right) / len(keys) / len(pairs)
-            table.append([name, *map(str, right), f"{accuracy:.3f}", str(held)])
-    print_table([f"right, of {len(known)}", *keys, "accuracy", "values in the text"], table)
+            table.append([name, *map(str, right), f"{accuracy:.3f}", str(held), seconds])
+    print_table([f"right, of {len(known)}", *keys, "accuracy", "values in the text", "s"], table)
 
 
 def invoices(model: str, folder: Path) -> None:

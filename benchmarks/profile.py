@@ -26,17 +26,14 @@ from mlxq_worker.engine.output.generation import Generation
 from mlxq_worker.engine.tuning.recipe import Recipe
 
 MLX = "Waiting for MLX: buffers, the caches, sums and sampling"
+KERNELS = {"multiply": "Products", "attend": "Attention"}
+KERNELS |= dict.fromkeys(("swiglu", "rms_norm", "rope"), "SwiGLU, norms and RoPE")
 PARTS = [
     (mx, "eval", MLX),
     (mx, "async_eval", MLX),
     (mx, "synchronize", MLX),
-    (kernels.library(), "multiply", "Products"),
     (torch.ops.mkldnn._linear_pointwise, "default", "Products"),
-    (kernels.library(), "attend", "Attention"),
-    *(
-        (kernels.library(), name, "SwiGLU, norms and RoPE")
-        for name in ("swiglu", "rms_norm", "rope")
-    ),
+    *((kernels.library(), name, part) for name, part in KERNELS.items() if kernels.library()),
     (Generation, "push", "Python: grammar, forced text and drafts"),
     (Drafts, "propose", "Python: grammar, forced text and drafts"),
     (PackedRunner, "forward", "Python: the model, and calling the kernels"),

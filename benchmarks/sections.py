@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from unittest import mock
 from benchmarks import (
     bulk,
     documents,
+    embeddings,
     neighbours,
     over_http,
     queue_load,
@@ -25,10 +27,10 @@ from benchmarks import (
 )
 from benchmarks.llama_server import LlamaServer
 from benchmarks.report import Comparison, console, print_comparison, print_table
-from benchmarks.workload import Measurement, Workload, Workloads
+from benchmarks.through_queue import UNTUNED, on_new_worker, tuned_and_not
+from benchmarks.workload import Measurement, Workload, Workloads, run_child
 from mlxq.errors import SetupError
 
-UNTUNED = "mlxq, CPU tuning off"
 OPTIMISATIONS = (
     "shared_prefix",
     "packed",
@@ -70,7 +72,10 @@ class Sections:
 
     def recipe(self) -> None:
         workload = self.workloads.extraction(max(1, self.rows // 4), self.max_tokens)
-        comparison = {"mlx-lm recipe": _mlx_lm(workload, self.peer_batch), **_on_and_off(workload)}
+        comparison = {
+            "mlx-lm recipe": _mlx_lm(workload, self.peer_batch),
+            **tuned_and_not(workload),
+        }
         helpers = comparison["mlxq"].counts["sandbox_bytes"]
         console.print(
             f"Beside its peak, mlxq's helpers for constraints hold {helpers / 1e9:.2f} GB."
@@ -83,8 +88,8 @@ class Sections:
         off = ("--without", "cpu_tuning")
         runs = {
             "mlx_lm.generate": (peer := _mlx_lm(workload, 1)),
-            UNTUNED: _mlxq(workload, *off),
-            "the same without drafts": _mlxq(workload, *off, "--without", "drafts"),
+            UNTUNED: on_new_worker(workload, *off),
+            "the same without drafts": on_new_worker(workload, *off, "--without", "drafts"),
         }
         rows = [
             [
@@ -110,12 +115,12 @@ class Sections:
         if self.llama_server:
             flags, comparison["llama-server"] = self.llama_server.best(workload, self.llama_flags)
             console.print(f"llama-server ran with {flags}")
-        comparison["mlxq"] = ours = _mlxq(workload)
+        comparison["mlxq"] = ours = on_new_worker(workload)
         console.print(f"mlxq's counts: {ours.counts}")
         self.charted[title] = dict(comparison)
         if self.against:
             with _checked_out(self.against):
-                comparison[self.against] = _mlxq(workload)
+                comparison[self.against] = on_new_worker(workload)
         print_comparison(workload, comparison)
 
     def host(self) -> None:
@@ -138,17 +143,20 @@ class Sections:
     def free_text(self) -> None:
         workload = self.workloads.free_text()
         peer = _mlx_lm(workload, len(workload.jobs))
-        print_comparison(workload, {"BatchGenerator": peer, **_on_and_off(workload)})
+        print_comparison(workload, {"BatchGenerator": peer, **tuned_and_not(workload)})
 
     def long_inputs(self) -> None:
         workload = self.workloads.long_inputs()
-        comparison = {"BatchGenerator": _mlx_lm(workload, self.peer_batch), **_on_and_off(workload)}
+        comparison = {
+            "BatchGenerator": _mlx_lm(workload, self.peer_batch),
+            **tuned_and_not(workload),
+        }
         console.print(f"{comparison['mlxq'].counts['computed_tokens']:,} tokens were computed.")
         print_comparison(workload, comparison)
 
     def alone(self) -> None:
         workload = self.workloads.alone()
-        comparison = {"mlx_lm.generate": _mlx_lm(workload, 1), **_on_and_off(workload)}
+        comparison = {"mlx_lm.generate": _mlx_lm(workload, 1), **tuned_and_not(workload)}
         print_comparison(workload, comparison)
 
     def latency(self) -> None:
@@ -180,16 +188,18 @@ class Sections:
 
     def optimisations(self) -> None:
         workload = self.workloads.extraction(max(1, self.rows // 8), self.max_tokens)
-        comparison = {"all on": _mlxq(workload)}
+        comparison = {"all on": on_new_worker(workload)}
         for name in OPTIMISATIONS:
-            comparison[f"without {name}"] = _mlxq(workload, "--without", name)
-        comparison["all on, again"] = _mlxq(workload)  # The gap between the two is the noise.
+            comparison[f"without {name}"] = on_new_worker(workload, "--without", name)
+        comparison["all on, again"] = on_new_worker(
+            workload
+        )  # The gap between the two is the noise.
         print_comparison(workload, comparison, ("steps", "computed_tokens", "sampled_tokens"))
 
     def scaling(self) -> None:
         rows = []
         for count in (max(1, self.rows // 4), 10 * max(1, self.rows // 4)):
-            run = _mlxq(self.workloads.extraction(count, self.max_tokens))
+            run = on_new_worker(self.workloads.extraction(count, self.max_tokens))
             sizes = (
                 run.peak_rss,
                 run.peak_mlx or 0,
@@ -252,6 +262,26 @@ class Sections:
         if folder := self._beside("receipts"):
             documents.scans(self.workloads.model, folder)
 
+    def images(self) -> None:
+        from benchmarks import images
+
+        if folder := self._beside("receipts"):
+            images.beside_mlx_vlm(folder / "scans")
+
+    def vision(self) -> None:
+        from benchmarks.images import MODEL
+
+        if folder := self._beside("receipts"):
+            documents.scans(MODEL, folder, sees=True)
+
+    def embeddings(self) -> None:
+        """Some texts are receipts, so that the lengths are ragged."""
+        jobs = self.workloads.extraction(2 * self.rows).jobs
+        jobs += receipts.jobs if (receipts := self._receipts(self.rows // 8)) else []
+        texts = [job["prompt"] for job in jobs]
+        random.Random(0).shuffle(texts)
+        embeddings.beside_sentence_transformers(texts)
+
     def invoices(self) -> None:
         if folder := self._beside("invoices"):
             documents.invoices(self.workloads.model, folder)
@@ -281,7 +311,7 @@ class Sections:
 
     def profile(self) -> None:
         workload = self.workloads.extraction(max(1, self.rows // 2), self.max_tokens)
-        found = json.loads(_child("benchmarks.profile", workload))
+        found = json.loads(run_child("benchmarks.profile", workload))
         jobs, limit = len(workload.jobs), found["flops"] / found["matmul_rate"]
         console.print(
             f"A job is {found['flops'] / jobs / 1e9:.1f} GFLOP, and this machine multiplies at "
@@ -291,15 +321,6 @@ class Sections:
         print_table(
             ["", "share"], [[part, f"{share:.1%}"] for part, share in found["shares"].items()]
         )
-
-
-def _on_and_off(workload: Workload) -> Comparison:
-    return {"mlxq": _mlxq(workload), UNTUNED: _mlxq(workload, "--without", "cpu_tuning")}
-
-
-def _mlxq(workload: Workload, *flags: str) -> Measurement:
-    with through_queue.serving(workload.model, *flags) as app:
-        return through_queue.measure(app, workload)
 
 
 @contextlib.contextmanager
@@ -326,12 +347,4 @@ def _busy_programs(count: int) -> Iterator[None]:
 
 
 def _mlx_lm(workload: Workload, batch: int) -> Measurement:
-    return Measurement.model_validate_json(_child("benchmarks.recipe", workload, str(batch)))
-
-
-def _child(module: str, workload: Workload, *args: str) -> str:
-    command = [sys.executable, "-m", module, *args]
-    done = subprocess.run(command, input=workload.model_dump_json(), capture_output=True, text=True)
-    if done.returncode:
-        raise SetupError(f"{module} failed:\n{done.stderr[-2000:]}")
-    return done.stdout
+    return Measurement.model_validate_json(run_child("benchmarks.recipe", workload, str(batch)))

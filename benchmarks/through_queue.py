@@ -14,6 +14,7 @@ from celery.exceptions import TaskRevokedError
 from benchmarks.workload import WARM_UP, Measurement, Workload, rss_bytes
 from examples.servers import private_redis, private_worker
 
+UNTUNED = "mlxq, CPU tuning off"
 ENDLESS = {"prompt": "Write a long story.", "regex": "[a-z ]+\\x01", "max_tokens": 4000}
 
 
@@ -26,9 +27,21 @@ def serving(model: str, *flags: str) -> Iterator[Any]:
         private_worker(url, Path(folder) / "worker.log", "--model", model, *flags),
         Celery(broker=url, backend=url) as app,
     ):
-        send(app, WARM_UP).get()
+        send(app, WARM_UP).get()  # An embedding model refuses it, and has warmed itself.
         yield app
         gc.collect()  # A result unsubscribes when it is freed, which needs Redis still up.
+
+
+def tuned_and_not(workload: Workload) -> dict[str, Measurement]:
+    return {
+        "mlxq": on_new_worker(workload),
+        UNTUNED: on_new_worker(workload, "--without", "cpu_tuning"),
+    }
+
+
+def on_new_worker(workload: Workload, *flags: str) -> Measurement:
+    with serving(workload.model, *flags) as app:
+        return measure(app, workload)
 
 
 def send(app: Any, job: dict[str, Any], priority: int = 0) -> Any:

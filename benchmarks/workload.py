@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -132,3 +133,11 @@ def chat_of(job: dict[str, Any]) -> list[dict[str, str]]:
 def rss_bytes(maxrss: int) -> int:
     """getrusage counts bytes on macOS, and kilobytes on Linux."""
     return maxrss if sys.platform == "darwin" else maxrss * 1024
+
+
+def run_child(module: str, workload: Workload, *args: str) -> str:
+    command = [sys.executable, "-m", module, *args]
+    done = subprocess.run(command, input=workload.model_dump_json(), capture_output=True, text=True)
+    if done.returncode:
+        raise SetupError(f"{module} failed:\n{done.stderr[-2000:]}")
+    return done.stdout

@@ -39,3 +39,9 @@ def test_the_async_one_streams_and_can_be_revoked():
 
     with pytest.raises(JobRevoked):
         asyncio.run(main())
+
+
+def test_vectors_are_answers_too():
+    client = FakeClient([0.5, 1.0], [[1.0], [2.0]])
+    assert (client.embed("a"), client.embed(["b", "c"])) == ([0.5, 1.0], [[1.0], [2.0]])
+    assert [job.input for job in client.jobs] == [["a"], ["b", "c"]]

@@ -94,7 +94,8 @@ class ExtractionPlan:
         said: dict[str, Any] = {"prompt": prompt}
         if (self._examples or row.images) and prompt:
             content = _with_images(prompt, row.images) if row.images else prompt
-            said = {"messages": [*self._examples, {"role": "user", "content": content}]}
+            messages = [*self._examples, {"role": "user", "content": content}]
+            said = {"prompt": None, "messages": messages}
         job = Job.parse(self._fields | said)
         if self.long_texts.cuts:
             job = self.long_texts.first_job(job, *longest_cell(self.template, row.seen)[1:])

@@ -1,8 +1,10 @@
 """Sets up the native libraries under MLX on Linux, before they are loaded."""
 
+import contextlib
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
 
 _VARIABLES = {
     # An idle thread spins for some milliseconds by default, on a core that others need. Each of
@@ -33,3 +35,18 @@ def set_up_libraries() -> bool:
     except OSError:
         return False
     return True
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """torch calls our OpenBLAS from each of its own threads, and two pools are 30 times slower."""
+    process = ctypes.CDLL(None)
+    if not hasattr(process, "openblas_set_num_threads"):
+        yield
+        return
+    threads = process.openblas_get_num_threads()
+    process.openblas_set_num_threads(1)
+    try:
+        yield
+    finally:
+        process.openblas_set_num_threads(threads)

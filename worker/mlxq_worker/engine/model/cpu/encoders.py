@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from mlxq_worker.engine.model.cpu.kernels import Floats, computed, forward
 from mlxq_worker.engine.model.hooks import intercept
+from mlxq_worker.engine.model.libraries import one_blas_thread
 
 stock_attention, stock_layer_norm = mx.fast.scaled_dot_product_attention, mx.fast.layer_norm
 
@@ -37,7 +38,8 @@ def swap(network: Any) -> None:
 def encoding(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     _here.is_encoding = True
     try:
-        return forward(run, *args, **kwargs)
+        with one_blas_thread():
+            return forward(run, *args, **kwargs)
     finally:
         _here.is_encoding = False
 

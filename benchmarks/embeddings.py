@@ -1,0 +1,61 @@
+"""Embeddings beside sentence-transformers. As a program, it is that peer."""
+
+import itertools
+import json
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from benchmarks import through_queue
+from benchmarks.report import print_table
+from benchmarks.workload import Workload, run_child
+
+MODELS = ("sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2")
+JOB_TEXTS = 32
+"""How many texts share a job, which is also sentence-transformers' own batch size."""
+
+
+def beside_sentence_transformers(texts: list[str]) -> None:
+    rows = []
+    for model in MODELS:
+        workload = Workload(model=model, jobs=[{"input": text} for text in texts])
+        seconds, vectors = json.loads(run_child("benchmarks.embeddings", workload))
+        rows.append([model, "sentence-transformers", f"{len(texts) / seconds:.0f}", "", ""])
+        for flags, sizes in (((), (JOB_TEXTS, 1)), (("--without", "cpu_tuning"), (JOB_TEXTS,))):
+            with through_queue.serving(model, *flags) as app:
+                for size in sizes:
+                    taken, ours = _embed(app, texts, size)
+                    name = f"mlxq, {size} in a job" + ", CPU tuning off" * bool(flags)
+                    figures = f"{len(texts) / taken:.0f}", f"{seconds / taken:.2f}"
+                    rows.append(["", name, *figures, f"{_least_cosine(ours, vectors):.6f}"])
+    print_table(["", "", "texts/s", "ratio", "lowest cosine"], rows)
+
+
+def _embed(app: Any, texts: list[str], size: int) -> tuple[float, list[list[float]]]:
+    start = time.perf_counter()
+    jobs = [{"input": texts[at : at + size], "truncate": True} for at in range(0, len(texts), size)]
+    handles = [app.send_task("mlxq.embed", kwargs=job, queue="mlxq") for job in jobs]
+    vectors = list(itertools.chain(*(handle.get()["embeddings"] for handle in handles)))
+    return time.perf_counter() - start, vectors
+
+
+def _least_cosine(ours: Any, theirs: Any) -> float:
+    lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+    return float((np.multiply(ours, theirs).sum(axis=1) / lengths).min())
+
+
+def main() -> None:
+    from sentence_transformers import SentenceTransformer
+
+    workload = Workload.model_validate_json(sys.stdin.read())
+    model = SentenceTransformer(workload.model)
+    model.encode(["Count to five."])
+    start = time.perf_counter()
+    vectors = model.encode([job["input"] for job in workload.jobs], batch_size=JOB_TEXTS)
+    print(json.dumps([time.perf_counter() - start, vectors.tolist()]))
+
+
+if __name__ == "__main__":
+    main()
