@@ -45,6 +45,8 @@ def scans(model: str, receipts: Path, sees: bool = False) -> None:
     known = [rows[path.stem] for path in sorted((receipts / "scans").iterdir())]
     job = {"schema": receipts / "schema.json", "system": read_text(receipts / "system.txt")}
     job |= {"show_schema": False, "max_tokens": 200, "model": model}
+    if sees:  # SmolVLM answers most receipts with the worked example that follows the instruction.
+        job["system"] = str(job["system"]).partition("\n\n")[0]
     keys, table = list(known[0]["gold"]), []
     with tempfile.TemporaryDirectory() as scratch:
         for row in known:
