@@ -26,11 +26,12 @@ EDGE = 512
 def beside_mlx_vlm(scans: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model = _with_smaller_images(Path(scratch, "smolvlm"))
-        jobs = [{**QUESTION, "images": [str(path)]} for path in sorted(scans.iterdir())]
+        paths = sorted(scans.iterdir())
+        jobs = [{**QUESTION, "images": [str(path)]} for path in paths]
         workload = Workload(model=model, jobs=jobs)
         peer = run_child("benchmarks.images", workload)
         comparison = {"mlx-vlm": Measurement.model_validate_json(peer)}
-        workload.jobs = [{**QUESTION, "images": [url_of(*job["images"])]} for job in jobs]
+        workload.jobs = [{**QUESTION, "images": [url_of(path)]} for path in paths]
         print_comparison(workload, comparison | through_queue.tuned_and_not(workload))
 
 
