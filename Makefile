@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A folder with rows.jsonl, schema.json and system.txt. docs/performance.md describes them.
 DATA ?= $(firstword $(wildcard ../shared/data/e2e) examples/listings)
 
-.PHONY: setup demo test chaos lint bench
+.PHONY: setup demo test test-long chaos lint bench
 
 setup:
 	@bash scripts/setup.sh
@@ -12,8 +12,13 @@ demo: setup
 	@$(BIN)/python -m examples.demo
 
 # One thread for each process's products: pools that share the cores only wait for each other.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+
 test: setup
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTEST) --dist loadfile -m "not long" $(ARGS)
+
+test-long: setup
+	$(PYTEST) -m long $(ARGS)
 
 chaos: setup
 	$(BIN)/python -m tests.chaos $(ARGS)

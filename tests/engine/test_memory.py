@@ -55,6 +55,7 @@ def test_the_batch_size_follows_from_the_budget(small):
 @pytest.mark.parametrize(
     ("family", "steps"), [("llama", 20_000), ("qwen3_5", 1500), ("mamba", 1500)]
 )
+@pytest.mark.long
 def test_memory_stays_flat_over_many_steps_and_distinct_prompts(tmp_path, family, steps):
     layers = {"num_hidden_layers": 1} if family == "llama" else {}
     source = models.smallest(tmp_path / "m", family, **layers)

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from benchmarks.workload import Workloads
 from mlxq_worker.engine.tuning.recipe import Recipe
 from tests.engine.stepper import Stepper
@@ -20,10 +22,12 @@ def differences(folder, rows, forced_text):
     return sum(result.parsed != plain for result, plain in zip(results, expected, strict=True))
 
 
+@pytest.mark.long
 def test_without_forced_text_every_answer_is_plain_mlx_lms():
     assert differences(ROOT / "examples/listings", 4, forced_text=False) == 0
 
 
+@pytest.mark.long
 def test_with_forced_text_nine_in_ten_answers_are():
     """The rows state most values, because any other split of `{"` can tip a guess."""
     assert differences(ROOT / "tests/engine/lost_property", 10, forced_text=True) <= 1

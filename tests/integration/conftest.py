@@ -39,9 +39,7 @@ class System:
 
     def is_idle(self):
         """No job is queued or held. One that another test has scheduled does not count."""
-        return not self.redis.exists(
-            "mlxq", "mlxq.tiny", "mlxq.gpt-4o-mini", "mlxq:v1:unacked:leases"
-        )
+        return not self.redis.exists("mlxq", "mlxq.tiny", "mlxq:v1:unacked:leases")
 
     def sent_to_app(self):
         return tasks_on(self.redis, "celery")
@@ -125,7 +123,7 @@ class System:
 
 
 @contextlib.contextmanager
-def _system(folder):
+def private_system(folder):
     with RedisServer(folder) as server, make_app(server.url) as app:
         yield System(server.url, app, folder, server)
         # Or a result that is freed later would wait for Redis, to unsubscribe.
@@ -136,7 +134,7 @@ def _system(folder):
 @pytest.fixture
 def bare(tmp_path):
     """No worker yet."""
-    with _system(tmp_path) as system:
+    with private_system(tmp_path) as system:
         yield system
 
 
@@ -144,9 +142,9 @@ def bare(tmp_path):
 def system(tmp_path_factory, tiny):
     """A worker named `tiny` with two slots and two jobs prefetched, beside the app's own worker."""
     with (
-        _system(tmp_path_factory.mktemp("system")) as system,
+        private_system(tmp_path_factory.mktemp("system")) as system,
         system.app_worker(),
-        system.worker(tiny, "--max-batch", "2", "--alias", "gpt-4o-mini") as worker,
+        system.worker(tiny, "--max-batch", "2") as worker,
     ):
         yield system
         assert worker.is_alive()

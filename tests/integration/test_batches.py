@@ -119,8 +119,9 @@ def test_a_file_that_is_wrong_as_a_whole_fails_its_batch(api, lines, code, numbe
 
 def test_cancelling_through_another_api_stops_the_jobs_and_keeps_the_answers(api, system):
     waiting = [endless(str(number)) for number in range(520)]
-    batch = start(api, [line("first"), endless("slow"), line("early"), *waiting])
-    when(api, batch, lambda found: found.request_counts.completed == 1)
+    with system.endless_jobs(2):  # The first two requests are then the first to get these slots.
+        batch = start(api, [endless("slow"), line("early"), *waiting])
+        system.wait_for_batch(2, 2)
     system.wait_for_batch(2, 2)
     assert system.redis.llen("mlxq.tiny\x06\x169") < 512  # The window, at the lowest priority.
     api.client.files.delete(batch.input_file_id)
@@ -128,7 +129,7 @@ def test_cancelling_through_another_api_stops_the_jobs_and_keeps_the_answers(api
         assert other.client.batches.cancel(batch.id).status in ("cancelling", "cancelled")
         batch = ended(other, batch)
         output, errors = lines_of(other, batch.output_file_id), lines_of(other, batch.error_file_id)
-    assert (batch.status, list(output), len(errors)) == ("cancelled", ["first", "early"], 521)
+    assert (batch.status, list(output), len(errors)) == ("cancelled", ["early"], 521)
     assert {each["error"]["code"] for each in errors.values()} == {"batch_cancelled"}
     wait_for(lambda: system.is_idle() and not system.redis.exists("mlxq.tiny\x06\x169"))
 

@@ -54,9 +54,9 @@ def shows(page, address, pattern):
     return wait_for(has_it)
 
 
-def press(page, button):
+def press(page, button, within=None):
     with page.expect_response("**/api/task/**") as reply:
-        page.get_by_role("button", name=button).click()
+        (within or page).get_by_role("button", name=button).click()
     assert reply.value.status == 200
 
 
@@ -123,7 +123,7 @@ def test_flower_shows_the_backlog_at_once_and_sets_limits_on_a_later_worker(page
             page.get_by_role("tab", name="Limits").click()
             for label, button in (("Timeout", "Hard"), ("Rate limit", "Apply")):
                 page.get_by_label(f"{label} for mlxq.generate").fill("1")
-                press(page, button)
+                press(page, button, page.get_by_role("row").filter(has_text="mlxq.generate"))
             has_state(page, url, bare.send(ENDLESS).id, r"FAILURE.*TimeLimitExceeded")
             assert "mlxq.generate [rate_limit=1]" in bare.app.control.inspect().registered()[name]
 
@@ -168,6 +168,7 @@ def test_flower_shows_the_endings_of_dead_letters_countdowns_and_unheard_jobs(pa
         has_state(page, url, unheard.id, "SUCCESS.*'finish_reason': 'length'")
 
 
+@pytest.mark.long
 def test_flowers_history_survives_a_restart_of_up(page, smallest, tmp_path):
     redis, api, flower = (free_port() for _ in range(3))
     command = [MLXQ, "up", "--model", smallest, "--data", str(tmp_path), f"--port={api}"]

@@ -127,6 +127,7 @@ def test_a_worker_name_that_nobody_has_is_a_wrong_call(mlxq, system):
     assert "the names are tiny" in done.stderr
 
 
+@pytest.mark.long
 def test_the_demo_prints_a_table_and_stops_what_it_started():
     env = {**os.environ, "MLXQ_MODEL": str(smol_folder())}
     with psutil.Popen(

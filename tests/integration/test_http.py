@@ -147,7 +147,7 @@ def test_a_tool_round_trip(client):
         ),
         ({"thinking_budget": 1, "thinking_token_budget": 2}, 400, "thinking_token_budget"),
         ({"structured_outputs": {"regex": "("}, "stream": True}, 400, "regex does not compile"),
-        ({"model": "other"}, 404, "the models are gpt-4o-mini, tiny"),
+        ({"model": "other"}, 404, "the models are tiny"),
         ({"\ud800": 1}, 400, "does not support"),
     ],
 )

@@ -10,7 +10,7 @@ from langchain_openai import OpenAIEmbeddings
 
 from mlxq import Client, EmbedJob, JobError, SetupError
 from mlxq_api.bulk import extract
-from tests.integration.conftest import _system
+from tests.integration.conftest import private_system
 from tests.integration.test_batches import ended, line, lines_of, start
 from tests.rig.apis import ApiProcess
 from tests.support import PERSON, wait_for
@@ -23,7 +23,7 @@ CHAT = [{"role": "user", "content": [PART, {"type": "text", "text": "What?"}]}]
 
 @pytest.fixture(scope="module")
 def both(tmp_path_factory, seer, embedder):
-    with _system(tmp_path_factory.mktemp("both")) as system:
+    with private_system(tmp_path_factory.mktemp("both")) as system:
         workers = system.worker(seer), system.worker(embedder, log="embedder.log")
         with workers[0], workers[1]:
             yield system
@@ -199,6 +199,7 @@ def test_extract_shows_the_pages_and_an_update_runs_only_a_changed_scan(both, tm
         run(cite=True)
 
 
+@pytest.mark.long
 def test_doctor_tests_an_embedding_model(mlxq, both, embedder):
     said = mlxq("doctor", "--model", embedder, "--redis", both.url).stdout
     assert "batched vectors agree with lone ones" in said

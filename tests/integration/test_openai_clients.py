@@ -11,6 +11,7 @@ import openai
 import pydantic
 import pytest
 
+from tests.integration.conftest import private_system
 from tests.rig.apis import ApiProcess
 from tests.support import EOS, PERSON, wait_for
 
@@ -23,6 +24,15 @@ SAVE = {"type": "function", "name": "save", "parameters": PERSON, "strict": True
 class Pet(pydantic.BaseModel):
     kind: Literal["cat", "dog"]
     is_tame: bool
+
+
+@pytest.fixture(scope="module")
+def system(tmp_path_factory, tiny):
+    with (
+        private_system(tmp_path_factory.mktemp("aliased")) as system,
+        system.worker(tiny, "--max-batch", "2", "--alias", "gpt-4o-mini"),
+    ):
+        yield system
 
 
 @pytest.fixture(scope="module")

@@ -59,6 +59,7 @@ def test_doctor_passes_a_sound_system(mlxq, system, tiny):
         assert re.search(f"^ok +{subject}", done.stdout, re.MULTILINE)
 
 
+@pytest.mark.long
 def test_doctor_names_each_mismatch_and_a_redis_that_forgets(mlxq, bare, smallest, tmp_path):
     config = {
         "broker_url": bare.url,
@@ -167,6 +168,7 @@ def test_up_serves_restarts_a_part_keeps_its_data_and_leaves_nothing_behind(smal
         wait_for(lambda: have_ended(parts))
 
 
+@pytest.mark.long
 def test_up_runs_two_models_within_one_budget(smallest, tiny, tmp_path, mlxq):
     ports = {flag: free_port() for flag in ("--redis-port", "--port", "--flower-port")}
     flags = ["--model", smallest, "--model", tiny, "--data", str(tmp_path / "data")]

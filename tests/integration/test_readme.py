@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import openpyxl
+import pytest
 
 from examples.servers import child
 from mlxq_api.processes import free_port
@@ -50,12 +51,14 @@ def table_from(tmp_path, output):
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 
+@pytest.mark.long
 def test_the_spreadsheet_example_writes_a_row_for_each_ad(tmp_path):
     rows = table_from(tmp_path, "ads.xlsx")
     assert len(rows) == 8
     assert all(isinstance(row["price"], int | float) for row in rows)
 
 
+@pytest.mark.long
 def test_the_documents_example_writes_a_row_for_each_item(tmp_path):
     rows = table_from(tmp_path, "invoices.xlsx")
     assert [

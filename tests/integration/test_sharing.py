@@ -120,6 +120,7 @@ def test_the_api_serves_more_connections_than_a_mac_allows_by_default(bare, smal
     assert statuses == {b"HTTP/1.1 200"}
 
 
+@pytest.mark.long
 def test_a_named_only_worker_leaves_the_shared_queue_and_mixed_models_are_reported(
     bare, smallest, mlxq
 ):

@@ -61,6 +61,8 @@ def test_the_result_has_every_key_of_the_contract(system):
         "printed": None,
         "parts": None,
         "disagreements": None,
+        "embeddings": None,
+        "truncated": None,
         "skipped_inputs": 0,
         "metadata": metadata,
     }

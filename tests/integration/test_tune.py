@@ -12,6 +12,7 @@ from mlxq_worker.engine.sizing import Sizes, sizes_path
 from tests import models
 
 
+@pytest.mark.long
 def test_it_stores_sizes_that_a_worker_uses_and_compares_with_mlx_lm(
     mlxq, bare, smallest, tmp_path
 ):

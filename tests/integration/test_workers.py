@@ -9,6 +9,7 @@ from celery.exceptions import TaskRevokedError
 from tests.support import ENDLESS, EOS, PERSON, wait_for
 
 
+@pytest.mark.long
 def test_settings_stay_with_their_job_on_a_model_that_thinks(bare, thinker):
     # SmolLM2 was not trained to think, and would end its turn at once if it could.
     violations, keep_going = [], {"logit_bias": {str(EOS): -100}}

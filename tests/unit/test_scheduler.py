@@ -15,6 +15,7 @@ from mlxq import Job, JobError
 from mlxq_worker.engine.cache.chunks import Snapshot
 from mlxq_worker.engine.cache.memory import Footprint
 from mlxq_worker.engine.limits import BatchSize, Limits
+from mlxq_worker.engine.prompt.template import Prompt
 from mlxq_worker.engine.scheduler import GROWTH, MAX_SCORES, Scheduler, share_budget
 from mlxq_worker.engine.sequence import Sequence, Status
 from mlxq_worker.engine.stops import Stops
@@ -24,7 +25,7 @@ BROKEN = JobError("engine_error", "the step raised")
 
 
 def generation(tokens, answer=1):
-    prompt = SimpleNamespace(tokens=tokens, opening=0)
+    prompt = Prompt(**{**dict.fromkeys(Prompt.__annotations__), "tokens": tokens, "opening": 0})
     fields = {"prompt_length": len(tokens), "generated": 0, "finish": None, "answer": answer}
     return SimpleNamespace(prompt=prompt, tokens=list(tokens), **fields)
 
