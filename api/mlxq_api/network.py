@@ -45,3 +45,9 @@ def listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise SetupError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+
+
+def is_free(port: int) -> bool:
+    with contextlib.suppress(SetupError), listen("127.0.0.1", port):
+        return True
+    return False

@@ -8,16 +8,21 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlxq.errors import SetupError
+from mlxq_api.network import is_free
 
 log = logging.getLogger(__name__)
 
 MAX_PAUSE_SECONDS = 30
 MLXQ = [sys.executable, "-P", "-m", "mlxq_api"]
+
+# Systems give the ports from 32,768 up to whoever asks, even while the server on one restarts.
+_SPARE_PORTS = range(20_000, 32_700)
+_PORTS_IN_A_BLOCK = 100
 
 # This shell waits on a pipe, which closes only if the parent is killed. It then stops the child.
 _GUARDIAN = ["/bin/sh", "-c", 'read -r _; kill -TERM "$0"']
@@ -90,9 +95,31 @@ class Child:
         self.process = self._guardian = None
 
 
+def _claimed_ports() -> Iterator[int]:
+    """Claim blocks of ports until this process ends, by binding each one's first port for UDP."""
+    with contextlib.ExitStack() as claims:
+        for first in _SPARE_PORTS[::_PORTS_IN_A_BLOCK]:
+            claim = socket.socket(type=socket.SOCK_DGRAM)
+            try:
+                claim.bind(("127.0.0.1", first))
+            except OSError:
+                claim.close()
+                continue
+            claims.enter_context(claim)
+            yield from range(first, first + _PORTS_IN_A_BLOCK)
+
+
+_own_ports = _claimed_ports()
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Return a free loopback port for a server that starts later.
+
+    No other call returns it, in this process or in one that runs beside it.
+    """
+    if (port := next(filter(is_free, _own_ports), None)) is None:
+        raise SetupError(f"no port from {_SPARE_PORTS[0]} to {_SPARE_PORTS[-1]} is free")
+    return port
 
 
 def redis_command(folder: Path, port: int) -> list[str]:

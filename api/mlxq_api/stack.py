@@ -1,6 +1,7 @@
 """Runs the servers of `mlxq up`."""
 
 import contextlib
+import itertools
 import json
 import secrets
 import shlex
@@ -15,13 +16,14 @@ from mlxq.settings import Settings
 from mlxq.store.connection import celery_app
 from mlxq.store.retry import ignoring_outages
 from mlxq.store.store import Store
-from mlxq_api.network import answers, listen
+from mlxq_api.network import answers, is_free, listen
 from mlxq_api.processes import MLXQ, Child, free_port, redis_command
 
 _DURABLE = ["--appendonly", "yes", "--maxmemory-policy", "noeviction"]
 # Flower answers nobody while it saves its history, which takes longer the more jobs it keeps.
 _HISTORY = ["--persistent", "--max-tasks=10000", "--state-save-interval=60000"]
 _HOST = "127.0.0.1"
+_USUAL_PORTS = (6379, 8000, 5555)
 
 
 def run_stack(workers: list[Settings], folder: Path, *asked_ports: int | None) -> None:
@@ -35,7 +37,7 @@ def run_stack(workers: list[Settings], folder: Path, *asked_ports: int | None) -
 
     in_use = f"another `mlxq up` is using {folder}; stop it, or give --data"
     with locked_folder(folder, in_use, mode=0o700), contextlib.ExitStack() as stops:
-        redis_port, api_port, flower_port = map(_port, asked_ports, (6379, 8000, 5555))
+        redis_port, api_port, flower_port = _ports(asked_ports)
         url, login = f"redis://127.0.0.1:{redis_port}/0", _login(folder)
         store, began = Store(celery_app(Settings.model_construct(redis_url=url))), time.time()
 
@@ -111,11 +113,15 @@ def _login(folder: Path) -> str:
     return path.read_text().strip()
 
 
-def _port(asked: int | None, usual: int) -> int:
-    try:
-        listen(_HOST, asked or usual).close()
-    except SetupError:
-        if asked:
-            raise
-        return free_port()
-    return asked or usual
+def _ports(asked: tuple[int | None, ...]) -> list[int]:
+    """Return the ports of Redis, the API and Flower: as asked, or the usual one, or any other."""
+    for port in filter(None, asked):
+        if asked.count(port) > 1:
+            raise SetupError(f"port {port} is given to two servers, and each needs its own")
+        listen(_HOST, port).close()
+
+    def unasked(usual: int) -> int:
+        candidates = itertools.chain([usual], iter(free_port, None))
+        return next(port for port in candidates if port not in asked and is_free(port))
+
+    return [port or unasked(usual) for port, usual in zip(asked, _USUAL_PORTS, strict=True)]

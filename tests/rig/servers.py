@@ -38,7 +38,8 @@ class RedisServer:
         command += ["--appendonly", "yes", "--auto-aof-rewrite-percentage", "0", "--save", ""]
         command += ["--logfile", "redis.log", *self._flags]
         self._process = subprocess.Popen(command, cwd=self._folder)
-        wait_for(self._answers)
+        wait_for(lambda: self._process.poll() is not None or self._answers())
+        assert self._process.poll() is None, (self._folder / "redis.log").read_text()
 
     def app(self):
         return Celery(broker=self.url, backend=self.url)
@@ -84,7 +85,8 @@ class RedisServer:
 
     def _answers(self):
         with contextlib.suppress(RedisError):
-            return self.client.ping() and not self.client.info("persistence")["loading"]
+            state = self.client.info()
+            return state["process_id"] == self._process.pid and not state["loading"]
         return False
 
     def __enter__(self):
