@@ -12,7 +12,8 @@ from PIL import Image
 from mlxq.images import url_of
 from tests import models
 
-FAMILIES = ("idefics3", "qwen3_5", "gemma3", "gemma4", "gemma4-looking-ahead")
+FAMILIES = ("idefics3", "smolvlm", "qwen3_5", "qwen3_5_moe", "gemma3", "gemma4")
+FAMILIES += ("gemma4-looking-ahead",)
 
 _TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "patch_size": 8}
 _TOWER |= {"num_hidden_layers": 2}
@@ -99,6 +100,18 @@ _SPECS = {
         "processor_config": {"image_processor": {"patch_size": 8, "max_soft_tokens": 70}},
     },
 }
+_SPECS["smolvlm"] = _SPECS["idefics3"] | {
+    "config": {
+        "scale_factor": 2,
+        "vision_config": {**_TOWER, "image_size": 32, "model_type": "smolvlm_vision"},
+    },
+    "preprocessor_config": _SPECS["idefics3"]["preprocessor_config"]
+    | {"image_processor_type": "SmolVLMImageProcessor"},
+}
+_SPECS["qwen3_5_moe"] = _SPECS["qwen3_5"] | {
+    "text_config": _SPECS["qwen3_5"]["text_config"]
+    | {**models.EXPERTS, "shared_expert_intermediate_size": 64},
+}
 _TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}: {% if m.content is string %}{{ m.content }}{% else %}"
     "{% for p in m.content %}{{ p.text if p.type == 'text' else 'PLACEHOLDER' }}{% endfor %}"
@@ -142,13 +155,16 @@ def embedding(folder, family="bert", pooling="mean", normalises=True):
     config["max_position_embeddings"] = 512
     mx.random.seed(0)
     _save(folder, module.Model(module.ModelConfig.from_dict(config)), config)
+    return with_stages(folder, pooling, ["2_Normalize"] if normalises else [])
+
+
+def with_stages(folder, pooling, later_stages):
+    """Add a tokenizer and sentence-transformers' files. Each stage is named as its folder is."""
     models.write_sentencepiece(folder, (), None)
-    stages = {"Transformer": "", "Pooling": "1_Pooling"} | (
-        {"Normalize": "2"} if normalises else {}
-    )
+    stages = [("Transformer", ""), *((path[2:], path) for path in ["1_Pooling", *later_stages])]
     (folder / "1_Pooling").mkdir()
     for name, content in {
-        "modules": [{"type": f"models.{kind}", "path": path} for kind, path in stages.items()],
+        "modules": [{"type": f"models.{kind}", "path": path} for kind, path in stages],
         "1_Pooling/config": {"pooling_mode": pooling},
         "sentence_bert_config": {"max_seq_length": 128},
         "config_sentence_transformers": {"prompts": {"query": "query: "}},

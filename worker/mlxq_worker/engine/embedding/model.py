@@ -1,8 +1,5 @@
 """An embedding model: its tokenizer, its forward pass, and the memory that a step takes."""
 
-import functools
-from typing import Any
-
 import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +8,7 @@ from tokenizers import Tokenizer
 from mlxq.errors import JobError, SetupError
 from mlxq.extras import require
 from mlxq.job import EmbedJob
+from mlxq_worker.engine.embedding.network import load_network
 from mlxq_worker.engine.embedding.stages import read_stages
 from mlxq_worker.engine.model import cpu
 from mlxq_worker.engine.model.device import Device
@@ -26,17 +24,13 @@ class EmbeddingModel:
     def __init__(self, source: str, device: Device) -> None:
         """No weight is read until `load`."""
         require("vision")
-        from mlx_vlm.embedding_loader import load_embedding_model
         from transformers import AutoTokenizer
 
         self._source, self._device, folder = source, device, folder_of(source)
         with explaining(source):
             self._stages = stages = read_stages(folder)
-            self._network: Any = load_embedding_model(folder, lazy=True)
-            if stages.has_dense and "dense" not in self._network:
-                raise ValueError("mlx-vlm does not run the Dense stage of this family")
+            self._network = load_network(folder, stages)
             loaded = AutoTokenizer.from_pretrained(folder)
-        self._network.pooling_config = stages.pooling
         positions = stages.config.get("max_position_embeddings") or loaded.model_max_length
         self.max_tokens: int = stages.max_tokens or min(loaded.model_max_length, positions)
         # transformers' wrapper changes its settings in each call, which threads cannot share.
@@ -95,9 +89,8 @@ class EmbeddingModel:
         is_real = np.arange(lengths.max()) < lengths[:, None]
         ids = np.full(is_real.shape, self._padding, np.int32)
         ids[is_real] = np.concatenate(inputs)
-        run = self._network
-        run = functools.partial(cpu.encoding, run) if self._device.has_kernels else run
-        output = run(mx.array(ids), attention_mask=(mask := mx.array(is_real.astype(np.int32))))
+        mask = mx.array(is_real.astype(np.int32))
+        output = cpu.encode_on(self._device, self._network, mx.array(ids), attention_mask=mask)
         if self._stages.has_dense:
             return np.array(output.text_embeds.astype(mx.float32))
         hidden = output.last_hidden_state.astype(mx.float32)

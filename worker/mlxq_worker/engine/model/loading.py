@@ -17,6 +17,7 @@ from mlxq.files import read_json
 from mlxq_worker.engine import HAS_FAST_BLAS
 from mlxq_worker.engine.cache.memory import Footprint
 from mlxq_worker.engine.model import attention, cpu, head
+from mlxq_worker.engine.model.configs import with_older_keys
 from mlxq_worker.engine.model.cpu import kernels
 from mlxq_worker.engine.model.device import Device, this_device, with_kernels
 from mlxq_worker.engine.model.folders import explaining, folder_of, makes_embeddings
@@ -196,13 +197,14 @@ def _read(source: str, adapter: str | None) -> tuple[Any, Any, dict[str, Any]]:
         raise SetupError(f"{source} is an embedding model, and this needs one that generates text")
     folder, adapter_path = folder_of(source), adapter and str(Path(adapter).expanduser())
     with explaining(source, adapter):
-        family = family_of(load_config(folder))
+        family = family_of(config := with_older_keys(load_config(folder)))
+        how = {"lazy": True, "model_config": config}
         if not (family and family.has_llama_inside):
             return mlx_lm.load(  # type: ignore[no-any-return]
-                str(folder), adapter_path=adapter_path, lazy=True, return_config=True
+                str(folder), adapter_path=adapter_path, return_config=True, **how
             )
         classes = InnerLlama, InnerLlamaArgs
-        network, config = load_model(folder, lazy=True, get_model_classes=lambda config: classes)
+        network, config = load_model(folder, get_model_classes=lambda config: classes, **how)
         network = load_adapters(network, adapter_path).eval() if adapter_path else network
         own = folder / "chat_template.json"  # The file is meant for the model's processor.
         template = read_json(own) if own.exists() else None

@@ -61,6 +61,9 @@ class PromptImages:
         return self._blocks[at] if at >= 0 and position < self._blocks[at][1] else None
 
     def of_chunk(self, start: int, count: int) -> ChunkImages | None:
+        last_image, last_places = self._images[-1]
+        if start > last_places[-1] and last_image.offsets is None:
+            return None
         rows, features, stop = [], [], start + count
         for image, places in self._images:
             first, last = np.searchsorted(places, [start, stop])

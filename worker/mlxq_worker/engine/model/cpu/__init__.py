@@ -3,6 +3,7 @@
 It swaps leaf functions only: the model, the lanes and the step are the same with it off.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
@@ -11,11 +12,10 @@ from mlx_lm.utils import dequantize_model, get_total_parameters
 
 from mlxq_worker.engine.model.cpu import encoders, leaves, linear
 from mlxq_worker.engine.model.cpu.attention import attend
-from mlxq_worker.engine.model.cpu.encoders import encoding
 from mlxq_worker.engine.model.cpu.leaves import mask
 from mlxq_worker.engine.model.device import Device
 
-__all__ = ["attend", "choose_types_for", "encoding", "mask", "tune", "tune_encoder"]
+__all__ = ["attend", "choose_types_for", "encode_on", "mask", "tune", "tune_encoder"]
 
 
 def choose_types_for(device: Device, network: Any, memory: int) -> int:
@@ -47,9 +47,14 @@ def tune(network: Any, may_round: bool) -> bool:
 
 
 def tune_encoder(network: Any, may_round: bool) -> None:
-    """Do the same for a vision tower or an embedding model, which then runs within `encoding`."""
+    """Do the same for a vision tower or an embedding model, which `encode_on` then runs."""
     _pack(network, may_round)
     encoders.swap(network)
+
+
+def encode_on(device: Device, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a vision tower or an embedding model, with the kernels if the device has them."""
+    return encoders.encoding(run, *args, **kwargs) if device.has_kernels else run(*args, **kwargs)
 
 
 def _pack(network: Any, may_round: bool) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mlx_lm.models import llama
 
-Config = dict[str, Any]
+from mlxq_worker.engine.model.configs import Config
 
 
 @dataclass(frozen=True)

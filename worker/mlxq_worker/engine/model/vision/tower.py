@@ -1,6 +1,5 @@
 """mlx-vlm's processor and vision tower for one model. Only the encoder's thread may use them."""
 
-import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -79,11 +78,9 @@ class Tower:
     ) -> tuple[Floats, Integers | None]:
         """Return the features and the offsets. Raises `CancelledError` once they are not wanted."""
         self._is_wanted, features, offsets = is_wanted, [], None
-        embed = self._model.get_input_embeddings
-        embed = functools.partial(cpu.encoding, embed) if self._device.has_kernels else embed
         for inputs in self._calls(image):
             places = np.flatnonzero(np.array(inputs["input_ids"])[0] == self.image_token)
-            found = embed(**inputs)
+            found = cpu.encode_on(self._device, self._model.get_input_embeddings, **inputs)
             features.append(np.array(found.inputs_embeds[0].astype(mx.float32))[places])
             if self._family.has_three_axes:
                 positions = np.array(found.position_ids)[:, 0, places].T.astype(np.int64)
