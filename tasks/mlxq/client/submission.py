@@ -71,36 +71,19 @@ def submission_of(
     kind = EmbedJob if isinstance(given, EmbedJob) else Job
     if kind is EmbedJob:  # The client's `model` and its other fields are meant for generation.
         defaults = {name: value for name, value in defaults.items() if name in _OF_ANY_JOB}
-    if isinstance(given, Job | EmbedJob):
-        given = given.model_dump(exclude_unset=True, warnings=False)
-    own = given if isinstance(given, Mapping) else {} if given is None else {"prompt": given}
-    own = _with_image_urls(own, takes_text_as_path=False)
-    fields = _with_image_urls(fields, takes_text_as_path=True)
-    if isinstance(schema, type) and not issubclass(schema, BaseModel):
-        raise JobError("invalid_job", "schema must be a pydantic class or a JSON Schema")
-    if schema is Extracted:
-        raise JobError("invalid_job", "Extracted needs a class, as in Extracted[Person]")
     if isinstance(schema, type) and issubclass(schema, Extracted):
         defaults = {"confidence": True, "cite": True} | defaults
-    described = schema_of(answer_class(schema)) if isinstance(schema, type) else schema
     if "task_id" in defaults:
         raise JobError("invalid_job", "task_id cannot be a default, since each job has its own")
-    names = _MessageOptions.model_fields
-    of_message = {name: value for name, value in {**defaults, **fields}.items() if name in names}
-    fields = {name: value for name, value in fields.items() if name not in names}
-    merged: dict[str, Any] = {}
-    for part in (own, fields, {} if described is None else {"json_schema": described}):
-        for name, value in part.items():
-            if merged.setdefault(name, value) is not value and merged[name] != value:
-                raise JobError("invalid_job", f"{name} is given twice, with two values", name)
+    defaults = {name: value for name, value in defaults.items() if name not in _OF_ROUNDS}
+    fields = dict(_with_image_urls(fields, takes_text_as_path=True))
+    of_message = _take(_MessageOptions, defaults) | _take(_MessageOptions, fields)
+    merged = defaults | _joined(_fields_of(given), fields, _schema_field(schema))
     for name in sorted(merged.keys() & _OF_ROUNDS):
         raise JobError("invalid_job", f"{name} goes with generate or map, which wait for an answer")
-    merged = {n: v for n, v in defaults.items() if n not in _OF_ROUNDS and n not in names} | merged
     try:
         message_options = {name: value for name, value in _MessageOptions(**of_message) if value}
-        options = _SendOptions(
-            **{n: merged.pop(n) for n in _SendOptions.model_fields if n in merged}
-        )
+        options = _SendOptions(**_take(_SendOptions, merged))
     except ValidationError as error:
         raise refusal_of(error) from None
     job = kind.parse(merged)
@@ -109,6 +92,38 @@ def submission_of(
     except ValueError:
         raise JobError("invalid_job", "metadata or the schema is not JSON") from None
     return job, dict(options) | message_options
+
+
+def _take(options: type[BaseModel], fields: dict[str, Any]) -> dict[str, Any]:
+    """Remove these options from the fields, and return them."""
+    return {name: fields.pop(name) for name in options.model_fields if name in fields}
+
+
+def _fields_of(given: Input | None) -> Mapping[str, Any]:
+    if isinstance(given, Job | EmbedJob):
+        return given.model_dump(exclude_unset=True, warnings=False)
+    if isinstance(given, Mapping):
+        return _with_image_urls(given, takes_text_as_path=False)
+    return {} if given is None else {"prompt": given}
+
+
+def _schema_field(schema: Schema) -> dict[str, Any]:
+    if not isinstance(schema, type):
+        return {} if schema is None else {"json_schema": schema}
+    if not issubclass(schema, BaseModel):
+        raise JobError("invalid_job", "schema must be a pydantic class or a JSON Schema")
+    if schema is Extracted:
+        raise JobError("invalid_job", "Extracted needs a class, as in Extracted[Person]")
+    return {"json_schema": schema_of(answer_class(schema))}
+
+
+def _joined(*parts: Mapping[str, Any]) -> dict[str, Any]:
+    joined: dict[str, Any] = {}
+    for part in parts:
+        for name, value in part.items():
+            if joined.setdefault(name, value) is not value and joined[name] != value:
+                raise JobError("invalid_job", f"{name} is given twice, with two values", name)
+    return joined
 
 
 def _with_image_urls(fields: Mapping[str, Any], takes_text_as_path: bool) -> Mapping[str, Any]:
