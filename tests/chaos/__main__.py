@@ -1,6 +1,7 @@
 """`make chaos`."""
 
 import argparse
+import gc
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +14,8 @@ from tests.rig.servers import find_valkey
 PARTS = ("redis", "valkey", "sentinel", "batch")
 FEWER_ROUNDS = {"valkey": 14, "sentinel": 12}
 
-if __name__ == "__main__":
+
+def main():
     parser = argparse.ArgumentParser(prog="make chaos ARGS=")
     parser.add_argument("--only", choices=PARTS, action="append", help="by default, every part")
     parser.add_argument("--jobs", type=int, default=5000)
@@ -42,4 +44,10 @@ if __name__ == "__main__":
                 problems = audit.problems
             print(f"\n{part}", *report, sep="\n  ", flush=True)
             has_failed |= bool(problems)
-    sys.exit(has_failed)
+    return has_failed
+
+
+if __name__ == "__main__":
+    status = main()
+    gc.collect()  # Each Celery result that is left until Python exits prints a traceback.
+    sys.exit(status)
