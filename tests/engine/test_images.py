@@ -7,6 +7,7 @@ from pathlib import Path
 import mlx.core as mx
 import numpy as np
 import pytest
+from mlx_vlm.convert import convert
 from mlx_vlm.generate import generate_step
 from mlx_vlm.utils import load_model, load_processor
 from PIL import Image
@@ -99,6 +100,16 @@ def test_a_ragged_batch_gives_what_mlx_vlm_gives_for_each_job(stepper, family):
     sequences += [batch.add(messages=chat(*pieces), **RUN) for pieces in jobs[2:]]
     for pieces, sequence, result in zip(jobs, sequences, batch.finish(*sequences), strict=True):
         assert_as_mlx_vlm(family, sequence, result, pieces)
+
+
+def test_in_4_bits_and_bfloat16_as_on_a_gpu_it_agrees_with_mlx_vlm_up_to_rounding(family, tmp_path):
+    convert(family, folder := str(tmp_path), quantize=True, q_group_size=32, dtype="bfloat16")
+    batch = Stepper(folder, cpu_tuning=False, cpu_float32=False, step_tokens=24)
+    jobs = [[picture(1), "What is it?"], [words(41), picture(2, (64, 128)), "And this?"]]
+    sequences = [batch.add(messages=chat(*pieces), **RUN) for pieces in jobs]
+    for pieces, result in zip(jobs, batch.finish(*sequences), strict=True):
+        _, _, (first, *_) = by_mlx_vlm(folder, pieces)  # Rounding may change the later tokens.
+        assert result.logprobs[0].logprob == pytest.approx(first, abs=0.15)
 
 
 def test_jobs_share_their_instruction_and_one_image_but_never_anothers(family):

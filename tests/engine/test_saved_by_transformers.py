@@ -1,5 +1,7 @@
 """Random models that transformers has saved, as after fine-tuning, are held against it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,12 +9,15 @@ from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 from mlxq import EmbedJob, SetupError
+from mlxq_worker.engine.embedding.model import EmbeddingModel
 from mlxq_worker.engine.embedding.network import FAMILIES
+from mlxq_worker.engine.model.device import this_device
 from mlxq_worker.engine.opening import open_engine
 from mlxq_worker.engine.options import Options
 from tests import models, vision_models
 from tests.engine.stepper import Stepper, generated, prompt_of, words
 
+TEXTS = [words(count, count) for count in (3, 40, 38, 120, 100, 1)]
 SIZES = {"vocab_size": 640, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3}
 SIZES |= {"num_attention_heads": 4, "max_position_embeddings": 512, "initializer_range": 0.1}
 SIZES |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -72,21 +77,37 @@ def test_a_language_model_gives_the_logprobs_of_transformers(tmp_path, family):
     assert ours == pytest.approx(theirs.amax(-1).tolist(), abs=2e-3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_an_embedding_model_gives_the_vectors_of_transformers(tmp_path, family, cpu_tuning):
+def save_embedder(tmp_path, family, kind=torch.float32):
+    """Return transformers' vectors in float32, whatever type the weights are saved in."""
     network, dense = saved(tmp_path, AutoModel, family, EMBEDDING.get(family, {})), torch.eye(64)
     if family == "gemma3_text":
         dense = with_dense_stages(tmp_path)
     else:
         vision_models.with_stages(tmp_path, "mean", ["2_Normalize"])
-    texts = [words(count, count) for count in (3, 40, 38, 120, 100, 1)]
-    with open_engine(Options(str(tmp_path), cpu_tuning=cpu_tuning)) as engine:
-        result = engine.submit("job", EmbedJob(input=texts)).result(60)
-    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
-    for text, ours in zip(texts, result.embeddings, strict=True):
+    tokenizer, vectors = AutoTokenizer.from_pretrained(tmp_path), []
+    for text in TEXTS:
         hidden = network(tokenizer(text, return_tensors="pt")["input_ids"]).last_hidden_state
-        theirs = (dense @ hidden[0].mean(0)).numpy()
-        assert ours == pytest.approx(theirs / np.linalg.norm(theirs), abs=1e-4)
+        vectors.append(torch.nn.functional.normalize(dense @ hidden[0].mean(0), dim=0))
+    network.to(kind).save_pretrained(tmp_path)
+    return np.array(vectors)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_embedding_model_gives_the_vectors_of_transformers(tmp_path, family, cpu_tuning):
+    theirs = save_embedder(tmp_path, family)
+    with open_engine(Options(str(tmp_path), cpu_tuning=cpu_tuning)) as engine:
+        result = engine.submit("job", EmbedJob(input=TEXTS)).result(60)
+    assert np.array(result.embeddings) == pytest.approx(theirs, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("family", sorted(set(FAMILIES.values())))
+def test_in_its_own_type_as_on_a_gpu_it_gives_them_up_to_rounding(tmp_path, family, kind):
+    theirs = save_embedder(tmp_path, family, kind)
+    model = EmbeddingModel(str(tmp_path), replace(this_device(), needs_float32=False))
+    model.load(Options(str(tmp_path)))
+    ours = model.embed(model.tokenize(EmbedJob(input=TEXTS))[0])
+    assert (ours * theirs).sum(axis=1).min() > 0.999
 
 
 @pytest.mark.parametrize(

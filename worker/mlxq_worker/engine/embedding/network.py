@@ -34,7 +34,14 @@ def load_network(folder: Path, stages: Stages) -> Any:
     network.pooling_config = stages.pooling
     if is_gemma:
         _keep_windows(network, radius=config["sliding_window"] // 2)
+    elif family == "modernbert":
+        intercept(network, lambda masks, *given: tuple(map(_seen, masks(*given))), "_masks")
     return network
+
+
+def _seen(additive: mx.array) -> mx.array:
+    """Return the mask as booleans, where padding sees itself. A row that sees nothing is NaN."""
+    return (additive == 0) | mx.eye(additive.shape[-1], dtype=mx.bool_)
 
 
 def _keep_windows(network: Any, radius: int) -> None:
@@ -42,9 +49,8 @@ def _keep_windows(network: Any, radius: int) -> None:
 
     def attend(attention: Callable[..., Any], x: mx.array, mask: mx.array, cache: Any) -> Any:
         places = mx.arange(x.shape[1])
-        distances = mx.abs(places[:, None] - places)
-        # Padding sees itself, since a row that sees nothing would be NaN.
-        return attention(x, ((mask == 0) & (distances <= radius)) | (distances == 0), cache)
+        is_near = mx.abs(places[:, None] - places) <= radius
+        return attention(x, _seen(mask) & is_near, cache)
 
     for layer in network.layers:
         if layer.self_attn.is_sliding:
