@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+"""It embeds in this process if no flag names another."""
+
 
 @dataclass(frozen=True)
 class Where:
@@ -40,14 +43,12 @@ class Where:
     max_batch: int | None = None
     keep_loaded: bool = False
 
-    def open(
-        self, priority: int = 0, task: str = TASK, usual_model: str | None = None
-    ) -> contextlib.closing[JobRunner]:
+    def open(self, priority: int = 0, task: str = TASK) -> contextlib.closing[JobRunner]:
         """Return a runner on the workers if a flag asks for them, and else one in this process.
 
-        Environment variables do not affect the choice. In this process, `usual_model` runs if no
-        flag names another.
+        Environment variables do not affect the choice.
         """
+        usual_model = None if task == TASK else EMBEDDING_MODEL
         queue = {"redis_url": self.redis, "result_backend": self.result_backend}
         queue["celery_config"] = self.celery_config
         engine = {"adapter": self.adapter, "memory": self.memory, "max_batch": self.max_batch}

@@ -1,6 +1,7 @@
 """Images as a job carries them, in `data:` URLs, and the limits on them."""
 
 import base64
+import contextlib
 import io
 import math
 import os
@@ -21,8 +22,8 @@ _START = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 
 
-def url_of(image: Any) -> Any:
-    """Return the `data:` URL for a caller's own path or bytes. Anything else stays as it is."""
+def url_of(image: Any) -> str:
+    """Return the `data:` URL for a caller's own path or bytes. A URL stays as it is."""
     if isinstance(image, str | os.PathLike) and not re.match("data:|https?:", str(image), re.I):
         try:
             with Path(image).expanduser().open("rb") as file:
@@ -33,6 +34,9 @@ def url_of(image: Any) -> Any:
             raise JobError("invalid_job", message, "images") from None
     if isinstance(image, bytes | bytearray | memoryview):
         return f"data:;base64,{base64.b64encode(image).decode()}"  # The bytes show their format.
+    if not isinstance(image, str):
+        message = f"images: give each as a path or as a file's bytes, not as {type(image).__name__}"
+        raise JobError("invalid_job", message, "images")
     return image
 
 
@@ -72,21 +76,44 @@ def opened(url: str, number: int) -> Any:
 
 
 def decoded(url: str, number: int, most_pixels: int) -> Any:
-    from PIL import ImageOps
-
     with opened(url, number) as image:
         try:
-            return on_white(ImageOps.exif_transpose(image), most_pixels)
+            return on_white(as_seen(image), most_pixels)
         except Exception as error:
             raise JobError("invalid_job", f"image {number} is damaged ({error!s:.100})") from None
+
+
+def as_seen(image: Any) -> Any:
+    """Return an opened Pillow image in eight bits, and turned as its camera says."""
+    from PIL import ExifTags, ImageOps
+
+    # Without the file's EXIF block, which Pillow would write again and fail on one odd tag.
+    seen = _in_eight_bits(image) if image.mode.startswith(("I", "F")) else image.copy()
+    seen.info = {key: value for key, value in seen.info.items() if key == "transparency"}
+    with contextlib.suppress(Exception):  # The pixels are whole even if that block is not.
+        turn = ExifTags.Base.Orientation
+        seen.getexif()[turn] = image.getexif()[turn]
+        ImageOps.exif_transpose(seen, in_place=True)
+    return seen
+
+
+def _in_eight_bits(image: Any) -> Any:
+    """Pillow would clip the levels. A file does not say how many of its bits are in use."""
+    from PIL import ExifTags, ImageOps
+
+    levels = image if image.mode == "F" else image.convert("I").convert("F")
+    brightest = levels.getextrema()[1]
+    white = next((top for top in (1, 255, 4095, 65535) if brightest <= top), brightest)
+    grey = levels.point(lambda level: level * (255 / white) + 0.5).convert("L")
+    grey.info = {}
+    is_negative = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+    return ImageOps.invert(grey) if is_negative else grey
 
 
 def on_white(image: Any, most_pixels: float) -> Any:
     """Return a Pillow image in RGB, with at most this area and with white where it was clear."""
     from PIL import Image
 
-    if image.mode.startswith("I"):  # Pillow would clip sixteen bits, and not scale them.
-        image = image.convert("I").point(lambda level: level / 256)
     image = image.convert("RGBA")
     # It is the area that is limited, since a till roll is long and its letters must stay legible.
     scale = min(1, math.sqrt(most_pixels / (image.width * image.height)))

@@ -1,7 +1,7 @@
 """A job: everything that a producer can ask of one generation, or of one embedding."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -159,7 +159,7 @@ class _TaskFields(_Strict):
         try:
             return cls.model_validate(dict(fields))
         except ValidationError as error:
-            raise refusal_of(error, names) from None
+            raise refusal_of(error, names, cls.model_fields) from None
 
     def fields(self) -> dict[str, Any]:
         """Return the task's keyword arguments, without the fields that have their defaults."""
@@ -403,16 +403,22 @@ def check_sizes(fields: Mapping[str, Any], limits: Mapping[str, int] = MAX_ITEMS
             raise JobError("too_large", f"{message} {MAX_STOP_LENGTH:,}", "stop")
 
 
-def refusal_of(error: ValidationError, names: Mapping[str, str] | None = None) -> JobError:
+def refusal_of(
+    error: ValidationError, names: Mapping[str, str] | None = None, known: Collection[str] = ()
+) -> JobError:
     """Return an `invalid_job` error for the first few problems, with the field of the first.
 
-    `names` gives the caller's own spelling of any field. No value is quoted, as it may be private.
+    `names` gives the caller's own spelling of any field, and `known` the fields that an unknown one
+    may be a slip for. No value is quoted, as it may be private.
     """
-    fields, messages = zip(*(_describe(p, names or {}) for p in error.errors()[:5]), strict=True)
+    described = (_describe(problem, names or {}, known) for problem in error.errors()[:5])
+    fields, messages = zip(*described, strict=True)
     return JobError("invalid_job", "; ".join(messages), fields[0])
 
 
-def _describe(problem: ErrorDetails, names: Mapping[str, str]) -> tuple[str | None, str]:
+def _describe(
+    problem: ErrorDetails, names: Mapping[str, str], known: Collection[str]
+) -> tuple[str | None, str]:
     cause = problem.get("ctx", {}).get("error", problem["msg"])
     if isinstance(cause, _Conflict):
         spelled = [names.get(field, field) for field in cause.fields]
@@ -422,7 +428,7 @@ def _describe(problem: ErrorDetails, names: Mapping[str, str]) -> tuple[str | No
     field, *inner = map(str, problem["loc"][:7])
     place = ".".join([field := names.get(field, field), *inner])
     if problem["type"] == "extra_forbidden":
-        near = difflib.get_close_matches(place, Job.model_fields, n=1)
+        near = difflib.get_close_matches(place, () if inner else known, n=1)
         return field, f"unknown field {place!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
     if problem["type"] == "recursion_depth_exceeded":
         return field, f"{field}: nested too deep; the limit is 250 levels"

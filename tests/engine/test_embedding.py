@@ -66,11 +66,13 @@ def hold(engine, gate, *texts, **options):
 def test_minilm_gives_the_vectors_of_its_own_pipeline_in_torch(cpu_tuning):
     source = "sentence-transformers/all-MiniLM-L6-v2"
     texts = ["A kettle.", "  Où est la gare ?\n", "The ferry leaves at 7:45.", "tea " * 300]
+    texts.append(f"Logo {'A' * 40_000} and a cat.")  # It is long, and has few tokens.
     tokenizer, network = (
         kind.from_pretrained(folder_of(source)) for kind in (AutoTokenizer, AutoModel)
     )
     with open_engine(Options(source, cpu_tuning=cpu_tuning)) as engine:
         result = submit(engine, texts, truncate=True).result(120)
+        assert "262,144 characters" in submit(engine, "A" * 300_000).result(60).error.message
     assert result.truncated == [3]
     for text, ours in zip(texts, result.embeddings, strict=True):
         with torch.no_grad():

@@ -117,6 +117,12 @@ def test_a_file_that_is_wrong_as_a_whole_fails_its_batch(api, lines, code, numbe
     assert [(error.code, error.line) for error in batch.errors.data] == [(code, number)]
 
 
+def test_a_file_in_a_code_page_fails_its_batch_and_is_not_guessed_at(api):
+    lines = [line("a"), line("b").replace('"b"', '"Привет, как дела"')]
+    (error,) = ended(api, start(api, lines, encoding="cp1251")).errors.data
+    assert (error.line, "not UTF-8" in error.message) == (2, True)
+
+
 def test_cancelling_through_another_api_stops_the_jobs_and_keeps_the_answers(api, system):
     waiting = [endless(str(number)) for number in range(520)]
     with system.endless_jobs(2):  # The first two requests are then the first to get these slots.
@@ -164,6 +170,11 @@ def test_files_and_batches_are_listed_in_pages_and_a_file_can_be_deleted(api):
         api.client.batches.create(input_file_id=files[0], endpoint=CHAT, completion_window="24h")
     for batch in made:
         ended(api, batch)
+    times = [each.created_at for each in api.client.files.list(limit=2, order="asc")]
+    assert times == sorted(times)
+    for each in api.client.files.list(limit=2):  # Each page follows a file that is gone.
+        api.client.files.delete(each.id)
+    assert api.client.files.list().data == []
 
 
 def test_an_upload_past_the_limit_or_for_another_purpose_is_refused(api):
@@ -185,7 +196,10 @@ def test_a_repeated_post_with_its_key_makes_one_batch(api):
     asked = {"input_file_id": files[0].id, "endpoint": CHAT, "completion_window": "24h"}
     first, second = (api.client.batches.create(**asked, **key) for _ in "ab")
     assert (files[0].id, first.id) == (files[1].id, second.id)
-    ended(api, first)
+    api.client.files.delete(files[0].id)
+    assert api.client.batches.create(**asked, **key).id == ended(api, first).id
+    with pytest.raises(openai.UnprocessableEntityError):
+        api.client.files.create(file=("other", line("a").encode()), purpose="batch", **key)
 
 
 def test_an_expired_file_is_gone_and_its_space_is_freed(tmp_path):

@@ -170,6 +170,14 @@ def test_embed_writes_parquet_and_resumes(both, client, mlxq, tmp_path):
     assert [again[0]["embedding"], again[3]["embedding"]] == [[0.5] * 64, near(rain["embedding"])]
 
 
+def test_batch_gives_a_file_of_embeddings_to_the_worker_that_embeds(both, client, mlxq, tmp_path):
+    (source := tmp_path / "in.jsonl").write_text(line("a", "/v1/embeddings", input="tea"))
+    done = mlxq("batch", source, "-o", output := tmp_path / "out.jsonl", "--redis", both.url)
+    assert done.returncode == 0, done.stderr
+    (answer,) = json.loads(output.read_text())["response"]["body"]["data"]
+    assert answer["embedding"] == near(client.embed("tea"))
+
+
 def test_extract_shows_the_pages_and_an_update_runs_only_a_changed_scan(both, tmp_path):
     def run(**options):
         fields = {"schema": PERSON, "max_tokens": 300, "vision": True, "model": "seer"}

@@ -2,7 +2,7 @@ import pytest
 
 from mlxq import Result
 from mlxq.errors import JobError
-from mlxq_worker.consumer.handlers.inputs import read_input, with_input
+from mlxq_worker.consumer.handlers.inputs import read_input, with_input, with_texts
 
 GOOD = Result(id="a", model="m", text="fine", finish_reason="stop").model_dump()
 FAILED = {**GOOD, "text": "half", "error": {"code": "cut_short", "message": ""}}
@@ -48,3 +48,9 @@ def test_an_input_that_cannot_be_used_is_refused(fields, args, code, cause):
         with_input(fields, [read_input(arg) for arg in args])
     assert caught.value.code == code
     assert cause in caught.value.message
+
+
+@pytest.mark.parametrize(("given", "place"), [(None, 0), (["a", None], 1)])
+def test_a_task_that_returned_nothing_is_not_embedded(given, place):
+    with pytest.raises(JobError, match=f"input {place} is None"):
+        with_texts({}, [given])

@@ -10,7 +10,12 @@ from mlxq.openai_format.requests import BODIES, CHAT, COMPLETIONS, RESPONSES, re
 
 MESSAGES = [{"role": "user", "content": "a"}]
 AS_JSON = {"response_format": {"type": "json_object"}}
+OBJECT = {"type": "object"}
 TOOLS = [{"type": "function", "function": {"name": name}} for name in "fg"]
+
+
+def saying(part):
+    return {"messages": [{"role": "user", "content": [part]}]}
 
 
 def allowing(name):
@@ -40,6 +45,10 @@ def fields_of(route=CHAT, **body):
         ({"stream_options": 1}, "stream_options", "must be an object"),
         ({"top_logprobs": 1}, "top_logprobs", "needs logprobs"),
         ({"stop": ["a"] * 300}, "stop", "the limit is 256"),
+        (saying({"type": "text", "content": "a"}), "messages", "needs the key text"),
+        (saying({"type": "input_image", "file_id": "f"}), "messages", "as a data: URL"),
+        ({"tools": [{**TOOLS[0], "parameters": OBJECT}]}, "tools", "as function.parameters"),
+        ({"functions": [{"name": "f", "input_schema": OBJECT}]}, "functions", "as parameters"),
         ({"priority": 10}, "priority", "9"),
     ],
 )
@@ -181,10 +190,13 @@ def test_the_items_of_a_response_become_one_conversation():
         ({"input": ""}, "input", "input are all empty"),
         ({"background": True}, "background", "False"),
         ({"tools": [{"type": "web_search"}]}, "tools", "tools.0.type"),
+        ({"tools": TOOLS}, "tools", "name and parameters beside type"),
+        ({"text": {"format": {"type": "json_schema", "json_schema": OBJECT}}}, "text", "beside"),
+        ({"input": [{**MESSAGES[0], "tool_calls": TOOLS}]}, "input", "type function_call"),
         ({"max_output_tokens": 0}, "max_output_tokens", "max_output_tokens: "),
     ],
 )
-def test_a_response_that_needs_state_or_a_built_in_tool_is_refused(body, field, words):
+def test_a_response_that_cannot_be_honoured_is_refused(body, field, words):
     with pytest.raises(JobError, match=words) as caught:
         read_request(RESPONSES, {"input": "a", **body})
     assert caught.value.field == field

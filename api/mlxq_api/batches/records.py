@@ -1,5 +1,6 @@
 """What is stored about a file and a batch. Each is OpenAI's object, with a few keys of our own."""
 
+import hashlib
 import secrets
 import time
 from typing import Any, ClassVar, Literal
@@ -17,6 +18,11 @@ Status = Literal[
 def new_token() -> str:
     """Return the part of an id that follows its prefix. Later ones sort after earlier ones."""
     return f"{time.time_ns():016x}{secrets.token_hex(8)}"
+
+
+def repeatable_token(seconds: int, name: str) -> str:
+    """Return a token that sorts as a new one would at that time, and is the same in any process."""
+    return f"{seconds * 10**9:016x}{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
 def now() -> int:

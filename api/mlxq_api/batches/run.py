@@ -6,7 +6,6 @@ import json
 import logging
 import shutil
 import time
-import uuid
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -22,9 +21,9 @@ from mlxq.bulk.window import ROWS, Window
 from mlxq.names import BULK_PRIORITY
 from mlxq.settings import Settings
 from mlxq.store.workers import WorkerRegister
-from mlxq_api.batches.records import BatchRecord, FileRecord, Problems, now
+from mlxq_api.batches.records import BatchRecord, FileRecord, Problems, now, repeatable_token
 from mlxq_api.batches.storage import CONTENT, Storage
-from mlxq_api.batches.validation import InvalidBatch, validate, worker_for
+from mlxq_api.batches.validation import InvalidBatch, require_unicode, validate, worker_for
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +63,7 @@ class BatchRun:
         batch = self._batch
         try:
             if batch.status == "validating":
+                require_unicode(self._folder / CONTENT)
                 validate(batch, self._source())
                 batch.worker = worker_for(batch, self._workers)
                 batch.move_to("in_progress")
@@ -171,12 +171,13 @@ class BatchRun:
                     if bool(failure) == (kind == "error"):
                         yield line
 
-        name = f"{self._batch.id}_{kind}.jsonl"
+        name, made_at = f"{self._batch.id}_{kind}.jsonl", self._batch.finalizing_at or now()
         record = FileRecord(
-            id=FileRecord.prefix + uuid.uuid5(uuid.NAMESPACE_OID, name).hex,
+            id=FileRecord.prefix + repeatable_token(made_at, name),
+            created_at=made_at,
             filename=name,
             purpose="batch_output",
-            expires_at=now() + self._batch.output_seconds,
+            expires_at=made_at + self._batch.output_seconds,
         )
         return self._storage.add_file(record, lines()).id
 

@@ -29,13 +29,15 @@ class Records(Generic[R]):
     def __init__(self, root: Path, kind: type[R]) -> None:
         self._root = root
         self._kind = kind
-        self._id = re.compile(f"{kind.prefix}[0-9a-f]{{32}}")
+        self.id_pattern = re.compile(f"{kind.prefix}[0-9a-f]{{32}}")
 
     def folder(self, record_id: str) -> Path:
         return self._root / record_id
 
     def ids(self) -> list[str]:
-        return sorted(path.name for path in self._root.glob("*") if self._id.fullmatch(path.name))
+        return sorted(
+            path.name for path in self._root.glob("*") if self.id_pattern.fullmatch(path.name)
+        )
 
     def read(self, record_id: str) -> R | None:
         """Return None for any text that is not a live record's id, so a caller's is safe here."""
@@ -77,7 +79,7 @@ class Records(Generic[R]):
                 if record := self._stored(path.name):
                     is_over = record.kept_until <= now()
                 else:
-                    is_ours = path.name.startswith(".") or self._id.fullmatch(path.name)
+                    is_ours = path.name.startswith(".") or self.id_pattern.fullmatch(path.name)
                     is_old = time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
                     is_over = bool(is_ours and is_old and not (path / _RECORD).exists())
                 if is_over and path.is_dir():
@@ -85,7 +87,7 @@ class Records(Generic[R]):
 
     def _stored(self, record_id: str) -> R | None:
         """A record that is damaged, or of a later version, is left alone."""
-        if self._id.fullmatch(record_id):
+        if self.id_pattern.fullmatch(record_id):
             with contextlib.suppress(FileNotFoundError, ValueError):
                 stored = (self.folder(record_id) / _RECORD).read_bytes()
                 return self._kind.model_validate(json.loads(stored))

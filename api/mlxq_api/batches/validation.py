@@ -1,11 +1,13 @@
 """Checks a batch's input as a whole. A request with a wrong parameter fails later, by itself."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from mlxq.bulk.batch import BatchPlan, call_of
 from mlxq.bulk.rows import Row
 from mlxq.bulk.source import Source
 from mlxq.errors import JobError, SetupError
+from mlxq.files import encoding_of, opened
 from mlxq.names import worker_name
 from mlxq.openai_format.requests import BODIES, route_of
 from mlxq.store.workers import WorkerRegister, default_names
@@ -25,6 +27,21 @@ _CODES = {
 class InvalidBatch(Exception):
     def __init__(self, *problems: Problem) -> None:
         self.problems = list(problems)
+
+
+def require_unicode(path: Path) -> None:
+    """A code page could only be guessed, and a caller cannot be told of a guess or correct it."""
+    with opened(path) as file:
+        if encoding_of(file) == "utf_16":
+            return
+        file.seek(0)
+        for number, line in enumerate(file, start=1):
+            try:
+                line.decode()
+            except UnicodeError:
+                message = f"line {number}: it is not UTF-8; save the file as JSON Lines in UTF-8"
+                problem = Problem(code="invalid_json_line", message=message, line=number)
+                raise InvalidBatch(problem) from None
 
 
 def validate(batch: BatchRecord, source: Source) -> None:

@@ -18,7 +18,7 @@ def batch(
     **flags: Any,
 ) -> None:
     """Run a file in OpenAI's Batch format. The same command resumes a broken run."""
-    from mlxq.bulk.batch import BatchPlan
+    from mlxq.bulk.batch import BatchPlan, task_of
     from mlxq.bulk.inputs import open_source
     from mlxq.bulk.rows import ReadOptions
     from mlxq.bulk.run import BulkRun, RunOptions
@@ -34,9 +34,9 @@ def batch(
     with (
         open_source(source, ReadOptions(("custom_id",), encoding=encoding)) as rows,
         contextlib.closing(BulkRun(rows, BatchPlan(), output, None)) as run,
-        where.open(BULK_PRIORITY) as runner,
+        where.open(BULK_PRIORITY, task_of(rows.outline())) as runner,
         staying_awake(),
         showing_progress() as on_progress,
     ):
         tally = run.complete(runner, RunOptions(**flags, on_progress=on_progress))
-    finish(tally, output)
+    finish(tally, output, max_tokens="max_tokens in their requests")

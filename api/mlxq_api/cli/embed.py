@@ -10,8 +10,6 @@ from mlxq.errors import SetupError
 from mlxq_api.cli import options
 from mlxq_api.cli.options import flag
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-
 _JOB = {
     "prompt_name": flag(str, "One of the model's own prefixes, such as query.", metavar="NAME"),
     "truncate": flag(bool, "Cut a text that is too long, and mark its row.", "--truncate"),
@@ -48,7 +46,7 @@ def embed(
         rows = stack.enter_context(open_source(source, reading, output))
         table = EmbeddingTable(rows) if suffix == ".parquet" else None
         run = stack.enter_context(contextlib.closing(BulkRun(rows, plan, output, table)))
-        runner = stack.enter_context(where.open(BULK_PRIORITY, EMBED_TASK, MODEL))
+        runner = stack.enter_context(where.open(BULK_PRIORITY, EMBED_TASK))
         stack.enter_context(staying_awake())
         on_progress = stack.enter_context(showing_progress())
         tally = run.complete(runner, RunOptions(**flags, on_progress=on_progress))

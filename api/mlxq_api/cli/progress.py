@@ -47,7 +47,11 @@ def duration(seconds: float) -> str:
 
 
 def finish(
-    tally: Tally, output: Path, is_redo: bool = False, cure_for_cuts: str = "; see --long split"
+    tally: Tally,
+    output: Path,
+    is_redo: bool = False,
+    cure_for_cuts: str = "; see --long split",
+    max_tokens: str = "--max-tokens",
 ) -> None:
     if tally.reused is not None:
         say(f"{tally.reused:,} reused, {tally.ran:,} new")
@@ -62,7 +66,7 @@ def finish(
     succeeded = f"{tally.done - tally.failed:,} of {tally.rows:,} rows succeeded{took}"
     say(f"{succeeded}; the output is {output}")
     if tally.cut_off:
-        say(f"{tally.cut_off:,} answer(s) were cut off before their end; see --max-tokens")
+        say(f"{tally.cut_off:,} answer(s) were cut off before their end; see {max_tokens}")
     if tally.ambiguous:
         say(
             f"{tally.ambiguous:,} value(s) are marked as ambiguous, as 03/04/21 or 1.250 would be. "

@@ -17,9 +17,9 @@ from mlxq_api.batches.records import KEPT_SECONDS, BatchRecord, now
 from mlxq_api.batches.storage import CONTENT, Storage
 from mlxq_api.http.description import takes
 from mlxq_api.http.errors import PlainJson, invalid_parameter
-from mlxq_api.http.files import KeptSeconds, found, listing, page_of
+from mlxq_api.http.files import KeptSeconds, after_id, found, listing
 from mlxq_api.http.guard import json_body
-from mlxq_api.http.sending import token_for
+from mlxq_api.http.sending import earlier_token, token_for
 
 Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]],
@@ -57,6 +57,10 @@ def routes(storage: Storage, store: Store, on_change: Callable[[], None]) -> API
         except ValidationError as error:
             raise invalid_parameter(error) from None
         route_of(asked.endpoint, "endpoint")
+        if (token := await earlier_token(http, store, given)) and (
+            earlier := storage.batches.read(BatchRecord.prefix + token)
+        ):
+            return PlainJson(shown(earlier))  # Its input file may be gone by now.
         if (file := found(storage.files, asked.input_file_id, "input_file_id")).purpose != "batch":
             message = "input_file_id: the file's purpose must be batch"
             raise ApiError(400, "invalid_parameter", message, "input_file_id")
@@ -80,8 +84,7 @@ def routes(storage: Storage, store: Store, on_change: Callable[[], None]) -> API
         after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20
     ) -> Response:
         """List the batches, with the newest first."""
-        ids, has_more = page_of(storage.batches.ids()[::-1], after, limit)
-        return listing([shown(each) for each in map(storage.batches.read, ids) if each], has_more)
+        return listing(map(shown, after_id(storage.batches, after, is_newest_first=True)), limit)
 
     @router.get("/{batch_id}")
     def read_a_batch(batch_id: str) -> Response:

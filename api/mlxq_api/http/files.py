@@ -2,7 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Query, Request
@@ -51,8 +52,10 @@ def routes(storage: Storage, store: Store) -> APIRouter:
                 )
             content: Any = upload.file.file
             digest = await asyncio.to_thread(hashlib.file_digest, content, "sha256")
+            body = [digest.hexdigest(), upload.file.filename, upload.seconds]
+            token = await token_for(http, store, body)
             record = FileRecord(
-                id=FileRecord.prefix + await token_for(http, store, digest.hexdigest()),
+                id=FileRecord.prefix + token,
                 filename=upload.file.filename or "file",
                 purpose=upload.purpose,
                 expires_at=now() + upload.seconds,
@@ -69,12 +72,8 @@ def routes(storage: Storage, store: Store) -> APIRouter:
         purpose: str | None = None,
     ) -> Response:
         """List the files that have not expired."""
-        files = [each for each in map(storage.files.read, storage.files.ids()) if each]
-        files.sort(key=lambda each: (each.created_at, each.id), reverse=order == "desc")
-        ids = [each.id for each in files if purpose in (None, each.purpose)]
-        wanted, has_more = page_of(ids, after, limit)
-        by_id = {each.id: each for each in files}
-        return listing([by_id[file_id].shown() for file_id in wanted], has_more)
+        files = after_id(storage.files, after, is_newest_first=order == "desc")
+        return listing((f.shown() for f in files if purpose in (None, f.purpose)), limit)
 
     @router.get("/{file_id}")
     def read_a_file(file_id: str) -> Response:
@@ -106,15 +105,18 @@ def found(records: Records[R], record_id: str, param: str | None = None) -> R:
     raise ApiError(400 if param else 404, "not_found", f"{param or 'id'}: {message}", param)
 
 
-def page_of(ids: Sequence[str], after: str | None, limit: int) -> tuple[Sequence[str], bool]:
-    """Return the ids of one page, and whether there are more."""
-    if after and after not in ids:
-        raise ApiError(400, "not_found", "after: nothing in this list has that id", "after")
-    start = ids.index(after) + 1 if after else 0
-    return ids[start : start + limit], start + limit < len(ids)
+def after_id(records: Records[R], after: str | None, is_newest_first: bool) -> Iterator[R]:
+    """Return the records that follow an id, which may have been deleted since it was listed."""
+    ids = records.ids()
+    if after:
+        if not records.id_pattern.fullmatch(after):
+            raise ApiError(400, "not_found", "after: it is not an id from this list", "after")
+        ids = [each for each in ids if (each < after if is_newest_first else each > after)]
+    return filter(None, map(records.read, reversed(ids) if is_newest_first else ids))
 
 
-def listing(items: list[dict[str, Any]], has_more: bool) -> Response:
-    first, last = (items[0]["id"], items[-1]["id"]) if items else (None, None)
-    ends = {"first_id": first, "last_id": last}
-    return PlainJson({"object": "list", "data": items, **ends, "has_more": has_more})
+def listing(items: Iterator[dict[str, Any]], limit: int) -> Response:
+    page = list(itertools.islice(items, limit))
+    first, last = (page[0]["id"], page[-1]["id"]) if page else (None, None)
+    ends = {"first_id": first, "last_id": last, "has_more": next(items, None) is not None}
+    return PlainJson({"object": "list", "data": page, **ends})

@@ -51,11 +51,11 @@ class Claim:
 
 async def claim_of(http: Request, store: Store, content: Any) -> Claim | None:
     """Call this once a request is known to be valid, so that a refused one uses up no key."""
-    if not (key := http.headers.get("idempotency-key")):
+    if not (key := _key_of(http)):
         return None
-    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    digest = _digest(content)
     ours = f"{digest}:{new_token()}"
-    stored = await asyncio.to_thread(store.claim, f"{http.url.path} {key}", ours)
+    stored = await asyncio.to_thread(store.claim, key, ours)
     if not stored.startswith(digest):
         message = "this Idempotency-Key has come before with another body; give each its own"
         raise ApiError(422, "idempotency_key_reused", message)
@@ -66,3 +66,18 @@ async def token_for(http: Request, store: Store, content: Any) -> str:
     """Return the token for the id of a new file or batch."""
     claim = await claim_of(http, store, content)
     return claim.token if claim else new_token()
+
+
+async def earlier_token(http: Request, store: Store, content: Any) -> str | None:
+    """Return the token of the request that this one repeats, without using up its key."""
+    stored = (key := _key_of(http)) and await asyncio.to_thread(store.claimed, key)
+    digest, _, token = (stored or "").partition(":")
+    return token if digest == _digest(content) else None
+
+
+def _key_of(http: Request) -> str | None:
+    return f"{http.url.path} {key}" if (key := http.headers.get("idempotency-key")) else None
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

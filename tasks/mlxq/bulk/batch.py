@@ -1,19 +1,21 @@
 """The plan for a file in OpenAI's Batch format, which `mlxq batch` and the API both run."""
 
+import contextlib
 import json
 import logging
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
 from mlxq.bulk.plan import OneRound, Outcome, error_of
 from mlxq.bulk.rows import Row, as_json
 from mlxq.errors import JobError, SetupError
 from mlxq.job import AnyJob
-from mlxq.names import worker_name
+from mlxq.names import TASK, worker_name
 from mlxq.openai_format.errors import ApiError
 from mlxq.openai_format.parameters import refusal
 from mlxq.openai_format.replies import whole_reply
-from mlxq.openai_format.requests import Request, read_request, route_of
+from mlxq.openai_format.requests import BODIES, Request, read_request, route_of
 from mlxq.result import Error
 
 log = logging.getLogger(__name__)
@@ -67,6 +69,16 @@ def call_of(row: Row) -> tuple[str, Any]:
     if str(line.get("method", "POST")).upper() != "POST":
         raise JobError("invalid_job", "its method must be POST", "method")
     return route_of(line.get("url")), line.get("body")
+
+
+def task_of(rows: Iterable[Row]) -> str:
+    """Return the task of a file's jobs. It is generation unless every request is to embed."""
+    task = TASK
+    for row in rows:
+        with contextlib.suppress(JobError):
+            if (task := BODIES[call_of(row)[0]].job_type.task) == TASK:
+                break
+    return task
 
 
 def _request(route: str, body: Any) -> Request:

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from mlxq.job import as_list
 from mlxq.openai_format.conversation import (
+    SCHEMA_KEYS,
     Content,
     Conversation,
     Effort,
@@ -36,6 +37,8 @@ class ToolCall(Part, extra="ignore"):
 
 
 class Tool(Part, extra="ignore"):
+    misplaced = dict.fromkeys(SCHEMA_KEYS, "give the schema as function.parameters")
+
     type: Literal["function"]
     function: Function
 

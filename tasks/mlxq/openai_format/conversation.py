@@ -1,9 +1,9 @@
 """What Chat Completions and Responses share: content, tools, reasoning effort and verbosity."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from mlxq.openai_format.parameters import GenerationBody, Json, Part, Setting, refusal
 
@@ -16,12 +16,19 @@ _INSTRUCTIONS = {"low": "Keep your answer short.", "high": "Answer in full detai
 
 
 class ContentPart(Part, extra="ignore"):
+    misplaced = {"file_id": "give the image as a data: URL in image_url"}
+
     type: Literal["text", "input_text", "output_text", "refusal", "image_url", "input_image"]
     text: str = ""
     refusal: str = ""
     image_url: str | Json | None = None
     detail: Any = "auto"
-    file_id: None = None
+
+    @model_validator(mode="after")
+    def _has_its_text(self) -> Self:
+        if self.type.endswith("text") and "text" not in self.model_fields_set:
+            raise ValueError(f"a part of the type {self.type} needs the key text")
+        return self
 
     def for_job(self) -> Json:
         if "image" not in self.type:
@@ -43,7 +50,13 @@ def content_of(content: list[ContentPart]) -> str | list[Json]:
     return "\n".join(p["text"] for p in parts) if all("text" in p for p in parts) else parts
 
 
+SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+"""OpenAI's, Anthropic's and MCP's names for the schema of a tool's arguments."""
+
+
 class Function(Part, extra="ignore"):
+    misplaced = dict.fromkeys(SCHEMA_KEYS[1:], "give the schema as parameters")
+
     name: Any
     description: Any = None
     parameters: Any = None

@@ -24,11 +24,17 @@ def refusal(parameter: str, reason: str) -> JobError:
 
 
 class Part(BaseModel, strict=True, extra="forbid"):
+    misplaced: ClassVar[dict[str, str]] = {}
+    """The advice for each key that is not passed over, since part of the request would be lost."""
+
     @model_validator(mode="before")
     @classmethod
     def _null_means_absent(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             raise ValueError("it must be an object")
+        for name, advice in cls.misplaced.items():
+            if given.get(name):
+                raise ValueError(f"{name} cannot be used here; {advice}")
         return {name: value for name, value in given.items() if value is not None}
 
 

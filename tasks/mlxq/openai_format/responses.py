@@ -20,6 +20,8 @@ KEEPS_NOTHING = "mlxq keeps no responses, so send the whole conversation as inpu
 
 
 class InputMessage(Part, extra="ignore"):
+    misplaced = {"tool_calls": "give each call as an item of the type function_call"}
+
     role: Literal["system", "developer", "user", "assistant"]
     content: Content
 
@@ -64,11 +66,15 @@ InputItem = Annotated[
 
 
 class FunctionTool(Function):
+    misplaced = Function.misplaced | {"function": "put its name and parameters beside type"}
+
     type: Literal["function"]
     name: Any = None  # So that a built-in tool is refused for its type alone.
 
 
 class TextFormat(NamedSchema):
+    misplaced = {"json_schema": "put its name and schema beside type"}
+
     type: Literal["text", "json_object", "json_schema"]
 
 

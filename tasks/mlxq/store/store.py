@@ -107,8 +107,15 @@ class Store:
 
     def claim(self, idempotency_key: str, value: str) -> str:
         """Store a value under a caller's key, unless it has one. Return the value that stands."""
-        key = self.results.key("idempotency", hashlib.sha256(idempotency_key.encode()).hexdigest())
+        key = self._claim_key(idempotency_key)
         with self.results.redis.pipeline() as transaction:
             transaction.set(key, value, ex=IDEMPOTENCY_SECONDS, nx=True)
             transaction.get(key)
             return str(decoded(transaction.execute()[1]))
+
+    def claimed(self, idempotency_key: str) -> str | None:
+        value = self.results.redis.get(self._claim_key(idempotency_key))
+        return str(decoded(value)) if value else None
+
+    def _claim_key(self, idempotency_key: str) -> str:
+        return self.results.key("idempotency", hashlib.sha256(idempotency_key.encode()).hexdigest())

@@ -4,10 +4,10 @@ import io
 from collections.abc import Iterator
 
 import pi_heif
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageSequence
 
 from mlxq.bulk.documents.pages import MAX_PIXELS, Page, Pages, Unreadable, require_few_pages
-from mlxq.images import SHOWN_PIXELS, on_white, url_of
+from mlxq.images import SHOWN_PIXELS, as_seen, on_white, url_of
 
 KEPT_BYTES = 1 << 20
 """A PNG or a JPEG of up to this size goes to the model as it is."""
@@ -25,7 +25,7 @@ def frames_of(data: bytes) -> Iterator[Image.Image]:
         for frame in frames:
             if frame.width * frame.height > MAX_PIXELS:
                 raise Unreadable(f"it has more than the limit of {MAX_PIXELS:,} pixels")
-            yield ImageOps.exif_transpose(frame)
+            yield as_seen(frame)
 
 
 def shown_pages(data: bytes) -> Pages:

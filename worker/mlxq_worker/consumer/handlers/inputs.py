@@ -66,7 +66,10 @@ def with_texts(fields: Mapping[str, Any], args: Sequence[Any]) -> dict[str, Any]
     if len(args) > 1 or fields.get("input") is not None:
         advice = "or use an immutable signature (.si) to ignore the result before"
         raise JobError("invalid_job", f"the job has two inputs: give one, {advice}")
-    texts = [read_input(item).text for item in (args[0] if isinstance(args[0], list) else args)]
+    items = args[0] if isinstance(args[0], list) else args
+    if None in items:
+        raise JobError("invalid_job", f"input {items.index(None)} is None, and not a text")
+    texts = [read_input(item).text for item in items]
     if None in texts:  # Leaving it out would give the later inputs the wrong places.
         raise JobError("input_failed", f"input {texts.index(None)} is the result of a failed job")
     return {**fields, "input": texts}

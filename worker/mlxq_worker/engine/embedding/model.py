@@ -3,7 +3,7 @@
 import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from mlxq.errors import JobError, SetupError
 from mlxq.extras import require
@@ -17,7 +17,9 @@ from mlxq_worker.engine.model.loading import reserve_memory
 from mlxq_worker.engine.options import Options
 
 CHARACTERS_PER_TOKEN = 64
-"""No more of a text than this many characters for each token that fits is ever tokenized."""
+"""At first, only this many of a text's characters are tokenized for each token that fits."""
+MAX_CHARACTERS = 1 << 18
+"""If those are too few, as within padding or base64, this many are."""
 
 
 class EmbeddingModel:
@@ -55,15 +57,13 @@ class EmbeddingModel:
         if job.dimensions and job.dimensions > self.dimensions:
             message = f"dimensions: this model's vectors have {self.dimensions}"
             raise JobError("invalid_job", message, "dimensions")
-        prefix, most = self._prefix(job.prompt_name), self.max_tokens * CHARACTERS_PER_TOKEN
-        inputs, cut = [], []
-        for place, whole in enumerate(job.input):
-            text = prefix + whole[:most]
-            encoding = self._tokenizer.encode(text.lower() if self._stages.lowers_case else text)
-            if encoding.overflowing or len(whole) > most:
+        prefix, inputs, cut = self._prefix(job.prompt_name), [], []
+        for place, text in enumerate(job.input):
+            encoding, limit = self._encode(prefix + text)
+            if limit:
                 if not job.truncate:
-                    message = f"input {place} has more than the model's {self.max_tokens:,} tokens"
-                    raise JobError("context_exceeded", f"{message}; split it, or set truncate")
+                    message = f"input {place} has more than {limit}; split it, or set truncate"
+                    raise JobError("context_exceeded", message)
                 cut.append(place)
             if not encoding.ids:
                 raise JobError("invalid_job", f"input {place} is empty once it is tokenized")
@@ -104,6 +104,18 @@ class EmbeddingModel:
         if dimensions and self._stages.normalises:
             kept = kept / np.maximum(np.linalg.norm(kept, axis=1, keepdims=True), 1e-12)
         return kept
+
+    def _encode(self, text: str) -> tuple[Encoding, str | None]:
+        """Return the tokens that fit, and the limit that the text is past, if there is one."""
+        usual = self.max_tokens * CHARACTERS_PER_TOKEN
+        for most in sorted({usual, max(usual, MAX_CHARACTERS)}):
+            start = text[:most]
+            encoding = self._tokenizer.encode(start.lower() if self._stages.lowers_case else start)
+            if encoding.overflowing:
+                return encoding, f"the model's {self.max_tokens:,} tokens"
+            if len(text) <= most:
+                return encoding, None
+        return encoding, f"the limit of {most:,} characters"
 
     def _prefix(self, name: str | None) -> str:
         prompts, name = self._stages.prompts, name or self._stages.default_prompt
