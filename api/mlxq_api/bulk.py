@@ -4,10 +4,10 @@ import contextlib
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from tqdm import tqdm
 
@@ -91,12 +91,18 @@ def extract(
             f"cannot read a {type(source).__name__}: give a path, a pandas or polars DataFrame, an "
             "Arrow table or a list of dicts"
         )
+    files = {"gold": gold, "compare": compare, "examples": options.get("examples")}
+    for name, given in files.items():
+        if library_of(given) and len(cast(Sized, given)):
+            raise SetupError(f"{name} cannot be a frame: save it, and give the file's path")
     plan, reading, where = sort_options(prompt, schema, {"keep_loaded": is_frame} | options)
     items = None if explode is None else list_named(explode, plan.job.json_schema)
     with contextlib.ExitStack() as stack:
         on_progress = on_progress or (stack.enter_context(_bar()) if is_frame else lambda _: None)
         running = RunOptions(retry_failed, keep_going, window, on_progress)
         if output is None:
+            if not is_frame and isinstance(source, list | tuple):
+                raise SetupError('a list of paths needs an output, and a text is {"text": "..."}')
             if not is_frame or gold or compare or update or redo or retry_failed:
                 raise SetupError("name an output, which a path, gold, compare and a rerun all need")
             frame = FrameSource(source, reading, is_whole=False)

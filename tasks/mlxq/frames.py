@@ -40,7 +40,7 @@ def rows_of(frame: Any, names: list[str]) -> Iterator[dict[str, Any]]:
     if (library := library_of(frame)) == "dicts":
         for row in frame:
             cells = {str(name): value for name, value in row.items()}
-            yield {name: cells.get(name) for name in names}
+            yield {name: _plain(cells.get(name)) for name in names}
         return
     every = column_names(frame)
     if twice := [name for name in names if every.count(name) > 1]:
@@ -61,9 +61,22 @@ def _values(library: str | None, frame: Any, place: int) -> Any:
         )
     column = frame.iloc[:, place]
     pairs = zip(column.tolist(), column.isna().tolist(), strict=True)
-    return [
-        None if is_missing else v.tolist() if hasattr(v, "tolist") else v for v, is_missing in pairs
-    ]
+    return [None if is_missing else _plain(value) for value, is_missing in pairs]
+
+
+def _plain(value: Any) -> Any:
+    pandas = sys.modules.get("pandas")
+    if pandas and (value is pandas.NA or value is pandas.NaT):
+        return None
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def with_named_index(frame: Any) -> Any:
+    """Return the frame with each level of a pandas index that has a name of its own as a column."""
+    if library_of(frame) != "pandas":
+        return frame
+    names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(names) if names else frame
 
 
 def extended(frame: Any, places: list[int] | None, arrays: dict[str, Any]) -> Any:

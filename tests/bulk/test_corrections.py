@@ -7,6 +7,7 @@ import io
 import openpyxl
 import pytest
 
+from mlxq.bulk.rerun.respelling import is_unchanged
 from mlxq.errors import JobError, SetupError
 from tests.bulk.test_resume import stop_at
 
@@ -198,13 +199,108 @@ def test_a_failed_row_that_is_filled_in_has_no_error(run, runner, tmp_path):
     assert column(tmp_path / "out.csv", "error") == [None, "cut_short: too long"]
 
 
-def test_a_corrected_item_keeps_its_list_through_a_redo(run, runner, tmp_path):
-    items = [{"name": "pen", "qty": 1}, {"name": "ink", "qty": 2}]
-    runner.answer = lambda job: {"shop": runner.name, "items": items}
-    asked = {"schema": "shop, items:{name, qty:int}[]", "explode": "items"}
-    run("in.csv", "text\n" + "long " * 500 + "\nb\n", "out.xlsx", **asked)
-    edit(path := tmp_path / "out.xlsx", {1: {"items.qty": 20}})
-    runner.name, items = "large", items[::-1]
-    run("in.csv", None, "out.xlsx", redo="shop=fake", **asked)
-    assert (column(path, "items.qty"), column(path, "shop")) == ([1, 20, 2, 1], ["large"] * 4)
-    assert column(path, "edited") == [None, "items.qty", None, None]
+def test_a_correction_that_is_undone_is_gone(run, path):
+    written = path.read_bytes()
+    for undo in (lambda: path.write_bytes(written), lambda: edit(path, {0: {"name": "Dune"}})):
+        edit(path, {3: {"name": "Elm"}})
+        assert run("in.csv", None, path.name, **ASKED).tally.edited == 1
+        undo()
+        assert run("in.csv", None, path.name, update=True, **ASKED).tally.edited == 0
+        assert column(path, "name")[3] == "Dune"
+
+
+@pytest.mark.parametrize("again", [{"redo": "doubtful"}, {"update": True}])
+def test_a_table_that_was_open_during_a_run_brings_only_its_edits(run, runner, path, again, caplog):
+    still_open, runner.name = read(path), "large"
+    run("in.csv", None, path.name, **again, **ASKED)
+    still_open[0]["code"], still_open[3]["name"] = "x", "Dune!"
+    save(path, still_open)
+    runner.name = "fake" if "redo" in again else "large"
+    run("in.csv", None, path.name, **ASKED)
+    assert column(path, "edited") == ["code", None, None, "name"]
+    assert all(name.endswith("!") for name in column(path, "name"))
+    assert "probably open meanwhile" in caplog.text
+
+
+def test_a_table_that_was_open_may_have_rows_that_the_run_dropped(run, path):
+    still_open = read(path)
+    run("in.csv", INPUT.replace("010,Dune\n", ""), path.name, update=True, **ASKED)
+    save(path, [still_open[0] | {"name": "Elm"}, *still_open[1:]])
+    run("in.csv", None, path.name, **ASKED)
+    assert column(path, "edited") == ["name", None, None]
+
+
+@pytest.mark.parametrize(("again", "rows"), [("redo", [0, 2, 3]), ("update", [0, 2])])
+def test_earlier_answers_that_are_typed_back_on_purpose_stay(run, runner, path, again, rows):
+    before, runner.name = column(path, "name"), "large"
+    run("in.csv", None, path.name, **{again: "doubtful" if again == "redo" else True}, **ASKED)
+    edit(path, {at: {"name": before[at]} for at in rows})
+    runner.name = "fake" if again == "redo" else "large"
+    run("in.csv", None, path.name, update=True, **ASKED)
+    assert [at for at, mark in enumerate(column(path, "edited")) if mark] == rows
+
+
+def test_rows_with_one_text_are_told_apart_by_a_respelled_date_or_get_a_notice(
+    run, tmp_path, caplog
+):
+    run("in.csv", "day,text\n2026-03-14,Ash\n2026-03-15,Ash\n", "out.csv", schema="name")
+    path = tmp_path / "out.csv"
+    edit(path, {0: {"day": "14.03.26"}, 1: {"day": "15.03.26", "name": "Elm"}})
+    run("in.csv", None, "out.csv", schema="name", update=True)
+    assert (column(path, "name"), "could be any" in caplog.text) == (["Ash", "Elm"], False)
+    save(path, [{"text": "Ash", "name": "Yew"}])
+    run("in.csv", None, "out.csv", schema="name")
+    assert "line 2: it could be any of several rows" in caplog.text
+
+
+def test_what_cannot_be_kept_is_named(run, path, caplog):
+    rows = read(path)
+    save(path, [*rows, dict.fromkeys(rows[0], "") | {"total": 38}])
+    run("in.csv", None, path.name, update=True, schema="title, total:float?")
+    assert "it is none of this run's rows, and is not kept" in caplog.text
+    assert "the schema no longer has name, on" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["model", "total_source"])
+def test_an_added_column_with_a_name_of_ours_is_refused_and_not_dropped(run, path, name):
+    rows = read(path)
+    save(path, [row | {name: "x"} for row in rows])
+    with pytest.raises(SetupError, match=f"your column '{name}'; rename it"):
+        run("in.csv", None, path.name, update=True, **ASKED)
+    save(path, [row | {"total.checked": "x"} for row in rows])
+    run("in.csv", None, path.name, update=True, **ASKED)
+    assert column(path, "total.checked") == ["x"] * 4
+
+
+@pytest.mark.parametrize(
+    ("written", "saved", "is_edit"),
+    [
+        ("Łódź", "?ód?", False),
+        ("Lodz", "?odz", True),
+        ("4006381333931", "4,00638E+12", False),
+        (4006381333931, "4.00638E+12", False),
+        ("4006381333931", "4.00738E+12", True),
+        ("1/2", "02-Jan", False),
+        ("1/2", "1/3", True),
+        (True, "WAHR", False),
+        (True, "FAUX", True),
+    ],
+)
+def test_what_excel_damages_in_a_csv_is_no_edit(written, saved, is_edit):
+    assert is_unchanged(saved, written, type(written), is_csv=True) != is_edit
+
+
+def test_an_input_column_named_answer_does_not_hide_the_examples_fields(run, runner, tmp_path):
+    run("in.csv", "text,answer\nAsh,thanks\n", "out.csv", schema="name")
+    runner.answer = lambda job: {"name": job.messages[1].content}
+    run("new.csv", "text\ny\n", "next.csv", schema="name", examples=tmp_path / "out.csv")
+    assert column(tmp_path / "next.csv", "name") == ['{"name": "Ash"}']
+
+
+def test_rows_that_share_a_file_are_scored_by_their_texts(run, tmp_path):
+    run("in.csv", "file,text\nads.txt,Ash\nads.txt,Elm\n", "out.csv", schema="name")
+    gold = tmp_path / "out.csv"
+    assert run("in.csv", None, gold.name, schema="name", gold=str(gold)).scores["name"].right == 2
+    (gold := tmp_path / "gold.csv").write_text("file,name\nads.txt,Ash\n")
+    with pytest.raises(SetupError, match="several rows have the file"):
+        run("in.csv", None, "out.csv", schema="name", gold=str(gold))

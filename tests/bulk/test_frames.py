@@ -3,6 +3,7 @@
 import datetime
 import sqlite3
 
+import numpy
 import pandas
 import polars
 import pyarrow
@@ -120,3 +121,30 @@ def test_map_takes_a_frames_rows_and_never_its_column_names(kind):
     assert [r.text for r in client.map(make([{"prompt": "a", "max_tokens": 2}]))] == ["a 2"]
     with pytest.raises(ValueError, match=r"Text, n\. Give it one column, or use mlxq\.extract"):
         next(client.map(make(ROWS)))
+
+
+def test_what_pandas_and_numpy_put_in_a_dict_is_read_as_in_a_frame(runner, tmp_path, lines):
+    rows = [{"text": text, "n": numpy.int64(3)} for text in (pandas.NA, pandas.NaT, "Ash")]
+    assert mlxq.extract(rows, tmp_path / "out.jsonl").tally.failed == 2
+    assert lines()[2]["input"] == {"text": "Ash", "n": 3}
+
+
+def test_a_named_index_is_a_column_of_an_output_file(runner, tmp_path, lines):
+    mlxq.extract(
+        pandas.DataFrame({"id": [7], "text": ["Ash"]}).set_index("id"), tmp_path / "out.jsonl"
+    )
+    assert lines()[0]["input"] == {"id": 7, "text": "Ash"}
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "cause"),
+    [
+        (pandas.DataFrame(index=[1, 2]), {}, "no columns"),
+        (["Ash"], {}, "a text is"),
+        ([{"text": "Ash"}], {"gold": pandas.DataFrame({"a": [1]})}, "gold cannot be a frame"),
+        ([{"text": "Ash"}], {"examples": [{"text": "a"}]}, "examples cannot be a frame"),
+    ],
+)
+def test_a_wrong_call_with_a_frame_names_its_cause(runner, given, options, cause):
+    with pytest.raises(mlxq.SetupError, match=cause):
+        mlxq.extract(given, **options)

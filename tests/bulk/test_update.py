@@ -42,6 +42,7 @@ def test_only_new_and_changed_rows_run_wherever_the_others_have_moved(
         assert (tmp_path / output).read_bytes() == (tmp_path / f"fresh-{output}").read_bytes()
     assert {path.name for path in (tmp_path / f"{output}.mlxq").iterdir()} <= {
         "state.json",
+        "earlier.jsonl",
         "rows.jsonl",
     }
 

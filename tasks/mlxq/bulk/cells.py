@@ -11,7 +11,13 @@ from mlxq.result import Path
 from mlxq.schemas import Subschemas, listed_values, named_types
 from mlxq.values.printed import kind_of, read
 
-TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+TRUTHS = {
+    **dict.fromkeys(("true", "yes", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero"), True),
+    **dict.fromkeys(("waar", "sant", "sann", "sand", "prawda", "истина"), True),
+    **dict.fromkeys(("false", "no", "0", "falsch", "faux", "falso", "onwaar", "falskt"), False),
+    **dict.fromkeys(("usann", "falsk", "fałsz", "ложь"), False),
+}
+"""A spreadsheet saves a truth in its user's language."""
 _ABSENT = object()
 
 

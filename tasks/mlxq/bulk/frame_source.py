@@ -9,7 +9,7 @@ from mlxq.bulk.rows import ReadOptions, Row
 from mlxq.bulk.source import Source, digested
 from mlxq.bulk.template import ColumnError, find_column
 from mlxq.errors import SetupError
-from mlxq.frames import column_names, rows_of
+from mlxq.frames import column_names, rows_of, with_named_index
 
 
 class FrameSource(Source):
@@ -18,8 +18,10 @@ class FrameSource(Source):
         super().__init__(Path(), "the frame", how)
         if how != ReadOptions(how.columns, is_long=how.is_long):
             raise SetupError("the options for reading a file do not apply to a frame")
-        self._frame = frame
-        self.columns = column_names(frame)
+        self._frame = with_named_index(frame) if is_whole else frame
+        self.columns = column_names(self._frame)
+        if len(frame) and not self.columns:
+            raise SetupError("the frame has rows, but no columns")
         every = dict.fromkeys(self.columns)
         try:
             needed = {find_column(name, every) for name in how.columns} if every else set()

@@ -76,6 +76,7 @@ def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
 
 class BulkRun:
     _takes_edits = False
+    _exploded: tuple[str, ...] | None = None
 
     def __init__(self, source: Source, plan: Plan, target: Path, table: Table | None) -> None:
         self._source = source
@@ -127,7 +128,7 @@ class BulkRun:
     def _write_table(self, table: Table, tally: Tally, entries: Entries | None = None) -> None:
         draft = self._folder.path / f"table{self._folder.target.suffix}"
         table.write(entries or self.journal.entries, draft, tally)
-        self._folder.install_table(draft)
+        self._folder.install_table(draft, self._exploded)
 
     def _after_change(self, error: InputChanged) -> SetupError:
         return SetupError(f"{error}; put it back as it was")

@@ -27,6 +27,8 @@ class RunState(BaseModel):
     """The jobs' ids are derived from this seed."""
     tables: list[str] = []
     """The digests of the tables that this run has written, which it may therefore replace."""
+    exploded: tuple[str, ...] | None = None
+    """The path of the list for whose items the last table has a row each."""
     ids_follow_rows: bool = False
     """Whether a job's id also depends on its row's cells. The first release's did not."""
     has_input_changed: bool = False
@@ -47,6 +49,9 @@ class RunFolder:
         self.lines = self.path / "rows.jsonl" if is_table else target
         self.updated = self.path / "updated.jsonl"
         self._shown = self.path / "shown.jsonl"
+        self.earlier_lines = self.path / "earlier.jsonl"
+        """The lines of the table before the last, which a spreadsheet may still have open."""
+        self._is_editable = is_editable
         self._file = self.path / "state.json"
         self.accepted_table: str | None = None
         """The digest of an edited table whose corrections have been saved."""
@@ -86,6 +91,7 @@ class RunFolder:
         self.state = RunState(settings=_digests(settings), ids_follow_rows=True)
         self._save()
         self._shown.unlink(missing_ok=True)
+        self.earlier_lines.unlink(missing_ok=True)
 
     def note(self, **changes: Any) -> None:
         if (state := self.state.model_copy(update=changes)) != self.state:
@@ -116,6 +122,9 @@ class RunFolder:
         digest = _file_digest(self.target) if _has_content(self.target) else None
         return None if digest in self.state.tables else digest
 
+    def is_last_table(self) -> bool:
+        return _has_content(self.target) and [_file_digest(self.target)] == self.state.tables[-1:]
+
     def seed(self, settings: dict[str, Any]) -> str:
         """Return a seed for job ids.
 
@@ -130,7 +139,7 @@ class RunFolder:
         if self.edited_table() not in (None, self.accepted_table):
             raise self.conflict()
 
-    def install_table(self, draft: Path) -> None:
+    def install_table(self, draft: Path, exploded: tuple[str, ...] | None) -> None:
         self.check_table()
         before = [_file_digest(self.target)] if self.target.exists() else []
         # An edited table is not listed: if the swap fails, it must not pass for one of ours.
@@ -139,6 +148,9 @@ class RunFolder:
         if before:
             shutil.copymode(self.target, draft)
         replace(draft, self.target)
+        self.note(exploded=exploded)
+        if self._is_editable and self._shown.exists():
+            self._shown.replace(self.earlier_lines)
         self._shown.unlink(missing_ok=True)
 
     def conflict(self) -> SetupError:

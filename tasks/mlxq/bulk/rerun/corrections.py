@@ -1,5 +1,6 @@
 """A person's corrections, which are kept apart from the model's answers and laid over them."""
 
+import copy
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -39,37 +40,55 @@ class Correction(BaseModel):
 class _Stored(BaseModel):
     version: Literal[1] = 1
     rows: list[Correction] = []
+    table: str | None = None
+    written: list[Correction] = []
+    """The digest of the last table whose edits were read, and the corrections that it showed."""
 
 
 class Corrections:
     def __init__(self, folder: File, template: str, fields: list[Field]) -> None:
         self._path, self._template, self._fields = folder / "corrections.json", template, fields
-        self.rows: list[Correction] = []
+        stored = _Stored()
         try:
             if self._path.exists():
-                self.rows = _Stored.model_validate(json.loads(self._path.read_bytes())).rows
+                stored = _Stored.model_validate(json.loads(self._path.read_bytes()))
         except ValueError:
             raise SetupError(f"{self._path} is damaged, or from a later mlxq") from None
+        self.rows, self._table, self.written = stored.rows, stored.table, stored.written
+
+    def begin_reading(self, table: str) -> None:
+        """Call this with a table's digest as it was written, before its edits are read."""
+        if table != self._table:
+            self._table, self.written = table, copy.deepcopy(self.rows)
+
+    def undo(self, table: str) -> None:
+        """The table with this digest is again as it was written, so forget any edit of it."""
+        if table == self._table and self.rows != self.written:
+            self.rows = copy.deepcopy(self.written)
+            self.save()
 
     def save(self) -> None:
         self.rows = [each for each in self.rows if each.values or each.notes]
+        stored = _Stored(rows=self.rows, table=self._table, written=self.written)
         draft = self._path.with_suffix(".new")
-        draft.write_text(json.dumps(_Stored(rows=self.rows).model_dump(), default=str))
+        draft.write_text(json.dumps(stored.model_dump(), default=str))
         replace(draft, self._path)
 
     def clear(self) -> None:
-        self.rows = []
+        self.rows, self._table, self.written = [], None, []
         self._path.unlink(missing_ok=True)
 
-    def placed(self, inputs: Iterable[dict[str, Any]]) -> dict[int, Correction]:
-        """Find each correction's row, wherever it has moved.
+    def placed(
+        self, inputs: Iterable[dict[str, Any]], corrections: list[Correction] | None = None
+    ) -> dict[int, Correction]:
+        """Find the row of each of these corrections, or of `rows`, wherever it has moved.
 
         That is the row with the same cells or, failing that, the likest one with the same prompt.
         """
-        if not self.rows:
+        if not (corrections := self.rows if corrections is None else corrections):
             return {}
-        waiting = {(digest(each.input), each.twin): each for each in self.rows}
-        wanted, prompts = {key for key, _ in waiting}, {self._prompt(c.input) for c in self.rows}
+        waiting = {(digest(each.input), each.twin): each for each in corrections}
+        wanted, prompts = {key for key, _ in waiting}, {self._prompt(c.input) for c in corrections}
         twins: Counter[bytes] = Counter()
         alike: defaultdict[bytes, dict[int, dict[str, Any]]] = defaultdict(dict)
         found = {}
@@ -119,7 +138,7 @@ def with_value(whole: Any, path: Path, value: Any) -> Any:
         return value
     key, *inner = path
     if isinstance(key, int):
-        items = list(whole or [None])
+        items = list(whole) if whole and isinstance(whole, list) else [whole or None]
         items[key] = with_value(items[key], tuple(inner), value)
         return items
     members = whole if isinstance(whole, dict) else {}

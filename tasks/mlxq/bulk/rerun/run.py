@@ -48,7 +48,8 @@ class ExtractionRun(BulkRun):
     ) -> None:
         self._takes_edits = target.suffix.lower() in (".csv", ".tsv", ".xlsx")
         self._rerun = rerun
-        self._unplaced = 0
+        self._exploded = rerun.explode.path if rerun.explode else None
+        self._unplaced, self._is_outdated = 0, False
         super().__init__(source, plan, target, table)
         try:
             fields = fields_of(plan.job.json_schema)
@@ -198,15 +199,18 @@ class ExtractionRun(BulkRun):
         return self._count().after(progress)
 
     def _read_edits(self) -> None:
-        folder = self._folder
-        digest = folder.edited_table() if self._takes_edits else None
-        if digest not in (None, folder.accepted_table):
+        folder, corrections = self._folder, self._corrections
+        if not (self._takes_edits and folder.state.tables):
+            return
+        if (digest := folder.edited_table()) is None:
+            if folder.is_last_table():
+                corrections.undo(folder.state.tables[-1])
+        elif digest != folder.accepted_table:
             if not folder.lines.exists():
                 raise folder.conflict()
-            EditedTable(
-                folder, self._plan, self._rerun.explode, self._corrections
-            ).save_corrections()
-            folder.accepted_table = digest
+            corrections.begin_reading(folder.state.tables[-1])
+            (edited := EditedTable(folder, self._plan, corrections)).save_corrections()
+            folder.accepted_table, self._is_outdated = digest, edited.is_outdated
 
     def _corrected(self) -> Entries:
         """Return what yields the journal's entries with a person's corrections laid over them."""
@@ -232,9 +236,13 @@ class ExtractionRun(BulkRun):
                 *(self._unplaced, folder.path / "corrections.json"),
             )
         if folder.edited_table():
-            if folder.shown_lines == folder.lines and not (rerun.update or rerun.redo):
+            is_current = folder.shown_lines == folder.lines and not self._is_outdated
+            is_asked = rerun.update or rerun.redo or folder.state.exploded != self._exploded
+            if is_current and not is_asked:
                 return  # No answer has changed, so the person's order and formats are left alone.
             copy = folder.path / time.strftime(f"edited-%Y%m%d-%H%M%S{folder.target.suffix}")
             shutil.copyfile(folder.target, copy)
             log.warning("The corrections are kept. The file as you left it is now %s.", copy)
         super()._write_table(table, tally, entries)
+        if self._is_outdated:  # If those answers come again, the person wants them.
+            folder.earlier_lines.unlink(missing_ok=True)

@@ -30,6 +30,7 @@ class ShownRows:
         self._in_prompt = [name in in_prompt for name in inputs]
         self.has_other_text = False
         """Whether a row has been found whose cells for the prompt were edited."""
+        self._tied: set[int] = set()
         self._db = sqlite3.connect("")  # It moves to a temporary file once it is large.
         self._db.execute(f"CREATE TABLE shown ({', '.join(_KEYS)}, loose, line)")
         self._db.execute("CREATE TABLE every (exact, place, PRIMARY KEY (exact, place))")
@@ -52,13 +53,21 @@ class ShownRows:
             query = f"SELECT rowid, loose, line FROM shown WHERE {name} = ? LIMIT {most}"
             found = self._db.execute(query, [key]).fetchall()
             if found and (name != "others" or len(found) == 1):
-                number, _, line = max(
-                    found, key=lambda each: sum(map(str.__eq__, json.loads(each[1]), loose))
-                )
+                scores = [_likeness(json.loads(each[1]), loose) for each in found]
+                likest = [
+                    each for each, score in zip(found, scores, strict=True) if score == max(scores)
+                ]
+                if len({each[1] for each in likest}) > 1:
+                    self._tied.update(json.loads(each[2])[0] for each in likest)
+                number, _, line = likest[0]
                 self._db.execute("DELETE FROM shown WHERE rowid = ?", [number])
                 self.has_other_text |= name == "others"
                 return Shown(*json.loads(line))
         return None
+
+    def was_tied(self, shown: Shown) -> bool:
+        """Return whether another row, with other cells, was as likely to be the one."""
+        return shown.place in self._tied
 
     def twins_before(self, shown: Shown) -> int:
         query = "SELECT count(*) FROM every WHERE exact = ? AND place < ?"
@@ -80,6 +89,16 @@ class ShownRows:
             for wanted in (True, False)
         )
         return [digest(loose), *(digest([part, item]) if any(part) else None for part in parts)]
+
+
+def _likeness(written: list[str], saved: list[str]) -> tuple[int, int]:
+    """Count the cells that are equal, and those with the same numbers, as a respelled date has."""
+    pairs = list(zip(written, saved, strict=True))
+    return sum(a == b for a, b in pairs), sum(_numbers(a) == _numbers(b) for a, b in pairs)
+
+
+def _numbers(text: str) -> list[int]:
+    return sorted(int(digits[-2:]) for digits in re.findall(r"[0-9]+", text[:40]))
 
 
 def _loosely(text: str) -> str:

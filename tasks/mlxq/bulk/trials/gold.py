@@ -3,10 +3,13 @@
 import contextlib
 import json
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
 from mlxq.bulk.cells import unguarded
+from mlxq.bulk.explode import lists_of
 from mlxq.bulk.fields import Field
 from mlxq.bulk.inputs import open_source
 from mlxq.bulk.rows import ReadOptions, Row, as_text, folded
@@ -23,6 +26,8 @@ class KnownAnswers:
         """The keys are a file's name and its page."""
         self.by_prompt: dict[tuple[str, ...], list[dict[str, Any]]] = {}
         """Each prompt has the cells of its rows."""
+        self._texts: dict[tuple[str, ...], list[tuple[tuple[str, ...], dict[str, Any]]]] = {}
+        """By the keys of `by_file`, the prompt and the cells of each row that has both."""
         for path in paths:
             for row in self._rows(path):
                 try:
@@ -30,9 +35,23 @@ class KnownAnswers:
                 except SetupError as error:
                     raise SetupError(f"--gold: {path}, {row.place}: {error}") from None
 
+    def match_files(self, rows: Iterable[Row]) -> set[str]:
+        """Return the files that no row has. One that several have is known by its texts instead."""
+        unmatched, counts = {name for name, _ in self.by_file}, Counter[tuple[str, ...] | None]()
+        for row in rows:
+            unmatched.difference_update(names_of(row))
+            counts[self._file_key(row)] += 1
+        for key in (key for key, count in counts.items() if key and count > 1):
+            if key not in self._texts:
+                cause = f"several rows have the file {key[0]!r}, so it needs the prompt's columns"
+                raise SetupError(f"--gold: {cause}")
+            del self.by_file[key]
+            for prompt, cells in self._texts[key]:
+                self.by_prompt.setdefault(prompt, []).append(cells)
+        return unmatched
+
     def of(self, row: Row) -> dict[str, Any]:
-        keys = ((name, as_text(row.cells.get("page"))) for name in names_of(row))
-        found = next(filter(None, map(self.by_file.get, keys)), {})
+        found = self.by_file[key] if (key := self._file_key(row)) else {}
         if found or not (rows := self.by_prompt and self.by_prompt.get(self._key(row.cells))):
             return found
         own = {folded(name): as_text(value) for name, value in row.cells.items()}
@@ -42,6 +61,10 @@ class KnownAnswers:
         for cells in likest.values():
             self._merge(found, cells)
         return found
+
+    def _file_key(self, row: Row) -> tuple[str, ...] | None:
+        keys = ((name, as_text(row.cells.get("page"))) for name in names_of(row))
+        return next(filter(self.by_file.get, keys), None)
 
     def _rows(self, path: str) -> list[Row]:
         with contextlib.suppress(SetupError), open_source(path, ReadOptions(("file",))) as source:
@@ -61,6 +84,8 @@ class KnownAnswers:
         if file := as_text(cells.get("file")).strip():
             key = composed(file), as_text(cells.get("page"))
             self._merge(self.by_file.setdefault(key, {}), cells)
+            if any(prompt := self._key(given)):
+                self._texts.setdefault(key, []).append((prompt, cells))
         elif prompt := self._key(given):
             self.by_prompt.setdefault(prompt, []).append(cells)
         else:
@@ -76,13 +101,9 @@ class KnownAnswers:
         whole = (decoded(cells.get(name)) for name in ("gold", "answer", "output"))
         if "error" in every and "error" not in cells:  # An output's blank cell is a null.
             cells = {name: cells.get(name) for name in every}
-        answer |= next((each for each in whole if isinstance(each, dict)), cells)
-        for name in (folded(each.name) for each in self._fields if each.kind is list):
-            own = [column for column in cells if column.startswith(f"{name}.")]
-            keys = [each for each in own if not each.endswith(("_source", "_confidence"))]
-            item = {each.removeprefix(f"{name}."): cells[each] for each in keys}
-            if any(value is not None for value in item.values()):
-                answer.setdefault(name, []).append(item)
+        lists = lists_of([cells], self._fields)
+        lists = {name: [*answer.get(name, ()), *items] for name, items in lists.items()}
+        answer |= next((each for each in whole if isinstance(each, dict)), cells) | lists
 
     def _key(self, cells: dict[str, Any]) -> tuple[str, ...]:
         return tuple(folded(unguarded(text)) for text in prompt_cells(self._template, cells))

@@ -18,7 +18,7 @@ from mlxq.bulk.cells import TRUTHS, says_none
 from mlxq.bulk.fields import Field
 from mlxq.bulk.rows import Row, as_text, folded, unpacked
 from mlxq.bulk.template import ColumnError, find_column
-from mlxq.bulk.trials.gold import KnownAnswers, decoded, names_of
+from mlxq.bulk.trials.gold import KnownAnswers, decoded
 from mlxq.errors import SetupError
 from mlxq.values.printed import read
 
@@ -77,7 +77,7 @@ class Scorer:
         """Raise `SetupError` unless some row has a known answer. Call this before the run."""
         if by_file := self._in_files.by_file:
             known = {name for name, _ in by_file}
-            unmatched = known - {name for row in rows for name in names_of(row)}
+            unmatched = self._in_files.match_files(rows)
             if unmatched == known:
                 raise SetupError("--gold: it names none of the input's files")
             if unmatched:
