@@ -72,3 +72,24 @@ def test_its_items_are_one_list_again_as_examples_and_as_gold(run, runner, tmp_p
     run("new.csv", "text\nc\n", examples=path, as_printed=False, **asked)
     answers = [json.loads(each.content) for each in shown if each.role == "assistant"]
     assert answers == [{"shop": "Elm", "items": items}] * 2
+
+
+def test_the_items_of_long_texts_are_told_apart_by_their_answers(run, runner, tmp_path):
+    """Only a first item's row has its text."""
+    runner.answer = lambda job: {"shop": job.prompt[0], "items": ITEMS}
+    path = tmp_path / "out.csv"
+    run("in.csv", f"text\n{'a' * 3000}\n{'b' * 3000}\n", path.name, **ASKED)
+    assert run("in.csv", None, path.name, gold=str(path), **ASKED).scores["items"].right == 2
+    edit(path, {3: {"items.qty": 20}})
+    with pytest.raises(SetupError, match="line 2: it has no text"):
+        run("in.csv", None, examples=path, **ASKED)
+    run("in.csv", None, path.name, update=True, **ASKED)
+    assert column(path, "edited") == [None, None, None, "items.qty"]
+
+
+def test_a_note_whose_item_has_no_row_moves_to_the_first(run, path):
+    save(path, [row | {"note": note} for row, note in zip(read(path), "wxyz", strict=True)])
+    run("in.csv", None, path.name, **PLAIN)
+    assert column(path, "note") == ["w; x", "y; z"]
+    run("in.csv", None, path.name, **ASKED)
+    assert column(path, "note") == list("wxyz")

@@ -214,12 +214,13 @@ def test_a_table_that_was_open_during_a_run_brings_only_its_edits(run, runner, p
     still_open, runner.name = read(path), "large"
     run("in.csv", None, path.name, **again, **ASKED)
     still_open[0]["code"], still_open[3]["name"] = "x", "Dune!"
-    save(path, still_open)
     runner.name = "fake" if "redo" in again else "large"
-    run("in.csv", None, path.name, **ASKED)
-    assert column(path, "edited") == ["code", None, None, "name"]
-    assert all(name.endswith("!") for name in column(path, "name"))
-    assert "probably open meanwhile" in caplog.text
+    for _ in range(2):
+        save(path, still_open)
+        run("in.csv", None, path.name, **ASKED)
+        assert column(path, "edited") == ["code", None, None, "name"]
+        assert all(name.endswith("!") for name in column(path, "name"))
+    assert "as if it was open meanwhile" in caplog.text
 
 
 def test_a_table_that_was_open_may_have_rows_that_the_run_dropped(run, path):
@@ -253,23 +254,58 @@ def test_rows_with_one_text_are_told_apart_by_a_respelled_date_or_get_a_notice(
     assert "line 2: it could be any of several rows" in caplog.text
 
 
-def test_what_cannot_be_kept_is_named(run, path, caplog):
+def test_a_row_of_sums_is_left_out_with_a_notice(run, path, caplog):
     rows = read(path)
     save(path, [*rows, dict.fromkeys(rows[0], "") | {"total": 38}])
-    run("in.csv", None, path.name, update=True, schema="title, total:float?")
-    assert "it is none of this run's rows, and is not kept" in caplog.text
-    assert "the schema no longer has name, on" in caplog.text
-
-
-@pytest.mark.parametrize("name", ["model", "total_source"])
-def test_an_added_column_with_a_name_of_ours_is_refused_and_not_dropped(run, path, name):
-    rows = read(path)
-    save(path, [row | {name: "x"} for row in rows])
-    with pytest.raises(SetupError, match=f"your column '{name}'; rename it"):
-        run("in.csv", None, path.name, update=True, **ASKED)
-    save(path, [row | {"total.checked": "x"} for row in rows])
     run("in.csv", None, path.name, update=True, **ASKED)
-    assert column(path, "total.checked") == ["x"] * 4
+    assert (len(read(path)), "none of this run's rows, and is not kept" in caplog.text) == (4, True)
+
+
+@pytest.mark.parametrize("schema", ["title, model", "name:{first}", None])
+def test_a_correction_waits_while_the_schema_lacks_its_field(run, runner, path, schema, caplog):
+    runner.name = "large"
+    run("in.csv", None, path.name, redo="doubtful", **ASKED)
+    edit(path, {0: {"name": "Elm"}})
+    answer, other = runner.answer, {"title": "a", "model": "Golf", "name": {"first": "b"}}
+    runner.answer = lambda job: other if schema else "Some text."
+    assert run("in.csv", None, path.name, update=True, schema=schema).tally.edited == 0
+    assert "the schema has no name now" in caplog.text
+    runner.answer = answer
+    run("in.csv", None, path.name, update=True, **ASKED)
+    assert column(path, "edited") == ["name", None, None, None]
+
+
+@pytest.mark.parametrize("name", ["model", "total_source", "total.checked", "edited"])
+def test_an_added_column_stays_even_if_a_run_comes_to_need_its_name(run, runner, path, name):
+    save(path, [row | {name: "x"} for row in read(path)])
+    runner.name = "large"
+    run("in.csv", None, path.name, redo="doubtful", cite=True, **ASKED)
+    edit(path, {0: {"code": "y"}})
+    run("in.csv", None, path.name, update=True, cite=True, **ASKED)
+    assert [list(row.values())[-1] for row in read(path)] == ["x"] * 4
+
+
+def test_a_correction_outlasts_the_deletion_of_its_column(run, path):
+    edit(path, {3: {"name": "Elm"}})
+    run("in.csv", None, path.name, **ASKED)
+    save(path, [{name: cell for name, cell in row.items() if name != "name"} for row in read(path)])
+    run("in.csv", None, path.name, update=True, **ASKED)
+    assert column(path, "name")[3] == "Elm"
+
+
+def test_sorting_rows_with_the_same_input_is_no_edit(run, tmp_path):
+    run("in.csv", "text\nAsh\nAsh\n", "out.csv", schema="name")
+    for changes in ({0: {"name": "Elm"}}, {}):
+        edit(tmp_path / "out.csv", changes)
+        assert run("in.csv", None, "out.csv", schema="name", update=True).tally.edited == 1
+
+
+def test_the_correction_of_a_row_that_is_gone_does_not_move_to_another_with_its_text(run, path):
+    edit(path, {2: {"name": "Elm"}})
+    without = INPUT.replace("009,Ash\n", "")
+    assert run("in.csv", without, path.name, update=True, **ASKED).tally.edited == 0
+    run("in.csv", INPUT, path.name, update=True, **ASKED)
+    assert column(path, "edited") == [None, None, "name", None]
 
 
 @pytest.mark.parametrize(
@@ -304,3 +340,10 @@ def test_rows_that_share_a_file_are_scored_by_their_texts(run, tmp_path):
     (gold := tmp_path / "gold.csv").write_text("file,name\nads.txt,Ash\n")
     with pytest.raises(SetupError, match="several rows have the file"):
         run("in.csv", None, "out.csv", schema="name", gold=str(gold))
+
+
+def test_a_field_named_model_is_not_taken_for_the_model_that_answered(run, runner, tmp_path):
+    runner.answer, gold = lambda job: {"model": "Golf"}, str(tmp_path / "out.csv")
+    run("in.csv", "text\na\n", "out.csv", schema="model")
+    run("in.csv", None, "out.csv", schema="model", redo="model=golf")
+    assert run("in.csv", None, "out.csv", schema="model", gold=gold).scores["model"].right == 1

@@ -1,16 +1,14 @@
 """Turns rows with known answers into chat turns, which all of a run's jobs share as a prefix."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path as File
-from typing import Any, NamedTuple
+from typing import Any
 
-from mlxq.bulk.cells import CellReader, is_blank, unguarded
-from mlxq.bulk.explode import item_number, lists_of
+from mlxq.bulk.answer_rows import AnswerRow, answer_rows, lists_of
+from mlxq.bulk.cells import CellReader, is_blank
 from mlxq.bulk.fields import fields_of
 from mlxq.bulk.inputs import open_source
-from mlxq.bulk.rows import ReadOptions, Row, as_json, as_text, folded
-from mlxq.bulk.source import Source
+from mlxq.bulk.rows import ReadOptions, as_json, as_text, folded
 from mlxq.bulk.template import ColumnError, columns_of, fill
 from mlxq.errors import SetupError
 from mlxq.job import Job
@@ -22,86 +20,62 @@ MAX_EXAMPLES = 200
 _WHOLE_ANSWER = ("output", "answer", "gold")
 
 
-class _Row(NamedTuple):
-    place: str
-    prompt: str
-    cells: dict[str, Any]
-    """They have folded names."""
-    item: int | None
-    is_edited: bool
-
-
 def read_examples(path: str | File, template: str, job: Job) -> list[dict[str, str]]:
     """Return a user's and an assistant's message for each row that has an answer."""
     if job.raw:
         raise SetupError("--examples needs the chat template, so it cannot go with raw")
-    turns, answers = [], _Answers(job)
+    turns, answers, fields = [], _Answers(job), fields_of(job.json_schema)
     with open_source(path, ReadOptions(columns=columns_of(template))) as source:
-        read = functools.partial(_read, source, template, answers.has_a_list)
+
+        def read() -> Iterator[tuple[str, AnswerRow]]:
+            for row in answer_rows(source.rows(), fields, template):
+                try:
+                    yield fill(template, row.given | row.row.shown), row
+                except ColumnError as error:
+                    raise SetupError(f"{row.row.place}: {error}") from None
+
         try:
             examples = _grouped(read())
             if len(examples) > MAX_EXAMPLES:  # Of a large output, the corrected rows are used.
-                edited = {row.prompt for row in read() if row.is_edited}
-                chosen = (r for r in read() if r.is_edited or (r.item and r.prompt in edited))
+                edited = {prompt for prompt, row in read() if row.is_edited}
+                chosen = (
+                    (p, row) for p, row in read() if row.is_edited or (row.item and p in edited)
+                )
                 examples = _grouped(chosen) or examples
-        except ColumnError as error:
+        except SetupError as error:
             raise SetupError(f"--examples: {path}, {error}") from None
     if len(examples) > MAX_EXAMPLES:
         raise SetupError(
             f"--examples: {path} has more than the limit of {MAX_EXAMPLES} rows. If it is an "
             "output that you have corrected, --update marks those rows, which alone are then used"
         )
-    for rows in examples:
-        prompt = rows[0].prompt
+    for prompt, rows in examples:
         try:
-            if prompt and (answer := answers.text([each.cells for each in rows], prompt)):
+            if prompt and (answer := answers.text(rows, prompt)):
                 turns += [
                     {"role": "user", "content": prompt},
                     {"role": "assistant", "content": answer},
                 ]
         except ColumnError as error:
-            raise SetupError(f"--examples: {path}, {rows[0].place}: {error}") from None
+            raise SetupError(f"--examples: {path}, {rows[0].row.place}: {error}") from None
     if not turns:
-        names = ", ".join(each.name for each in fields_of(job.json_schema))
+        names = ", ".join(each.name for each in fields)
         raise SetupError(f"--examples: {path} has no answers. Give it the columns {names}")
     return turns
 
 
-def _read(source: Source, template: str, has_a_list: bool) -> Iterator[_Row]:
-    prompt = ""
-    for row in source.rows():
-        try:
-            cells = _cells_of(row)
-            own = fill(template, cells | row.shown)
-        except ColumnError as error:
-            raise ColumnError(f"{row.place}: {error}") from None
-        cells = {folded(name): value for name, value in cells.items()}
-        item = item_number(cells) if has_a_list else None
-        prompt = own or (prompt if item and item > 1 else "")  # Only a first item has a long text.
-        yield _Row(row.place, prompt, cells, item, not is_blank(cells.get("edited")))
-
-
-def _grouped(rows: Iterable[_Row]) -> list[list[_Row]]:
-    """Return the rows of each example, which has one for each item if it was exploded.
+def _grouped(rows: Iterable[tuple[str, AnswerRow]]) -> list[tuple[str, list[AnswerRow]]]:
+    """Return each example's prompt and its rows, of which an exploded table has one for each item.
 
     Reading stops at the first example past the limit.
     """
-    examples: dict[str, dict[int | None, _Row]] = {}
-    for row in rows:
-        examples.setdefault(row.prompt if row.item else row.place, {}).setdefault(row.item, row)
+    examples: dict[tuple[str, str], dict[int, AnswerRow]] = {}
+    for prompt, row in rows:
+        items = examples.setdefault((prompt, "" if row.item else row.row.place), {})
+        items.setdefault(row.item or 0, row)
         if len(examples) > MAX_EXAMPLES:
             break
-    return [sorted(items.values(), key=lambda row: row.item or 0) for items in examples.values()]
-
-
-def _cells_of(row: Row) -> dict[str, Any]:
-    """Return a row's cells. A line of an earlier output has them under `input`."""
-    if row.problem:
-        raise ColumnError(row.problem)
-    is_output = isinstance(row.cells.get("input"), dict) and "output" in row.cells
-    if is_output:
-        return {**row.cells["input"], "output": row.cells["output"]}
-    return {name: unguarded(value) for name, value in row.cells.items()}
+    return [(key[0], [items[at] for at in sorted(items)]) for key, items in examples.items()]
 
 
 class _Answers:
@@ -111,10 +85,9 @@ class _Answers:
         self._job = job
         self._fields = fields_of(job.json_schema)
         self._reader = CellReader(job)
-        self.has_a_list = any(each.kind is list for each in self._fields)
 
-    def text(self, rows: list[dict[str, Any]], prompt: str) -> str | None:
-        given = self._given(cells := rows[0] | lists_of(rows, self._fields))
+    def text(self, rows: list[AnswerRow], prompt: str) -> str | None:
+        given = self._given(cells := rows[0].cells | lists_of(rows, self._fields))
         if is_blank(given) and not (isinstance(given, dict) and self._says_nothing(cells)):
             return None
         if self._job.json_schema is None:
@@ -148,8 +121,7 @@ class _Answers:
             inner = given
             for key in each.path[:-1]:
                 inner = inner.setdefault(key, {})
-            name = folded(each.name)
-            inner[each.path[-1]] = cells.get(f"{name}_extracted", cells.get(name))
+            inner[each.path[-1]] = cells.get(folded(each.name))
         return given
 
 

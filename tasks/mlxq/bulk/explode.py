@@ -1,16 +1,13 @@
 """Turns a line into one line for each item of a list, with that item's own evidence."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mlxq.bulk.cells import is_blank
 from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.journal import Entries, line_of
 from mlxq.bulk.plan import Plan
-from mlxq.bulk.rows import as_text, folded
 from mlxq.bulk.tally import Tally
 from mlxq.errors import SetupError
 from mlxq.result import pointer_of, with_leaves
@@ -49,29 +46,6 @@ def exploded(rest: dict[str, Any], field: Field) -> Iterator[dict[str, Any]]:
         for key, groups in evidence.items():
             line[key] = type(rest[key])(groups[None] | groups[index])
         yield line
-
-
-def item_number(cells: dict[str, Any]) -> int | None:
-    """Return which item a row of an exploded output holds. Such an output has an `error` too."""
-    number = as_text(cells.get("item_extracted", cells.get("item")))
-    return int(number) if "error" in cells and re.fullmatch("[0-9]{1,9}", number) else None
-
-
-def lists_of(rows: list[dict[str, Any]], fields: list[Field]) -> dict[str, list[Any]]:
-    """Return the list that these rows of a table hold an item each of, by its folded name.
-
-    The rows' columns have folded names too. A table that was not exploded has no such list.
-    """
-    lists: dict[str, list[Any]] = {}
-    for name in (folded(each.name) for each in fields if each.kind is list):
-        own = [column for column in rows[0] if column.startswith(f"{name}.")]
-        keys = [each for each in own if not each.endswith(("_source", "_confidence"))]
-        items: list[Any] = [{k.removeprefix(f"{name}."): row.get(k) for k in keys} for row in rows]
-        if not keys and item_number(rows[0]) and not as_text(rows[0].get(name)).startswith("["):
-            items = [row.get(name) for row in rows]
-        if items := [item for item in items if not is_blank(item)]:
-            lists[name] = items
-    return lists
 
 
 def _by_item(entries: Any, pointer: str) -> defaultdict[int | None, dict[str, Any]]:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from mlxq.bulk.journal import Entries, Journal, Write
 from mlxq.bulk.kept_results import KeptResults, is_of_a_part
+from mlxq.bulk.layout import Layout
 from mlxq.bulk.plan import Outcome, Plan, error_of, failure_of
 from mlxq.bulk.rows import Row
 from mlxq.bulk.run_folder import RunFolder
@@ -53,7 +54,8 @@ class Table(Protocol):
     def check(self, rows: int, columns: list[str]) -> None:
         """Raise `SetupError` if the table cannot hold so many rows and these columns."""
 
-    def write(self, entries: Entries, path: Path, tally: Tally) -> None: ...
+    def write(self, entries: Entries, path: Path, tally: Tally) -> Layout | None:
+        """Return its layout, if a person's edits of it could be read."""
 
 
 def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
@@ -76,7 +78,6 @@ def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
 
 class BulkRun:
     _takes_edits = False
-    _exploded: tuple[str, ...] | None = None
 
     def __init__(self, source: Source, plan: Plan, target: Path, table: Table | None) -> None:
         self._source = source
@@ -127,8 +128,8 @@ class BulkRun:
 
     def _write_table(self, table: Table, tally: Tally, entries: Entries | None = None) -> None:
         draft = self._folder.path / f"table{self._folder.target.suffix}"
-        table.write(entries or self.journal.entries, draft, tally)
-        self._folder.install_table(draft, self._exploded)
+        layout = table.write(entries or self.journal.entries, draft, tally)
+        self._folder.install_table(draft, layout)
 
     def _after_change(self, error: InputChanged) -> SetupError:
         return SetupError(f"{error}; put it back as it was")

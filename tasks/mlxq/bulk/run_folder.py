@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from mlxq.bulk.layout import Layout
 from mlxq.errors import SetupError
 from mlxq.files import locked_folder
 
@@ -27,8 +28,9 @@ class RunState(BaseModel):
     """The jobs' ids are derived from this seed."""
     tables: list[str] = []
     """The digests of the tables that this run has written, which it may therefore replace."""
-    exploded: tuple[str, ...] | None = None
-    """The path of the list for whose items the last table has a row each."""
+    layout: Layout | None = None
+    earlier_layout: Layout | None = None
+    """The columns of the last table, and of the one that `earlier.jsonl` is from."""
     ids_follow_rows: bool = False
     """Whether a job's id also depends on its row's cells. The first release's did not."""
     has_input_changed: bool = False
@@ -139,7 +141,7 @@ class RunFolder:
         if self.edited_table() not in (None, self.accepted_table):
             raise self.conflict()
 
-    def install_table(self, draft: Path, exploded: tuple[str, ...] | None) -> None:
+    def install_table(self, draft: Path, layout: Layout | None) -> None:
         self.check_table()
         before = [_file_digest(self.target)] if self.target.exists() else []
         # An edited table is not listed: if the swap fails, it must not pass for one of ours.
@@ -148,9 +150,10 @@ class RunFolder:
         if before:
             shutil.copymode(self.target, draft)
         replace(draft, self.target)
-        self.note(exploded=exploded)
         if self._is_editable and self._shown.exists():
+            self.note(earlier_layout=self.state.layout, layout=layout)
             self._shown.replace(self.earlier_lines)
+        self.note(layout=layout)
         self._shown.unlink(missing_ok=True)
 
     def conflict(self) -> SetupError:

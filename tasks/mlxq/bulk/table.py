@@ -1,6 +1,5 @@
 """The output as a table: the input's columns, one for each field, and one for errors."""
 
-import functools
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,6 +10,8 @@ from mlxq.bulk.explode import exploded
 from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.journal import Entries
+from mlxq.bulk.layout import Layout
+from mlxq.bulk.notes import notes_by_row
 from mlxq.bulk.plan import is_cut_off
 from mlxq.bulk.rows import Row, as_text
 from mlxq.bulk.source import Source
@@ -48,6 +49,7 @@ class ExtractionTable:
         """Names that no new column may take, besides those of the input's columns."""
         self._inputs: list[str] = []
         self._columns: list[Column] = []
+        self._layout = Layout()
         if suffix in (".xlsx", ".parquet"):
             require("tables")
 
@@ -73,23 +75,30 @@ class ExtractionTable:
             ("disagreements", str, tally.disputed, self._disagreements),
             ("model", str, tally.redone or len(tally.models) > 1, lambda line, rest: rest["model"]),
             ("edited", str, tally.edited, self._edits),
-            *((name, None, 1, functools.partial(_note, name)) for name in tally.notes),
         ]
         marks = [(self._add(name, kind), mark) for name, kind, count, mark in wanted if count]
+        layout = self._layout
+        layout.marks = [
+            each.name for each in self._columns[len(self._inputs) + len(self._fields) :]
+        ]
+        layout.notes = {self._add(name, None): name for name in tally.notes}
 
         def lines() -> Iterator[Line]:
             for place, row, whole in entries():
                 if self._reviews and "not_in_source" not in whole:  # An older run wrote it.
                     whole = self._plan.cited(whole, row)
+                items = self._explode and self._explode.value(whole["output"])
+                notes = notes_by_row(whole["notes"], items) if "notes" in whole else {}
                 for rest in exploded(whole, self._explode) if self._explode else [whole]:
                     line = self._line(row, rest)
                     line.values += [mark(line, rest) for _, mark in marks]
+                    line.values += map(notes.get(str(rest.get("item")), {}).get, tally.notes)
                     line.place = place
                     yield line
 
         return self._columns, lines
 
-    def write(self, entries: Entries, path: Path, tally: Tally) -> None:
+    def write(self, entries: Entries, path: Path, tally: Tally) -> Layout:
         _, lines = self.lay_out(entries, tally)
         if self._suffix == ".xlsx":
             from mlxq.bulk.writers.workbook import write_workbook
@@ -104,13 +113,15 @@ class ExtractionTable:
             from mlxq.bulk.writers.delimited import write_delimited
 
             write_delimited(path, self._columns, lines(), "," if self._suffix == ".csv" else "\t")
+        return self._layout
 
     def _lay_out(self, columns: list[str]) -> None:
         self._inputs = columns
         self._columns = [Column(name) for name in columns]
         names = [self._add(each.name, each.kind, each.item_kind) for each in self._fields]
+        self._layout = Layout(fields={n: f.path for n, f in zip(names, self._fields, strict=True)})
         if self._explode:
-            self._add("item", int)
+            self._layout.exploded, self._layout.item = self._explode.path, self._add("item", int)
         self._add("error", str)
         if self._plan.job.constraint is None:
             self._add("cut_off", bool)
@@ -201,10 +212,6 @@ def free_name(wish: str, taken: list[str]) -> str:
     while wish.casefold() in names:
         wish += "_extracted"
     return wish
-
-
-def _note(name: str, line: Line, rest: dict[str, Any]) -> Any:
-    return rest.get("notes", {}).get(str(rest.get("item")), {}).get(name)
 
 
 def _candidate(candidate: dict[str, Any]) -> str:

@@ -1,15 +1,17 @@
 """A person's corrections, which are kept apart from the model's answers and laid over them."""
 
+import contextlib
 import copy
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from pathlib import Path as File
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import BaseModel
 
 from mlxq.bulk.fields import Field
+from mlxq.bulk.notes import Notes
 from mlxq.bulk.rows import digest
 from mlxq.bulk.run_folder import replace
 from mlxq.bulk.template import prompt_cells
@@ -25,16 +27,28 @@ class Correction(BaseModel):
     input: dict[str, Any]
     twin: int = 0
     """How many rows with the very same cells come before this one."""
+    shares_prompt: bool = False
+    """Whether another row has its prompt, so that only its other cells tell which row it is."""
     values: list[tuple[Path, Any]] = []
     """An edit of a list's item stands for the whole list, as the model may reorder the items."""
     cells: list[str] = []
     """The JSON Pointer of each cell that was edited."""
-    notes: dict[str, dict[str, Any]] = {}
-    """The cells of the columns that were added to the table, by the row's item."""
+    notes: Notes = {}
 
-    def set(self, path: Path, value: Any, cell: Path) -> None:
-        self.values = [*(each for each in self.values if each[0] != path), (path, value)]
+    def set(self, root: Path, cell: Path, value: Any, output: Any) -> None:
+        """`root` is the cell's path or, for an item's cell, that of its list in `output`."""
+        whole = dict(self.values).get(root, value_at(output, root))
+        whole = with_value(whole, cell[len(root) :], value)
+        self.values = [*(each for each in self.values if each[0] != root), (root, whole)]
         self.cells = list(dict.fromkeys([*self.cells, pointer_of(cell)]))
+
+    def undo(self, root: Path, cell: Path, output: Any, before: "Correction | None") -> None:
+        """Put a cell back as it is in `output`, which was written with the correction `before`."""
+        self.set(root, cell, value_at(output, cell), output)
+        if not (before and pointer_of(cell) in before.cells):
+            self.cells.remove(pointer_of(cell))
+        if not any(_is_within(each, root) for each in self.cells):
+            self.values = [each for each in self.values if each[0] != root]
 
 
 class _Stored(BaseModel):
@@ -47,7 +61,11 @@ class _Stored(BaseModel):
 
 class Corrections:
     def __init__(self, folder: File, template: str, fields: list[Field]) -> None:
-        self._path, self._template, self._fields = folder / "corrections.json", template, fields
+        self._path, self._template, self._fields = (
+            folder / "corrections.json",
+            template,
+            {each.path for each in fields},
+        )
         stored = _Stored()
         try:
             if self._path.exists():
@@ -100,36 +118,77 @@ class Corrections:
             elif (prompt := self._prompt(cells)) in prompts:
                 alike[prompt][place] = cells
         for correction in waiting.values():
-            if rows := alike[self._prompt(correction.input)]:
+            rows = alike[self._prompt(correction.input)]
+            if fit := {at: cells for at, cells in rows.items() if _may_be(correction, cells)}:
                 same = {
                     at: sum(c.get(k) == v for k, v in correction.input.items())
-                    for at, c in rows.items()
+                    for at, c in fit.items()
                 }
                 del rows[place := max(same, key=same.__getitem__)]
                 found[place] = correction
         return found
 
-    def applied(self, rest: dict[str, Any], correction: Correction | None) -> dict[str, Any]:
-        """Return a line as the table shows it, without the model's marks on an edited value."""
+    def pin(self, placed: dict[int, Correction], inputs: Iterable[dict[str, Any]]) -> None:
+        """Note in each correction what its row is known by. `inputs` is read to its end."""
+        twins: Counter[bytes] = Counter()
+        prompts: Counter[bytes] = Counter()
+        wanted = {self._prompt(each.input) for each in placed.values()}
+        for place, cells in enumerate(inputs):
+            if (prompt := self._prompt(cells)) in wanted:
+                if correction := placed.get(place):
+                    correction.input, correction.twin = cells, twins[digest(cells)]
+                twins[digest(cells)] += 1
+                prompts[prompt] += 1
+        for correction in placed.values():
+            correction.shares_prompt = prompts[self._prompt(correction.input)] > 1
+
+    def applied(
+        self, rest: dict[str, Any], correction: Correction | None, fields: Set[Path] | None = None
+    ) -> dict[str, Any]:
+        """Return a line as a table shows it, without the model's marks on an edited value.
+
+        A value waits if its path is none of the table's `fields`, by default the schema's.
+        """
         if correction is None:
             return rest
+        fields = fields or self._fields
         rest = rest | ({"notes": correction.notes} if correction.notes else {})
-        edited = [each for each in self._fields if any(map(each.covers, correction.cells))]
-        if not edited:
+        if not (values := {path: value for path, value in correction.values if path in fields}):
             return rest
-        for path, value in correction.values:
+
+        def is_edited(leaf: str) -> bool:
+            return any(Field(cast(tuple[str, ...], path), None).covers(leaf) for path in values)
+
+        for path, value in values.items():
             rest["output"] = with_value(rest["output"], path, value)
         for key in filter(rest.get, _OF_THE_MODEL):
-            kept = [at for at in rest[key] if not any(each.covers(at) for each in edited)]
+            kept = [at for at in rest[key] if not is_edited(at)]
             rest[key] = kept if isinstance(rest[key], list) else {at: rest[key][at] for at in kept}
-        if len(edited) == len(self._fields):
+        if len(values) == len(fields):
             rest["error"] = None
-        return rest | {
-            "edited": [at for at in correction.cells if any(f.covers(at) for f in edited)]
-        }
+        cells = [at for at in correction.cells if any(_is_within(at, path) for path in values)]
+        return rest | {"edited": cells}
 
     def _prompt(self, cells: dict[str, Any]) -> bytes:
         return digest(prompt_cells(self._template, cells) or cells)
+
+
+def _may_be(correction: Correction, cells: dict[str, Any]) -> bool:
+    """A row may have changed its other cells, unless those told it from another with its prompt."""
+    differs = any(cells.get(name, cell) != cell for name, cell in correction.input.items())
+    return not (correction.shares_prompt and differs)
+
+
+def _is_within(pointer: str, path: Path) -> bool:
+    return f"{pointer}/".startswith(f"{pointer_of(path)}/")
+
+
+def value_at(whole: Any, path: Path) -> Any:
+    with contextlib.suppress(LookupError, TypeError):
+        for key in path:
+            whole = whole[key]
+        return whole
+    return None
 
 
 def with_value(whole: Any, path: Path, value: Any) -> Any:

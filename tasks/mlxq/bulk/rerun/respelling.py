@@ -24,7 +24,7 @@ def is_unchanged(cell: Any, written: Any, kind: type | None, is_csv: bool) -> bo
         return True
     if isinstance(written, bool):
         return TRUTHS.get(folded(text)) is written
-    if kind is datetime.date:
+    if kind is datetime.date or isinstance(cell, datetime.date):
         return read(text, "date", None).likely == [before]
     if is_csv and _is_damaged(text, before):
         return True

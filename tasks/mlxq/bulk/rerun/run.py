@@ -13,6 +13,7 @@ from typing import Any
 from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.journal import Entries, Entry, line_of, stored_lines
+from mlxq.bulk.layout import Layout
 from mlxq.bulk.rerun.answers import Answers
 from mlxq.bulk.rerun.conditions import Conditions
 from mlxq.bulk.rerun.corrections import Corrections
@@ -48,8 +49,7 @@ class ExtractionRun(BulkRun):
     ) -> None:
         self._takes_edits = target.suffix.lower() in (".csv", ".tsv", ".xlsx")
         self._rerun = rerun
-        self._exploded = rerun.explode.path if rerun.explode else None
-        self._unplaced, self._is_outdated = 0, False
+        self._unplaced, self._was_saved_late = 0, False
         super().__init__(source, plan, target, table)
         try:
             fields = fields_of(plan.job.json_schema)
@@ -210,7 +210,7 @@ class ExtractionRun(BulkRun):
                 raise folder.conflict()
             corrections.begin_reading(folder.state.tables[-1])
             (edited := EditedTable(folder, self._plan, corrections)).save_corrections()
-            folder.accepted_table, self._is_outdated = digest, edited.is_outdated
+            folder.accepted_table, self._was_saved_late = digest, edited.evidence.is_late
 
     def _corrected(self) -> Entries:
         """Return what yields the journal's entries with a person's corrections laid over them."""
@@ -236,13 +236,14 @@ class ExtractionRun(BulkRun):
                 *(self._unplaced, folder.path / "corrections.json"),
             )
         if folder.edited_table():
-            is_current = folder.shown_lines == folder.lines and not self._is_outdated
-            is_asked = rerun.update or rerun.redo or folder.state.exploded != self._exploded
+            is_current = folder.shown_lines == folder.lines and not self._was_saved_late
+            was_exploded = (folder.state.layout or Layout()).exploded
+            is_asked = (
+                rerun.update or rerun.redo or was_exploded != (rerun.explode and rerun.explode.path)
+            )
             if is_current and not is_asked:
                 return  # No answer has changed, so the person's order and formats are left alone.
             copy = folder.path / time.strftime(f"edited-%Y%m%d-%H%M%S{folder.target.suffix}")
             shutil.copyfile(folder.target, copy)
             log.warning("The corrections are kept. The file as you left it is now %s.", copy)
         super()._write_table(table, tally, entries)
-        if self._is_outdated:  # If those answers come again, the person wants them.
-            folder.earlier_lines.unlink(missing_ok=True)

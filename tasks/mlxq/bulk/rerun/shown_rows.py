@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -10,9 +11,10 @@ from mlxq.bulk.cells import unguarded
 from mlxq.bulk.rows import digest, folded, whole_text
 from mlxq.bulk.table import REPEATED
 
-_NUMBER = re.compile(r"[+-]?\d{1,30}([.,]\d{1,30})?")
-_KEYS = ("whole", "prompt", "others")
 CANDIDATES = 50
+
+_NUMBER = re.compile(r"[+-]?\d{1,30}([.,]\d{1,30})?")
+_KEYS = ("exact", "whole", "prompt", "others")
 
 
 class Shown(NamedTuple):
@@ -22,79 +24,105 @@ class Shown(NamedTuple):
     output: Any
 
 
-class ShownRows:
-    """A row is known by its input's cells, as loosely as a spreadsheet keeps them."""
+class SavedRow(NamedTuple):
+    place: str
+    cells: dict[str, Any]
+    """Each of our columns has the name that we gave it."""
+    shown: Shown | None = None
+    """The row that was written there, if any was."""
+    is_tied: bool = False
+    """Whether a row of another input was as likely to be that one."""
+    has_other_text: bool = False
+    """Whether its cells for the prompt were edited."""
 
-    def __init__(self, inputs: list[str], in_prompt: list[str]) -> None:
-        self._inputs = inputs
+
+class ShownRows:
+    """A row is known by its input's cells and then its answers, as loosely as Excel keeps them."""
+
+    def __init__(
+        self, inputs: list[str], in_prompt: list[str], item: str | None, answers: list[str]
+    ) -> None:
+        """The arguments name the table's columns."""
+        self._inputs, self._item, self._answers = inputs, item, answers
         self._in_prompt = [name in in_prompt for name in inputs]
-        self.has_other_text = False
-        """Whether a row has been found whose cells for the prompt were edited."""
         self._tied: set[int] = set()
         self._db = sqlite3.connect("")  # It moves to a temporary file once it is large.
         self._db.execute(f"CREATE TABLE shown ({', '.join(_KEYS)}, loose, line)")
-        self._db.execute("CREATE TABLE every (exact, place, PRIMARY KEY (exact, place))")
+        self._db.execute("CREATE TABLE unedited (saved_at INTEGER PRIMARY KEY, line)")
 
-    def add(self, shown: Shown) -> None:
-        loose, exact = self._loose(shown.cells, shown.item), digest(shown.cells)
-        values = [*self._keys(loose), json.dumps(loose), json.dumps(shown)]
-        self._db.execute("INSERT INTO shown VALUES (?, ?, ?, ?, ?)", values)
-        self._db.execute("INSERT OR IGNORE INTO every VALUES (?, ?)", [exact, shown.place])
+    def add(self, shown: Shown, cells: dict[str, Any]) -> None:
+        loose = self._loose(cells)
+        values = [*self._keys(*loose), json.dumps(loose), json.dumps(shown)]
+        self._db.execute("INSERT INTO shown VALUES (?, ?, ?, ?, ?, ?)", values)
 
-    def index(self) -> None:
+    def matched(self, read: Callable[[], Iterable[SavedRow]]) -> Iterator[SavedRow]:
+        """Yield the saved rows, each with the row that was written there."""
+        execute = self._db.execute
         for key in _KEYS:
-            self._db.execute(f"CREATE INDEX by_{key} ON shown ({key})")
-
-    def take(self, cells: dict[str, Any], item: Any) -> Shown | None:
-        """Return the row that has all these cells, or the prompt's, or as the only one the rest."""
-        loose = self._loose(cells, item)
-        for name, key in zip(_KEYS, self._keys(loose), strict=True):
-            most = {"whole": 1, "prompt": CANDIDATES, "others": 2}[name]
-            query = f"SELECT rowid, loose, line FROM shown WHERE {name} = ? LIMIT {most}"
-            found = self._db.execute(query, [key]).fetchall()
-            if found and (name != "others" or len(found) == 1):
-                scores = [_likeness(json.loads(each[1]), loose) for each in found]
-                likest = [
-                    each for each, score in zip(found, scores, strict=True) if score == max(scores)
-                ]
-                if len({each[1] for each in likest}) > 1:
-                    self._tied.update(json.loads(each[2])[0] for each in likest)
-                number, _, line = likest[0]
-                self._db.execute("DELETE FROM shown WHERE rowid = ?", [number])
-                self.has_other_text |= name == "others"
-                return Shown(*json.loads(line))
-        return None
-
-    def was_tied(self, shown: Shown) -> bool:
-        """Return whether another row, with other cells, was as likely to be the one."""
-        return shown.place in self._tied
-
-    def twins_before(self, shown: Shown) -> int:
-        query = "SELECT count(*) FROM every WHERE exact = ? AND place < ?"
-        return int(self._db.execute(query, [digest(shown.cells), shown.place]).fetchone()[0])
+            execute(f"CREATE INDEX by_{key} ON shown ({key})")
+        # Among rows with the same input, an edited one must not take an unedited one's place.
+        if execute("SELECT 1 FROM shown GROUP BY whole HAVING count(*) > 1").fetchone():
+            for at, row in enumerate(read()):
+                if shown := self._take(row, _KEYS[:1]).shown:
+                    execute("INSERT INTO unedited VALUES (?, ?)", [at, json.dumps(shown)])
+        for at, row in enumerate(read()):
+            found = execute("SELECT line FROM unedited WHERE saved_at = ?", [at]).fetchone()
+            yield row._replace(shown=_shown(found[0])) if found else self._take(row, _KEYS[1:])
 
     def close(self) -> None:
         self._db.close()
 
-    def _loose(self, cells: dict[str, Any], item: Any) -> list[str]:
-        texts = [whole_text(unguarded(cells.get(name))) for name in self._inputs]
-        if (item := _loosely(whole_text(item))) not in ("", "1"):  # Its long cells are left blank.
-            texts = [text if len(text) <= REPEATED else "" for text in texts]
-        return [*map(_loosely, texts), item]
+    def _take(self, row: SavedRow, by: tuple[str, ...]) -> SavedRow:
+        """Find the row that has all these cells, or the prompt's, or as the only one the rest."""
+        loose = self._loose(row.cells)
+        for name, key in zip(_KEYS, self._keys(*loose), strict=True):
+            most = {"exact": 1, "others": 2}.get(name, CANDIDATES)
+            query = f"SELECT rowid, loose, line FROM shown WHERE {name} = ? LIMIT {most}"
+            found = self._db.execute(query, [key]).fetchall() if name in by else []
+            if found and (name != "others" or len(found) == 1):
+                scores = [_likeness(json.loads(each[1]), loose) for each in found]
+                best = [
+                    (number, _shown(line))
+                    for (number, _, line), score in zip(found, scores, strict=True)
+                    if score == max(scores)
+                ]
+                number, shown = best[0]
+                if any(other.cells != shown.cells for _, other in best):
+                    self._tied.update(other.place for _, other in best)
+                self._db.execute("DELETE FROM shown WHERE rowid = ?", [number])
+                is_tied, has_other_text = shown.place in self._tied, name == "others"
+                return SavedRow(row.place, row.cells, shown, is_tied, has_other_text)
+        return row
 
-    def _keys(self, loose: list[str]) -> list[bytes | None]:
-        *cells, item = loose
+    def _loose(self, cells: dict[str, Any]) -> tuple[list[str], str, list[str]]:
+        """Return the input's cells, the item's number and the answers."""
+        inputs, answers = (
+            [whole_text(unguarded(cells.get(name))) for name in names]
+            for names in (self._inputs, self._answers)
+        )
+        item = _loosely(whole_text(cells.get(self._item))) if self._item else ""
+        if item not in ("", "1"):  # Its long cells are left blank.
+            inputs = [text if len(text) <= REPEATED else "" for text in inputs]
+        return list(map(_loosely, inputs)), item, list(map(_loosely, answers))
+
+    def _keys(self, inputs: list[str], item: str, answers: list[str]) -> list[bytes | None]:
         parts = (
-            [text for text, is_in in zip(cells, self._in_prompt, strict=True) if is_in == wanted]
+            [text for text, is_in in zip(inputs, self._in_prompt, strict=True) if is_in == wanted]
             for wanted in (True, False)
         )
-        return [digest(loose), *(digest([part, item]) if any(part) else None for part in parts)]
+        wholes = digest([inputs, item, answers]), digest([inputs, item])
+        return [*wholes, *(digest([part, item]) if any(part) else None for part in parts)]
 
 
-def _likeness(written: list[str], saved: list[str]) -> tuple[int, int]:
-    """Count the cells that are equal, and those with the same numbers, as a respelled date has."""
-    pairs = list(zip(written, saved, strict=True))
-    return sum(a == b for a, b in pairs), sum(_numbers(a) == _numbers(b) for a, b in pairs)
+def _shown(line: str) -> Shown:
+    return Shown(*json.loads(line))
+
+
+def _likeness(written: Any, saved: Any) -> tuple[int, int, int]:
+    """Count the equal inputs, those with the same numbers, as in a date, and the equal answers."""
+    inputs, answers = (list(zip(written[at], saved[at], strict=True)) for at in (0, 2))
+    same_numbers = sum(_numbers(a) == _numbers(b) for a, b in inputs)
+    return sum(a == b for a, b in inputs), same_numbers, sum(a == b for a, b in answers)
 
 
 def _numbers(text: str) -> list[int]:

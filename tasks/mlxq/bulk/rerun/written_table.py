@@ -6,120 +6,98 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path as File
-from typing import Any, NamedTuple
+from typing import Any
 
 from mlxq.bulk.cells import unguarded
 from mlxq.bulk.explode import exploded
 from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.journal import stored_lines
-from mlxq.bulk.rerun.corrections import Corrections
+from mlxq.bulk.layout import Layout
+from mlxq.bulk.rerun.corrections import Corrections, value_at
 from mlxq.bulk.rerun.respelling import is_unchanged
-from mlxq.bulk.rerun.shown_rows import Shown, ShownRows
+from mlxq.bulk.rerun.shown_rows import SavedRow, Shown, ShownRows
 from mlxq.bulk.rows import ReadOptions, as_text, folded
 from mlxq.bulk.run_folder import RunFolder
 from mlxq.bulk.table import MARKS, free_name
 from mlxq.bulk.table_file import TableFile
-from mlxq.bulk.tally import Tally
 from mlxq.bulk.template import columns_of
 from mlxq.bulk.writers import SHEET
 from mlxq.errors import SetupError
 from mlxq.result import Path
 from mlxq.values.printed import read
 
-_ADDED_ENDING = re.compile(r"(_extracted|_confidence|_source)+$")
 _DAY_ZERO = datetime.date(1899, 12, 30)
-
-
-class SavedRow(NamedTuple):
-    place: str
-    cells: dict[str, Any]
-    """Each of our columns has the name that we gave it."""
-    shown: Shown | None
-    """The row that was written there, if any was."""
-    rows: ShownRows
 
 
 class WrittenTable:
     def __init__(
-        self, folder: RunFolder, lines: File, plan: ExtractionPlan, kept: Corrections
+        self,
+        folder: RunFolder,
+        lines: File,
+        layout: Layout | None,
+        plan: ExtractionPlan,
+        kept: Corrections,
     ) -> None:
         """The table was written from these lines, and with the corrections `kept.written`."""
         self._folder, self._file, self._kept = folder, lines, kept
         self._is_csv = folder.target.suffix.lower() != ".xlsx"
-        self.explode = None if (path := folder.state.exploded) is None else Field(path, list)
-        inputs: dict[str, None] = {}
-        self._tally, self._is_cited = Tally(0), False
-        self._keys: dict[str, bool] = {}  # For each key of an answer, whether it has inner ones.
-        for cells, rest in self.lines():
-            inputs |= dict.fromkeys(cells)
-            self._tally.note(0, rest)
-            self._is_cited |= "citations" in rest
-            for key, value in rest["output"].items() if isinstance(rest["output"], dict) else ():
-                self._keys[folded(key)] = self._keys.get(folded(key)) or _has_parts(value)
-        self._inputs, taken = list(inputs), list(inputs)
-        self.fields: dict[str, Field] = {}
-        for each in fields_of(plan.job.json_schema, self.explode):
-            taken.append(free_name(each.name, taken))
-            self.fields[taken[-1]] = each
-        self.item = free_name("item", taken)
+        self._inputs = list({name: None for cells in self.input_rows() for name in cells})
+        self.layout = layout = layout or _first_layout(self._inputs, plan)
+        self._explode = None if layout.exploded is None else Field(layout.exploded, list)
+        kinds = {each.path: each.kind for each in fields_of(plan.job.json_schema, self._explode)}
+        self._fields = {name: Field(path, kinds.get(path)) for name, path in layout.fields.items()}
+        self.former_fields = [name for name, path in layout.fields.items() if path not in kinds]
+        self.columns = [*self._inputs, *layout.fields, *layout.marks]
+        """The columns that a person did not add."""
         wanted = set(map(folded, columns_of(plan.template)))
-        self.in_prompt = [name for name in inputs if folded(name) in wanted] or self._inputs[:1]
-        self.corrections = kept.placed((cells for cells, _ in self.lines()), kept.written)
+        self.in_prompt = [n for n in self._inputs if folded(n) in wanted] or self._inputs[:1]
+        self.corrections = kept.placed(self.input_rows(), kept.written)
         self._date_order = self._usual_date_order()
 
-    def lines(self) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-        return stored_lines(self._file, self._folder.conflict())
+    def input_rows(self) -> Iterator[dict[str, Any]]:
+        return (cells for cells, _ in stored_lines(self._file, self._folder.conflict()))
 
     def saved_rows(self) -> Iterator[SavedRow]:
-        with contextlib.closing(ShownRows(self._inputs, self.in_prompt)) as rows:
-            for number, (cells, rest) in enumerate(self.lines()):
-                rest = self._kept.applied(rest, self.corrections.get(number))
-                for line in exploded(rest, self.explode) if self.explode else [rest]:
-                    rows.add(Shown(number, line.get("item"), cells, rest["output"]))
-            rows.index()
-            for place, cells in self._read():
-                item = cells.get(self.item) if self.explode else None
-                yield SavedRow(place, cells, rows.take(cells, item), rows)
+        item, roots = self.layout.item, set(map(self.root_of, self.layout.fields.values()))
+        rows = ShownRows(self._inputs, self.in_prompt, item, list(self._fields))
+        with contextlib.closing(rows):
+            lines = stored_lines(self._file, self._folder.conflict())
+            for place, (cells, rest) in enumerate(lines):
+                rest = self._kept.applied(rest, self.corrections.get(place), roots)
+                for line in exploded(rest, self._explode) if self._explode else [rest]:
+                    own = {name: each.value(line["output"]) for name, each in self._fields.items()}
+                    own |= {item: line["item"]} if item else {}
+                    rows.add(Shown(place, line.get("item"), cells, rest["output"]), cells | own)
+            yield from rows.matched(self._read)
+
+    def paths(self, cells: dict[str, Any], shown: Shown) -> dict[str, Path]:
+        """Return the path in the answer of each field whose column a saved row still has."""
+        paths: dict[str, Path] = {}
+        for name, path in self.layout.fields.items():
+            root = self.root_of(path)
+            index = [(shown.item or 1) - 1] if root == self.layout.exploded else []
+            paths[name] = (*root, *index, *path[len(root) :])
+        return {name: path for name, path in paths.items() if name in cells}
 
     def edits(self, cells: dict[str, Any], shown: Shown) -> dict[Path, Any]:
         """Return each cell of a row that is not as it was written, by its path in the answer."""
         edits = {}
-        for name, field in self.fields.items():
-            path = self._path(field, shown.item)
-            cell = unguarded(cells.get(name)) if self._is_csv else cells.get(name)
-            cell = self._as_date(cell) if field.kind is datetime.date else cell
-            written = value_at(shown.output, path)
-            if name in cells and not is_unchanged(cell, written, field.kind, self._is_csv):
+        for name, path in self.paths(cells, shown).items():
+            kind = self._fields[name].kind
+            cell = unguarded(cells[name]) if self._is_csv else cells[name]
+            cell = self._as_date(cell) if kind is datetime.date else cell
+            if not is_unchanged(cell, value_at(shown.output, path), kind, self._is_csv):
                 edits[path] = cell
         return edits
 
-    def is_added(self, name: str) -> bool:
-        """Return whether a column's name is neither the input's nor one that a run would give."""
-        stem = _ADDED_ENDING.sub("", folded(name))
-        ours = {"output", *self._keys, *(folded(each.name) for each in self.fields.values())}
-        is_ours = not ours.isdisjoint({folded(name), stem}) or self._keys.get(stem.split(".")[0])
-        is_mark = folded(name).removesuffix("_extracted") in MARKS
-        return not (is_ours or is_mark or name in self._inputs)
+    def root_of(self, path: Path) -> Path:
+        """Return the exploded list's path if this one lies within it, and else this one."""
+        whole = self.layout.exploded
+        return whole if whole is not None and path[: len(whole)] == whole else path
 
-    def is_misnamed(self, name: str) -> bool:
-        """Return whether a person has added a column under a name that a run would give."""
-        if name in self._inputs or name in self.fields or folded(name) in self._keys:
-            return False
-        tally = self._tally
-        has = {"model": tally.redone or len(tally.models) > 1, "parts": tally.split}
-        is_source = folded(name).endswith("_source") and folded(name) not in MARKS
-        was_written = self._is_cited if is_source else has.get(folded(name), True)
-        return not (was_written or self.is_added(name))
-
-    def former_fields(self) -> list[str]:
-        """Return the keys of the answers that the schema no longer has."""
-        now = {folded(each.path[0]) if each.path else None for each in self.fields.values()}
-        return [] if None in now else [key for key in self._keys if key not in now]
-
-    def _read(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        target = self._folder.target
-        names = [*self._inputs, *self.fields, self.item]
+    def _read(self) -> Iterator[SavedRow]:
+        target, names = self._folder.target, [*self.columns, *self.layout.notes]
         spelled = {folded(name): name for name in names} | {name.strip(): name for name in names}
         how = ReadOptions(tuple(self.in_prompt), sheet=None if self._is_csv else SHEET)
         try:
@@ -127,7 +105,8 @@ class WrittenTable:
                 if row.problem:
                     raise SetupError(f"{row.place}: {row.problem}")
                 given = ((unguarded(name), value) for name, value in row.cells.items())
-                yield row.place, {spelled.get(n) or spelled.get(folded(n), n): v for n, v in given}
+                cells = {spelled.get(n) or spelled.get(folded(n), n): v for n, v in given}
+                yield SavedRow(row.place, cells)
         except SetupError as error:
             cause = re.split(r"\. Name one|; give --", str(error))[0]
             raise SetupError(
@@ -136,14 +115,15 @@ class WrittenTable:
 
     def _usual_date_order(self) -> int | None:
         """Return which reading a spreadsheet meant when it respelled our dates, as in 03/04/26."""
-        dates = {name: each for name, each in self.fields.items() if each.kind is datetime.date}
+        dates = {name for name, each in self._fields.items() if each.kind is datetime.date}
         orders: Counter[int] = Counter()
-        for _, cells, shown, _ in self.saved_rows() if dates and self._is_csv else ():
-            for name, field in dates.items():
-                readings = read(as_text(cells.get(name)), "date", None).likely
-                written = shown and value_at(shown.output, self._path(field, shown.item))
-                if len(readings) == 2 and written in readings:
-                    orders[readings.index(written)] += 1
+        for _, cells, shown, *_ in self.saved_rows() if dates and self._is_csv else ():
+            if shown:
+                for name in dates & (paths := self.paths(cells, shown)).keys():
+                    readings = read(as_text(cells[name]), "date", None).likely
+                    day = value_at(shown.output, paths[name])
+                    if len(readings) == 2 and day in readings:
+                        orders[readings.index(day)] += 1
         return max(orders, key=orders.__getitem__, default=None)
 
     def _as_date(self, cell: Any) -> Any:
@@ -154,19 +134,12 @@ class WrittenTable:
         is_settled = len(readings) == 2 and self._date_order is not None
         return readings[self._date_order or 0] if is_settled else cell
 
-    def _path(self, field: Field, item: int | None) -> Path:
-        if self.explode and field.path[: len(whole := self.explode.path)] == whole:
-            return (*whole, (item or 1) - 1, *field.path[len(whole) :])
-        return field.path
 
-
-def value_at(whole: Any, path: Path) -> Any:
-    with contextlib.suppress(LookupError, TypeError):
-        for key in path:
-            whole = whole[key]
-        return whole
-    return None
-
-
-def _has_parts(value: Any) -> bool:
-    return isinstance(value, dict | list)
+def _first_layout(inputs: list[str], plan: ExtractionPlan) -> Layout:
+    """Return the layout of a table from the first release, which stored none."""
+    layout = Layout()
+    for each in fields_of(plan.job.json_schema):
+        layout.fields[free_name(each.name, [*inputs, *layout.fields])] = each.path
+    for wish in (*MARKS, *(f"{name}_confidence" for name in layout.fields)):
+        layout.marks.append(free_name(wish, [*inputs, *layout.fields]))
+    return layout

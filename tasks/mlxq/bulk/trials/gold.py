@@ -5,11 +5,12 @@ import json
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
+from mlxq.bulk.answer_rows import AnswerRow, answer_rows, lists_of
 from mlxq.bulk.cells import unguarded
-from mlxq.bulk.explode import lists_of
 from mlxq.bulk.fields import Field
 from mlxq.bulk.inputs import open_source
 from mlxq.bulk.rows import ReadOptions, Row, as_text, folded
@@ -24,16 +25,16 @@ class KnownAnswers:
         self._fields, self._template = fields, template
         self.by_file: Answers = {}
         """The keys are a file's name and its page."""
-        self.by_prompt: dict[tuple[str, ...], list[dict[str, Any]]] = {}
-        """Each prompt has the cells of its rows."""
-        self._texts: dict[tuple[str, ...], list[tuple[tuple[str, ...], dict[str, Any]]]] = {}
-        """By the keys of `by_file`, the prompt and the cells of each row that has both."""
+        self.by_prompt: dict[tuple[str, ...], list[AnswerRow]] = {}
+        self._with_text: dict[tuple[str, ...], list[AnswerRow]] = {}
+        """By the keys of `by_file`, the rows that have the prompt's columns too."""
         for path in paths:
-            for row in self._rows(path):
-                try:
+            rows = self._rows(path)
+            try:
+                for row in answer_rows(rows, fields, template):
                     self._add(row)
-                except SetupError as error:
-                    raise SetupError(f"--gold: {path}, {row.place}: {error}") from None
+            except SetupError as error:
+                raise SetupError(f"--gold: {path}, {error}") from None
 
     def match_files(self, rows: Iterable[Row]) -> set[str]:
         """Return the files that no row has. One that several have is known by its texts instead."""
@@ -42,24 +43,28 @@ class KnownAnswers:
             unmatched.difference_update(names_of(row))
             counts[self._file_key(row)] += 1
         for key in (key for key, count in counts.items() if key and count > 1):
-            if key not in self._texts:
+            if key not in self._with_text:
                 cause = f"several rows have the file {key[0]!r}, so it needs the prompt's columns"
                 raise SetupError(f"--gold: {cause}")
             del self.by_file[key]
-            for prompt, cells in self._texts[key]:
-                self.by_prompt.setdefault(prompt, []).append(cells)
+            for each in self._with_text[key]:
+                self.by_prompt.setdefault(self._key(each.given), []).append(each)
         return unmatched
 
     def of(self, row: Row) -> dict[str, Any]:
         found = self.by_file[key] if (key := self._file_key(row)) else {}
         if found or not (rows := self.by_prompt and self.by_prompt.get(self._key(row.cells))):
             return found
-        own = {folded(name): as_text(value) for name, value in row.cells.items()}
-        likest: dict[str, dict[str, Any]] = {}  # Rows with one prompt may have different answers.
-        for cells in sorted(rows, key=lambda c: -sum(as_text(c.get(n)) == own[n] for n in own)):
-            likest.setdefault(as_text(cells.get("item")), cells)
-        for cells in likest.values():
-            self._merge(found, cells)
+
+        def unlike(known: AnswerRow) -> int:
+            given = {folded(name): as_text(value) for name, value in known.given.items()}
+            return sum(given.get(folded(n)) != as_text(cell) for n, cell in row.cells.items())
+
+        likest: dict[int | None, AnswerRow] = {}  # Rows with one prompt may have other answers.
+        for known in sorted(rows, key=unlike):
+            likest.setdefault(known.item, known)
+        for known in likest.values():
+            self._merge(found, known)
         return found
 
     def _file_key(self, row: Row) -> tuple[str, ...] | None:
@@ -76,33 +81,26 @@ class KnownAnswers:
             cause = str(error).partition(". Name one")[0]
             raise SetupError(f"--gold needs a column `file`, or the prompt's: {cause}") from None
 
-    def _add(self, row: Row) -> None:
-        if row.problem:
-            raise SetupError(row.problem)
-        given = row.cells | (inner if isinstance(inner := row.cells.get("input"), dict) else {})
-        cells = {folded(name): unguarded(value) for name, value in given.items()}
-        if file := as_text(cells.get("file")).strip():
-            key = composed(file), as_text(cells.get("page"))
-            self._merge(self.by_file.setdefault(key, {}), cells)
-            if any(prompt := self._key(given)):
-                self._texts.setdefault(key, []).append((prompt, cells))
-        elif prompt := self._key(given):
-            self.by_prompt.setdefault(prompt, []).append(cells)
+    def _add(self, row: AnswerRow) -> None:
+        prompt = self._key(row.given)
+        if file := as_text(row.cells.get("file")).strip():
+            key = composed(file), as_text(row.cells.get("page"))
+            self._merge(self.by_file.setdefault(key, {}), row)
+            if any(prompt):
+                self._with_text.setdefault(key, []).append(row)
+        elif prompt:
+            self.by_prompt.setdefault(prompt, []).append(row)
         else:
-            raise SetupError("it names no file, and lacks the prompt's columns")
+            raise SetupError(f"{row.row.place}: it names no file, and lacks the prompt's columns")
 
-    def _merge(self, answer: dict[str, Any], row: dict[str, Any]) -> None:
+    def _merge(self, answer: dict[str, Any], row: AnswerRow) -> None:
         """A list may have a row for each item."""
-        every = dict(row)
-        for each in self._fields:  # In an output, the plain name may be a column of the input.
-            if (name := f"{folded(each.name)}_extracted") in every:
-                every[folded(each.name)] = every[name]
-        cells = {name: value for name, value in every.items() if as_text(value).strip()}
+        cells = {name: value for name, value in row.cells.items() if as_text(value).strip()}
         whole = (decoded(cells.get(name)) for name in ("gold", "answer", "output"))
-        if "error" in every and "error" not in cells:  # An output's blank cell is a null.
-            cells = {name: cells.get(name) for name in every}
-        lists = lists_of([cells], self._fields)
-        lists = {name: [*answer.get(name, ()), *items] for name, items in lists.items()}
+        if "error" in row.cells and "error" not in cells:  # An output's blank cell is a null.
+            cells = {name: cells.get(name) for name in row.cells}
+        lists = lists_of([replace(row, cells=cells)], self._fields)
+        lists = {name: [*(answer.get(name) or ()), *items] for name, items in lists.items()}
         answer |= next((each for each in whole if isinstance(each, dict)), cells) | lists
 
     def _key(self, cells: dict[str, Any]) -> tuple[str, ...]:
