@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -104,6 +105,28 @@ assert TaskResult.objects.count() == rows + 2  # The job that only the client re
     python("-c", PRELUDE + script)
 
 
+def test_a_stored_revoke_stops_the_task_after_a_job_and_a_chords_error_has_no_text():
+    script = """
+tail = job(prompt="a", choices=["b"]) | fetch_review.si(0)
+last = tail.freeze()
+client._core.store.states.revoke([last.id])  # The app's worker hears no broadcast.
+tail()
+assert last.parent.get(timeout=60)["text"] == "b"
+assert last.state == "REVOKED"
+
+member = job(**endless)
+running = member.freeze()
+body = chord([member, job(prompt="a", max_tokens=1)])(count_moods.s())
+wait_for(lambda: client.job(running.id).state() == "STARTED")
+client.revoke(running.id)
+with pytest.raises(ChordError) as caught:
+    body.get(timeout=60)
+assert "finish_reason" not in str(caught.value)
+wait_for(lambda: len(app.AsyncResult(running.id).result.args) == 2)
+"""
+    python("-c", PRELUDE + script)
+
+
 def test_doctor_finds_the_relay_and_a_flag_beats_the_file():
     def doctor(*flags):
         command = [MLXQ, "doctor", "--no-load", "--celery-config", SETTINGS, *flags]
@@ -113,3 +136,6 @@ def test_doctor_finds_the_relay_and_a_flag_beats_the_file():
     overridden = doctor("--result-backend", os.environ["SHOP_REDIS"])
     assert re.search("^ok +Redis", overridden, re.MULTILINE)
     assert "the app sees PENDING" in overridden
+    elsewhere = Path(os.environ["SHOP_DATABASE"]).with_name("elsewhere.py")
+    elsewhere.write_text((ROOT / SETTINGS).read_text() + "CELERY_TASK_DEFAULT_QUEUE = 'default'")
+    assert "queue for mlxq.finish is 'default'" in doctor("--celery-config", str(elsewhere))

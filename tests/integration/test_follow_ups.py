@@ -39,13 +39,14 @@ def next_message(system, queue, priority=3):
 def test_through_the_client_each_kind_of_follow_up_keeps_its_options(system):
     exec(APP, shop := {"URL": system.url})
     save, client = shop["save"], Client(shop["app"])
-    job = client.signature(**JOB)
+    job, linking = client.signature(**JOB), client.signature(**JOB, link=save.s())
     for send in (
         lambda: (job | save.s())(),
         lambda: (system.task("echo", "a").set(queue="celery") | job | save.s())(),
         lambda: (job | group(save.s()))(),
         lambda: chord([job.clone(), job.clone()], app=shop["app"])(save.s()),
         lambda: client.submit(**JOB, link=save.s()),
+        lambda: (job | linking)(),
         lambda: client.submit("a", regex="(", link_error=save.s()),
     ):
         send()

@@ -79,6 +79,14 @@ def test_doctor_names_each_mismatch_and_a_redis_that_forgets(mlxq, bare, smalles
     assert "with the key prefix 'app:'" in done.stdout
 
 
+def test_doctor_passes_over_another_app_and_the_turns_of_tenants(mlxq, bare, smallest):
+    other = bare.url[:-1] + "2"
+    with bare.worker(smallest), bare.worker(smallest, "--redis", other, log="other.log"):
+        bare.redis.lpush("mlxq:v1:waiting:turns:mlxq", "a tenant")
+        done = mlxq("doctor", "--no-load", "--redis", bare.url)
+    assert (done.returncode, "1 running" in done.stdout) == (0, True), done.stdout
+
+
 def test_a_service_keeps_its_secrets_apart_and_its_command_runs(mlxq, bare, smallest, tmp_path):
     folder = tmp_path / 'my "100%" $units'
     for system in ("launchd", "systemd"):

@@ -79,7 +79,9 @@ def test_results_stay_on_the_broker_for_seven_days_by_default():
         ("broker_url = 'redis://:hunter2@host:99999'", "must look like"),
         ("broker_url = 'redis://:hunter2@host?ssl_cert_reqs=none'", "must look like"),
         ("broker_url = 'rediss://:hunter2@host?ssl_cert_reqs=no'", "ssl_cert_reqs must be"),
-        ("broker_url = 'redis://:hunter2@host", "SyntaxError"),
+        ("broker_url = 'redis://:hunter2@host", "SyntaxError in .*c.py, line 1"),
+        ("import os\nos.environ['hunter2']", "KeyError in .*c.py, line 2"),
+        ("result_backend = 'djangodb'", "a name such as django-db"),
         ("import missing_module", "missing_module"),
     ],
 )

@@ -30,6 +30,8 @@ def worker(
             raise SetupError(f"{env_file} must hold a JSON object")
         os.environ.update({name: str(value) for name, value in variables.items()})
     settings = read_settings(**flags)
+    if paired := [alias for alias in settings.aliases if "=" in alias]:
+        raise SetupError(f"--alias {paired[0]}: only `mlxq up` takes a model there; give the name")
     # The benchmark turns optimisations off by name.
     engine = engine_options(settings, **dict.fromkeys(without or (), False))
     from mlxq_worker.consumer.worker import Worker

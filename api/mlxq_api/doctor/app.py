@@ -50,7 +50,8 @@ def _check_backend(ours: str | None, theirs: Any) -> Iterator[Finding]:
 
 def _check_options(known: dict[str, Any] | None) -> Finding:
     if known:
-        return Finding("ok", "chains", f"{len(known)} task(s) keep their options after a job")
+        kept = "keep their options after a job, on any worker that has this --celery-config"
+        return Finding("ok", "chains", f"{len(known)} task(s) {kept}")
     return Finding(
         "warn",
         "chains",

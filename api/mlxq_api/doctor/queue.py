@@ -9,6 +9,7 @@ from mlxq.store.connection import celery_app, check_connection
 from mlxq.store.database import Database
 from mlxq.store.diagnosis import (
     FULL,
+    RELAY_QUEUE,
     durability_problems,
     has_no_room,
     queues_on_server,
@@ -19,6 +20,9 @@ from mlxq.store.diagnosis import (
 from mlxq.store.store import Store
 from mlxq_api.doctor import Finding
 from mlxq_api.doctor.app import check_app
+
+_Place = tuple[str | None, str | None]
+"""A broker's database and key prefix."""
 
 _CURE = "Start the worker with the app's --celery-config, and no flag or variable that overrides it"
 
@@ -40,25 +44,29 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
     elif not risks:
         yield Finding("ok", "Redis", "it answers, keeps its data and evicts nothing")
 
-    workers = {report.hostname: report for db in servers for report in workers_on_server(db)}
     wanted = wiring_of(producer)
-    wirings = {f"the worker {name}": report.wiring for name, report in workers.items()}
+    compared = wanted.keys() - (() if theirs else ("kind of result backend", RELAY_QUEUE))
+    workers = [report for db in servers for report in workers_on_server(db)]
+    # A worker with another database or prefix is another app's, if this one has a worker too.
+    own = [each for each in workers if _place(each.wiring) == _place(wanted)] or workers
+    hostnames = list({each.hostname: None for each in own})
     problems = [
-        f"the producer's {name} is {value!r}, and that of {who} is {wiring[name]!r}"
-        for who, wiring in wirings.items()
+        f"the producer's {name} is {value!r}, and that of the worker {each.hostname} is {other!r}"
+        for each in own
         for name, value in wanted.items()
-        if wiring.get(name, value) != value and (theirs or name != "kind of result backend")
+        if name in compared and (other := each.wiring.get(name, value)) != value
     ]
-    problems = problems or [
+    read = {_place(wiring) for wiring in (wanted, *(each.wiring for each in workers))}
+    problems = list(dict.fromkeys(problems)) or [
         # A full Redis refuses to bind the queue for a ping's reply.
-        *_unreached(producer, [] if is_full else list(workers)),
-        *_stray_jobs(producer.broker.db, wanted["broker database"]),
+        *_unreached(producer, [] if is_full else hostnames),
+        *_stray_jobs(producer.broker.db, read),
     ]
     yield from (Finding("FAIL", "settings", f"{problem}. {_CURE}") for problem in problems)
     if not workers:
         yield Finding("warn", "workers", "none is running. Start one with `mlxq worker`")
     elif not problems:
-        yield Finding("ok", "workers", f"{len(workers)} running, with the producer's settings")
+        yield Finding("ok", "workers", f"{len(hostnames)} running, with the producer's settings")
     if problem := shared_queue_problem(producer.workers.live()):
         yield Finding("warn", "workers", problem)
     yield from check_app(producer, settings, theirs)
@@ -73,8 +81,12 @@ def _unreached(producer: Store, hostnames: list[str]) -> Iterator[str]:
             yield f"the worker {hostname} does not answer on the producer's broker"
 
 
-def _stray_jobs(broker: Database, number: str) -> Iterator[str]:
-    """Report the jobs that another producer has left where these settings do not look."""
+def _place(wiring: dict[str, str]) -> _Place:
+    return wiring.get("broker database"), wiring.get("broker key prefix")
+
+
+def _stray_jobs(broker: Database, read: set[_Place]) -> Iterator[str]:
+    """Report the jobs that another producer has left where nobody looks."""
     for found, prefix in queues_on_server(broker):
-        if (found, prefix) != (number, broker.prefix):
+        if (found, prefix) not in read:
             yield f"a producer left jobs in database {found}, with the key prefix {prefix!r}"

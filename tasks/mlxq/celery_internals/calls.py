@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from celery import Celery, Task
+from celery import Celery, Task, states
 from celery.app.backends import BACKEND_ALIASES
 from celery.app.task import Context
 from celery.app.utils import Settings
 from celery.backends.redis import RedisBackend
+from celery.exceptions import TaskRevokedError
 from kombu import Exchange, Queue, pools
 from redis import BlockingConnectionPool, ConnectionPool
 from redis.sentinel import SentinelConnectionPool
@@ -122,6 +123,11 @@ def send_next(app: Celery, request: Any, value: Any, **options: Any) -> None:
     if request.chain:
         *rest, link = request.chain
         app.signature(link).apply_async((value,), chain=rest, **options)
+
+
+def revoke_chain(app: Celery, chain: list[Any]) -> None:
+    """Mark the tasks that have yet to be sent as revoked, and tell any chord that waits for one."""
+    app.backend._fail_chain(chain, TaskRevokedError("revoked"), state=states.REVOKED)
 
 
 def result_prefix(backend: Any) -> str | None:

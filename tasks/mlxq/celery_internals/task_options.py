@@ -4,10 +4,11 @@ Celery reads a task's queue, limits and priority from its class as it sends the 
 sends a job's follow-ups without having their classes, so the options go into their signatures.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
-from celery import Celery, signals
+from celery import Celery, current_app, signals
 from celery.canvas import Signature
 
 from mlxq.names import TASKS
@@ -45,21 +46,24 @@ def _before_publish(sender: str, body: Any, **_: Any) -> None:
     """A job that comes later in the workflow counts too, since any worker may send that one."""
     if not isinstance(body, tuple) or not isinstance(workflow := body[-1], dict):
         return
-    tasks = {sender}
+    tasks, apps = {sender}, []
 
     def note(signature: Any) -> Options:
         tasks.add(signature["task"])
+        apps.extend([signature.app] if isinstance(signature, Signature) else [])
         return {}
 
     _with_options([workflow.get(name) for name in _FOLLOW_UPS], note)
     if not tasks.isdisjoint(TASKS):
-        workflow |= {name: _with_options(workflow.get(name), _own_options) for name in _FOLLOW_UPS}
+        own = functools.partial(_own_options, apps[0] if apps else current_app)
+        workflow |= {name: _with_options(workflow.get(name), own) for name in _FOLLOW_UPS}
 
 
-def _own_options(signature: Any) -> Options:
-    """A signature that came in a message is a plain dict, and was filled in by its first sender."""
-    if not isinstance(signature, Signature) or signature.task in TASKS:
+def _own_options(usual_app: Celery, given: Any) -> Options:
+    """A link within a canvas, or a signature that came in a message, is a plain dict."""
+    if given["task"] in TASKS:
         return {}
+    signature = given if isinstance(given, Signature) else Signature(given, app=usual_app)
     app, task = signature.app, signature.app.tasks.get(signature.task)
     options = declared_options(task) if task else {}
     if _ROUTING.isdisjoint(options | signature.options):

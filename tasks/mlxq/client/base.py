@@ -5,15 +5,13 @@ from typing import Any, TypeVar
 from celery import Celery
 from celery.canvas import Signature
 
-from mlxq.celery_internals.calls import is_other_backend
 from mlxq.celery_internals.task_options import keep_options_when_publishing
 from mlxq.client.core import Core
 from mlxq.client.submission import Schema, submission_of
 from mlxq.client.waiting import Waiter
 from mlxq.names import HIDDEN, QUEUE
-from mlxq.settings import Settings, read_settings
-from mlxq.store.celery_config import shared_settings
-from mlxq.store.connection import celery_app
+from mlxq.settings import read_settings
+from mlxq.store.connection import app_for_store, celery_app
 from mlxq.store.store import Store
 
 WINDOW = 256
@@ -30,13 +28,10 @@ class BaseClient:
 
         `defaults` are fields and options for every job, such as `model`.
         """
-        if not isinstance(redis, Celery):
-            self._app = app = celery_app(read_settings(redis_url=redis))
-        elif is_other_backend(redis.conf.result_backend):
-            broker = Settings.model_construct(redis_url=redis.conf.broker_write_url)
-            self._app, app = redis, celery_app(broker, shared_settings(redis))
-        else:
-            self._app = app = redis
+        self._app = (
+            redis if isinstance(redis, Celery) else celery_app(read_settings(redis_url=redis))
+        )
+        app = app_for_store(self._app)
         store = Store(app)
         self._core = Core(store, self._waiter(store), defaults, owns_app=app is not redis)
         keep_options_when_publishing()

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import runpy
 import sys
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,7 @@ def read_celery_config(source: str) -> dict[str, Any]:
     except SetupError:
         raise
     except Exception as error:  # It is the user's program. Its message could quote a password.
-        cause = error if isinstance(error, ImportError | OSError) else type(error).__name__
+        cause = str(error) if isinstance(error, ImportError | OSError) else _without_values(error)
         if isinstance(error, ImportError):
             cause = f"{cause}. Name a file of settings that imports less, or use --redis and "
             cause += "--result-backend"
@@ -88,6 +89,16 @@ def read_celery_config(source: str) -> dict[str, Any]:
 
 def shared_settings(app: Celery) -> dict[str, Any]:
     return {name: app.conf[name] for name in SHARED if app.conf.get(name) != DEFAULTS.get(name)}
+
+
+def _without_values(error: Exception) -> str:
+    """Return an error's kind and its place, or the name that `module:name` did not find."""
+    if isinstance(error, SyntaxError):
+        return f"SyntaxError in {error.filename}, line {error.lineno}"
+    *_, last = (f for f in traceback.extract_tb(error.__traceback__) if f.filename[0] != "<")
+    if last.filename == pkgutil.__file__:
+        return str(error)
+    return f"{type(error).__name__} in {last.filename}, line {last.lineno}"
 
 
 def _load(source: str) -> Mapping[str, Any]:

@@ -1,5 +1,6 @@
 """Connects to Redis with the web app's settings, and explains a failure to connect."""
 
+import re
 from typing import Any
 
 from celery import Celery
@@ -15,7 +16,7 @@ from mlxq.errors import SetupError
 from mlxq.names import QUEUE, TASKS
 from mlxq.settings import RESULT_SECONDS, Settings
 from mlxq.store.broker import Broker
-from mlxq.store.celery_config import read_celery_config
+from mlxq.store.celery_config import read_celery_config, shared_settings
 from mlxq.store.database import Database
 from mlxq.store.retry import is_outage
 from mlxq.store.urls import checked, without_secrets
@@ -48,6 +49,10 @@ def celery_app(settings: Settings, shared: dict[str, Any] | None = None) -> Cele
         keeping = {name: sending[name] for name in _OF_SENTINELS if name in sending} | keeping
     broker, sending = checked(broker, "the Redis URL", shared.get("broker_use_ssl"), sending, True)
     tls = shared.get("redis_backend_use_ssl")
+    if re.fullmatch(r"[\w.-]+", str(backend)):
+        raise SetupError(
+            f"the result backend {backend} is neither a URL nor a name such as django-db"
+        )
     backend, keeping = checked(backend, "the result backend", tls, keeping, False)
     expiry = {} if settings.result_expires is None else {"result_expires": settings.result_expires}
     routes = shared.get("task_routes") or []
@@ -77,6 +82,14 @@ def celery_app(settings: Settings, shared: dict[str, Any] | None = None) -> Cele
         mlxq_relays=relays,
     )
     return app
+
+
+def app_for_store(app: Celery) -> Celery:
+    """Return a web app's own Celery if its results are in Redis, and else one for mlxq's copy."""
+    if not is_other_backend(app.conf.result_backend):
+        return app
+    broker = Settings.model_construct(redis_url=app.conf.broker_write_url)
+    return celery_app(broker, shared_settings(app))
 
 
 def _with_results_on_the_broker(shared: dict[str, Any]) -> dict[str, Any]:

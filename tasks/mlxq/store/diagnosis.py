@@ -6,11 +6,12 @@ from typing import Any
 
 from redis import ConnectionPool, Redis, ResponseError
 
-from mlxq.names import QUEUE
+from mlxq.names import QUEUE, RELAY_TASK
 from mlxq.store.database import Database, decoded
 from mlxq.store.store import Store
 from mlxq.store.workers import Report, WorkerRegister
 
+RELAY_QUEUE = f"queue for {RELAY_TASK}"
 FULL = (
     "Redis is at its maxmemory. Workers go on with the queue, but no new job can be sent: "
     "raise maxmemory, or forget the results that have been read"
@@ -55,7 +56,10 @@ def shared_queue_problem(workers: list[Report]) -> str | None:
 def wiring_of(store: Store) -> dict[str, str]:
     """Return the settings that a producer and a worker must share, besides their servers."""
     options = store.app.conf.broker_transport_options
-    return {
+    relay = {}
+    if store.app.conf.get("mlxq_relays"):
+        relay[RELAY_QUEUE] = store.app.amqp.router.route({}, RELAY_TASK)["queue"].name
+    return relay | {
         "broker database": str(store.broker.db.redis.get_connection_kwargs()["db"]),
         "broker key prefix": options.get("global_keyprefix", ""),
         "priority separator": options.get("sep", "\x06\x16"),
@@ -75,7 +79,10 @@ def workers_on_server(db: Database) -> Iterator[Report]:
 def queues_on_server(db: Database) -> Iterator[tuple[str, str]]:
     """Yield the database and the key prefix of every queue `mlxq` on this server that has jobs."""
     for number, other in _databases_with(db, QUEUE):
-        if decoded(other.redis.type(other.prefix + QUEUE)) == "list":
+        is_own = (
+            Database(db.redis, "").key("waiting") in other.prefix
+        )  # Some of our own keys end in a queue's name.
+        if not is_own and decoded(other.redis.type(other.prefix + QUEUE)) == "list":
             yield number, other.prefix
 
 

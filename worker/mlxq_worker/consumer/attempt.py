@@ -76,6 +76,9 @@ class Attempt:
             ending = self._reach_ending()
         except AlreadyEnded as earlier:
             ending = earlier.ending
+            if ending.delivery != self._delivery and (self.request.chain or self.request.chord):
+                advice = "so this message's chain or chord does not go on; give each job a new id"
+                log.warning("job %s has ended before, %s", self.id, advice)
         except Forward as forward:
             queue = forward.queue
             self._requeue(lambda: leases.forward(self.lease, queue))
