@@ -83,8 +83,9 @@ tail = (job(prompt="a", temperature=-1) | fetch_review.si(0))()
 with pytest.raises(ValueError, match="temperature"):
     tail.parent.get(timeout=60)
 wait_for(lambda: tail.state == "FAILURE")
+body = chord([job(prompt="a", max_tokens=1), job(promt="a")])(count_moods.s())
 with pytest.raises(ChordError):
-    chord([job(prompt="a", max_tokens=1), job(promt="a")])(count_moods.s()).get(timeout=60)
+    app.AsyncResult(body.id).get(timeout=60)  # `body.get` may raise a member's error first.
 
 tail = (job(**endless) | fetch_review.si(0))()
 wait_for(lambda: client.job(tail.parent.id).state() == "STARTED")
@@ -120,7 +121,7 @@ body = chord([member, job(prompt="a", max_tokens=1)])(count_moods.s())
 wait_for(lambda: client.job(running.id).state() == "STARTED")
 client.revoke(running.id)
 with pytest.raises(ChordError) as caught:
-    body.get(timeout=60)
+    app.AsyncResult(body.id).get(timeout=60)
 assert "finish_reason" not in str(caught.value)
 wait_for(lambda: len(app.AsyncResult(running.id).result.args) == 2)
 """

@@ -59,7 +59,7 @@ def test_an_app_with_prefixes_two_databases_a_password_and_routes(tmp_path, smal
             wait_for(lambda: endless.state == "STARTED")
             endless.revoke()
             wait_for(lambda: endless.state == "REVOKED")
-            assert backend.ttl(f"done_mlxq:v1:stop:{endless.id}") > 6 * 24 * 3600
+            wait_for(lambda: backend.ttl(f"done_mlxq:v1:stop:{endless.id}") > 6 * 24 * 3600)
 
             command = [sys.executable, "-m", "mlxq_api", "generate", "a", "--choice", "d", *where]
             assert subprocess.check_output(command, timeout=60) == b"d\n"

@@ -8,8 +8,8 @@ from typing import Any
 
 from mlxq.bulk.cells import is_blank, unguarded
 from mlxq.bulk.fields import Field
+from mlxq.bulk.layout import REPEATED
 from mlxq.bulk.rows import Row, as_text, folded
-from mlxq.bulk.table import REPEATED
 from mlxq.bulk.template import prompt_cells
 from mlxq.errors import SetupError
 

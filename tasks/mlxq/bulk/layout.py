@@ -2,6 +2,9 @@
 
 from pydantic import BaseModel
 
+REPEATED = 2000
+"""An input cell of more characters than this stands only in the row of its first item."""
+
 
 class Layout(BaseModel):
     """It leaves out the input's columns."""

@@ -10,7 +10,7 @@ from mlxq.bulk.explode import exploded
 from mlxq.bulk.extraction import ExtractionPlan
 from mlxq.bulk.fields import Field, fields_of
 from mlxq.bulk.journal import Entries
-from mlxq.bulk.layout import Layout
+from mlxq.bulk.layout import REPEATED, Layout
 from mlxq.bulk.notes import notes_by_row
 from mlxq.bulk.plan import is_cut_off
 from mlxq.bulk.rows import Row, as_text
@@ -25,8 +25,6 @@ log = logging.getLogger(__name__)
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 EXCEL_COLUMNS = 16_384
 DOUBT = 0.8
-REPEATED = 2000
-"""An input cell of more characters than this stands only in the row of its first item."""
 MARKS = (
     *("item", "error", "cut_off", "lowest_confidence", "not_in_source", "ambiguous", "parts"),
     *("truncated", "disagreements", "model", "edited"),

@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from mlxq.bulk.cells import unguarded
+from mlxq.bulk.layout import REPEATED
 from mlxq.bulk.rows import digest, folded, whole_text
-from mlxq.bulk.table import REPEATED
 
 CANDIDATES = 50
 
