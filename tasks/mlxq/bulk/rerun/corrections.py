@@ -6,7 +6,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
 from pathlib import Path as File
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -61,11 +61,8 @@ class _Stored(BaseModel):
 
 class Corrections:
     def __init__(self, folder: File, template: str, fields: list[Field]) -> None:
-        self._path, self._template, self._fields = (
-            folder / "corrections.json",
-            template,
-            {each.path for each in fields},
-        )
+        self._path, self._template = folder / "corrections.json", template
+        self._fields = {each.path for each in fields}
         stored = _Stored()
         try:
             if self._path.exists():
@@ -157,7 +154,8 @@ class Corrections:
             return rest
 
         def is_edited(leaf: str) -> bool:
-            return any(Field(cast(tuple[str, ...], path), None).covers(leaf) for path in values)
+            """A leaf may also stand for a null parent of the field."""
+            return any(_is_within(leaf, p) or pointer_of(p).startswith(f"{leaf}/") for p in values)
 
         for path, value in values.items():
             rest["output"] = with_value(rest["output"], path, value)

@@ -237,11 +237,9 @@ class ExtractionRun(BulkRun):
             )
         if folder.edited_table():
             is_current = folder.shown_lines == folder.lines and not self._was_saved_late
-            was_exploded = (folder.state.layout or Layout()).exploded
-            is_asked = (
-                rerun.update or rerun.redo or was_exploded != (rerun.explode and rerun.explode.path)
-            )
-            if is_current and not is_asked:
+            exploded = rerun.explode and rerun.explode.path
+            is_current &= (folder.state.layout or Layout()).exploded == exploded
+            if is_current and not (rerun.update or rerun.redo):
                 return  # No answer has changed, so the person's order and formats are left alone.
             copy = folder.path / time.strftime(f"edited-%Y%m%d-%H%M%S{folder.target.suffix}")
             shutil.copyfile(folder.target, copy)
