@@ -58,9 +58,13 @@ def hold(engine, gate, *texts, **options):
     submit(engine, "first")
     assert gate.reached.wait(60)
     futures = [submit(engine, each, **options) for each in texts]
+    wait_until_prepared(engine)
+    return futures
+
+
+def wait_until_prepared(engine):
     for _, preparing in engine._arrived:
         preparing.exception(60)
-    return futures
 
 
 def test_minilm_gives_the_vectors_of_its_own_pipeline_in_torch(cpu_tuning):
@@ -137,6 +141,7 @@ def test_a_stop_and_a_priority_count_between_two_steps_of_a_long_job(engine, gat
     (long,) = hold(engine, gate, [words(100, n) for n in range(2000)], job_id="long", priority=9)
     urgent = submit(engine, "tea")
     urgent.add_done_callback(lambda _: engine.stop("long"))
+    wait_until_prepared(engine)
     gate.set()
     assert urgent.result(60).embeddings
     assert (long.result(60).finish_reason, long.result().embeddings) == ("revoked", None)

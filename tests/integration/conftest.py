@@ -92,6 +92,16 @@ class System:
         (worker,) = self.app.control.inspect(**ONLY_MLXQ).stats().values()
         return worker["pool"]
 
+    def statistics_at_rest(self):
+        """A job's result comes before the statistics of its last step, so this waits for those."""
+
+        def is_empty():
+            pool = self.statistics()
+            return not (pool["running"] or pool["waiting"]) and pool
+
+        wait_for(self.is_idle)
+        return wait_for(is_empty)
+
     def wait_for(self, condition):
         wait_for(lambda: condition(self.statistics()))
 

@@ -131,8 +131,10 @@ def test_flower_shows_the_backlog_at_once_and_sets_limits_on_a_later_worker(page
 def test_after_a_kill_flower_shows_no_job_as_running_and_a_revoke_holds(page, bare, smallest):
     with our_flower(page, bare) as url:
         with bare.worker(smallest, "--lease", "1"):
+            wait_for(lambda: workers_in(page, url))  # Flower hears events from now on.
             doomed, other = bare.send(ENDLESS), bare.send(ENDLESS)
             wait_for(lambda: [each["active"] for each in workers_in(page, url)] == [2])
+            has_state(page, url, other.id, "STARTED")  # The kill loses any event that is unsent.
             has_state(page, url, doomed.id, "STARTED")
         press(page, "Terminate")
         has_state(page, url, doomed.id, "REVOKED")
@@ -145,6 +147,7 @@ def test_after_a_kill_flower_shows_no_job_as_running_and_a_revoke_holds(page, ba
                 lambda: [(w["active"], w["status"]) for w in workers_in(page, url)] == [(1, True)]
             )
             wait_for(lambda: doomed.state == "REVOKED")
+            bare.wait_for_batch(1)  # A job is STARTED before the engine has it.
             assert bare.statistics()["running"] == 1
 
 

@@ -69,6 +69,7 @@ def test_after_a_kill_the_jobs_that_were_out_are_collected_and_not_run_again(
         wait_for(lambda: bare.log().count(" prompt tokens") == 20)
         with extract() as process:
             assert process.wait(60) == 0
+        wait_for(bare.is_settled)  # A job is logged after its result is stored, and before its ack.
         runs = Counter(re.findall(r"job (\S+) length", bare.log()))
     assert list(runs.values()) == [1] * ROWS
     assert_is_whole(tmp_path)
@@ -82,6 +83,7 @@ def test_an_interrupt_revokes_what_is_out_and_the_rows_go_again(bare, extract, s
         assert process.wait(30) == 130
     with bare.worker(smallest), extract() as process:
         assert process.wait(60) == 0
+        wait_for(bare.is_settled)
     assert bare.log().count(" revoked: 0 prompt tokens") == 20
     assert_is_whole(tmp_path)
 
@@ -107,6 +109,7 @@ def test_jobs_that_are_purged_from_the_queue_are_sent_again(bare, extract, small
         wait_for(lambda: queued(bare) == 20)
         with bare.worker(smallest):
             assert process.wait(60) == 0
+            wait_for(bare.is_settled)
     assert bare.log().count(" length: ") == ROWS
     assert_is_whole(tmp_path)
 
@@ -124,6 +127,7 @@ def test_a_long_document_goes_through_the_queue_and_resumes_part_by_part(bare, s
             wait_for(lambda: len(list(tmp_path.glob("out.jsonl.mlxq/parts/*"))) > 1)
             process.kill()
         subprocess.run(command, cwd=tmp_path, check=True, timeout=120)
+        wait_for(bare.is_settled)
     line = json.loads((tmp_path / "out.jsonl").read_text())
     assert (list(line["output"]), line["parts"][-1][1]) == (["renews"], len(line["input"]["text"]))
     # Each part has run once, and so has the check of the merged answer.

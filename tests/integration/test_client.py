@@ -175,10 +175,14 @@ def test_a_revoke_ends_a_job_whose_worker_is_gone(bare, smallest):
     assert handle.result(10).finish_reason == "revoked"
 
 
-def test_a_wait_that_is_given_up_while_redis_is_away_revokes_once_it_is_back(bare):
-    threading.Thread(
-        target=lambda: wait_for(lambda: bare.redis.keys("*:sent:*")) and bare.server.kill()
-    ).start()
+def test_a_wait_that_is_given_up_while_redis_is_away_revokes_once_it_is_back(bare, monkeypatch):
+    send = Store.send
+
+    def send_and_lose_redis(*arguments, **options):
+        send(*arguments, **options)
+        bare.server.kill()
+
+    monkeypatch.setattr(Store, "send", send_and_lose_redis)
     with pytest.raises(TimeoutError):
         Client(bare.url).generate("a", timeout=1)
     bare.server.start()

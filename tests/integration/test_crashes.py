@@ -83,10 +83,12 @@ def test_a_worker_that_wakes_changes_no_ending_and_fires_no_callback(bare, small
         handle = chain(bare.job(**JOB), bare.task("save"))().parent
         wait_for(lambda: ran_on(handle, sleeper))
         sleeper.signal(signal.SIGSTOP)
-        (bare.folder / "go").touch()
-        with bare.worker(smallest, *QUICK, log="other.log"):
+        # The lease may run out while the other loads, and it must not run the job before a revoke.
+        with bare.worker(smallest, *QUICK, log="other.log", fault="loads_slowly", until="loading"):
             if meanwhile == "is-revoked":
                 handle.revoke()
+                wait_for(lambda: bare.redis.exists(f"mlxq:v1:stop:{handle.id}"))
+            (bare.folder / "go").touch()
             wait_for(bare.is_settled)
         if meanwhile == "is-forgotten":
             handle.forget()
@@ -131,7 +133,8 @@ def test_a_job_that_kills_its_worker_fails_and_its_mates_succeed(bare, smallest,
     workers = 0
     while not bare.is_settled():
         assert (workers := workers + 1) <= 5
-        with bare.worker(smallest, "--lease", "1", fault=fault) as worker:
+        # A worker takes jobs before it logs that it is ready, so it may die without that line.
+        with bare.worker(smallest, "--lease", "1", fault=fault, until="loading") as worker:
             wait_for(lambda worker=worker: not worker.is_alive() or bare.is_settled())
     with pytest.raises(RuntimeError, match="4 times") as caught:
         poison.get(timeout=60)

@@ -140,9 +140,8 @@ def test_the_worker_adds_spans_to_the_trace_without_the_jobs_text(bare, smallest
         following = next_message(bare, "celery", priority=0)
 
         parent = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
-        httpx.post(
-            f"{url}/v1/responses", json={"input": "a", "max_output_tokens": 2}, headers=parent
-        )
+        body = {"input": "a", "max_output_tokens": 2}
+        httpx.post(f"{url}/v1/responses", json=body, headers=parent, timeout=60)
         wait_for(lambda: "decode" in spans_in(collector, "ab" * 16))
     spans = spans_in(collector, trace_id)
     job, phases = spans["chat smallest"], [spans[name] for name in ("wait", "prefill", "decode")]

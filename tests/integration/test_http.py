@@ -205,8 +205,9 @@ def test_metrics_count_tokens_endings_and_latencies(url, client):
         }
 
     wait_for(lambda: samples().get(("mlxq_endings_total", "stop")))
+    # A report comes every few seconds, so that ending may have been an earlier test's.
+    wait_for(lambda: samples()["mlxq_tokens_total", "forced"] > 0)
     found = samples()
-    assert found["mlxq_tokens_total", "forced"] > 0
     assert found["mlxq_job_seconds_count", None] > 0
     assert (found["mlxq_workers", None], found["mlxq_queue_depth", None]) == (1, 0)
 

@@ -144,6 +144,7 @@ def test_a_job_of_the_other_kind_fails_at_once_or_waits_for_its_worker(bare, sma
         waiting, revoked = embed(bare, input="a"), embed(bare, input="b")
         wait_for(lambda: bare.redis.llen("mlxq.any:embed") == 2)
         revoked.revoke()
+        wait_for(lambda: bare.redis.exists(f"mlxq:v1:stop:{revoked.id}"))
         with bare.worker(embedder, log="embedder.log"):
             assert waiting.get(60)["embeddings"]
             wait_for(lambda: revoked.state == "REVOKED")

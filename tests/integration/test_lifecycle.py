@@ -22,8 +22,9 @@ def test_a_revoke_while_the_model_loads_is_honoured_even_by_the_next_worker(bare
     by_stamp.stamp(batch="doomed")
     by_stamp = by_stamp.apply_async()
     with bare.worker(smallest, fault="loads_slowly", until="loading") as worker:
-        bare.app.control.revoke(by_id.id, reply=True, limit=1, timeout=30)
-        bare.app.control.revoke_by_stamped_headers({"batch": "doomed"}, reply=True, limit=1)
+        until_heard = {"reply": True, "limit": 1, "timeout": 30}
+        bare.app.control.revoke(by_id.id, **until_heard)
+        bare.app.control.revoke_by_stamped_headers({"batch": "doomed"}, **until_heard)
         worker.signal(signal.SIGTERM)
         assert worker.wait() == 0
     assert "ready:" not in worker.log()

@@ -17,7 +17,7 @@ import pytest
 from examples.servers import child
 from mlxq import Client
 from mlxq_api.processes import free_port
-from tests.support import MLXQ, ROOT, wait_for
+from tests.support import MLXQ, ROOT, wait_for, whole_lines
 
 
 def test_status_shows_workers_dead_letters_and_a_queue_with_no_worker(mlxq, bare, smallest):
@@ -158,16 +158,18 @@ def test_up_serves_restarts_a_part_keeps_its_data_and_leaves_nothing_behind(smal
         return all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in processes)
 
     with child(command, log, lambda: b"Try:" in log.read_bytes()) as up:
-        curl = re.search("curl .*", log.read_text())[0]
+        curl = wait_for(lambda: re.search("curl .*", whole_lines(log)))[0]
         assert b"chat.completion" in subprocess.check_output(curl, shell=True)
         assert httpx.get(f"http://127.0.0.1:{ports['--flower-port']}/").status_code == 401
         done = client.submit("a", choices=["yes"])
         done.get(60)
         next(p for p in psutil.Process(up.pid).children() if "redis" in p.name()).kill()
         assert done.get(60).text == "yes"
+        servers = psutil.Process(up.pid).children()
         parts = psutil.Process(up.pid).children(recursive=True)
         up.send_signal(signal.SIGINT)
-        assert (up.wait(60), have_ended(parts)) == (0, True)
+        assert (up.wait(60), have_ended(servers)) == (0, True)
+        wait_for(lambda: have_ended(parts))  # A worker's helpers end once they see that it is gone.
     assert "Redis ended with status -9" in log.read_text()
 
     with child(command, log, lambda: b"loading" in log.read_bytes()) as up:

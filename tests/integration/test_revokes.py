@@ -63,7 +63,7 @@ def test_a_running_job_ends_with_its_partial_text_and_its_mate_is_unchanged(syst
 
 
 def test_a_job_in_prefill_is_stopped(system, revoke):
-    before = system.statistics()["computed_tokens"]
+    before = system.statistics_at_rest()["computed_tokens"]
     handle = send(system, {"prompt": f"{uuid.uuid4()}" + "1" * 90_000})
     wait_for(lambda: system.statistics()["computed_tokens"] > before)
     revoke(handle.id)
@@ -117,8 +117,9 @@ def test_a_job_that_waits_for_its_countdown_is_revoked_at_once(system):
 def test_a_job_revoked_during_its_countdown_never_runs(system, revoke):
     job = system.job(**ENDLESS, metadata="mine").set(task_id=str(uuid.uuid4()), countdown=1)
     job.stamp(batch=f"stamp-{job.id}")
-    job.apply_async()
-    revoke(job.id)
+    with system.endless_jobs(2):  # Their revokes come later, so no slot is free until it is heard.
+        job.apply_async()
+        revoke(job.id)
     assert partial_of(system, job.id)["usage"]["prompt_tokens"] == 0
 
 

@@ -136,7 +136,8 @@ def test_a_named_only_worker_leaves_the_shared_queue_and_mixed_models_are_report
         with bare.worker(smallest), bare.api() as url:
             assert waiting.get(timeout=60)["model"] == "smallest"
             assert bare.run(**SHORT, model="trial")["model"] == "trial"
-            assert httpx.post(f"{url}/v1/completions", json=SHORT).json()["model"] == "smallest"
+            reply = httpx.post(f"{url}/v1/completions", json=SHORT, timeout=60)
+            assert reply.json()["model"] == "smallest"
             assert warnings() == [False, False]
             with bare.worker(smallest, "--name", "other", log="other.log"):
                 assert warnings() == [True, True]

@@ -128,7 +128,7 @@ def test_celerys_options_may_be_strings_and_a_bad_one_harms_no_other_job(system)
 
 def test_a_job_delivered_twice_runs_once_and_fires_its_callback_once(system):
     job_id, key = str(uuid.uuid4()), str(uuid.uuid4())
-    before = system.statistics()["jobs"]
+    before = system.statistics_at_rest()["jobs"]
     for _ in range(2):
         handle = system.send(
             {"prompt": "a", "max_tokens": 50}, task_id=job_id, link=system.task("save", key=key)
@@ -136,7 +136,7 @@ def test_a_job_delivered_twice_runs_once_and_fires_its_callback_once(system):
     handle.get(timeout=60)
     redis = system.app.backend.client
     wait_for(lambda: redis.get(key) and job_id not in str(redis.hvals("mlxq:v1:unacked:messages")))
-    assert (system.statistics()["jobs"] - before, redis.get(key)) == (1, b"1")
+    assert (system.statistics_at_rest()["jobs"] - before, redis.get(key)) == (1, b"1")
 
 
 def test_the_worker_reads_its_two_queues_and_refuses_a_third(system):
@@ -189,7 +189,9 @@ def test_monitors_see_each_job_and_its_ending(system):
         for _ in receiver.consume(limit=None, timeout=30, wakeup=True):
             if not handles:
                 handles = [system.send({"prompt": prompt, "max_tokens": 1}) for prompt in ("a", "")]
-            kinds = [[e["type"] for e in seen if e.get("uuid") == h.id] for h in handles]
+            # An ending goes out with its ack, and can overtake the events that a timer sends.
+            in_order = sorted(seen, key=lambda event: event["clock"])
+            kinds = [[e["type"] for e in in_order if e.get("uuid") == h.id] for h in handles]
             if sum(map(len, kinds)) == 6:
                 break
     assert kinds == [
@@ -212,9 +214,9 @@ def test_a_queue_can_be_paused_and_resumed(system):
 def test_a_rate_limit_is_kept(system):
     system.app.control.rate_limit("mlxq.generate", "4/s", reply=True, **ONLY_MLXQ)
     try:
-        handles = [system.send({"prompt": "a", "max_tokens": 1}) for _ in range(5)]
         sent = datetime.now(UTC)
+        handles = [system.send({"prompt": "a", "max_tokens": 1}) for _ in range(5)]
         assert all(handle.get(timeout=60) for handle in handles)
-        assert (max(handle.date_done for handle in handles) - sent).total_seconds() > 0.5
+        assert (max(handle.date_done for handle in handles) - sent).total_seconds() > 0.7
     finally:
         system.app.control.rate_limit("mlxq.generate", 0, reply=True, **ONLY_MLXQ)
