@@ -1,12 +1,17 @@
-"""Redis stops, fills up or drops its connections, and the worker stays."""
+"""Redis stops, fills up or drops its connections. The worker stays, and nothing hangs."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from celery import chain
 
+from examples.servers import child
+from mlxq import Client
+from mlxq_api.network import answers
+from mlxq_api.processes import free_port
 from tests.rig.servers import Network
-from tests.support import ENDLESS, ONLY_MLXQ, wait_for
+from tests.support import ENDLESS, MLXQ, ONLY_MLXQ, wait_for
 
 JOB = {**ENDLESS, "max_tokens": 5}
 
@@ -72,3 +77,27 @@ def test_a_redis_that_refuses_writes_loses_nothing(bare, smallest, setting):
         bare.redis.config_set(name, good)
         assert all(handle.get(timeout=60) for handle in handles)
         wait_for(lambda: bare.app.control.inspect(**{**ONLY_MLXQ, "timeout": 0.5}).ping())
+
+
+def test_a_revoke_returns_though_redis_goes_away_during_its_broadcast(bare, caplog):
+    with Network(bare.server) as network, ThreadPoolExecutor() as threads:
+        handle = Client(network.url).submit("a")
+        sprung = network.ambush(b"pidbox", bare.server.kill, in_reply=False)
+        try:
+            threads.submit(handle.revoke).result(60)
+            assert sprung.is_set()
+        finally:
+            bare.server.start()
+    assert "the revoke is stored, but the app's own workers were not told" in caplog.text
+    assert bare.redis.exists(f"mlxq:v1:stop:{handle.id}")
+
+
+def test_flower_leaves_though_redis_went_away_during_a_broadcast(bare):
+    port = free_port()
+    with Network(bare.server) as network:
+        command = [MLXQ, "flower", "--redis", network.url, f"--port={port}"]
+        with child(command, bare.folder / "flower.log", lambda: answers("127.0.0.1", port)) as it:
+            wait_for(bare.redis.pubsub_numpat)
+            assert network.ambush(b"PUBLISH", bare.server.kill, in_reply=False).wait(60)
+            it.terminate()
+            assert it.wait(60) == 0

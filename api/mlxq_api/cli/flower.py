@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from mlxq_api.cli import options
+from mlxq_api.cli.terminal import exit_now
 
 
 @options.with_flags(options.REDIS)
@@ -24,3 +25,4 @@ def flower(
 
     check_connection(celery := celery_app(read_settings(**flags)))
     serve(celery, host, port, context.args)
+    exit_now(0)  # Its history is saved, and one of its threads may still be waiting for Redis.

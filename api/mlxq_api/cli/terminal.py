@@ -63,7 +63,7 @@ def log_to_terminal(level: int, form: str) -> None:
 
 
 def exit_now(status: int) -> NoReturn:
-    """Exit now. An engine's thread that is loading or hung aborts if Python shuts down under it."""
+    """Exit without waiting for threads. One that loads a model aborts if Python shuts down."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

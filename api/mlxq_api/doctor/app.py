@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from celery.app.control import flatten_reply
+
 from mlxq.celery_internals.calls import is_other_backend
 from mlxq.names import RELAY_TASK
 from mlxq.settings import Settings
@@ -25,7 +27,7 @@ def check_app(store: Store, settings: Settings, theirs: dict[str, Any] | None) -
 def _check_relay(store: Store) -> Finding:
     replies: dict[str, list[str]] = {}
     with ignoring_outages():  # A full Redis refuses to bind the queue for the replies.
-        replies = store.app.control.inspect(timeout=2).registered() or {}
+        replies = flatten_reply(store.control.broadcast("registered", reply=True, timeout=2))
     ours = {worker.hostname for worker in store.workers.live()}
     theirs = {hostname: tasks for hostname, tasks in replies.items() if hostname not in ours}
     if not theirs:

@@ -77,7 +77,7 @@ def _unreached(producer: Store, hostnames: list[str]) -> Iterator[str]:
     for hostname in hostnames:
         if hostname not in seen:
             yield f"the worker {hostname} keeps its results on another Redis than the producer"
-        elif not producer.app.control.ping([hostname], timeout=5):
+        elif not producer.control.ping([hostname], timeout=5):
             yield f"the worker {hostname} does not answer on the producer's broker"
 
 

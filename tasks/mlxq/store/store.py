@@ -14,6 +14,7 @@ from mlxq.errors import SetupError
 from mlxq.events import Entry
 from mlxq.job import AnyJob
 from mlxq.names import DIRECT_HEADER, HIDDEN, QUEUE, TASK, queue_of, queue_of_task
+from mlxq.store.broadcasts import BoundedControl
 from mlxq.store.broker import Broker
 from mlxq.store.database import Database, decoded
 from mlxq.store.retry import REDIS_ERRORS
@@ -55,6 +56,10 @@ class Store:
     def broker(self) -> Broker:
         """The first use connects to the broker."""
         return Broker(self.app)
+
+    @cached_property
+    def control(self) -> BoundedControl:
+        return BoundedControl(self.app)
 
     def send(
         self,
@@ -98,7 +103,7 @@ class Store:
             self.states.revoke(batch)
         try:
             for batch in batches:
-                self.app.control.revoke(batch)
+                self.control.revoke(batch)
         except REDIS_ERRORS as error:
             log.warning("the revoke is stored, but the app's own workers were not told: %s", error)
 
