@@ -52,7 +52,7 @@ def finish(self: Any, request: dict[str, Any], state: str, value: Any, **later_k
     backend.mark_as_failure(
         job.id, shared, request=job, store_result=stores, call_errbacks=is_failure, state=state
     )
-    if stores and shared is not error:
+    if stores and shared is not error and not job.chord:  # A chord reads its members' errors.
         backend.store_result(job.id, error, state, request=job)
 
 

@@ -115,15 +115,17 @@ tail()
 assert last.parent.get(timeout=60)["text"] == "b"
 assert last.state == "REVOKED"
 
-member = job(**endless)
-running = member.freeze()
-body = chord([member, job(prompt="a", max_tokens=1)])(count_moods.s())
-wait_for(lambda: client.job(running.id).state() == "STARTED")
-client.revoke(running.id)
+members = [job(**endless), job(**endless)]
+first, last = (member.freeze() for member in members)
+body = chord(members)(count_moods.s())
+for member in (first, last):  # The last to end reads the first one's error from the database.
+    wait_for(lambda: client.job(member.id).state() == "STARTED")
+    client._core.store.states.revoke([member.id])
+    wait_for(lambda: member.state == "REVOKED")
 with pytest.raises(ChordError) as caught:
     app.AsyncResult(body.id).get(timeout=60)
 assert "finish_reason" not in str(caught.value)
-wait_for(lambda: len(app.AsyncResult(running.id).result.args) == 2)
+assert client.job(first.id).result(60).finish_reason == "revoked"
 """
     python("-c", PRELUDE + script)
 
