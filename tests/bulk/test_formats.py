@@ -70,6 +70,7 @@ SCANS = {
 
 
 @pytest.mark.parametrize("name", SCANS)
+@pytest.mark.long
 def test_a_scan_goes_through_ocr(name):
     (page,) = (page for page in pages(name, SCANS[name](make.scan())) if page.text)
     assert page.is_from_ocr

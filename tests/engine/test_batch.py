@@ -12,6 +12,7 @@ from tests.support import ENDLESS
 @pytest.mark.parametrize(
     ("lengths", "splits"), [([3, 170, 170, 170], True), ([3, 130, 90, 90], False)]
 )
+@pytest.mark.long
 def test_answers_survive_lanes_being_split_or_compacted(batch, tiny, monkeypatch, lengths, splits):
     monkeypatch.setattr(lanes, "HEADROOM", 48)  # So that the jobs share a narrow lane.
     rebuilds, rebuilt = [], Lane.rebuilt

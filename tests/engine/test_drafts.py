@@ -72,6 +72,7 @@ def test_every_kind_of_job_gives_the_same_result_with_drafts(
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "gemma4_text", "gpt_oss"])
+@pytest.mark.long
 def test_a_recurrent_state_and_a_window_recover_from_wrong_guesses(
     stepper, tmp_path, monkeypatch, family
 ):

@@ -37,7 +37,7 @@ def ragged(batch, **fields):
     return sequences, results
 
 
-@pytest.mark.parametrize("kind", ["float32", "4-bit"])
+@pytest.mark.parametrize("kind", [pytest.param("float32", marks=pytest.mark.long), "4-bit"])
 @pytest.mark.parametrize("family", [*models.PACKED, *models.FALLBACK])
 def test_a_ragged_batch_gives_mlx_lms_tokens(stepper, folder, family, kind):
     source = folder(family, kind)
@@ -48,6 +48,7 @@ def test_a_ragged_batch_gives_mlx_lms_tokens(stepper, folder, family, kind):
 
 
 @pytest.mark.parametrize("family", models.PACKED)
+@pytest.mark.long
 def test_in_bfloat16_a_ragged_batch_gives_mlx_lms_logprobs_up_to_rounding(
     stepper, folder, family, monkeypatch
 ):
@@ -78,6 +79,7 @@ def test_in_bfloat16_a_ragged_batch_gives_mlx_lms_logprobs_up_to_rounding(
 
 
 @pytest.mark.parametrize("family", models.PACKED)
+@pytest.mark.long
 def test_the_shortcuts_are_taken_and_change_no_answer(stepper, folder, family, monkeypatch):
     def answers(**options):
         batch = stepper(folder(family, "4-bit"), **options)

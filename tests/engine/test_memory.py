@@ -19,6 +19,7 @@ def small(tmp_path_factory):
     return models.smallest(tmp_path_factory.mktemp("models") / "small")
 
 
+@pytest.mark.long
 def test_jobs_wait_for_memory_and_are_preempted_when_it_runs_out(stepper, small):
     per_token = stepper(small).model.footprint.per_token
     batch = stepper(small, cache_bytes=700 * per_token)

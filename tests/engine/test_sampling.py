@@ -40,6 +40,7 @@ def logits_for(values, rows=1):
         ({"temperature": 1, "logit_bias": {999: math.log(5)}}, [4, 3, 2, 5]),
     ],
 )
+@pytest.mark.long
 def test_tokens_are_drawn_with_the_right_probabilities(batch, fields, weights):
     sequence = batch.add(prompt="a", seed=0, **fields)
     logits = {token: math.log(p) for token, p in PROBABILITIES.items()}

@@ -25,6 +25,7 @@ def test_a_long_job_holds_only_its_latest_cells_there_and_is_charged_for_those(s
     assert generated(sequence) == plain_tokens(source, prompt_of(sequence), 8)
 
 
+@pytest.mark.long
 def test_a_prefix_far_longer_than_the_window_is_still_shared(stepper, source):
     batch = stepper(source)
     jobs = [{"system": words(450), "prompt": words(20, n), "max_tokens": 40} for n in range(4)]

@@ -60,6 +60,7 @@ def press(page, button, within=None):
     assert reply.value.status == 200
 
 
+@pytest.mark.long
 def test_stock_flower_shows_workers_jobs_and_queues_and_its_buttons_stop_a_job(
     page, bare, smallest
 ):

@@ -134,6 +134,7 @@ def test_a_long_document_goes_through_the_queue_and_resumes_part_by_part(bare, s
     assert len(re.findall(r"job \S+ stop: ", bare.log())) == len(line["parts"]) + 1 > 8
 
 
+@pytest.mark.long
 def test_a_frames_model_stays_loaded_and_an_interrupt_stops_its_jobs(smallest):
     code = f"""
 import mlxq, mlxq_api.runners as runners

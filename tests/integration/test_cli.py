@@ -27,6 +27,7 @@ def nowhere():
     return f"redis://:hunter2@127.0.0.1:{free_port()}/0"
 
 
+@pytest.mark.long
 def test_extract_gives_the_same_lines_here_and_through_the_queue(mlxq, system, tiny, tmp_path):
     call = ["extract", "in.jsonl", "--schema", "schema.json", "--no-show-schema", "-o"]
     here = mlxq(*call, "here.jsonl", "--model", tiny, MLXQ_REDIS_URL=nowhere())
@@ -81,6 +82,7 @@ def test_batch_runs_a_file_of_requests(mlxq, system, tmp_path):
     assert reply["choices"][0]["text"] == system.run(prompt="a", raw=True, max_tokens=2)["text"]
 
 
+@pytest.mark.long
 def test_generate_prints_the_answer_or_the_result(mlxq, system, tiny):
     here = mlxq("generate", "-", "--choice", "yes", "--model", tiny, stdin="Well?")
     assert (here.returncode, here.stdout, here.stderr) == (0, "yes\n", "")

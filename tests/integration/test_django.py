@@ -130,6 +130,7 @@ assert client.job(first.id).result(60).finish_reason == "revoked"
     python("-c", PRELUDE + script)
 
 
+@pytest.mark.long
 def test_doctor_finds_the_relay_and_a_flag_beats_the_file():
     def doctor(*flags):
         command = [MLXQ, "doctor", "--no-load", "--celery-config", SETTINGS, *flags]

@@ -111,6 +111,7 @@ def test_a_server_that_refuses_undeclared_keys_is_named_before_the_model_loads(b
         assert "loading" not in worker.log()
 
 
+@pytest.mark.long
 def test_behind_sentinel_a_running_job_and_a_client_outlive_a_failover(tmp_path, smallest, mlxq):
     with (
         SentinelGroup(tmp_path, password="hunter2") as group,

@@ -52,6 +52,7 @@ def test_result_and_revoke_act_on_one_job(mlxq, system):
     assert (printed.returncode, json.loads(printed.stdout)["state"]) == (1, "REVOKED")
 
 
+@pytest.mark.long
 def test_doctor_passes_a_sound_system(mlxq, system, tiny):
     done = mlxq("doctor", "--model", tiny, "--redis", system.url)
     assert done.returncode == 0, done.stdout
@@ -79,6 +80,7 @@ def test_doctor_names_each_mismatch_and_a_redis_that_forgets(mlxq, bare, smalles
     assert "with the key prefix 'app:'" in done.stdout
 
 
+@pytest.mark.long
 def test_doctor_passes_over_another_app_and_the_turns_of_tenants(mlxq, bare, smallest):
     other = bare.url[:-1] + "2"
     with bare.worker(smallest), bare.worker(smallest, "--redis", other, log="other.log"):
@@ -87,6 +89,7 @@ def test_doctor_passes_over_another_app_and_the_turns_of_tenants(mlxq, bare, sma
     assert (done.returncode, "1 running" in done.stdout) == (0, True), done.stdout
 
 
+@pytest.mark.long
 def test_a_service_keeps_its_secrets_apart_and_its_command_runs(mlxq, bare, smallest, tmp_path):
     folder = tmp_path / 'my "100%" $units'
     for system in ("launchd", "systemd"):

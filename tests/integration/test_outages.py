@@ -92,6 +92,7 @@ def test_a_revoke_returns_though_redis_goes_away_during_its_broadcast(bare, capl
     assert bare.redis.exists(f"mlxq:v1:stop:{handle.id}")
 
 
+@pytest.mark.long
 def test_flower_leaves_though_redis_went_away_during_a_broadcast(bare):
     port = free_port()
     with Network(bare.server) as network:

@@ -18,6 +18,7 @@ def blocks(language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
 
 
+@pytest.mark.long
 def test_the_python_examples_print_their_answers(tmp_path):
     redis, api, log = free_port(), free_port(), tmp_path / "up.log"
     command = [

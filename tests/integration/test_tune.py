@@ -28,6 +28,7 @@ def test_it_stores_sizes_that_a_worker_uses_and_compares_with_mlx_lm(
         assert (bare.statistics()["max_batch"], bare.statistics()["step_limit"]) == (11, 77)
 
 
+@pytest.mark.long
 def test_a_folder_that_cannot_be_written_is_refused_before_any_measuring(mlxq, tmp_path):
     (tmp_path / "file").touch()
     done = mlxq("tune", "--model", "no/such", "--tuning", "file/sizes")
