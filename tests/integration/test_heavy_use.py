@@ -110,6 +110,18 @@ def test_a_worker_whose_clock_is_slow_keeps_to_countdown_and_expires(bare, small
             bare.send(ENDLESS, expires=0.5).get(timeout=60)
 
 
+@pytest.mark.parametrize(("running", "countdown"), [(1, None), (0, 300)])
+def test_a_job_expires_though_the_reading_of_rediss_clock_varies(
+    bare, smallest, running, countdown
+):
+    with (
+        bare.worker(smallest, "--max-batch", "1", fault="late_replies"),
+        bare.endless_jobs(running),
+        pytest.raises(TaskRevokedError, match="expired"),
+    ):
+        bare.send(ENDLESS, countdown=countdown, expires=0.5).get(timeout=60)
+
+
 def test_a_revoked_countdown_job_ends_its_chain_at_once(bare, smallest):
     with bare.worker(smallest):
         tail = (bare.job(**SHORT).set(countdown=3000) | bare.task("save", key="never")).delay()

@@ -96,6 +96,18 @@ def clock_behind(folder):
     clock_ahead(folder, -600)
 
 
+def late_replies(folder):
+    """Each reading of Redis's clock is further behind, as when its replies take longer to come."""
+    take, began = Leases.take, time.monotonic()
+
+    def take_late(self, *arguments):
+        leases = take(self, *arguments)
+        self.clock_offset -= (time.monotonic() - began) / 4
+        return leases
+
+    Leases.take = take_late
+
+
 def no_lease(folder):
     """Nothing puts back the messages of a worker that has died."""
     Leases.renew = lambda self: (set(), 0)

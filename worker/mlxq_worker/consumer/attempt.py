@@ -1,6 +1,7 @@
 """One delivery of a job, on a thread of its own: start it, store its ending, and ack it."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -60,6 +61,8 @@ class Attempt:
         self._message = message
         self._delivery = message.first_lease or lease.id
         self.taken_at = services.leases.now()
+        # The offset varies with each round trip, and the engine must go by the same time as this.
+        self._expires = message.expires and message.expires - services.leases.clock_offset
         self.nbytes = max(message.size, len(lease.message))
         self._waited = 0.0
         self._headers = message.headers
@@ -131,8 +134,8 @@ class Attempt:
         return max(0, min(waited, now - self._message.due))
 
     def _has_expired(self) -> bool:
-        expires = self._message.expires
-        return expires is not None and self._services.leases.now() > expires
+        is_before_its_eta = self._message.due < (self._message.eta or 0)
+        return self._expires is not None and (is_before_its_eta or time.time() > self._expires)
 
     def _result(self, fatal_crashes: int) -> Result:
         try:
@@ -158,8 +161,7 @@ class Attempt:
             _number("soft_time_limit", soft or task.soft_time_limit),
         )
         priority = int(_number("priority", request.delivery_info["priority"]))
-        limit, expires = min(filter(None, limits), default=None), self._message.expires
-        expires = expires and expires - self._services.leases.clock_offset
+        limit, expires = min(filter(None, limits), default=None), self._expires
         return TaskCall(self.id, request.args, request.kwargs, priority, limit, expires, self.stop)
 
     def _end(self, result: Result) -> JobState:
