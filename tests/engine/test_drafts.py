@@ -49,6 +49,7 @@ def answers_of(sequences):
 
 
 @pytest.mark.parametrize("error_rate", [0, 0.3, 1])
+@pytest.mark.long
 def test_every_kind_of_job_gives_the_same_result_with_drafts(
     stepper, tiny_thinker, monkeypatch, error_rate
 ):

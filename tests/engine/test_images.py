@@ -87,6 +87,7 @@ def assert_as_mlx_vlm(folder, sequence, result, pieces, system=None):
     assert [entry.logprob for entry in result.logprobs] == pytest.approx(logprobs[:count], abs=2e-3)
 
 
+@pytest.mark.long
 def test_a_ragged_batch_gives_what_mlx_vlm_gives_for_each_job(stepper, family):
     batch = stepper(family, step_tokens=24)
     jobs = [

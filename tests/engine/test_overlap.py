@@ -48,6 +48,7 @@ def test_a_stop_wins_over_the_step_that_is_running(batch):
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3_5"])
+@pytest.mark.long
 def test_a_token_that_is_replaced_or_followed_by_forced_text_is_taken_back(
     stepper, tmp_path, family
 ):

@@ -102,6 +102,7 @@ def with_ending(stepper, tmp_path, ending):
 
 
 @pytest.mark.parametrize("ending", OFF_BY_DEFAULT.values(), ids=OFF_BY_DEFAULT)
+@pytest.mark.long
 def test_a_template_whose_thinking_is_off_thinks_only_when_asked(stepper, tmp_path, ending):
     batch, eager = with_ending(stepper, tmp_path, ending), {"logit_bias": {THINK: 100}, **BOUND}
     assert batch.run(thinking_budget=3, **eager).reasoning is None

@@ -116,6 +116,7 @@ def test_generate_prints_the_answer_or_the_result(mlxq, system, tiny):
         (["generate", "a", "--remote", "--adapter", "mine"], "--adapter has no effect"),
     ],
 )
+@pytest.mark.long
 def test_a_wrong_call_names_the_cause_and_exits_with_2(mlxq, args, cause):
     done = mlxq(*args, MLXQ_REDIS_URL=nowhere())
     assert done.returncode == 2

@@ -48,6 +48,7 @@ def test_a_killed_workers_jobs_run_on_its_successor(bare, smallest):
     ],
     ids=["after-the-pop", "before-the-ending", "before-the-chord", "before-the-acknowledgement"],
 )
+@pytest.mark.long
 def test_a_chords_body_is_sent_once_wherever_its_worker_is_killed(bare, smallest, text, in_reply):
     with Network(bare.server) as network, bare.worker(smallest, *QUICK, url=network.url) as worker:
         sprung = network.ambush(text, worker.kill, in_reply)
@@ -126,6 +127,7 @@ def test_workers_that_sleep_and_wake_together_keep_their_jobs(bare, smallest):
 
 
 @pytest.mark.parametrize("fault", ["poison_kills", "poison_ends_the_engine"])
+@pytest.mark.long
 def test_a_job_that_kills_its_worker_fails_and_its_mates_succeed(bare, smallest, fault):
     mates = [bare.send({**JOB, "max_tokens": 50}) for _ in range(3)]
     poison = bare.send(POISON)

@@ -269,6 +269,7 @@ def test_under_mixed_load_each_request_keeps_its_own_schema_and_budget(bare, tin
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.long
 def test_when_a_streams_worker_dies_its_text_never_comes_twice(bare, smallest, temperature):
     ask = {**ASK, **NO_EOS, "model": "smallest", "max_tokens": 400, "temperature": temperature}
     with bare.api() as url:

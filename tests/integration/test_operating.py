@@ -151,6 +151,7 @@ def test_flower_refuses_an_open_address_with_no_login_and_an_unknown_flag(mlxq, 
         assert (done.returncode, cause in done.stderr) == (2, True)
 
 
+@pytest.mark.long
 def test_up_serves_restarts_a_part_keeps_its_data_and_leaves_nothing_behind(smallest, tmp_path):
     ports = {flag: free_port() for flag in ("--redis-port", "--port", "--flower-port")}
     command = [MLXQ, "up", "--model", smallest, "--data", str(tmp_path / "data")]
