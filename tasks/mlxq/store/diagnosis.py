@@ -78,11 +78,9 @@ def workers_on_server(db: Database) -> Iterator[Report]:
 
 def queues_on_server(db: Database) -> Iterator[tuple[str, str]]:
     """Yield the database and the key prefix of every queue `mlxq` on this server that has jobs."""
+    own = Database(db.redis, "").key("waiting")  # These keys of ours end in a queue's name too.
     for number, other in _databases_with(db, QUEUE):
-        is_own = (
-            Database(db.redis, "").key("waiting") in other.prefix
-        )  # Some of our own keys end in a queue's name.
-        if not is_own and decoded(other.redis.type(other.prefix + QUEUE)) == "list":
+        if own not in other.prefix and decoded(other.redis.type(other.prefix + QUEUE)) == "list":
             yield number, other.prefix
 
 

@@ -76,15 +76,18 @@ class ShownRows:
         """Find the row that has all these cells, or the prompt's, or as the only one the rest."""
         loose = self._loose(row.cells)
         for name, key in zip(_KEYS, self._keys(*loose), strict=True):
+            if name not in by:
+                continue
             most = {"exact": 1, "others": 2}.get(name, CANDIDATES)
             query = f"SELECT rowid, loose, line FROM shown WHERE {name} = ? LIMIT {most}"
-            found = self._db.execute(query, [key]).fetchall() if name in by else []
+            found = self._db.execute(query, [key]).fetchall()
             if found and (name != "others" or len(found) == 1):
                 scores = [_likeness(json.loads(each[1]), loose) for each in found]
+                top = max(scores)
                 best = [
                     (number, _shown(line))
                     for (number, _, line), score in zip(found, scores, strict=True)
-                    if score == max(scores)
+                    if score == top
                 ]
                 number, shown = best[0]
                 if any(other.cells != shown.cells for _, other in best):
