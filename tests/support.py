@@ -2,6 +2,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 MLXQ = str(Path(sys.executable).with_name("mlxq"))
 ROOT = Path(__file__).parents[1]
 
@@ -29,6 +31,14 @@ def whole_lines(path):
     """A log's text, without a last line that is still being written."""
     written = path.read_bytes()
     return written[: written.rfind(b"\n") + 1].decode()
+
+
+def is_alive(pid):
+    """Whether a process runs. It asks once, as the process may end between two questions."""
+    try:
+        return psutil.Process(pid).status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+    except psutil.NoSuchProcess:
+        return False
 
 
 def wait_for(condition, seconds=60):

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import sys
 
-import psutil
 import pytest
 
 from mlxq.bulk.documents import conversions
@@ -14,7 +13,7 @@ from mlxq.bulk.documents.conversions import Conversions
 from mlxq.errors import SetupError
 from mlxq_api.bulk import extract
 from tests import documents as make
-from tests.support import wait_for
+from tests.support import is_alive, wait_for
 
 CONVERTER = """
 import os, signal, sys, time
@@ -167,13 +166,6 @@ def test_a_row_is_written_while_later_files_are_still_being_converted(
     with pytest.raises(KeyboardInterrupt):
         run("in", convert=convert, convert_timeout=600, on_progress=interrupt)
     wait_for(lambda: not is_alive(int((tmp_path / "pid").read_text())))
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_file_that_hangs_crashes_or_swells_costs_one_row(

@@ -17,7 +17,7 @@ import pytest
 from examples.servers import child
 from mlxq import Client
 from mlxq_api.processes import free_port
-from tests.support import MLXQ, ROOT, wait_for, whole_lines
+from tests.support import MLXQ, ROOT, is_alive, wait_for, whole_lines
 
 
 def test_status_shows_workers_dead_letters_and_a_queue_with_no_worker(mlxq, bare, smallest):
@@ -159,7 +159,7 @@ def test_up_serves_restarts_a_part_keeps_its_data_and_leaves_nothing_behind(smal
     log, client = tmp_path / "up.log", Client(f"redis://127.0.0.1:{ports['--redis-port']}/0")
 
     def have_ended(processes):
-        return all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in processes)
+        return not any(is_alive(process.pid) for process in processes)
 
     with child(command, log, lambda: b"Try:" in log.read_bytes()) as up:
         curl = wait_for(lambda: re.search("curl .*", whole_lines(log)))[0]
