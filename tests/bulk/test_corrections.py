@@ -59,6 +59,19 @@ def path(request, run, tmp_path):
     return tmp_path / request.param
 
 
+def test_starting_afresh_sets_the_corrections_aside_and_they_can_be_put_back(run, path, caplog):
+    edit(path, {1: {"name": "Elm"}})
+    run("in.csv", None, path.name, update=True, **ASKED)
+    path.unlink()
+    run("in.csv", None, path.name, prompt="A {text}", **ASKED)
+    assert column(path, "name") == ["A Ash", "A =Birch", "A Ash", "A Dune"]
+    (aside,) = path.parent.glob("*.mlxq/corrections-*.json")
+    assert str(aside) in caplog.text
+    aside.rename(aside.with_name("corrections.json"))
+    run("in.csv", None, path.name, prompt="A {text}", update=True, **ASKED)
+    assert column(path, "name") == ["A Ash", "Elm", "A Ash", "A Dune"]
+
+
 def test_corrections_survive_sorting_an_update_a_redo_and_other_settings(run, runner, path):
     edit(path, {2: {"name": "Elm", "total": "1,25", "tags": "x; y"}, 3: {"total": None}})
     run("in.csv", INPUT.replace("007,Ash\n", "") + "011,Ash\n", path.name, update=True, **ASKED)

@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import json
+import logging
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
 from pathlib import Path as File
@@ -17,6 +19,8 @@ from mlxq.bulk.run_folder import replace
 from mlxq.bulk.template import prompt_cells
 from mlxq.errors import SetupError
 from mlxq.result import Path, pointer_of
+
+log = logging.getLogger(__name__)
 
 _OF_THE_MODEL = ("confidence", "citations", "disagreements", "not_in_source", "ambiguous")
 
@@ -90,6 +94,15 @@ class Corrections:
         replace(draft, self._path)
 
     def clear(self) -> None:
+        """Forget the corrections. Their file is set aside, as no run can make it again."""
+        if self.rows:
+            aside = self._path.with_stem(time.strftime("corrections-%Y%m%d-%H%M%S"))
+            self._path.replace(aside)
+            log.warning(
+                "The corrections of %d row(s) are set aside in %s. To have them back, "
+                "rename that file to %s after this run, and give --update.",
+                *(len(self.rows), aside, self._path.name),
+            )
         self.rows, self._table, self.written = [], None, []
         self._path.unlink(missing_ok=True)
 
