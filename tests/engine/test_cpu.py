@@ -24,6 +24,11 @@ from tests.engine.stepper import Stepper, generated, plain_tokens, prompt_of, wo
 
 pytestmark = pytest.mark.skipif(mx.default_device() != mx.cpu, reason="a GPU never runs them")
 
+# With AVX-512 alone, oneDNN emulates the bfloat16 instructions: slowly, but with their results.
+ONEDNN_TAKES_BFLOAT16 = (
+    torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+)
+
 
 @pytest.fixture(scope="module", params=[4, 8, 16])
 def width(request):
@@ -50,10 +55,11 @@ def test_a_product_is_float32s_whatever_its_shape_and_the_weights_type(
     assert mx.array_equal(packed.unpacked, weight)
 
 
-def test_onednn_gives_the_product_in_each_type_that_this_processor_has():
-    weight, x = random_array(70, 48), np.asarray(random_array(9, 48))
-    for dtype, error in [(mx.float32, 1e-4), (mx.bfloat16, 0.3)][: 1 + linear.has_bfloat16()]:
-        linear.packed_for_onednn(weight.astype(dtype))(x, out := np.empty((9, 70), np.float32))
+@pytest.mark.parametrize("rows", [1, 9, 500])
+def test_onednn_gives_the_product_in_each_type_that_it_takes_here(rows):
+    weight, x = random_array(70, 48), np.asarray(random_array(rows, 48))
+    for dtype, error in [(mx.float32, 1e-4), (mx.bfloat16, 0.3)][: 1 + ONEDNN_TAKES_BFLOAT16]:
+        linear.packed_for_onednn(weight.astype(dtype))(x, out := np.empty((rows, 70), np.float32))
         np.testing.assert_allclose(out, x @ np.asarray(weight).T, atol=error)
 
 
@@ -94,7 +100,7 @@ def test_weights_stay_in_bfloat16_and_give_float32s_tokens(tmp_path):
 
 
 def test_a_model_whose_products_round_to_bfloat16_keeps_the_packed_path(tmp_path, monkeypatch):
-    def rounding(weight):  # This stands in for the instructions, where the processor lacks them.
+    def rounding(weight):  # This stands in for oneDNN, where that takes no bfloat16.
         multiply = linear.packed_for_kernel(weight)
 
         def rounded(x, out):
@@ -103,8 +109,8 @@ def test_a_model_whose_products_round_to_bfloat16_keeps_the_packed_path(tmp_path
 
         return rounded
 
-    if not linear.has_bfloat16():
-        monkeypatch.setattr(linear, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(linear, "has_bfloat16", lambda: True)
+    if not ONEDNN_TAKES_BFLOAT16:
         monkeypatch.setattr(linear, "packed_for_onednn", rounding)
     source = models.smallest(tmp_path / "m", "llama", "bfloat16")
     batch, job = (
