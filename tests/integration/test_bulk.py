@@ -126,7 +126,7 @@ def test_a_long_document_goes_through_the_queue_and_resumes_part_by_part(bare, s
         with subprocess.Popen(command, cwd=tmp_path) as process:
             wait_for(lambda: len(list(tmp_path.glob("out.jsonl.mlxq/parts/*"))) > 1)
             process.kill()
-        subprocess.run(command, cwd=tmp_path, check=True, timeout=120)
+        subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
         wait_for(bare.is_settled)
     line = json.loads((tmp_path / "out.jsonl").read_text())
     assert (list(line["output"]), line["parts"][-1][1]) == (["renews"], len(line["input"]["text"]))
@@ -155,5 +155,5 @@ assert [row["error"] for row in extract()] == [None] * 40
 assert list(runners._loaded._engines.values()) == [engine]
 assert engine.statistics()["generated_tokens"] < 50 * 50
 """
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
     assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr

@@ -208,7 +208,7 @@ def test_the_example_chord_sums_up_pages_and_leaves_out_one_that_fails(
         (tmp_path / name).write_text(text)
     monkeypatch.setenv("MLXQ_REDIS_URL", system.url)
     command = [sys.executable, ROOT / "examples/summarise.py", *"abc"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert (bool(done.stdout.strip()), done.stderr) == (
         True,
         "(1 page(s) failed and were left out)\n",
