@@ -26,14 +26,15 @@ from mlxq_worker.engine.output.generation import Generation
 from mlxq_worker.engine.tuning.recipe import Recipe
 
 MLX = "Waiting for MLX: buffers, the caches, sums and sampling"
-KERNELS = {"multiply": "Products", "attend": "Attention"}
+KERNELS = {"multiply": "Products", "multiply_integers": "Products", "attend": "Attention"}
 KERNELS |= dict.fromkeys(("swiglu", "rms_norm", "rope"), "SwiGLU, norms and RoPE")
+BUILT = kernels.library()
 PARTS = [
     (mx, "eval", MLX),
     (mx, "async_eval", MLX),
     (mx, "synchronize", MLX),
     (torch.ops.mkldnn._linear_pointwise, "default", "Products"),
-    *((kernels.library(), name, part) for name, part in KERNELS.items() if kernels.library()),
+    *((BUILT, name, part) for name, part in KERNELS.items() if hasattr(BUILT, name)),
     (Generation, "push", "Python: grammar, forced text and drafts"),
     (Drafts, "propose", "Python: grammar, forced text and drafts"),
     (PackedRunner, "forward", "Python: the model, and calling the kernels"),

@@ -38,6 +38,7 @@ OPTIMISATIONS = (
     "short_tail",
     "small_head",
     "drafts",
+    "rounded_products",
     "cpu_tuning",
 )
 OWN_SPINNING = {"GOMP_SPINCOUNT": "300000"}

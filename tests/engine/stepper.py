@@ -32,7 +32,7 @@ def loaded(source, lane_cells=256, cpu_float32=True, **options):
     float32 = device.needs_float32 and cpu_float32
     device = dataclasses.replace(device, lane_cells=lane_cells, needs_float32=float32)
     # Tests compare tokens with float32's, on any processor.
-    model = load(source, Options(**{"bfloat16": False, **options}), device)
+    model = load(source, Options(**{"rounded_products": False, **options}), device)
     if source not in _compilers:
         _compilers[source] = Compiler(model.vocabulary)
     return model, _compilers[source]

@@ -55,6 +55,64 @@ def test_a_product_is_float32s_whatever_its_shape_and_the_weights_type(
     assert mx.array_equal(packed.unpacked, weight)
 
 
+@pytest.fixture(scope="module")
+def integers():
+    """Build the kernels for AVX2, also on a processor that has wider vectors."""
+    library = functools.partial(kernels.library, "-DWIDTH=8")
+    if not hasattr(library(), "multiply_integers"):
+        pytest.skip("the processor has no AVX2")
+    return lambda: mock.patch.object(kernels, "library", library)
+
+
+def integer_product(integers, x, weight):
+    x, out = np.asarray(x, np.float32), np.empty((len(x), len(weight)), np.float32)
+    with integers():
+        linear.packed_as_integers(mx.array(weight))(x, out)
+    return out
+
+
+@settings(max_examples=40)
+@given(st.integers(1, 140), st.integers(1, 100), st.integers(1, 12), st.sampled_from([1, 300]))
+def test_a_product_in_integers_is_near_float32s_and_leaves_rows_apart(
+    integers, rows, inputs, outputs, outlier
+):
+    random = np.random.default_rng(0)
+    x, weight = (
+        np.float32(
+            random.standard_normal((n, 16 * inputs)) * 10.0 ** random.integers(-6, 6, (n, 1))
+        )
+        for n in (rows, 16 * outputs)
+    )
+    x[:, 3] *= outlier
+    weight[:, 6] *= outlier
+    ours = integer_product(integers, x, weight)
+    lengths = np.outer(*(np.linalg.norm(each, axis=1) for each in (x, weight)))
+    assert 0 < np.abs((ours - np.float64(x) @ weight.T) / lengths).max() < 1e-4
+    assert np.array_equal(ours[-1:], integer_product(integers, x[-1:], weight))
+
+
+@pytest.mark.parametrize("inputs", [16, 576, 4096, 28_672])
+def test_the_largest_sums_of_integers_do_not_overflow(integers, inputs):
+    rows = np.zeros((16, inputs), np.float32)
+    for row, count in enumerate(np.geomspace(1, inputs, 15).astype(int)):
+        rows[row, :count] = (-1) ** row  # Equal numbers all round the same way.
+    np.testing.assert_allclose(integer_product(integers, rows, rows), rows @ rows.T, rtol=0.005)
+
+
+@pytest.mark.parametrize("number", [np.nan, np.inf, -np.inf])
+def test_in_integers_a_row_that_is_not_finite_stays_so_and_spoils_no_other(integers, number):
+    x = np.ones((3, 32))
+    x[1, 20] = number
+    is_finite = np.isfinite(integer_product(integers, x, np.ones((16, 32), np.float32)))
+    assert is_finite.tolist() == [[True] * 16, [False] * 16, [True] * 16]
+
+
+@pytest.mark.parametrize(("outputs", "inputs"), [(16, 24), (1, 32)])
+def test_a_layer_of_an_odd_size_is_not_rounded_to_integers(integers, outputs, inputs):
+    x, weight = np.asarray(random_array(5, inputs)), np.asarray(random_array(outputs, inputs))
+    np.testing.assert_allclose(integer_product(integers, x, weight), x @ weight.T, atol=1e-5)
+
+
 @pytest.mark.parametrize("rows", [1, 9, 500])
 def test_onednn_gives_the_product_in_each_type_that_it_takes_here(rows):
     weight, x = random_array(70, 48), np.asarray(random_array(rows, 48))
@@ -99,6 +157,15 @@ def test_weights_stay_in_bfloat16_and_give_float32s_tokens(tmp_path):
     assert ("weight" in layer, layer.weight.shape) == (False, (128, 64))
 
 
+def error_of_rounding(folder):
+    source = models.smallest(folder, "llama", "bfloat16")
+    batch = Stepper(source, rounded_products=True)
+    assert isinstance(batch.model.runner, PackedRunner)
+    job = {"prompt": words(40), "max_tokens": 1, "logprobs": 0}
+    ours, exact = (each.run(**job).logprobs[0].logprob for each in (batch, Stepper(source)))
+    return abs(ours - exact)
+
+
 def test_a_model_whose_products_round_to_bfloat16_keeps_the_packed_path(tmp_path, monkeypatch):
     def rounding(weight):  # This stands in for oneDNN, where that takes no bfloat16.
         multiply = linear.packed_for_kernel(weight)
@@ -112,14 +179,13 @@ def test_a_model_whose_products_round_to_bfloat16_keeps_the_packed_path(tmp_path
     monkeypatch.setattr(linear, "has_bfloat16", lambda: True)
     if not ONEDNN_TAKES_BFLOAT16:
         monkeypatch.setattr(linear, "packed_for_onednn", rounding)
-    source = models.smallest(tmp_path / "m", "llama", "bfloat16")
-    batch, job = (
-        Stepper(source, bfloat16=True),
-        {"prompt": words(40), "max_tokens": 1, "logprobs": 0},
-    )
-    assert isinstance(batch.model.runner, PackedRunner)
-    ours, exact = (each.run(**job).logprobs[0].logprob for each in (batch, Stepper(source)))
-    assert 0 < abs(ours - exact) < 0.1
+    assert 0 < error_of_rounding(tmp_path / "m") < 0.1
+
+
+def test_without_bfloat16_instructions_a_model_rounds_to_integers(integers, tmp_path, monkeypatch):
+    monkeypatch.setattr(linear, "has_bfloat16", lambda: False)
+    with integers():
+        assert 0 < error_of_rounding(tmp_path / "m") < 0.005
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="MLX has CUDA only on Linux")

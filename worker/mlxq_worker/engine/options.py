@@ -31,4 +31,4 @@ class Options:
     drafts: bool = True
     overlap: bool = True
     cpu_tuning: bool = True
-    bfloat16: bool = True
+    rounded_products: bool = True

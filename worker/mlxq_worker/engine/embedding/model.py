@@ -48,7 +48,7 @@ class EmbeddingModel:
         # A tenth of what the weights leave is MLX's pool of buffers, and the estimate may be low.
         self.step_bytes = reserve_memory(self._source, self.nbytes, options, self._device) // 2
         if self._device.has_kernels:
-            cpu.tune_encoder(self._network, options.bfloat16)
+            cpu.tune_encoder(self._network, options.rounded_products)
         with explaining(self._source):
             self.dimensions: int = self.embed([self._tokenizer.encode("a").ids]).shape[1]
 

@@ -78,7 +78,7 @@ def load(source: str, options: Options, device: Device) -> Model:
     is_tuned, family = device.has_kernels, family_of(config)
     weights = cpu.choose_types_for(device, network, options.memory or device.memory)
     spare = reserve_memory(source, weights, options, device)  # No weight has been read yet.
-    rounds = is_tuned and device.needs_float32 and cpu.tune(network, options.bfloat16)
+    rounds = is_tuned and device.needs_float32 and cpu.tune(network, options.rounded_products)
     mx.eval(network.parameters())
     mx.clear_cache()
 
@@ -148,7 +148,8 @@ def _with_images(
     try:
         if (spare := model.spare_bytes - images.tower.nbytes) < model.spare_bytes // 4:
             raise SetupError("its vision tower would leave too little memory; raise --memory")
-        images.load(share := min(int(spare * IMAGE_SHARE), MAX_IMAGE_BYTES), options.bfloat16)
+        share = min(int(spare * IMAGE_SHARE), MAX_IMAGE_BYTES)
+        images.load(share, options.rounded_products)
         model.runner.show_images(images.tower.rotate)
     except BaseException:
         images.close()

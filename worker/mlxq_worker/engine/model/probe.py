@@ -28,7 +28,7 @@ def probe(
 ) -> str | None:
     """Say how the two runners differ, or return None if they agree.
 
-    With `rounds`, the products are in bfloat16 although the logits are not.
+    With `rounds`, the products are rounded to 16 bits although the logits are not.
     """
 
     def compare(

@@ -40,7 +40,7 @@ def choose_types(network: Any, memory: int) -> None:
 
 
 def tune(network: Any, may_round: bool) -> bool:
-    """Pack the weights, and swap the leaves. Return whether products now round to bfloat16."""
+    """Pack the weights, and swap the leaves. Return whether products now round to 16 bits."""
     rounds = _pack(network, may_round)
     leaves.swap(network)
     return rounds
@@ -59,5 +59,6 @@ def encode_on(device: Device, run: Callable[..., Any], *args: Any, **kwargs: Any
 
 def _pack(network: Any, may_round: bool) -> bool:
     is_half = any(m.weight.dtype == mx.bfloat16 for m in linear.weights_to_pack(network))
-    linear.pack(network, rounds := may_round and is_half and linear.has_bfloat16())
+    is_quicker = linear.has_bfloat16() or linear.has_integer_products()
+    linear.pack(network, rounds := may_round and is_half and is_quicker)
     return rounds

@@ -29,6 +29,8 @@ Floats = NDArray[np.float32]
 
 _ARGUMENTS = {
     "multiply": [c_void_p] * 3 + [c_long] * 4,
+    "round_rows": [c_void_p] * 3 + [c_long] * 2,
+    "multiply_integers": [c_void_p] * 4 + [c_long] * 3,
     "swiglu": [c_void_p] * 3 + [c_long] * 2,
     "rms_norm": [c_void_p] * 3 + [c_long] * 2 + [c_float],
     "rope": [c_void_p] * 3 + [c_long] * 3,
@@ -52,8 +54,8 @@ def library(*more_flags: str) -> ctypes.CDLL | None:
             log.warning("the model runs on MLX's slower code, since ours did not build: %s", error)
             return None
     for name, arguments in _ARGUMENTS.items():
-        function = getattr(kernels, name)
-        function.argtypes, function.restype = arguments, None
+        if function := getattr(kernels, name, None):  # Some are built only for some processors.
+            function.argtypes, function.restype = arguments, None
     return kernels
 
 

@@ -4,15 +4,6 @@
 
 #include "vectors.h"
 
-// Call `work` for each row. Few rows stay on this thread, which is done before another could start.
-template <class Work>
-static void for_rows(long rows, long length, const Work &work) {
-  const long share = std::max(1L, 16384 / length);
-  in_parallel((rows + share - 1) / share, [&](long task) {
-    for (long row = task * share; row < std::min(rows, (task + 1) * share); row++) work(row);
-  });
-}
-
 extern "C" void swiglu(const float *gate, const float *x, float *out, long rows, long length) {
   for_rows(rows, length, [=](long row) {
     for (long i = row * length; i < (row + 1) * length; i += WIDTH) {

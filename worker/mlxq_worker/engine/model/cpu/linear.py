@@ -9,6 +9,7 @@ import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from mlxq_worker.engine.model.cpu.kernels import Floats, address, built, computed
 from mlxq_worker.engine.model.head import find_head
@@ -24,6 +25,11 @@ def has_bfloat16() -> bool:
     return bool(features.get("avx512_bf16") and torch.backends.mkldnn.is_available())
 
 
+def has_integer_products() -> bool:
+    """Return whether the processor's widest vectors are AVX2's, where integers are quicker."""
+    return hasattr(built(), "multiply_integers")
+
+
 def packed_for_kernel(weight: mx.array) -> Multiply:
     """Pack [outputs, inputs] for product.cpp, whose arithmetic is float32's."""
     (outputs, inputs), width = weight.shape, built().panel_width()
@@ -31,14 +37,33 @@ def packed_for_kernel(weight: mx.array) -> Multiply:
     rows = np.asarray(weight.view(mx.uint16) if is_half else weight)
     rows = np.pad(rows, [(0, -outputs % width), (0, 0)]).reshape(-1, 2, width // 2, inputs)
     order = rows.transpose((0, 3, 2, 1) if is_half else (0, 3, 1, 2))
-    # MLX owns the memory, so that its statistics count it. A vector must not straddle two lines.
-    memory = np.asarray(mx.zeros(rows.nbytes + 64, mx.uint8))
-    panels = memory[-address(memory) % 64 :][: rows.nbytes].view(rows.dtype)
-    panels.reshape(order.shape)[:] = order
-    multiply, start = built().multiply, panels.ctypes.data_as(c_void_p)  # It holds the array.
+    multiply, panels = built().multiply, _stored(order)
     return lambda x, out: multiply(
-        address(x), start, address(out), len(x), inputs, outputs, is_half
+        address(x), panels, address(out), len(x), inputs, outputs, is_half
     )
+
+
+def packed_as_integers(weight: mx.array) -> Multiply:
+    """Pack [outputs, inputs] for integer_product.cpp, which rounds the weights and the input."""
+    (outputs, inputs), width = weight.shape, built().panel_width()
+    if outputs % width or inputs % width:
+        return packed_for_kernel(weight)
+    rows = np.ascontiguousarray(weight.astype(mx.float32))
+    words = np.empty((outputs // width, width, inputs // 2), np.int32)
+    row_units = np.empty(outputs, np.float32)
+    built().round_rows(address(rows), address(words), address(row_units), outputs, inputs)
+    multiply = built().multiply_integers
+    panels, units = _stored(words.swapaxes(1, 2)), _stored(row_units)
+    return lambda x, out: multiply(address(x), panels, units, address(out), len(x), inputs, outputs)
+
+
+def _stored(array: NDArray[Any]) -> c_void_p:
+    """Return a pointer to a copy in C's order. The pointer holds the copy."""
+    # MLX owns the memory, so that its statistics count it. A vector must not straddle two lines.
+    memory = np.asarray(mx.zeros(array.nbytes + 64, mx.uint8))
+    stored = memory[-address(memory) % 64 :][: array.nbytes].view(array.dtype)
+    stored.reshape(array.shape)[:] = array
+    return stored.ctypes.data_as(c_void_p)
 
 
 def packed_for_onednn(weight: mx.array) -> Multiply:
@@ -60,8 +85,10 @@ def packed_for_onednn(weight: mx.array) -> Multiply:
 class PackedWeight:
     def __init__(self, weight: mx.array, rounds: bool) -> None:
         self._outputs, self._inputs = weight.shape
-        pack = packed_for_onednn if rounds and weight.dtype == mx.bfloat16 else packed_for_kernel
-        self._multiply = pack(weight)
+        if not rounds or weight.dtype != mx.bfloat16:
+            self._multiply = packed_for_kernel(weight)
+        else:
+            self._multiply = (packed_for_onednn if has_bfloat16() else packed_as_integers)(weight)
 
     def times(self, x: mx.array) -> mx.array:
         x = x.astype(mx.float32)

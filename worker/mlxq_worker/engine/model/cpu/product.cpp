@@ -3,12 +3,7 @@
 // bfloat16 is the upper half of a float32, so a weight is widened in a register and the arithmetic
 // is float32's. A row's sums do not depend on the other rows.
 
-#include "vectors.h"
-
-constexpr long PANEL = 2 * WIDTH;  // A panel has this many outputs' weights for each input in turn.
-constexpr long TILE = SUMS / 2;    // This many rows share each load of a weight.
-constexpr long BLOCK = 10 * TILE;  // This many rows stay in the cache while the panels pass.
-constexpr long AHEAD = 2048;       // Weights are fetched this many bytes before their use.
+#include "tiles.h"
 
 struct Product {
   const float *x;    // [rows, inputs]
@@ -51,15 +46,6 @@ extern "C" long panel_width() { return PANEL; }
 extern "C" void multiply(const float *x, const char *panels, float *out, long rows, long inputs,
                          long outputs, long is_half) {
   const Product product{x, panels, out, inputs, outputs};
-  const long count = (outputs + PANEL - 1) / PANEL, pairs = (count + 1) / 2;
-  const long blocks = (rows + BLOCK - 1) / BLOCK, tiles = (rows + TILE - 1) / TILE;
   const auto tile = is_half ? multiply_tile<true, TILE> : multiply_tile<false, TILE>;
-  in_parallel(blocks * pairs, [&](long task) {
-    const long block = task / pairs, first = task % pairs * 2;
-    for (long t = tiles * block / blocks; t < tiles * (block + 1) / blocks; t++) {
-      const long row = rows * t / tiles, end = rows * (t + 1) / tiles;  // Tiles are of even size.
-      for (long panel = first; panel < std::min(first + 2, count); panel++)
-        tile(product, panel, row, end - row);
-    }
-  });
+  for_tiles(rows, outputs, [&](long panel, long row, long count) { tile(product, panel, row, count); });
 }

@@ -1,4 +1,4 @@
-// Vectors as wide as the processor's own, in GCC's portable notation, and a parallel loop.
+// Vectors as wide as the processor's own, in GCC's portable notation, and parallel loops.
 
 #pragma once
 #include <algorithm>
@@ -47,4 +47,13 @@ template <class Work>
 static void in_parallel(long tasks, const Work &work) {
 #pragma omp parallel for schedule(dynamic) if (tasks > 1)
   for (long task = 0; task < tasks; task++) work(task);
+}
+
+// Call `work` for each row. Few rows stay on this thread, which is done before another could start.
+template <class Work>
+static void for_rows(long rows, long length, const Work &work) {
+  const long share = std::max(1L, 16384 / length);
+  in_parallel((rows + share - 1) / share, [&](long task) {
+    for (long row = task * share; row < std::min(rows, (task + 1) * share); row++) work(row);
+  });
 }
