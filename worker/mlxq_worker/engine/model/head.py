@@ -32,10 +32,12 @@ def run_head(
     if allowed is None:
         return whole(hidden)
     is_narrow = np.bitwise_count(allowed.view(np.uint32)).sum(axis=1) <= FEW
+    # Merging the two kinds of row costs more than a few narrow ones save.
+    if 2 * is_narrow.sum() < len(is_narrow):
+        return whole(hidden)
     any_row = np.bitwise_or.reduce(allowed[is_narrow], axis=0)
     tokens = np.flatnonzero(np.unpackbits(any_row.view(np.uint8), bitorder="little"))
-    # Merging the two kinds of row costs more than a few narrow ones save.
-    if not len(tokens) or 2 * is_narrow.sum() < len(is_narrow):
+    if not len(tokens):
         return whole(hidden)
 
     narrow, columns = mx.array(np.flatnonzero(is_narrow)), mx.array(tokens)
