@@ -59,6 +59,5 @@ def encode_on(device: Device, run: Callable[..., Any], *args: Any, **kwargs: Any
 
 def _pack(network: Any, may_round: bool) -> bool:
     is_half = any(m.weight.dtype == mx.bfloat16 for m in linear.weights_to_pack(network))
-    is_quicker = linear.has_bfloat16() or linear.has_integer_products()
-    linear.pack(network, rounds := may_round and is_half and is_quicker)
+    linear.pack(network, rounds := may_round and is_half and linear.rounding_packer() is not None)
     return rounds

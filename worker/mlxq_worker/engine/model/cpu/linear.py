@@ -25,9 +25,11 @@ def has_bfloat16() -> bool:
     return bool(features.get("avx512_bf16") and torch.backends.mkldnn.is_available())
 
 
-def has_integer_products() -> bool:
-    """Return whether the processor's widest vectors are AVX2's, where integers are quicker."""
-    return hasattr(built(), "multiply_integers")
+def rounding_packer() -> Callable[[mx.array], Multiply] | None:
+    """Return what packs weights for products in 16 bits, if those are quicker on this processor."""
+    if has_bfloat16():
+        return packed_for_onednn
+    return packed_as_integers if hasattr(built(), "multiply_integers") else None
 
 
 def packed_for_kernel(weight: mx.array) -> Multiply:
@@ -85,10 +87,8 @@ def packed_for_onednn(weight: mx.array) -> Multiply:
 class PackedWeight:
     def __init__(self, weight: mx.array, rounds: bool) -> None:
         self._outputs, self._inputs = weight.shape
-        if not rounds or weight.dtype != mx.bfloat16:
-            self._multiply = packed_for_kernel(weight)
-        else:
-            self._multiply = (packed_for_onednn if has_bfloat16() else packed_as_integers)(weight)
+        rounding = rounding_packer() if rounds and weight.dtype == mx.bfloat16 else None
+        self._multiply = (rounding or packed_for_kernel)(weight)
 
     def times(self, x: mx.array) -> mx.array:
         x = x.astype(mx.float32)
