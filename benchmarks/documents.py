@@ -22,10 +22,10 @@ from benchmarks.fake_runner import FakeRunner
 from benchmarks.report import console, print_table
 from benchmarks.values import plain
 from benchmarks.workload import read_rows
-from mlxq.bulk.documents.conversions import PROCESSES
 from mlxq.files import read_text
 from mlxq_api.bulk import extract
 from mlxq_api.runners import Where
+from mlxq_documents.conversions import PROCESSES
 
 INVOICE = "vendor, number, date:date, total:float, items:{name, qty:int}[]"
 FACTS = {
@@ -123,8 +123,8 @@ def long_text(model: str, characters: int, chunk_tokens: int | None) -> None:
 
 def _first_cut(path: Path, job: dict[str, Any]) -> int:
     """Ask the engine where it would cut, which runs no model."""
-    from mlxq.bulk.rows import Row
     from mlxq_api.bulk import sort_options
+    from mlxq_bulk.rows import Row
 
     options = {name: value for name, value in job.items() if name != "schema"}
     plan, _, where = sort_options("{text}", job["schema"], options | {"long": "split"})

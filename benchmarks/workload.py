@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mlxq.bulk.rows import ReadOptions, Row
-from mlxq.bulk.table_file import TableFile
 from mlxq.errors import SetupError
 from mlxq.files import read_json, read_text
+from mlxq_bulk.readers.table_file import TableFile
+from mlxq_bulk.rows import ReadOptions, Row
 
 WARM_UP = {"prompt": "Count to five.", "max_tokens": 4}
 """Every contender runs this first, untimed: MLX compiles its kernels on first use."""

@@ -11,30 +11,31 @@ from typing import Any, TypeVar, cast, overload
 
 from tqdm import tqdm
 
-from mlxq.bulk import window as windows
-from mlxq.bulk.explode import ExplodedLines, list_named
-from mlxq.bulk.extraction import ExtractionPlan
-from mlxq.bulk.frame_run import extract_frame
-from mlxq.bulk.frame_source import FrameSource
-from mlxq.bulk.inputs import BY_FRAME, open_source
-from mlxq.bulk.rerun.conditions import Conditions
-from mlxq.bulk.rerun.run import ExtractionRun, Rerun
-from mlxq.bulk.rows import ReadOptions, folded
-from mlxq.bulk.run import RunOptions, Table
-from mlxq.bulk.schema_argument import SchemaArgument, read_schema
-from mlxq.bulk.source import Source
-from mlxq.bulk.table import DOUBT, SUFFIXES, ExtractionTable
-from mlxq.bulk.tally import Tally
-from mlxq.bulk.template import columns_of
-from mlxq.bulk.trials.comparison import Comparison
-from mlxq.bulk.trials.review import Review
-from mlxq.bulk.trials.sample import sample_folder
-from mlxq.bulk.trials.score import FieldScore
 from mlxq.errors import SetupError
 from mlxq.frames import library_of
 from mlxq.long.rounds import LongTexts
 from mlxq.names import BULK_PRIORITY
+from mlxq.text import folded
 from mlxq_api.runners import Where, take_options
+from mlxq_bulk.explode import ExplodedLines, list_named
+from mlxq_bulk.frame_run import extract_frame
+from mlxq_bulk.plans.extraction import ExtractionPlan
+from mlxq_bulk.readers.frame import FrameSource
+from mlxq_bulk.readers.opening import BY_FRAME, open_source
+from mlxq_bulk.readers.source import Source
+from mlxq_bulk.rerun.conditions import Conditions
+from mlxq_bulk.rerun.run import ExtractionRun, Rerun
+from mlxq_bulk.rows import ReadOptions
+from mlxq_bulk.running import window as windows
+from mlxq_bulk.running.run import RunOptions, Table
+from mlxq_bulk.schema_argument import SchemaArgument, read_schema
+from mlxq_bulk.scoring.comparison import Comparison
+from mlxq_bulk.scoring.review import Review
+from mlxq_bulk.scoring.sample import sample_folder
+from mlxq_bulk.scoring.score import FieldScore
+from mlxq_bulk.table import DOUBT, SUFFIXES, ExtractionTable
+from mlxq_bulk.tally import Tally
+from mlxq_bulk.template import columns_of
 
 __all__ = ["Summary", "extract"]
 

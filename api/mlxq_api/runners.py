@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
-from mlxq.bulk.runner import JobRunner
 from mlxq.errors import GaveUp, SetupError
 from mlxq.extras import require
 from mlxq.job import AnyJob, wrong_task
 from mlxq.names import TASK, worker_name
 from mlxq.result import Result
 from mlxq.settings import Settings, read_settings
+from mlxq_bulk.running.runner import JobRunner
 
 if TYPE_CHECKING:
     from mlxq_worker.engine.base import BaseEngine
@@ -60,7 +60,7 @@ class Where:
         if given := [name for name, value in engine.items() if value is not None]:
             flag = given[0].replace("_", "-")
             raise SetupError(f"--{flag} has no effect through the queue: set it on the worker")
-        from mlxq.bulk.queue_runner import QueueRunner
+        from mlxq_bulk.running.queue_runner import QueueRunner
 
         return contextlib.closing(QueueRunner(settings, self.model, priority, task=task))
 

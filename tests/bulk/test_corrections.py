@@ -7,8 +7,8 @@ import io
 import openpyxl
 import pytest
 
-from mlxq.bulk.rerun.respelling import is_unchanged
 from mlxq.errors import JobError, SetupError
+from mlxq_bulk.rerun.respelling import is_unchanged
 from tests.bulk.test_resume import stop_at
 
 INPUT = "id,text\n007,Ash\n008,=Birch\n009,Ash\n010,Dune\n"

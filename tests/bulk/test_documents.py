@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from mlxq.bulk.documents import conversions
-from mlxq.bulk.documents.conversions import Conversions
 from mlxq.errors import SetupError
 from mlxq_api.bulk import extract
+from mlxq_documents import conversions
+from mlxq_documents.conversions import Conversions
 from tests import documents as make
 from tests.support import is_alive, wait_for
 

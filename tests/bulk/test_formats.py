@@ -9,8 +9,8 @@ import socket
 import pytest
 from PIL import Image
 
-from mlxq.bulk.documents.formats import read_file
-from mlxq.bulk.documents.pages import Page, Skipped, Unreadable
+from mlxq_documents.formats import read_file
+from mlxq_documents.pages import Page, Skipped, Unreadable
 from tests import documents as make
 
 ROWS = ["Item Qty Price", "Rope 2 450.00", "Brass lamp 11 8.25"]

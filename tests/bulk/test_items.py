@@ -7,9 +7,9 @@ import openpyxl
 import pyarrow.parquet
 import pytest
 
-from mlxq.bulk.fields import fields_of
-from mlxq.bulk.schema_argument import read_schema
 from mlxq.errors import SetupError
+from mlxq_bulk.fields import fields_of
+from mlxq_bulk.schema_argument import read_schema
 
 SCHEMA = "vendor, items:{name, qty:int}[]"
 TEXT = "Harbour Supplies sold 2 ropes and 11 lamps"

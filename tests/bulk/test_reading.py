@@ -10,9 +10,9 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from mlxq.bulk.template import ColumnError, fill
 from mlxq.errors import SetupError
 from mlxq_api.bulk import extract
+from mlxq_bulk.template import ColumnError, fill
 
 ROWS = [
     {"id": "007", "text": 'A café, "cheap" at £5;\nreally'},

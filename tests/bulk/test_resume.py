@@ -5,12 +5,12 @@ import json
 import openpyxl
 import pytest
 
-from mlxq.bulk import journal
-from mlxq.bulk.batch import BatchPlan
-from mlxq.bulk.rows import ReadOptions
-from mlxq.bulk.run import BulkRun, RunOptions
-from mlxq.bulk.table_file import TableFile
 from mlxq.errors import GaveUp, JobError, SetupError
+from mlxq_bulk import journal
+from mlxq_bulk.plans.batch import BatchPlan
+from mlxq_bulk.readers.table_file import TableFile
+from mlxq_bulk.rows import ReadOptions
+from mlxq_bulk.running.run import BulkRun, RunOptions
 
 INPUT = "text\n" + "".join(f"row {i}\n" for i in range(30))
 TEXTS = INPUT.splitlines()[1:]

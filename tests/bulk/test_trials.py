@@ -7,9 +7,9 @@ import time
 import pytest
 from typer.testing import CliRunner
 
-from mlxq.bulk.trials.score import FieldScore
 from mlxq.errors import SetupError
 from mlxq_api.cli.main import app
+from mlxq_bulk.scoring.score import FieldScore
 
 
 @pytest.fixture

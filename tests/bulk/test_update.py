@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mlxq.bulk import run_folder
 from mlxq.errors import JobError, SetupError
+from mlxq_bulk import run_folder
 from tests.bulk.test_resume import INPUT, TEXTS, Killed, fail_where, stop_at
 from tests.support import ROOT
 

@@ -9,8 +9,8 @@ import sys
 import openpyxl
 import pytest
 
-from mlxq.bulk.readers.sheets import Cell
-from mlxq.bulk.readers.workbook import sheets_of
+from mlxq_documents.workbooks.opening import sheets_of
+from mlxq_documents.workbooks.sheets import Cell
 from tests import documents as make
 from tests.support import ROOT
 

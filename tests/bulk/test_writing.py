@@ -8,10 +8,10 @@ import pydantic
 import pytest
 from pyarrow import parquet
 
-from mlxq.bulk import table
-from mlxq.bulk.schema_argument import read_schema
 from mlxq.errors import JobError, SetupError
 from mlxq.schemas import schema_of
+from mlxq_bulk import table
+from mlxq_bulk.schema_argument import read_schema
 
 
 class Place(pydantic.BaseModel):

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from mlxq.bulk.schema_argument import read_schema
 from mlxq.job import Job
 from mlxq.long import rounds
+from mlxq_bulk.schema_argument import read_schema
 from tests.engine.stepper import Stepper
 from tests.models import smol_folder
 

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from mlxq import JobError
-from mlxq.bulk.documents.pictures import frames_of
 from mlxq.images import decoded, url_of
+from mlxq_documents.pictures import frames_of
 
 LEVELS = np.arange(256, dtype=np.uint8).reshape(8, 32)
 LYING = np.rot90(LEVELS)

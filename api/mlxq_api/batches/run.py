@@ -10,20 +10,20 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from mlxq.bulk.batch import BatchPlan
-from mlxq.bulk.journal import Journal
-from mlxq.bulk.plan import failure_of
-from mlxq.bulk.queue_runner import QueueRunner
-from mlxq.bulk.rows import ReadOptions, Row
-from mlxq.bulk.run_folder import RunFolder
-from mlxq.bulk.table_file import TableFile
-from mlxq.bulk.window import ROWS, Window
 from mlxq.names import BULK_PRIORITY
 from mlxq.settings import Settings
 from mlxq.store.workers import WorkerRegister
 from mlxq_api.batches.records import BatchRecord, FileRecord, Problems, now, repeatable_token
 from mlxq_api.batches.storage import CONTENT, Storage
 from mlxq_api.batches.validation import InvalidBatch, require_unicode, validate, worker_for
+from mlxq_bulk.journal import Journal
+from mlxq_bulk.plans.batch import BatchPlan
+from mlxq_bulk.plans.plan import failure_of
+from mlxq_bulk.readers.table_file import TableFile
+from mlxq_bulk.rows import ReadOptions, Row
+from mlxq_bulk.run_folder import RunFolder
+from mlxq_bulk.running.queue_runner import QueueRunner
+from mlxq_bulk.running.window import ROWS, Window
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
-from mlxq.bulk.run_folder import replace
 from mlxq_api.batches.records import BatchRecord, FileRecord, Record, now
+from mlxq_bulk.run_folder import replace
 
 R = TypeVar("R", bound=Record)
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlxq.bulk.batch import BatchPlan, call_of
-from mlxq.bulk.rows import Row
-from mlxq.bulk.source import Source
 from mlxq.errors import JobError, SetupError
 from mlxq.files import encoding_of, opened
 from mlxq.names import worker_name
 from mlxq.openai_format.requests import BODIES, route_of
 from mlxq.store.workers import WorkerRegister, default_names
 from mlxq_api.batches.records import BatchRecord, Problem
+from mlxq_bulk.plans.batch import BatchPlan, call_of
+from mlxq_bulk.readers.source import Source
+from mlxq_bulk.rows import Row
 
 MAX_REQUESTS = 50_000
 MAX_PROBLEMS = 100

@@ -18,15 +18,15 @@ def batch(
     **flags: Any,
 ) -> None:
     """Run a file in OpenAI's Batch format. The same command resumes a broken run."""
-    from mlxq.bulk.batch import BatchPlan, task_of
-    from mlxq.bulk.inputs import open_source
-    from mlxq.bulk.rows import ReadOptions
-    from mlxq.bulk.run import BulkRun, RunOptions
-    from mlxq.bulk.table import SUFFIXES
     from mlxq.names import BULK_PRIORITY
     from mlxq_api.bulk import staying_awake
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.runners import Where, take_options
+    from mlxq_bulk.plans.batch import BatchPlan, task_of
+    from mlxq_bulk.readers.opening import open_source
+    from mlxq_bulk.rows import ReadOptions
+    from mlxq_bulk.running.run import BulkRun, RunOptions
+    from mlxq_bulk.table import SUFFIXES
 
     if output.suffix.lower() in SUFFIXES:
         raise SetupError(f"the output is JSONL: name it {output.with_suffix('.jsonl')}")

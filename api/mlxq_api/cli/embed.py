@@ -28,13 +28,13 @@ def embed(
     **flags: Any,
 ) -> None:
     """Give each row or document a vector. The same command resumes a broken run."""
-    from mlxq.bulk.embedding import EmbeddingPlan, EmbeddingTable
-    from mlxq.bulk.inputs import open_source
-    from mlxq.bulk.run import BulkRun, RunOptions
     from mlxq.names import BULK_PRIORITY, EMBED_TASK
     from mlxq_api.bulk import read_options, staying_awake
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.runners import Where, take_options
+    from mlxq_bulk.plans.embedding import EmbeddingPlan, EmbeddingTable
+    from mlxq_bulk.readers.opening import open_source
+    from mlxq_bulk.running.run import BulkRun, RunOptions
 
     if (suffix := output.suffix.lower()) not in (".parquet", ".jsonl"):
         raise SetupError(

@@ -9,8 +9,8 @@ from pathlib import Path
 import typer
 from rich.progress import BarColumn, Progress, TextColumn
 
-from mlxq.bulk.tally import Tally
 from mlxq_api.cli.terminal import console, say
+from mlxq_bulk.tally import Tally
 
 LINE_SECONDS = 10
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import typer
 
-from mlxq.bulk.explode import exploded, list_named
-from mlxq.bulk.fields import Field, fields_of
-from mlxq.bulk.inputs import open_source
-from mlxq.bulk.rows import as_text
-from mlxq.bulk.run import survey
-from mlxq.bulk.tally import Tally
-from mlxq.bulk.template import cells_for
-from mlxq.bulk.trials.review import Review
-from mlxq.bulk.trials.sample import Sample, late_tokens, take_sample
 from mlxq.names import BULK_PRIORITY
+from mlxq.text import as_text
 from mlxq_api.bulk import Summary, sort_options
 from mlxq_api.cli.progress import duration
 from mlxq_api.cli.scores import show_review
 from mlxq_api.cli.terminal import say, show_table
+from mlxq_bulk.explode import exploded, list_named
+from mlxq_bulk.fields import Field, fields_of
+from mlxq_bulk.readers.opening import open_source
+from mlxq_bulk.running.run import survey
+from mlxq_bulk.scoring.review import Review
+from mlxq_bulk.scoring.sample import Sample, late_tokens, take_sample
+from mlxq_bulk.tally import Tally
+from mlxq_bulk.template import cells_for
 
 _NOTES = {
     "ambiguous": "ambiguous: see --locale",

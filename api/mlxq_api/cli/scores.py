@@ -4,11 +4,11 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from mlxq.bulk.rows import as_text
-from mlxq.bulk.trials.comparison import Comparison, FieldChange
-from mlxq.bulk.trials.score import FieldScore
+from mlxq.text import as_text
 from mlxq_api.bulk import Summary
 from mlxq_api.cli.terminal import say, show_table
+from mlxq_bulk.scoring.comparison import Comparison, FieldChange
+from mlxq_bulk.scoring.score import FieldScore
 
 CHANGES_SHOWN = 20
 

@@ -1,0 +1,1 @@
+"""Bulk runs, which turn rows into answers. Start reading at running/run.py."""

@@ -1,0 +1,93 @@
+"""Reads the answers in a table's rows, for `--gold` and `--examples`. It may be a run's output."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mlxq.errors import SetupError
+from mlxq.text import as_text, folded
+from mlxq_bulk.cells import is_blank, unguarded
+from mlxq_bulk.fields import Field
+from mlxq_bulk.layout import REPEATED
+from mlxq_bulk.rows import Row
+from mlxq_bulk.template import prompt_cells
+
+_ENDINGS = ("source", "confidence")
+
+
+@dataclass(frozen=True)
+class AnswerRow:
+    row: Row
+    given: dict[str, Any]
+    """The cells by their own names, from which the prompt is filled."""
+    cells: dict[str, Any]
+    """The cells by their folded names, with each field's answer under the field's name."""
+    item: int | None
+    """Which item the row holds, if its table was exploded."""
+    is_edited: bool
+
+
+def answer_rows(rows: Iterable[Row], fields: list[Field], template: str) -> Iterator[AnswerRow]:
+    """Raises a `SetupError` that names a row which cannot be read."""
+    last = None
+    for row in rows:
+        if row.problem:
+            raise SetupError(f"{row.place}: {row.problem}")
+        found = _read(row, fields)
+        has_text = any(text.strip() for text in prompt_cells(template, found.given))
+        if (found.item or 0) > 1 and not has_text:
+            found = _after(last, found)
+        yield (last := found)
+
+
+def lists_of(rows: list[AnswerRow], fields: list[Field]) -> dict[str, list[Any]]:
+    """Return the list that these rows hold an item each of, by its folded name."""
+    first, names = rows[0].cells, [folded(each.name) for each in fields if each.kind is list]
+    lists: dict[str, list[Any]] = {}
+    for name in names:
+        own = [column for column in first if column.startswith(f"{name}.")]
+        marks = {f"{column}_{ending}" for column in own for ending in _ENDINGS}
+        if keys := [column for column in own if column not in marks]:
+            lists[name] = [{k[len(name) + 1 :]: row.cells.get(k) for k in keys} for row in rows]
+    if rows[0].item and not lists:  # The items are plain values, so only their list is not JSON.
+        for name in [each for each in names if not as_text(first.get(each)).startswith("[")][:1]:
+            lists[name] = [row.cells.get(name) for row in rows]
+    filled = {name: [i for i in items if not is_blank(i)] for name, items in lists.items()}
+    return {name: items for name, items in filled.items() if items}
+
+
+def _read(row: Row, fields: list[Field]) -> AnswerRow:
+    given = {name: unguarded(value) for name, value in row.cells.items()}
+    if isinstance(inner := given.get("input"), dict):  # It is a line of JSONL output.
+        given |= {name: value for name, value in inner.items() if name != "output"}
+    cells = {folded(name): value for name, value in given.items()}
+    # An output has the input's columns, the fields, `item`, `error`, and then the other marks.
+    error, item, edited = ([None, *_named(n, cells)][-1] for n in ("error", "item", "edited"))
+    number = as_text(cells.get(item or ""))
+    has_list = any(each.kind is list for each in fields)
+    is_item = bool(error and has_list and re.fullmatch("[0-9]{1,9}", number))
+    is_edited = not is_blank(cells.get(edited or ""))
+    front = list(itertools.takewhile(lambda name: name != error, cells))
+    front = front[:-1] if is_item and front[-1:] == [item] and item != "item" else front
+    for name in (folded(each.name) for each in fields):
+        if columns := [each for each in _named(name, cells) if each in front]:
+            cells[name] = cells[columns[-1]]
+    return AnswerRow(row, given, cells, int(number) if is_item else None, is_edited)
+
+
+def _named(name: str, cells: dict[str, Any]) -> list[str]:
+    """Return the columns that wanted a name, in the order in which a table got them."""
+    return sorted((c for c in cells if re.fullmatch(f"{re.escape(name)}(_extracted)*", c)), key=len)
+
+
+def _after(last: AnswerRow | None, row: AnswerRow) -> AnswerRow:
+    """Give an item the long cells of the one before it, since only a first item's row has them."""
+    if not is_blank(row.cells.get("file")):
+        return row
+    if not (last and last.item and last.item + 1 == row.item):
+        cause = "it has no text, and does not follow the item before it"
+        raise SetupError(f"{row.row.place}: {cause}; --update puts the table in order again")
+    long = {name: cell for name, cell in last.given.items() if len(as_text(cell)) > REPEATED}
+    return replace(row, given=row.given | long)

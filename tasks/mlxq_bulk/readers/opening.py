@@ -1,0 +1,97 @@
+"""Opens a run's input, as one file of rows or as documents."""
+
+import contextlib
+import dataclasses
+import itertools
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mlxq.errors import SetupError
+from mlxq.files import opened
+from mlxq_bulk.readers.folder import Folder
+from mlxq_bulk.readers.listing import is_glob, list_files
+from mlxq_bulk.readers.source import Source
+from mlxq_bulk.readers.table_file import TableFile
+from mlxq_bulk.rows import ReadOptions
+from mlxq_documents.kinds import START, WORKBOOK_SUFFIXES, kind_of
+
+FORMATS = ("csv", "jsonl", "json", "parquet", "xlsx", "lines", "document")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", *WORKBOOK_SUFFIXES)
+BY_FRAME = "pass a query's rows to mlxq.extract in Python, as docs/bulk.md shows"
+
+Input = str | Path | Sequence[str | Path]
+
+
+@contextlib.contextmanager
+def open_source(given: Input, how: ReadOptions, target: Path | None = None) -> Iterator[Source]:
+    """A folder's rows leave out `target`. Standard input (`-`) or a pipe is first copied."""
+    names = [str(given)] if isinstance(given, str | Path) else list(map(str, given))
+    if how.format not in (None, *FORMATS):
+        raise SetupError(f"--format must be one of {', '.join(FORMATS)}")
+    if not names:
+        raise SetupError("there is no input")
+    if isinstance(how.include, str):
+        how = dataclasses.replace(how, include=[how.include])
+    path, name = Path(names[0]), names[0] + " and others" * (len(names) > 1)
+    with contextlib.ExitStack() as stack:
+        if names == ["-"] or (path.exists() and not (path.is_file() or path.is_dir())):
+            name = "standard input" if names == ["-"] else name
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
+            pipe = (
+                sys.stdin.buffer if names == ["-"] else stack.enter_context(opened(Path(names[0])))
+            )
+            with path.open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+            names = [str(path)]
+        if len(names) == 1 and path.is_file() and not how.convert:
+            _refuse_database(path, name)
+        source: Source
+        if len(names) > 1 or is_glob(names[0]) or path.is_dir() or _is_document(path, how):
+            source = Folder(*list_files(names, how.include or (), target), name, how)
+        elif how.vision:
+            raise SetupError(f"{name} is a table, and --vision is for PDFs, scans and photos")
+        elif how.include or how.per or how.convert:
+            raise SetupError(
+                f"{name} is a table, and --include, --per and --convert are for documents; "
+                "give --format document to read it as one"
+            )
+        else:
+            source = TableFile(path, name, how)
+        yield stack.enter_context(contextlib.closing(source))
+
+
+def _refuse_database(path: Path, name: str) -> None:
+    with opened(path) as file:
+        start = file.read(16)
+    if start == b"SQLite format 3\0" or (start[8:12] == b"DUCK" and b"\0" in start):
+        raise SetupError(f"{name} is a database. Export a table as CSV or Parquet, or {BY_FRAME}")
+
+
+def _is_document(path: Path, how: ReadOptions) -> bool:
+    suffix = path.suffix.lower()
+    if how.format or suffix in _TABLE_SUFFIXES:
+        return how.format == "document"
+    with opened(path) as file:
+        kind = kind_of(path.name, start := file.read(START))
+    if kind == "text":
+        return (
+            bool(how.per or how.convert)
+            or suffix in (".md", ".markdown")
+            or (how.is_long and _is_prose(path, how))
+        )
+    if kind == "zip" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return not any(name.startswith("xl/") for name in archive.namelist())
+    return kind != "unknown" or not (start.startswith(b"PAR1") or how.encoding)
+
+
+def _is_prose(path: Path, how: ReadOptions) -> bool:
+    """Return whether a text file is not a table with the prompt's columns."""
+    try:
+        return all(row.problem for row in itertools.islice(TableFile(path, "", how).rows(), 1))
+    except SetupError:
+        return True

@@ -1,0 +1,72 @@
+"""An input that is one file of rows."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mlxq.errors import SetupError
+from mlxq.extras import require
+from mlxq.files import opened, reading
+from mlxq_bulk.readers.delimited import delimited
+from mlxq_bulk.readers.jsons import lines_of_json, whole_json
+from mlxq_bulk.readers.source import Source, digested
+from mlxq_bulk.rows import ReadOptions, Row
+
+_BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
+_BY_MAGIC = {b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx", b"PAR1": "parquet"}
+"""The format `xlsx` stands for any workbook."""
+
+
+class TableFile(Source):
+    def __init__(self, path: Path, name: str, how: ReadOptions) -> None:
+        super().__init__(path, name, how)
+        if how.delimiter is not None and (len(how.delimiter) != 1 or how.delimiter in '"\r\n'):
+            raise SetupError("--delimiter must be one character, or tab")
+        with self._naming_errors():
+            self.format = how.format or self._format()
+
+    def rows(self) -> Iterator[Row]:
+        digest = hashlib.sha256()
+        with self._naming_errors():
+            for row in self._rows():
+                digest.update(digested(row.json))
+                yield row
+        self._settle(digest.hexdigest())
+
+    def _rows(self) -> Iterator[Row]:
+        if self.format == "xlsx":
+            require("tables")
+            from mlxq_bulk.readers.workbook import workbook
+
+            yield from workbook(self.path, self._how, self._notice)
+        elif self.format == "parquet":
+            require("tables")
+            from mlxq_bulk.readers.parquet import parquet
+
+            yield from parquet(self.path)
+        else:
+            with reading(self.path, self._encoding_of(self.path)) as file:
+                if self.format == "csv":
+                    yield from delimited(file, self._how, self._notice)
+                elif self.format == "json":
+                    yield from whole_json(file.read(), self._how)
+                elif self.format == "jsonl":
+                    yield from lines_of_json(file)
+                else:
+                    lines = ((n, line) for n, line in enumerate(file, start=1) if line.strip())
+                    yield from (Row.of(f"line {n}", {"text": t.rstrip("\n")}) for n, t in lines)
+
+    def _format(self) -> str:
+        with opened(self.path) as file:
+            magic = file.read(4)
+        if magic in _BY_MAGIC:
+            return _BY_MAGIC[magic]
+        if magic.startswith((b"\x1f\x8b", b"%PDF")):
+            raise SetupError("it is compressed or a PDF, and not a table")
+        with reading(self.path, self._encoding_of(self.path)) as file:
+            start = file.read(4096).lstrip()
+        by_suffix = _BY_SUFFIX.get(self.path.suffix.lower())
+        if by_suffix != "csv" and re.match(r"\[\s*[{\]]|\{\s*\n", start):
+            return "json"
+        return by_suffix or ("jsonl" if start.startswith("{") else "csv")

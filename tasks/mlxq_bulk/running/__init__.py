@@ -1,0 +1,1 @@
+"""Runs the rows that lack an answer. Start reading at run.py."""

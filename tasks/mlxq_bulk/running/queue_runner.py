@@ -1,0 +1,147 @@
+"""Runs a command's jobs on the workers, and waits for a Redis or a worker that is away."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+from celery import states
+
+from mlxq.errors import SetupError
+from mlxq.job import AnyJob
+from mlxq.names import TASK, queue_of, worker_name
+from mlxq.result import Result
+from mlxq.settings import Settings
+from mlxq.store.connection import celery_app, check_connection
+from mlxq.store.retry import REDIS_ERRORS, retry_on_outage
+from mlxq.store.store import Store
+from mlxq.store.workers import default_names
+
+log = logging.getLogger("mlxq.bulk")
+
+POLL_SECONDS = 0.02
+CHECK_SECONDS = 2
+
+
+class QueueRunner:
+    """Sends every job to workers of one name."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        name: str | None,
+        priority: int = 0,
+        is_stopped: Callable[[], bool] = lambda: False,
+        task: str = TASK,
+    ) -> None:
+        """Once `is_stopped` is true, no job is sent, and those that have not ended are revoked."""
+        self._is_stopped, self._task = is_stopped, task
+        self._revoked: set[str] = set()
+        app = celery_app(settings)
+        check_connection(app)
+        self._store = Store(app)
+        self._in_flight: dict[str, AnyJob] = {}
+        self._missed: set[str] = set()
+        self._priority = priority
+        self._name = name or ""
+        self._has_worker = True
+        self._checked_at = 0.0
+
+    def identify(self, earlier_name: str | None) -> dict[str, str]:
+        live = retry_on_outage(self._store.workers.live_names)
+        if not self._name:
+            keeps_name = earlier_name and (earlier_name in live or not live)
+            self._name = str(earlier_name) if keeps_name else self._only_name()
+        else:
+            known = retry_on_outage(self._store.workers.known_names)
+            # A model's id names its workers too.
+            self._name = self._name if self._name in known else worker_name(self._name)
+            if known and self._name not in known:
+                names = ", ".join(known)
+                raise SetupError(f"no worker is named {self._name!r}; the names are {names}")
+        return {"model": self._name}
+
+    def start(self) -> None:
+        self._check_workers()
+
+    def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
+        self._in_flight[job_id] = job.model_copy(update={"on_error": "return", "model": self._name})
+
+        def poll() -> Result | None:
+            """Send the job if Redis does not know its id: it was never sent, or has been lost."""
+            (status,) = self._store.states.read([job_id])
+            if not status.result and self._is_stopped():
+                if not status.is_known:
+                    return Result(id=job_id, model=self._name, finish_reason="revoked")
+                self._store.revoke(self._in_flight.keys() - self._revoked)
+                self._revoked = set(self._in_flight)
+            elif not status.is_known:
+                self._send(job_id)
+            return status.result
+
+        def wait() -> Result:
+            while (result := retry_on_outage(poll)) is None:
+                if time.monotonic() - self._checked_at > CHECK_SECONDS:
+                    self._check_workers()
+                    retry_on_outage(self._send_lost_jobs)
+                time.sleep(POLL_SECONDS)
+            return result
+
+        retry_on_outage(poll)
+        return wait
+
+    def release(self, job_id: str) -> None:
+        retry_on_outage(lambda: self._store.forget(job_id))
+        self._in_flight.pop(job_id, None)
+
+    def revoke(self, job_ids: list[str]) -> None:
+        with contextlib.suppress(*REDIS_ERRORS):
+            self._store.revoke(job_ids)
+
+    def close(self) -> None:
+        self._store.broker.close()
+        self._store.app.close()
+
+    def _send(self, job_id: str) -> None:
+        job, queue = self._in_flight[job_id], queue_of(self._name)
+        self._store.send(job_id, job, queue=queue, priority=0 if job.check else self._priority)
+
+    def _send_lost_jobs(self) -> None:
+        """Resend each job that is twice found neither queued nor started, as after a purge.
+
+        If one was only slow to start, its second message finds its ending and runs nothing.
+        """
+        missed, queue = set(), queue_of(self._name)
+        if not self._store.broker.depths([queue])[queue]:
+            statuses = zip(
+                self._in_flight, self._store.states.read(list(self._in_flight)), strict=True
+            )
+            missed = {job_id for job_id, status in statuses if status.state == states.PENDING}
+        for job_id in self._in_flight:
+            if job_id in missed and job_id in self._missed:
+                self._send(job_id)
+        self._missed = missed - self._missed
+
+    def _only_name(self) -> str:
+        def names() -> list[str]:
+            return default_names(retry_on_outage(self._store.workers.live), self._task)
+
+        if not (live := names()):
+            kind = "worker" if self._task == TASK else "worker with an embedding model"
+            log.warning("No %s is listening. Waiting for one: start it with `mlxq worker`.", kind)
+        while not live:
+            time.sleep(0.2)
+            live = names()
+        if len(live) > 1:
+            raise SetupError(
+                f"the workers run several models ({', '.join(live)}): choose with --model"
+            )
+        return live[0]
+
+    def _check_workers(self) -> None:
+        self._checked_at, had_worker = time.monotonic(), self._has_worker
+        self._has_worker = self._name in retry_on_outage(self._store.workers.live_names)
+        if had_worker and not self._has_worker:
+            log.warning("No worker named %s is listening. Its jobs wait in the queue.", self._name)
+        elif self._has_worker and not had_worker:
+            log.warning("A worker named %s is listening now.", self._name)

@@ -1,0 +1,205 @@
+"""Scores answers against known ones."""
+
+import contextlib
+import copy
+import datetime
+import logging
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+from mlxq.errors import SetupError
+from mlxq.text import as_text, folded
+from mlxq.values.printed import read
+from mlxq_bulk.cells import TRUTHS, says_none
+from mlxq_bulk.fields import Field
+from mlxq_bulk.rows import Row, unpacked
+from mlxq_bulk.scoring.gold import KnownAnswers, decoded
+from mlxq_bulk.template import ColumnError, find_column
+
+log = logging.getLogger("mlxq.bulk")
+
+MISTAKES_KEPT = 10_000
+FAILED = "(the row failed)"
+_Z = 1.96
+"""The number of standard errors in an interval of 95%."""
+
+
+@dataclass
+class FieldScore:
+    right: int = 0
+    known: int = 0
+    mistakes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """The count of each pair of a known answer and the model's wrong one."""
+    items_right: int = 0
+    items_known: int = 0
+    items_given: int = 0
+    """For a list: the items that match in any order, the known ones, and the model's."""
+
+    @property
+    def precision(self) -> float | None:
+        return self.items_right / self.items_given if self.items_given else None
+
+    @property
+    def recall(self) -> float | None:
+        return self.items_right / self.items_known if self.items_known else None
+
+    @property
+    def accuracy(self) -> float:
+        return self.right / self.known
+
+    def interval(self, rows: int | None = None) -> tuple[float, float]:
+        """Return Wilson's 95% interval for the accuracy, were it measured on so many rows."""
+        share, n = self.accuracy, rows or self.known
+        middle, spread = (
+            share + _Z**2 / (2 * n),
+            _Z * math.sqrt(share * (1 - share) / n + _Z**2 / (4 * n * n)),
+        )
+        low, high = ((middle + sign * spread) / (1 + _Z**2 / n) for sign in (-1, 1))
+        return max(0, low), min(1, high)
+
+
+class Scorer:
+    def __init__(self, gold: list[str], fields: list[Field], template: str) -> None:
+        """Each of `gold` is COLUMN, FIELD=COLUMN, or a file of answers."""
+        files = [each for each in gold if Path(each).suffix and os.path.isfile(each)]  # noqa: PTH113
+        self._gold = [each for each in gold if each not in files]
+        self._in_files = KnownAnswers(files, fields, template)
+        self._fields = {each.name.casefold(): each for each in fields}
+        self.scores: dict[str, FieldScore] = {}
+
+    def check(self, rows: Iterable[Row]) -> None:
+        """Raise `SetupError` unless some row has a known answer. Call this before the run."""
+        if by_file := self._in_files.by_file:
+            known = {name for name, _ in by_file}
+            unmatched = self._in_files.match_files(rows)
+            if unmatched == known:
+                raise SetupError("--gold: it names none of the input's files")
+            if unmatched:
+                log.warning(
+                    "--gold: %d file(s) are not in the input, such as %s",
+                    len(unmatched),
+                    min(unmatched),
+                )
+            return
+        problem = "it holds no answer" + " for any row of the input" * bool(
+            self._in_files.by_prompt
+        )
+        for row in rows:
+            try:
+                if self._known(row):
+                    return
+            except ColumnError as error:
+                problem = str(error) if not row.problem else problem
+        raise SetupError(f"--gold: {problem}")
+
+    def afresh(self) -> "Scorer":
+        """Return a scorer that has the same known answers, and no scores."""
+        other = copy.copy(self)
+        other.scores = {}
+        return other
+
+    def add(self, row: Row, rest: dict[str, Any]) -> dict[str, bool]:
+        """Score a line, and return whether each field whose answer is known is right."""
+        known, verdicts = {}, {}
+        with contextlib.suppress(ColumnError):
+            known = self._known(row)
+        for each, expected in known.items():
+            score = self.scores.setdefault(each.name, FieldScore())
+            answer = FAILED if rest["error"] else each.value(rest["output"])
+            score.known += 1
+            if each.kind is list and isinstance(expected, list):
+                given = answer if isinstance(answer, list) else []
+                score.items_right += (right := _matches(given, expected))
+                score.items_known += len(expected)
+                score.items_given += len(given)
+                is_right = right == len(given) == len(expected) and not rest["error"]
+            else:
+                is_right = is_same(answer, expected, each.kind)
+            verdicts[each.name] = is_right
+            if is_right:
+                score.right += 1
+                continue
+            score.mistakes[_shown(expected), _shown(answer)] += 1
+            if len(score.mistakes) > 2 * MISTAKES_KEPT:
+                score.mistakes = Counter(dict(score.mistakes.most_common(MISTAKES_KEPT)))
+        return verdicts
+
+    def _known(self, row: Row) -> dict[Field, Any]:
+        known = self._members(self._in_files.of(row))
+        for given in self._gold:
+            name, _, column = ("", "", given) if given in row.cells else given.rpartition("=")
+            value = decoded(row.cells.get(find_column(column, row.cells) or column))
+            if not as_text(value).strip():
+                continue
+            if isinstance(value, dict) and not name and "output" not in self._fields:
+                known |= self._members(value)
+            else:
+                known[self._field(name or column, is_named=bool(name))] = value
+        return {
+            each: _as_list(value) if each.kind is list else value for each, value in known.items()
+        }
+
+    def _members(self, answer: dict[str, Any]) -> dict[Field, Any]:
+        values = {key.casefold(): decoded(inner) for key, inner in answer.items()}
+        known = {}
+        for name, each in self._fields.items():
+            if name in values:
+                known[each] = values[name]
+            elif each.path and (top := each.path[0].casefold()) in values:
+                known[each] = each.value({each.path[0]: values[top]})
+        return known
+
+    def _field(self, name: str, is_named: bool) -> Field:
+        if name.casefold() in self._fields:
+            return self._fields[name.casefold()]
+        if len(self._fields) == 1 and not is_named:
+            return next(iter(self._fields.values()))
+        names = ", ".join(each.name for each in self._fields.values())
+        raise ColumnError(f"{name!r} is none of the fields ({names}); give FIELD=COLUMN")
+
+
+def _as_list(known: Any) -> Any:
+    return [] if says_none(known) else unpacked(known, True) if isinstance(known, str) else known
+
+
+def _matches(given: list[Any], known: list[Any]) -> int:
+    """Count the known items that an item of the answer matches. Each matches at most once."""
+    free = list(given)
+    # An item that says more is harder to match, so it chooses first.
+    for item in sorted(known, key=lambda each: -len(each) if isinstance(each, dict) else 0):
+        same = (at for at, each in enumerate(free) if is_same(each, item, type(each)))
+        if (at := next(same, None)) is not None:
+            del free[at]
+    return len(given) - len(free)
+
+
+def is_same(answer: Any, known: Any, kind: type | None) -> bool:
+    """Ignore letter case, spacing, a value's spelling, a list's order, and unknown keys."""
+    if says_none(known) and answer in (None, "", []):
+        return True
+    if isinstance(answer, dict) and isinstance(known, dict):
+        given = {folded(key): value for key, value in answer.items()}
+        pairs = ((given.get(folded(key)), value) for key, value in known.items())
+        return all(is_same(own, value, type(own)) for own, value in pairs)
+    if isinstance(answer, list) and isinstance(known, list):
+        return _matches(answer, known) == len(answer) == len(known)
+    own, text = (folded(as_text(each).removesuffix("T00:00:00")) for each in (answer, known))
+    if kind in (int, float):
+        with contextlib.suppress(InvalidOperation):
+            return Decimal(own) == Decimal(text)
+    kind = datetime.date if re.fullmatch(r"\d{4}-\d\d-\d\d", own) else kind
+    if own != text and kind in (int, float, datetime.date):
+        readings = read(as_text(known), "date" if kind is datetime.date else "number", None).likely
+        return readings == [own if kind is datetime.date else answer]
+    return own == (as_text(TRUTHS.get(text, text)) if kind is bool else text)
+
+
+def _shown(value: Any) -> str:
+    return "null" if value is None else as_text(value)[:80]

@@ -1,0 +1,1 @@
+"""Reads the sheets and cells of a workbook in any format."""
