@@ -115,6 +115,8 @@ class Result(BaseModel):
     version: int = 1
     id: str
     model: str
+    fingerprint: str | None = None
+    """A digest of the weights and any adapter. It is None if no worker had the job."""
     text: str = ""
     reasoning: str | None = None
     parsed: Any = None

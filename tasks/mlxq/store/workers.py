@@ -24,6 +24,8 @@ class Report(BaseModel):
     """The last part of the model's id or folder, and of the adapter's."""
     task: str = TASK
     """The task that its model can do. It is empty until the model has loaded."""
+    fingerprint: str | None = None
+    """A digest of its weights and adapter, once they have loaded."""
     aliases: list[str] = []
     named_only: bool = False
     pid: int = 0

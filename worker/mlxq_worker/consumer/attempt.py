@@ -43,6 +43,7 @@ class Services:
     """What all the attempts of one worker share."""
 
     name: str
+    fingerprint: str
     app: Celery
     handlers: dict[str, Handler]
     leases: Leases
@@ -166,6 +167,7 @@ class Attempt:
 
     def _end(self, result: Result) -> JobState:
         """Store a result as the job's ending. A revoke beats any ending that is not stored yet."""
+        result.fingerprint = self._services.fingerprint
         result.metadata = self.request.kwargs.get("metadata")
         result.timing.queued += self._waited
         if result.finish_reason != "revoked" and self.stop.reason != "revoked":

@@ -42,6 +42,7 @@ class Heartbeat:
         self._history: deque[tuple[float, dict[str, Any]]] = deque(maxlen=6)
         self._has_left = False
         self.task = ""
+        self.fingerprint: str | None = None
         self.engine: Callable[[], dict[str, Any]] | None = None
         """Returns the engine's statistics. It is None until the model has loaded."""
 
@@ -76,8 +77,9 @@ class Heartbeat:
         with self._lock:
             counts = {"endings": dict(self._endings), "latencies": copy.deepcopy(self._latencies)}
         state = "loading" if "loading" in statistics else "ready"
+        model = {"task": self.task, "fingerprint": self.fingerprint}
         report = self._identity.model_copy(
-            update={"state": state, "task": self.task, "statistics": statistics, **counts}
+            update={"state": state, "statistics": statistics, **model, **counts}
         )
         with self._writing:
             if not self._has_left:

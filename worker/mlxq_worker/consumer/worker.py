@@ -129,14 +129,14 @@ class Worker:
     def _serve(self, engine: "BaseEngine") -> None:
         handlers = {task: make(engine, self._store, self._names) for task, make in HANDLERS.items()}
         shared = self._leases, self._attempts, self._monitor, Isolation(), self._spans
-        services = Services(self._name, self._store.app, handlers, *shared)
+        services = Services(self._name, engine.fingerprint, self._store.app, handlers, *shared)
         intake = Intake(services, self._in_flight, self._node, engine.max_batch)
         queues = " and ".join(self._queues)
         if not self._settings.named_only:
             self._queues.append(queue_of_task(engine.task))
             self._node.add_queue(self._queues[-1])
             _repeat(lambda: self._store.workers.announce_task(engine.task), ANNOUNCE_SECONDS)
-        self._heartbeat.task = engine.task
+        self._heartbeat.task, self._heartbeat.fingerprint = engine.task, engine.fingerprint
         self._heartbeat.engine = lambda: {"max-concurrency": intake.capacity, **engine.statistics()}
         _wait(_in_thread(self._heartbeat.report).done, 1)
         taking = _in_thread(intake.run)

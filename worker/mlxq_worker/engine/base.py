@@ -18,6 +18,7 @@ from mlxq.job import AnyJob, wrong_task
 from mlxq.names import worker_name
 from mlxq.result import Result
 from mlxq_worker.engine.model.device import this_device
+from mlxq_worker.engine.model.fingerprint import fingerprint_of
 from mlxq_worker.engine.options import Options
 from mlxq_worker.engine.output.feed import Feed
 from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason, Stops
@@ -25,6 +26,18 @@ from mlxq_worker.engine.stops import EngineDied, HandedBack, Reason, Stops
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.5
+
+
+class _Pending(Future[Result]):
+    """Whichever thread ends a job, its result gets the model's fingerprint."""
+
+    def __init__(self, fingerprint: str) -> None:
+        super().__init__()
+        self._fingerprint = fingerprint
+
+    def set_result(self, result: Result) -> None:
+        result.fingerprint = self._fingerprint
+        super().set_result(result)
 
 
 class BaseEngine(ABC):
@@ -37,6 +50,7 @@ class BaseEngine(ABC):
         self._on_death = on_death
         self.source = options.model or this_device().model
         self.name = options.name or worker_name(self.source)
+        self.fingerprint = fingerprint_of(self.source, options.adapter)
         self.max_batch = 0  # It is chosen once the model has loaded.
 
         self._stops = Stops()
@@ -69,7 +83,7 @@ class BaseEngine(ABC):
         feed: Feed | None = None,
     ) -> Future[Result]:
         """Start a job. The future gives a result for every ending, or raises `HandedBack`."""
-        future: Future[Result] = Future()
+        future = _Pending(self.fingerprint)
         future.set_running_or_notify_cancel()  # Only a stop can end it early.
         if job.task != self.task:
             future.set_result(Result.refusal(job_id, self.name, wrong_task(job.task, self.name)))
