@@ -52,8 +52,6 @@ class Metrics:
         for key, (name, meaning) in _LATENCIES.items():
             histogram = HistogramMetricFamily(f"mlxq_{name}", meaning, labels=_WORKER)
             for labels, worker in ready:
-                if key not in worker.latencies:  # The worker is of an earlier release.
-                    continue
                 *buckets, (_, total) = worker.latencies[key].items()
                 histogram.add_metric(
                     labels, [(b.replace("inf", "+Inf"), n) for b, n in buckets], total

@@ -1,7 +1,6 @@
 """The client that blocks its caller's thread while it waits."""
 
-import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Generic, Literal, Self, cast, overload
 
 from mlxq.client.base import WINDOW, BaseClient, T
@@ -12,6 +11,7 @@ from mlxq.client.waiting import Waiter
 from mlxq.errors import JobError
 from mlxq.events import Event
 from mlxq.result import Result
+from mlxq.rounds import iterate_blocking, run_blocking
 
 
 class Handle(Generic[T]):
@@ -24,27 +24,27 @@ class Handle(Generic[T]):
 
     def state(self) -> str:
         """Return Celery's state: PENDING, STARTED, SUCCESS, FAILURE or REVOKED."""
-        return _run(self._core.state(self.id))
+        return run_blocking(self._core.state(self.id))
 
     def get(self, timeout: float | None = None) -> T:
         """Wait for the answer. Raises `JobError`, `JobRevoked` or `TimeoutError`."""
-        return cast(T, _run(self._core.get(self.id, self._schema, timeout)))
+        return cast(T, run_blocking(self._core.get(self.id, self._schema, timeout)))
 
     def result(self, timeout: float | None = None) -> Result:
         """Wait for the result, whatever the ending. A revoked job's has its text so far."""
-        return (_run(self._core.wait(self.id, timeout)))[0]
+        return (run_blocking(self._core.wait(self.id, timeout)))[0]
 
     def stream(self, after: str | None = None, timeout: float | None = None) -> Iterator[Event]:
         """Yield the job's events from the start, or from the event whose id is `after`."""
-        return _iterate(self._core.follow(self.id, after, timeout))
+        return iterate_blocking(self._core.follow(self.id, after, timeout))
 
     def revoke(self) -> None:
         """Stop the job, wherever it is."""
-        _run(self._core.revoke(self.id))
+        run_blocking(self._core.revoke(self.id))
 
     def forget(self) -> None:
         """Free an ended job's result before it expires."""
-        _run(self._core.forget(self.id))
+        run_blocking(self._core.forget(self.id))
 
 
 class Client(BaseClient):
@@ -70,7 +70,7 @@ class Client(BaseClient):
         self, prompt: Input | None = None, *, schema: Schema = None, **fields: Any
     ) -> Handle[Any]:
         """Send a job, and return its handle. Raises `JobError` if the job is invalid."""
-        return Handle(self._core, _run(self._core.submit(prompt, schema, fields)), schema)
+        return Handle(self._core, run_blocking(self._core.submit(prompt, schema, fields)), schema)
 
     @overload
     def generate(
@@ -99,7 +99,7 @@ class Client(BaseClient):
         **fields: Any,
     ) -> Any:
         """Send a job, and wait for its answer. If the wait is given up, the job is revoked."""
-        return _run(self._core.generate(prompt, schema, timeout, fields))
+        return run_blocking(self._core.generate(prompt, schema, timeout, fields))
 
     def stream(
         self,
@@ -110,7 +110,7 @@ class Client(BaseClient):
         **fields: Any,
     ) -> Generator[Event, None, None]:
         """Send a job, and yield its events. If the loop is left early, the job is revoked."""
-        return _iterate(self._core.stream(prompt, schema, timeout, fields))
+        return iterate_blocking(self._core.stream(prompt, schema, timeout, fields))
 
     @overload
     def map(
@@ -162,7 +162,7 @@ class Client(BaseClient):
         **fields: Any,
     ) -> Iterator[Any]:
         """Yield answers in order, with at most `window` jobs in flight. Leaving revokes those."""
-        return _iterate(self._core.map(inputs, schema, return_exceptions, window, fields))
+        return iterate_blocking(self._core.map(inputs, schema, return_exceptions, window, fields))
 
     @overload
     def embed(self, input: str, *, timeout: float | None = None, **fields: Any) -> list[float]: ...
@@ -174,7 +174,7 @@ class Client(BaseClient):
         self, input: str | Iterable[str], *, timeout: float | None = None, **fields: Any
     ) -> Any:
         """Return a text's vector, or a vector for each of up to 2,048 texts, from one job."""
-        return _run(self._core.embed(input, timeout, fields))
+        return run_blocking(self._core.embed(input, timeout, fields))
 
     @overload
     def job(self, job_id: str, schema: type[M]) -> Handle[M]: ...
@@ -186,31 +186,13 @@ class Client(BaseClient):
 
     def revoke(self, job: Any) -> None:
         """Stop a job by id or handle, or a whole chain or chord by Celery's result for it."""
-        _run(self._core.revoke(job))
+        run_blocking(self._core.revoke(job))
 
     def close(self) -> None:
-        _run(self._core.close())
+        run_blocking(self._core.close())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _run(call: Awaitable[T]) -> T:
-    """Run a coroutine that never suspends."""
-    try:
-        next(call.__await__())
-    except StopIteration as done:
-        return cast(T, done.value)
-    raise AssertionError("a blocking client's coroutine has suspended")
-
-
-def _iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
-    try:
-        with contextlib.suppress(StopAsyncIteration):
-            while True:
-                yield _run(anext(items))
-    finally:
-        _run(items.aclose())

@@ -14,17 +14,17 @@ import sys
 import threading
 import time
 import uuid
-from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator
 from typing import Any
 
-from mlxq.client.question import Question, Rounds
+from mlxq.client.question import Question, RoundOptions
 from mlxq.client.submission import Input, Schema, ids_of, inputs_of, submission_of, value_of
 from mlxq.client.waiting import ClientStore, Waiter
 from mlxq.errors import JobError
 from mlxq.events import Event, Follower
-from mlxq.job import AnyJob, EmbedJob, Job
+from mlxq.job import AnyJob, EmbedJob
 from mlxq.result import Result
+from mlxq.rounds import Driver
 from mlxq.store.retry import ignoring_outages, retry_on_outage
 from mlxq.store.store import Progress
 
@@ -47,9 +47,9 @@ class Core:
         self._awaited: dict[int, Collection[str | Question]] = {}
 
     async def submit(self, given: Input | None, schema: Schema, fields: Fields) -> str:
-        return await self._send(*submission_of(given, schema, fields, self.defaults))
+        return await self.send(*submission_of(given, schema, fields, self.defaults))
 
-    async def _send(self, job: AnyJob, options: Fields) -> str:
+    async def send(self, job: AnyJob, options: Fields) -> str:
         options = {**options, "headers": _trace_headers() | options.get("headers", {})}
         job_id: str = (chosen_id := options.pop("task_id", None)) or str(uuid.uuid4())
         try:
@@ -85,11 +85,13 @@ class Core:
         self, given: Input | None, schema: Schema, timeout: float | None, fields: Fields
     ) -> Any:
         deadline = None if timeout is None else time.monotonic() + timeout
-        rounds, question = Rounds.take(schema, fields, self.defaults), Question(schema)
-        with self._revoking_if_left([question]):
-            await self._ask(question, given, fields, rounds)
-            while question.in_flight:
-                await self._advance(question, deadline)
+        how, driver = (
+            RoundOptions.take(schema, fields, self.defaults),
+            _Questions(self, 1, deadline),
+        )
+        asked = [Question(given, schema, fields, self.defaults, how)]
+        with self._revoking_if_left(driver.open):
+            (question,) = [each async for each in driver.run(asked)]
         if isinstance(question.value, JobError):
             raise question.value
         return question.value
@@ -123,27 +125,15 @@ class Core:
     ) -> AsyncGenerator[Any, None]:
         if window < 1 or isinstance(inputs, str):
             raise ValueError("map takes several inputs, and a window of 1 or more")
-        in_flight: deque[Question] = deque()
-        rounds = Rounds.take(schema, fields, self.defaults)
-        inputs = iter(inputs_of(inputs))
-        with self._revoking_if_left(in_flight):
-            while True:
-                for given in itertools.islice(inputs, window - len(in_flight)):
-                    in_flight.append(Question(schema))
-                    await self._ask(in_flight[-1], given, fields, rounds)
-                if not in_flight:
-                    return
-                while (first := in_flight[0]).in_flight:
-                    await self.forget(*await self._advance(first))
-                    # Its next round waits behind all the others, so theirs are sent as well.
-                    is_queued = first.in_flight and not first.jobs[-1].check
-                    for other in list(in_flight)[1:] if is_queued else ():
-                        if other.in_flight:
-                            await self.forget(*await self._advance(other))
-                value = in_flight.popleft().value
-                if isinstance(value, JobError) and not yields_errors:
-                    raise value
-                yield value
+        how = RoundOptions.take(schema, fields, self.defaults)
+        asked = (Question(given, schema, fields, self.defaults, how) for given in inputs_of(inputs))
+        driver = _Questions(self, window, forgets=True)
+        with self._revoking_if_left(driver.open):
+            async with contextlib.aclosing(driver.run(asked)) as answered:
+                async for question in answered:
+                    if isinstance(question.value, JobError) and not yields_errors:
+                        raise question.value
+                    yield question.value
 
     async def revoke(self, job: Any) -> None:
         await self._waiter.call(lambda: self.store.revoke(ids_of(job)))
@@ -159,36 +149,6 @@ class Core:
 
     async def close(self) -> None:
         await self._waiter.close(self.store.app.close if self._owns_app else lambda: None)
-
-    async def _ask(
-        self, question: Question, given: Input | None, fields: Fields, rounds: Rounds
-    ) -> None:
-        try:
-            job, question.options = submission_of(given, question.schema, fields, self.defaults)
-            question.retries, question.returns_failures = rounds.retries, job.on_error == "return"
-            if isinstance(job, Job):
-                rounds.long_texts.check(job)
-                job = rounds.long_texts.first_job(job, 0, len(job.source_text))
-            await self._send_round(question, [job])
-        except JobError as refusal:
-            question.value = refusal
-
-    async def _send_round(self, question: Question, jobs: Sequence[AnyJob]) -> None:
-        for job in jobs:
-            question.jobs.append(job)
-            # A check takes no model time, so it does not wait behind other jobs.
-            options = question.options | ({"priority": 0} if job.check else {})
-            question.in_flight.append(await self._send(job, options))
-        question.options |= {"countdown": None}
-
-    async def _advance(self, question: Question, deadline: float | None = None) -> list[str]:
-        """Wait for a round's jobs, and then send the next round. Return the ended jobs' ids."""
-        for job_id in question.in_flight:
-            timeout = deadline and math.ceil(max(0, deadline - time.monotonic()) * 10) / 10
-            question.results.append((await self.wait(job_id, timeout))[0])
-        ended, question.in_flight = question.in_flight, []
-        await self._send_round(question, question.more_jobs())
-        return ended
 
     async def _polls(
         self, job_id: str, timeout: float | None, follower: Follower | None = None
@@ -243,6 +203,31 @@ class Core:
 
         if cursors:
             self._waiter.detach(try_once)
+
+
+class _Questions(Driver[Question]):
+    def __init__(
+        self, core: Core, window: int, deadline: float | None = None, forgets: bool = False
+    ) -> None:
+        super().__init__(window)
+        self._core, self._deadline, self._forgets = core, deadline, forgets
+
+    async def _send(self, work: Question) -> None:
+        for job in work.jobs:
+            # A check takes no model time, so it does not wait behind other jobs.
+            options = work.options | ({"priority": 0} if job.check else {})
+            work.in_flight.append(await self._core.send(job, options))
+        work.options |= {"countdown": None}
+
+    async def _wait(self, work: Question) -> list[Result]:
+        results, deadline = [], self._deadline
+        for job_id in work.in_flight:
+            timeout = deadline and math.ceil(max(0, deadline - time.monotonic()) * 10) / 10
+            results.append((await self._core.wait(job_id, timeout))[0])
+        ended, work.in_flight = work.in_flight, []
+        if self._forgets:
+            await self._core.forget(*ended)
+        return results
 
 
 def _trace_headers() -> dict[str, Any]:

@@ -1,28 +1,29 @@
 """One input of `generate` or `map`, which may take several rounds of jobs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
-from mlxq.client.submission import Schema, value_of
+from mlxq.client.submission import Input, Schema, submission_of, value_of
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.long import rounds
 from mlxq.result import Result
-from mlxq.validators import MAX_RETRIES, asking_again
+from mlxq.rounds import Rounds, Work, rounds_of
+from mlxq.validators import MAX_RETRIES
 from mlxq.values.citations import citations_of
 
 
 @dataclass(frozen=True)
-class Rounds:
+class RoundOptions:
     """The arguments that only a call which waits for its answer can take."""
 
     retries: int
     long_texts: rounds.LongTexts
 
     @classmethod
-    def take(cls, schema: Schema, fields: dict[str, Any], defaults: dict[str, Any]) -> "Rounds":
+    def take(
+        cls, schema: Schema, fields: dict[str, Any], defaults: dict[str, Any]
+    ) -> "RoundOptions":
         """Remove those arguments from a call's fields."""
         for name in ("task_id", "link", "link_error"):
             if name in fields or name in defaults:
@@ -43,36 +44,49 @@ class Rounds:
         return cls(retries, rounds.LongTexts(long, tokens))
 
 
-@dataclass
-class Question:
-    schema: Schema
-    retries: int = 0
-    options: dict[str, Any] = field(default_factory=dict)
-    returns_failures: bool = False
-    jobs: list[Any] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)
-    in_flight: list[str] = field(default_factory=list)
-    """The ids of this round's jobs. Once there are none, `value` is the answer or a `JobError`."""
-    value: Any = None
+class Question(Work[Any]):
+    """Its `value` is the answer, or a `JobError`."""
 
-    def more_jobs(self) -> list[Job]:
-        """Return the next round's jobs. If there are none, the question is settled."""
-        first, result, is_long = self.jobs[0], self.results[-1], bool(self.results[0].parts)
-        if is_long:
-            if jobs := rounds.more_jobs(self.jobs, self.results):
-                return jobs
-            result = rounds.whole_result(self.jobs, self.results)
-        elif len(self.jobs) > 1 and first.cite and not result.error:
-            # The worker has looked in the last message, which is ours.
-            result.citations = citations_of(result.parsed, first.source_text, first.locale)
+    def __init__(
+        self,
+        given: Input | None,
+        schema: Schema,
+        fields: dict[str, Any],
+        defaults: dict[str, Any],
+        how: RoundOptions,
+    ) -> None:
+        super().__init__(self._rounds(given, fields, defaults, how))
+        self._schema = schema
+        self.options: dict[str, Any] = {}
+        self.in_flight: list[str] = []
+        """The ids of this round's jobs."""
+
+    def _rounds(
+        self,
+        given: Input | None,
+        fields: dict[str, Any],
+        defaults: dict[str, Any],
+        how: RoundOptions,
+    ) -> Rounds[Any]:
         try:
-            self.value = value_of(result, self.schema, self.returns_failures)
+            job, self.options = submission_of(given, self._schema, fields, defaults)
+            returns_failures = job.on_error == "return"
+            if isinstance(job, Job):
+                how.long_texts.check(job)
+                job = how.long_texts.first_job(job, 0, len(job.source_text))
+                *earlier, result = yield from rounds_of(job, how.retries, self._refusal)
+                if earlier and job.cite and not result.error:
+                    # The worker has looked in the last message, which is ours.
+                    result.citations = citations_of(result.parsed, job.source_text, job.locale)
+            else:
+                (result,) = yield [job]
+            return value_of(result, self._schema, returns_failures)
         except JobError as failure:
-            self.value, cause = failure, failure.__cause__
-            if (
-                isinstance(cause, ValidationError)
-                and len(self.jobs) <= self.retries
-                and not is_long
-            ):
-                return [asking_again(self.jobs[-1], result, cause)]
-        return []
+            return failure
+
+    def _refusal(self, result: Result) -> BaseException | None:
+        try:
+            value_of(result, self._schema, has_succeeded=True)
+        except JobError as failure:
+            return failure.__cause__
+        return None
