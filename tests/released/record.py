@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from celery import chord
 from mlxq import Client
 from mlxq_api.bulk import extract
 from tests import models
-from tests.released import scene
+from tests.released import record_runs, record_servers, scene
 from tests.rig.servers import RedisServer
 from tests.rig.workers import WorkerProcess
 from tests.support import ENDLESS, MLXQ, wait_for
@@ -99,7 +98,7 @@ def record_service():
     subprocess.run(command, env={"PATH": "/usr/bin:/bin", "MLXQ_LOG_FORMAT": "json"}, check=True)
 
 
-def main(target):
+def record_app(target):
     with tempfile.TemporaryDirectory() as scratch, RedisServer(Path(scratch)) as server:
         os.chdir(scratch)
         models.smallest(Path("smallest"))
@@ -115,13 +114,18 @@ def main(target):
             ids = record_queued(app)
         record_service()
 
-        target.mkdir()
-        keys = json.dumps(scene.dump(server.client), indent=1, sort_keys=True)
-        (target / "redis.json").write_text(keys.replace(f"@{socket.gethostname()}", "@mac") + "\n")
+        scene.save(server.client, target)
         (target / "ids.json").write_text(json.dumps(ids) + "\n")
         for pattern in ("rows.csv", "*.jsonl*", "finished.csv*", "service.json"):
             for path in Path().glob(pattern):
                 (shutil.copytree if path.is_dir() else shutil.copy)(path, target / path)
+
+
+def main(target):
+    target.mkdir()
+    record_runs.record(target / "runs")  # It forks, so it comes before anything starts a thread.
+    record_servers.record(target)
+    record_app(target)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import time
 
 from celery import Celery
@@ -14,6 +15,10 @@ EXTRACTION = {
     "model": "smallest",
     "confidence": True,
 }
+TEXTS = ["A red bicycle", "A kettle"]
+TENANTS_JOBS = {"ann-1": "ann", "ann-2": "ann", "ann-3": "ann", "bo-1": "bo", "anyone": None}
+KEYED_JOB = {"prompt": "a", "choices": ["once"]}
+TUNED = {"max_batch": 11, "step_tokens": 77}
 
 
 @contextlib.contextmanager
@@ -51,10 +56,16 @@ def dump(redis):
     return _as_text({key: [kind, read[kind](key)] for key, kind in kinds.items()})
 
 
+def save(redis, folder):
+    """Write `redis.json`, without this machine's name."""
+    keys = json.dumps(dump(redis), indent=1, sort_keys=True)
+    (folder / "redis.json").write_text(keys.replace(f"@{socket.gethostname()}", "@mac") + "\n")
+
+
 def restore(redis, dumped):
     """Write the keys back. The clock has moved on, so only the workers' names are made recent."""
     for key, (kind, value) in dumped.items():
-        if key.endswith(":workers"):
+        if key.endswith((":workers", ":workers:tasks")):
             value = dict.fromkeys(value, time.time())
         if kind == "stream":
             for entry_id, entry in value:
