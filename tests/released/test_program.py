@@ -1,4 +1,4 @@
-"""A program written against the release 7766342, with all that docs/stability.md calls public.
+"""A program written against each release in turn, with all that docs/stability.md calls public.
 
 Add to it when a release adds names. Never change it to suit the code.
 """
@@ -7,6 +7,7 @@ import asyncio
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 from typing import Literal
@@ -14,6 +15,8 @@ from typing import Literal
 import httpx
 import mlx.core as mx
 import openpyxl
+import pandas
+import pyarrow.parquet
 import pydantic
 import pytest
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded
@@ -24,7 +27,9 @@ from mlxq import (
     AsyncClient,
     AsyncHandle,
     Client,
+    EmbedJob,
     Event,
+    Extracted,
     GaveUp,
     Handle,
     Job,
@@ -33,9 +38,12 @@ from mlxq import (
     Result,
     SetupError,
 )
+from mlxq import extract as extract_from_mlxq
 from mlxq.testing import FakeAsyncClient, FakeClient
 from mlxq_api.bulk import extract
 from mlxq_api.processes import free_port
+from tests import vision_models
+from tests.released import run_scenes
 from tests.support import ENDLESS, MLXQ, wait_for
 
 RESULT_KEYS = {
@@ -358,3 +366,195 @@ def test_the_http_routes(http):
         *("queue_depth", "dead_messages", "workers", "running_jobs", "waiting_jobs"),
         *("memory_bytes", "tokens_total", "first_token_seconds_sum", "job_seconds_bucket"),
     }
+
+
+# The release 1da9488 added what follows.
+
+
+def test_the_task_takes_a_tenant_and_reads_and_cites_values(system):
+    fields = {"json_schema": Pet.model_json_schema(), "show_schema": False, "tenant": "t"}
+    result = system.run(prompt="A cat.", cite=True, as_printed=True, locale="de_DE", **fields)
+    keys = {"citations", "printed", "embeddings", "truncated", "parts", "disagreements"}
+    assert result.keys() >= keys
+    assert result["citations"] == {"/kind": {"start": 2, "end": 5, "quote": "cat"}}
+    assert "queued" in result["timing"]
+
+
+def test_the_client_gives_evidence_asks_again_and_splits_a_text(system):
+    with Client(system.url, model="tiny") as client:
+        asked = {"confidence": True, "cite": True, "retries": 1, "timeout": 60}
+        found = client.generate("A cat.", schema=Extracted[Pet], **asked)
+        assert (found.value, found.confidence) == (CAT, {"/kind": 1.0})
+        assert (found.citations["/kind"].quote, found.result.model) == ("cat", "tiny")
+        long = {"long": "split", "chunk_tokens": 64, "max_tokens": 1, "timeout": 60}
+        assert len(client.generate("A cat sat here.\n" * 30, **long).parts) > 1
+        assert list(client.map(pandas.DataFrame({"text": ["a"]}), schema=Pet)) == [CAT]
+        echo = system.task("echo").set(task_id="linked-by-the-program")
+        links = {"link": echo, "link_error": system.task("echo"), "headers": {"shop": "a"}}
+        handle = client.submit("a", choices=["x"], task_id="named-by-the-program", **links)
+        assert handle.id == "named-by-the-program"
+        assert system.app.AsyncResult("linked-by-the-program").get(60)["text"] == "x"
+
+
+def test_the_fakes_embed():
+    client = FakeClient([[1.0, 0.0]])
+    assert (client.embed("a"), type(client.jobs[0])) == ([1.0, 0.0], EmbedJob)
+    assert asyncio.run(FakeAsyncClient([[1.0], [0.0]]).embed(["a", "b"])) == [[1.0], [0.0]]
+
+
+def test_extract_on_a_frame_and_again(system, tmp_path):
+    asked, output = {"schema": Pet, "redis": system.url}, tmp_path / "out.jsonl"
+    frame = pandas.DataFrame({"text": ["A cat."], "gold": ['{"kind": "cat"}']}, index=["a"])
+    found = extract_from_mlxq(frame, cite=True, keep_loaded=False, messages=[], **asked)
+    assert found.loc["a", "kind"] == "cat"
+    assert {*found.columns} >= {"text", "error", "kind_source", "not_in_source"}
+    assert extract_from_mlxq([{"text": "a"}], retries=1, **asked)[0]["kind"] == "cat"
+    assert extract_from_mlxq(frame, output, **asked).tally.ran == 1
+    assert extract_from_mlxq(frame, output, update=True, **asked).tally.reused == 1
+    again = {"redo": "kind=cat", "gold": "gold", "compare": output}
+    summary = extract_from_mlxq(frame, output, **again, **asked)
+    assert (summary.comparison.changed_rows, summary.scores["kind"].right) == (0, 1)
+    assert json.loads(output.read_text())["redone"] is True
+
+
+@pytest.mark.long
+def test_extract_on_documents_with_its_newer_flags(mlxq, queue, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.note").write_text("A cat.")
+    (tmp_path / "examples.csv").write_text('text,pets\nA cat.,"[""cat""]"\n')
+    (tmp_path / "gold.csv").write_text('file,pets\na.note,"[""cat""]"\n')
+    schema = {"type": "object", "required": ["pets"]}
+    pets = {"type": "array", "items": {"enum": ["cat"]}, "minItems": 1, "maxItems": 1}
+    (tmp_path / "schema.json").write_text(json.dumps(schema | {"properties": {"pets": pets}}))
+    flags = "in --schema schema.json --include *.note --convert cat --convert-timeout 60 --per file"
+    flags += " --long truncate --chunk-tokens 100 --explode pets --examples examples.csv --cite"
+    flags += " --as-printed --locale en_US --chat-template-kwargs {} --gold gold.csv --json"
+
+    def run(*more):
+        done = mlxq("extract", *flags.split(), *more, *queue)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    (answer,) = run("--sample", 1, "--random", "--random-seed", 1)["answers"]
+    assert answer.items() >= {"row": 0, "output": {"pets": ["cat"]}, "error": None}.items()
+    printed = run("-o", "out.csv", "--update")
+    assert printed.keys() >= {"rows", "failed", "ran", "reused", "seconds", "comparison"}
+    keys = {"right", "known", "accuracy", "interval", "precision", "recall", "mistakes"}
+    assert printed["scores"]["pets"].keys() & printed["all_fields"].keys() >= keys
+    columns = {"file", "text", "item", "pets", "pets_source", "error"}
+    assert {*pandas.read_csv(tmp_path / "out.csv").columns} >= columns
+    comparison = run("-o", "out.csv", "--redo", "pets=cat", "--compare", "out.csv")["comparison"]
+    assert comparison.keys() >= {"rows", "changed_rows", "changes"}
+    keys = {"changed", "known", "right_before", "right_now", "fixed", "broken", "p_value"}
+    assert comparison["fields"]["pets"].keys() >= keys
+
+
+NEWER_FLAGS = {
+    "extract": "no-as-printed retries vision",
+    "generate": "as-printed no-as-printed chat-template-kwargs cite locale",
+    "embed": "celery-config convert convert-timeout delimiter encoding format header-row include "
+    "keep-going max-batch memory no-quotes quotes per prompt-name remote result-backend "
+    "retry-failed sheet window",
+    "api": "files",
+    "flower": "celery-config host port redis result-backend",
+    "doctor": "tuning",
+    "tune": "adapter memory model rows tuning",
+    "worker": "alias named-only tuning wire-memory",
+    "up": "alias drain lease named-only result-expires step-timeout tuning wire-memory",
+    "service install": "at-boot",
+}
+
+
+@pytest.mark.parametrize("name", NEWER_FLAGS)
+def test_the_newer_flags_that_no_other_test_here_gives_are_listed(name, monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 300)  # A narrow table cuts a long flag.
+    printed = re.sub(r"\x1b\[[\d;]*m", "", run_scenes.command(*name.split(), "--help").stdout)
+    listed = re.findall(r"--([\w-]+)", printed)
+    assert {*NEWER_FLAGS[name].split()} <= {*listed}
+
+
+def test_the_workers_newer_variables(mlxq, bare, smallest, tmp_path):
+    flags = ["--alias", "gpt", "--named-only", "--wire-memory", "--tuning", tmp_path]
+    unit = ["--label", "kept", "--system", "systemd", "--folder", tmp_path]
+    assert mlxq("service", "install", *flags, *unit).returncode == 0
+    names = {"MLXQ_ALIAS", "MLXQ_NAMED_ONLY", "MLXQ_WIRE_MEMORY", "MLXQ_TUNING"}
+    assert json.loads((tmp_path / "kept.json").read_text()).keys() >= names
+    with bare.worker(smallest, "--env-file", str(tmp_path / "kept.json")):
+        assert bare.send({"prompt": "a", "choices": ["x"]}, queue="mlxq.gpt").get(60)["text"] == "x"
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLXQ_FILES", str(tmp_path / "kept"))
+    return tmp_path / "kept"
+
+
+def test_the_newer_http_routes(files, http):
+    body = {"input": "a", "instructions": "s", "max_output_tokens": 16, "model": "tiny"}
+    assert http.post("/v1/responses", json=body).json()["output"][0]["type"] == "message"
+    body = {"messages": MESSAGES, "structured_outputs": {"choice": ["a"]}, "cite": True}
+    body |= {"priority": 1, "tenant": "t", "verbosity": "low", "locale": "en_US"}
+    sent = {"json": body, "headers": {"Idempotency-Key": "program"}}
+    first, again = (http.post("/v1/chat/completions", **sent).json() for _ in range(2))
+    assert (first["id"], first["choices"][0]["citations"][""]["quote"]) == (again["id"], "a")
+
+    body = {"messages": MESSAGES, "max_tokens": 1}
+    line = {"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": body}
+    upload = {"data": {"purpose": "batch"}, "files": {"file": ("in.jsonl", json.dumps(line))}}
+    file_id = http.post("/v1/files", **upload).json()["id"]
+    asked = {"input_file_id": file_id, "endpoint": line["url"], "completion_window": "24h"}
+    address = f"/v1/batches/{http.post('/v1/batches', json=asked).json()['id']}"
+    output = wait_for(lambda: http.get(address).json()["output_file_id"])
+    assert http.get(f"/v1/files/{output}/content").json()["response"]["status_code"] == 200
+    assert http.get(f"/v1/files/{output}").json()["purpose"] == "batch_output"
+    assert http.post(f"{address}/cancel").status_code == 409
+    assert http.delete(f"/v1/files/{file_id}").json()["deleted"]
+    assert [len(http.get(f"/v1/{kind}").json()["data"]) for kind in ("files", "batches")] == [1, 1]
+    assert any(files.iterdir())
+    assert {http.get(path).status_code for path in ("/docs", "/openapi.json")} == {200}
+    wait_for(lambda: "mlxq_queued_seconds_bucket" in http.get("/metrics").text)
+
+
+@pytest.mark.long
+def test_embeddings_by_every_way_in(mlxq, bare, embedder, tmp_path):
+    async def embed():
+        async with AsyncClient(bare.url) as client:
+            return await client.embed("a", timeout=60)
+
+    fields = {"input": ["a", "a " * 500], "truncate": True, "dimensions": 4, "prompt_name": None}
+    with bare.worker(embedder), bare.api() as url, Client(bare.url) as client:
+        more = {"model": "embedder", "tenant": "t", "metadata": 1, "on_error": "return"}
+        result = bare.app.send_task("mlxq.embed", kwargs=fields | more, queue="mlxq").get(60)
+        assert ([len(each) for each in result["embeddings"]], result["truncated"]) == ([4, 4], [1])
+        assert client.submit(EmbedJob(**fields)).get(60).truncated == [1]
+        assert client.embed("a", timeout=60) == pytest.approx(asyncio.run(embed()), abs=1e-3)
+        body = fields | {"encoding_format": "float", "user": "u", "priority": 1}
+        data = httpx.post(f"{url}/v1/embeddings", json=body, timeout=60).json()["data"]
+        assert [len(each["embedding"]) for each in data] == [4, 4]
+        (tmp_path / "in.csv").write_text("said\na\n")
+        flags = ["--prompt", "{said}", "--truncate", "--dimensions", 4, "--model", "embedder"]
+        done = mlxq("embed", "in.csv", "--output", "out.parquet", *flags, "--redis", bare.url)
+    (row,) = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist()
+    assert (done.returncode, len(row["embedding"])) == (0, 4)
+    assert (row["truncated"], row["error"]) == (False, None)
+
+
+@pytest.mark.long
+def test_images(bare, seer):
+    picture = vision_models.picture(1)
+    asked = {"prompt": "a", "choices": ["x"]}
+    with bare.worker(seer), Client(bare.url) as client:
+        assert bare.run(images=[vision_models.url(picture)], **asked)["text"] == "x"
+        assert client.generate(images=[vision_models.saved(picture)], **asked).text == "x"
+
+
+@pytest.mark.long
+def test_the_spans_names(bare, smallest, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "10")
+    command, log = [MLXQ, "worker", "--model", smallest, "--redis", bare.url], tmp_path / "spans"
+    names = {"chat smallest", "text_completion smallest", "wait", "prefill", "decode"}
+    with child(command, log, lambda: b"ready:" in log.read_bytes()):
+        for raw in (False, True):
+            bare.run(**ENDLESS | {"max_tokens": 2, "raw": raw})
+        wait_for(lambda: names <= {*re.findall(r'"name": "(.+)"', log.read_text())})
