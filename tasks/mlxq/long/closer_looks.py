@@ -14,6 +14,8 @@ BEFORE, AFTER = 80, 280
 MOST_FOR_A_FIELD = 3
 MOST = 24
 _MENTIONS = 200
+_FIELDS = 200
+"""Each name costs a pass over the text, and an object with free keys may have thousands."""
 
 
 class Look(NamedTuple):
@@ -27,7 +29,7 @@ def closer_looks(text: str, spans: list[tuple[int, int]], doubts: list[Path]) ->
         return []
     first, last = spans[0][0], spans[-1][1]
     looks = []
-    for path in filter(None, doubts):
+    for path in filter(None, doubts[:_FIELDS]):
         words = re.findall(r"[A-Z]?[^\W_A-Z]+|[A-Z]+", str(path[-1]))
         name = re.compile(r"\b" + r"[\W_]{0,3}".join(words) + r"\b", re.IGNORECASE)
         found = itertools.islice(name.finditer(text, first, last), _MENTIONS if words else 0)

@@ -70,7 +70,8 @@ class Merge:
         dropped = [] if listed_values(self._subschemas.at((*path, 0))) else made_up(lists)
         if shown := list({each.spelling: each for each in dropped}.values()):
             self.disagreements[pointer_of(path)] = [e.candidate for e in shown[:MAX_CANDIDATES]]
-        kept = [each for each in lists if each not in dropped]
+        left_out = set(dropped)
+        kept = [each for each in lists if each not in left_out]
         items = joined(kept, are_unique=any(node.get("uniqueItems") for node in nodes))
         return [self._take(item, (*path, index)) for index, item in enumerate(items)]
 

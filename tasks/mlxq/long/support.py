@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlxq.result import Candidate, Citation, Path, Result, leaves_of, pointer_of
-from mlxq.values.citations import Place, citations_of, is_labelled
+from mlxq.values.citations import citations_of, is_labelled
+from mlxq.values.places import Place
 
 AFTER_KEY = 3
 """A value's confidence counts this many times if it stands after a word of its key."""
@@ -104,7 +105,7 @@ class Said:
             return share, self.confidence * AFTER_KEY
         # A part that lacks a field often fills it with the value of the field next to it.
         outer = functools.reduce(operator.getitem, self.path[:-1], self.part.result.parsed)
-        is_anothers = isinstance(outer, dict) and any(map(self._follows, outer))
+        is_anothers = isinstance(outer, dict) and self._follows(" ".join(outer))
         return share / 2 if is_anothers else share, self.confidence
 
     def _follows(self, key: str) -> bool:

@@ -3,15 +3,22 @@
 import functools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 
 from rapidfuzz import fuzz
+
+from mlxq.values.suffixes import Suffixes
 
 LEAST_SIMILARITY = 88
 LEAST_INEXACT = 8
 """A string of fewer letters and digits than this must match exactly."""
 ANCHOR = 64
 """A long string is found by this many characters at each of its ends."""
+FULL_SCANS = 64
+"""After this many searches of one kind, an index of the text takes the place of reading it all."""
+LEAST_INDEXED = 2000
+"""A text of fewer letters and digits than this is read faster than it is looked up."""
 
 _KEPT = re.compile(r"[^\W_]|(?<=\d)[.,:/-](?=\d)")
 _SPACED = 0x0E00
@@ -24,15 +31,17 @@ class Words:
     def __init__(self, text: str) -> None:
         self._text = text
         self._plain, self._places = _plain(text)
+        self._searches = Counter[str]()
 
     def exact(self, wanted: str) -> Iterator[Span]:
         """Yield the spans that have the same letters and digits, and that split no word."""
-        plain, at = _plain(wanted)[0], -1
+        plain = _plain(wanted)[0]
         if not plain:
             yield from (
                 m.span() for m in re.finditer(re.escape(wanted.strip()), self._text) if m[0]
             )
-        while plain and (at := self._plain.find(plain, at + 1)) >= 0:
+            return
+        for at in self._starts(plain):
             start, end = self._places[at], self._places[at + len(plain) - 1] + 1
             # A short value could be made of the ends of any two words.
             is_joined = len(plain) < 5 and len(self._text[start:end].split()) > len(wanted.split())
@@ -42,7 +51,7 @@ class Words:
     def inexact(self, wanted: str) -> Iterator[Span]:
         """Yield the most similar span, if it is similar enough and has the same digits."""
         plain = _plain(wanted)[0]
-        if len(plain) < LEAST_INEXACT or not (head := self._nearest(plain[:ANCHOR], 0, None)):
+        if len(plain) < LEAST_INEXACT or not (head := self._head(plain[:ANCHOR])):
             return
         tail = self._nearest(plain[-ANCHOR:], head[0], head[0] + 2 * len(plain)) or head
         start, end = self._places[head[0]], self._places[tail[1] - 1] + 1
@@ -57,6 +66,34 @@ class Words:
         best = max(scores, key=lambda span: (scores[span], span[0] - span[1]), default=None)
         if best and scores[best] >= LEAST_SIMILARITY:
             yield self._with_marks(*best, wanted)
+
+    def _starts(self, plain: str) -> Iterator[int]:
+        if self._uses_index("exact"):
+            yield from self._suffixes.starts(plain)
+            return
+        at = -1
+        while (at := self._plain.find(plain, at + 1)) >= 0:
+            yield at
+
+    def _head(self, plain: str) -> Span | None:
+        """With the index, only the stretches that share a rare piece with a string are compared."""
+        if not self._uses_index("inexact"):
+            return self._nearest(plain, 0, None)
+        slack = len(plain) // 4
+        spans = (
+            self._nearest(plain, max(0, at - slack), at + len(plain) + slack)
+            for at in self._suffixes.guesses(plain)
+        )
+        scores = {at: fuzz.ratio(plain, self._plain[slice(*at)]) for at in spans if at}
+        return max(scores, key=scores.__getitem__, default=None)
+
+    def _uses_index(self, kind: str) -> bool:
+        self._searches[kind] += 1
+        return self._searches[kind] > FULL_SCANS and len(self._plain) >= LEAST_INDEXED
+
+    @functools.cached_property
+    def _suffixes(self) -> Suffixes:
+        return Suffixes(self._plain)
 
     def _nearest(self, plain: str, start: int, end: int | None) -> Span | None:
         found = fuzz.partial_ratio_alignment(plain, self._plain[start:end], score_cutoff=75)
