@@ -123,14 +123,13 @@ def long_text(model: str, characters: int, chunk_tokens: int | None) -> None:
 
 def _first_cut(path: Path, job: dict[str, Any]) -> int:
     """Ask the engine where it would cut, which runs no model."""
-    from mlxq_api.bulk import sort_options
+    from mlxq_api.bulk.arguments import sort_arguments
     from mlxq_bulk.rows import Row
 
-    options = {name: value for name, value in job.items() if name != "schema"}
-    plan, _, where = sort_options("{text}", job["schema"], options | {"long": "split"})
-    with where.open() as runner:
+    call, text = sort_arguments(job | {"long": "split"}), path.read_text()
+    with call.where.open() as runner:
         runner.start()
-        (first,) = plan.jobs(Row.of("", {"text": path.read_text()}))
+        first = call.plan.first_job(Row.of("", {"text": text}), text)
         parts = runner.submit("cut", first)().parts
     assert parts
     return parts[0][1]

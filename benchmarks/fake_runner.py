@@ -7,11 +7,13 @@ from typing import Any
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Printed, Result, Usage
+from mlxq_bulk.runner import Model
 
 
 class FakeRunner:
     def __init__(self) -> None:
         self.name = "fake"
+        self.fingerprint: str | None = None
         self.answer: Callable[[Job], Any] = lambda job: job.prompt
         """It gives a text, a parsed value or a `JobError`."""
         self.finish_reason = "stop"
@@ -21,8 +23,8 @@ class FakeRunner:
         self.out: set[str] = set()
         self.revoked: list[str] = []
 
-    def identify(self, earlier_name: str | None) -> dict[str, str]:
-        return {"model": self.name}
+    def identify(self, earlier_name: str | None) -> Model:
+        return Model(self.name, fingerprint=self.fingerprint)
 
     def start(self) -> None:
         """There is nothing to load."""
@@ -37,6 +39,7 @@ class FakeRunner:
             return Result(
                 id=job_id,
                 model=self.name,
+                fingerprint=self.fingerprint,
                 text=answer if isinstance(answer, str) else json.dumps(answer),
                 parsed=answer,
                 finish_reason=self.finish_reason,
@@ -46,6 +49,9 @@ class FakeRunner:
             )
 
         return wait
+
+    def is_done(self, job_id: str) -> bool:
+        return True
 
     def release(self, job_id: str) -> None:
         self.out.discard(job_id)

@@ -1,3 +1,5 @@
+import contextlib
+import sqlite3
 import sys
 import time
 from pathlib import Path
@@ -39,6 +41,18 @@ def is_alive(pid):
         return psutil.Process(pid).status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
     except psutil.NoSuchProcess:
         return False
+
+
+def stored(output, table):
+    """How many records a table of a run's database has so far."""
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(
+            sqlite3.connect(f"file:{output}.mlxq/run.sqlite?mode=ro", uri=True)
+        ) as db,
+    ):
+        return db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+    return 0
 
 
 def wait_for(condition, seconds=60):

@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,7 +20,7 @@ from mlxq.job import AnyJob, wrong_task
 from mlxq.names import TASK, worker_name
 from mlxq.result import Result
 from mlxq.settings import Settings, read_settings
-from mlxq_bulk.running.runner import JobRunner
+from mlxq_bulk.runner import JobRunner, Model
 
 if TYPE_CHECKING:
     from mlxq_worker.engine.base import BaseEngine
@@ -43,6 +44,11 @@ class Where:
     max_batch: int | None = None
     keep_loaded: bool = False
 
+    @property
+    def is_remote(self) -> bool:
+        given = self.redis, self.result_backend, self.celery_config
+        return self.remote or any(value is not None for value in given)
+
     def open(self, priority: int = 0, task: str = TASK) -> contextlib.closing[JobRunner]:
         """Return a runner on the workers if a flag asks for them, and else one in this process.
 
@@ -53,7 +59,7 @@ class Where:
         queue["celery_config"] = self.celery_config
         engine = {"adapter": self.adapter, "memory": self.memory, "max_batch": self.max_batch}
         settings = read_settings(model=self.model or usual_model, **queue, **engine)
-        if not self.remote and all(value is None for value in queue.values()):
+        if not self.is_remote:
             return contextlib.closing(
                 _EngineRunner(engine_options(settings), self.keep_loaded, task)
             )
@@ -90,9 +96,13 @@ class _Loaded:
         self._users: Counter[Options] = Counter()
 
     def open(self, options: "Options") -> "BaseEngine":
+        from mlxq_worker.engine.model.fingerprint import fingerprint_of
         from mlxq_worker.engine.opening import open_engine
 
         with self._lock:
+            kept = self._engines.get(options)
+            if kept and kept.fingerprint != fingerprint_of(kept.source, options.adapter):
+                self.close_idle()  # It has been trained since it was loaded.
             if options not in self._engines:
                 self.close_idle()
                 atexit.unregister(self.close_idle)  # MLX aborts if Python exits under an engine.
@@ -121,18 +131,20 @@ class _EngineRunner:
         self._options = options
         self._keeps = keep_loaded
         self._engine: BaseEngine | None = None
-        self._ids: dict[str, str] = {}
+        self._jobs: dict[str, tuple[str, Future[Result]]] = {}
         """The engine remembers a stop by its id, so it gets a new one for each job."""
 
-    def identify(self, earlier_name: str | None) -> dict[str, str]:
+    def identify(self, earlier_name: str | None) -> Model:
         from mlxq_worker.engine.model.device import this_device
+        from mlxq_worker.engine.model.fingerprint import fingerprint_of
 
         options = self._options
         model = options.model or this_device().model
+        fingerprint = fingerprint_of(model, options.adapter)
         parts = (
             str(Path(p).resolve()) if Path(p).exists() else p for p in (model, options.adapter) if p
         )
-        return {"model": options.name or worker_name(model), "weights": " ".join(parts)}
+        return Model(options.name or worker_name(model), " ".join(parts), fingerprint)
 
     def start(self) -> None:
         self._engine = self._engine or _loaded.open(self._options)
@@ -143,8 +155,8 @@ class _EngineRunner:
         from mlxq_worker.engine.stops import HandedBack
 
         assert self._engine
-        self._ids[job_id] = str(uuid.uuid4())
-        future = self._engine.submit(self._ids[job_id], job)
+        future = self._engine.submit(own_id := str(uuid.uuid4()), job)
+        self._jobs[job_id] = own_id, future
 
         def wait() -> Result:
             try:
@@ -155,15 +167,18 @@ class _EngineRunner:
 
         return wait
 
+    def is_done(self, job_id: str) -> bool:
+        return self._jobs[job_id][1].done()
+
     def release(self, job_id: str) -> None:
-        self._ids.pop(job_id, None)
+        self._jobs.pop(job_id, None)
 
     def revoke(self, job_ids: list[str]) -> None:
         """Do nothing, since `close` stops every job."""
 
     def close(self) -> None:
         if engine := self._engine:
-            for job_id in self._ids.values():
+            for job_id, _ in self._jobs.values():
                 engine.stop(job_id)
             self._engine = None
             _loaded.release(self._options, self._keeps)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mlxq.events import Event
     from mlxq.job import EmbedJob, Job
     from mlxq.result import JobRevoked, Result
-    from mlxq_api.bulk import extract
+    from mlxq_api.bulk import export, extract, update
 
 __all__ = [
     "AsyncClient",
@@ -27,7 +27,9 @@ __all__ = [
     "JobRevoked",
     "Result",
     "SetupError",
+    "export",
     "extract",
+    "update",
 ]
 
 _MODULES = {
@@ -38,7 +40,7 @@ _MODULES = {
     "mlxq.events": ("Event",),
     "mlxq.job": ("EmbedJob", "Job"),
     "mlxq.result": ("JobRevoked", "Result"),
-    "mlxq_api.bulk": ("extract",),
+    "mlxq_api.bulk": ("export", "extract", "update"),
 }
 
 

@@ -1,6 +1,7 @@
 """Opens the files that a user names, with an error that says what is wrong with one."""
 
 import contextlib
+import hashlib
 import io
 import json
 import logging
@@ -43,6 +44,21 @@ def locked_folder(folder: Path, in_use: str, mode: int = 0o777) -> Iterator[None
         except OSError as error:
             raise SetupError(f"cannot use {folder}: {error.strerror}") from None
         yield
+
+
+def replace_file(draft: Path, path: Path) -> None:
+    """Replace a file so that a power cut leaves either the old one or the new one, whole."""
+    with draft.open("rb") as file:
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def digest_of_file(path: Path) -> str | None:
+    """Return a file's SHA-256, or None if it is missing or empty."""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return digest if file.tell() else None
+    return None
 
 
 def encoding_of(file: BinaryIO) -> str:

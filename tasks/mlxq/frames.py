@@ -3,8 +3,10 @@
 Each library is known by its classes' module, and is imported only by whoever made the frame.
 """
 
+import dataclasses
+import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mlxq.errors import SetupError
@@ -25,6 +27,42 @@ def library_of(value: Any) -> str | None:
     if not isinstance(value, list | tuple):
         return None
     return "dicts" if not value or any(isinstance(each, Mapping) for each in value) else None
+
+
+def as_frame(rows: Any) -> Any:
+    """Return any iterable of rows as a list of dicts. A frame or a path is returned as it is."""
+    if library_of(rows) not in (None, "dicts") or isinstance(rows, str | os.PathLike):
+        return rows
+    is_column = type(rows).__name__ == "Series"
+    if (
+        not isinstance(rows, Iterable)
+        or isinstance(rows, Mapping | bytes)
+        or is_column
+        or hasattr(rows, "collect")
+    ):
+        raise SetupError(
+            f"cannot read a {type(rows).__name__}: give a path, a pandas or polars DataFrame, an "
+            "Arrow table, or rows such as dicts"
+        )
+    names = [column[0] for column in getattr(rows, "description", None) or ()]  # It is a cursor.
+    return [_as_dict(row, names) for row in rows]
+
+
+def _as_dict(row: Any, names: list[str]) -> Any:
+    if isinstance(row, Mapping | str | os.PathLike):
+        return row
+    if dataclasses.is_dataclass(row) and not isinstance(row, type):
+        return dataclasses.asdict(row)
+    for method in ("_asdict", "model_dump"):  # A named tuple, a row of SQLAlchemy's, or pydantic's.
+        if hasattr(row, method):
+            return getattr(row, method)()
+    if hasattr(row, "keys"):
+        return dict(row)
+    if names:
+        return dict(zip(names, row, strict=True))
+    raise SetupError(
+        f"a row is a {type(row).__name__}, which does not name its columns; give dicts"
+    )
 
 
 def column_names(frame: Any) -> list[str]:

@@ -24,6 +24,10 @@ class OverLimit(Exception):
     """A call passed a limit. The message is a predicate, such as "takes more than 8 seconds"."""
 
 
+class TooSlow(OverLimit):
+    pass
+
+
 class Died(OverLimit):
     def __init__(self) -> None:
         super().__init__("ends the process that tries it")
@@ -66,7 +70,7 @@ class Helper:
                     return json.loads(self._connection.recv_bytes())
         except (OSError, EOFError, psutil.Error):
             raise Died from None
-        raise OverLimit(f"takes more than {seconds:g} seconds")
+        raise TooSlow(f"takes more than {seconds:g} seconds")
 
     def kill(self) -> None:
         """End the helper, and any program that it has started."""

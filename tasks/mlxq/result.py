@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from mlxq.errors import JobError
 
@@ -120,11 +120,11 @@ class Result(BaseModel):
     text: str = ""
     reasoning: str | None = None
     parsed: Any = None
-    tool_calls: list[dict[str, Any]] = []
+    tool_calls: list[dict[str, Any]] = Field(default_factory=list)
     finish_reason: str
     error: Error | None = None
-    usage: Usage = Usage()
-    timing: Timing = Timing()
+    usage: Usage = Field(default_factory=Usage)
+    timing: Timing = Field(default_factory=Timing)
     logprobs: list[TokenLogprob] | None = None
     confidence: dict[str, float] | None = None
     citations: dict[str, Citation | None] | None = None

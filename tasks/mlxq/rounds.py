@@ -60,8 +60,11 @@ class Driver(ABC, Generic[W]):
         self.window = window
         self.open: deque[W] = deque()
 
-    async def run(self, works: Iterable[W]) -> AsyncGenerator[W, None]:
-        """Yield each work once it has its value, in the order given."""
+    async def run(self, works: Iterable[W | None]) -> AsyncGenerator[W, None]:
+        """Yield each work once it has its value, in the order given.
+
+        While some work is open, `works` may give None to say that its next one is not ready.
+        """
         works = iter(works)
         while True:
             while (not self.open or self._has_room()) and (work := next(works, None)):

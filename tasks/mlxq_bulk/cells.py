@@ -1,16 +1,19 @@
 """Reads a cell that a person has typed as the value that the schema asks for."""
 
+import datetime
+import functools
+import math
+import re
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
-from mlxq.job import Job
 from mlxq.result import Path
 from mlxq.schemas import Subschemas, listed_values, named_types
 from mlxq.text import as_text, folded
-from mlxq.values.printed import kind_of, read
+from mlxq.values.printed import NUMBERS, kind_of, read
 from mlxq_bulk.rows import unpacked
 from mlxq_bulk.template import ColumnError
-from mlxq_bulk.writers.delimited import FORMULA
 
 TRUTHS = {
     **dict.fromkeys(("true", "yes", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero"), True),
@@ -19,12 +22,40 @@ TRUTHS = {
     **dict.fromkeys(("usann", "falsk", "fałsz", "ложь"), False),
 }
 """A spreadsheet saves a truth in its user's language."""
+APPROVALS = TRUTHS | dict.fromkeys(
+    ("ok", "okay", "x", "y", "approved", "ja", "oui", "sí", "si"), True
+)
+APPROVALS |= dict.fromkeys("✓✔☑✅", True) | dict.fromkeys(
+    ("", "n", "nein", "non", "rejected"), False
+)
+"""Whether each mark in the column `approved` says yes."""
+FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.,\s]*([eE][+-]?\d+)?%?\Z))")
+"""It matches a text that a spreadsheet would open as a formula."""
 _ABSENT = object()
+_DAY_ZERO = datetime.date(1899, 12, 30)
 
 
 def says_none(cell: Any) -> bool:
     """Return whether a cell says that there is no value. A blank one says nothing."""
     return isinstance(cell, str) and folded(cell) in ("none", "null", "(none)")
+
+
+def day_of_serial(cell: Any) -> datetime.date | None:
+    """A date that has lost its format in a spreadsheet is the number of its day."""
+    found = re.fullmatch(r"([1-9]\d{4})(\.0*)?", as_text(cell).strip())
+    return _DAY_ZERO + datetime.timedelta(int(found[1])) if found else None
+
+
+def amounts_in(text: str, locale: str | None) -> list[Decimal]:
+    """Return the readings of a cell that holds a number, and at most a currency beside it."""
+    bare = "".join(each for each in text if unicodedata.category(each) != "Sc")
+    bare = re.sub(r"^[A-Z]{3}\b|\b[A-Z]{3}$", "", bare).strip().replace("\u2212", "-")
+    if found := re.fullmatch(r"([-+]?\d(?:[.,]\d{1,30})?[eE][-+]?\d{1,3})|([-+]?\d{1,400})", bare):
+        return [Decimal(found[0].replace(",", "."))]
+    if not (found := re.fullmatch(r"([-+(]?)\s*([\d.,'\u2019\s]+?)\s*([-)]?)", bare)):
+        return []
+    sign = -1 if found[1] in ("-", "(") or found[3] else 1
+    return [sign * Decimal(str(each)) for each in read(found[2], "number", locale).likely]
 
 
 def unguarded(cell: Any) -> Any:
@@ -34,9 +65,11 @@ def unguarded(cell: Any) -> Any:
 
 
 class CellReader:
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._subschemas = Subschemas(job.json_schema or {})
+    def __init__(self, schema: dict[str, Any] | None, locale: str | None, is_strict: bool) -> None:
+        """With `is_strict`, a number or a date does not fit if its cell says more, as >5 does."""
+        self._locale, self._is_strict = locale, is_strict
+        self._subschemas = Subschemas(schema or {})
+        self.kind = functools.cache(self._kind)
 
     def value(self, value: Any, path: Path, is_required: bool = True) -> Any:
         """Raises `ColumnError` if the value does not fit, or has two readings."""
@@ -80,15 +113,27 @@ class CellReader:
         if alike := [each for each in listed if folded(as_text(each)) == folded(text)]:
             return alike[:1]
         if kind := self.kind(path):
-            is_typed = isinstance(value, int | float | Decimal)
-            return read(text, kind, "en_US" if is_typed else self._job.locale).likely
+            return self._printed(value, text, kind)
         if "boolean" in types and folded(text) in TRUTHS:
             return [TRUTHS[folded(text)]]
         if listed or (types and "string" not in types):
             return []
         return [text if types else value]
 
-    def kind(self, path: Path) -> str | None:
+    def _printed(self, value: Any, text: str, kind: str) -> list[Any]:
+        is_typed = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+        if kind in NUMBERS and (is_typed or self._is_strict):
+            amounts = [Decimal(text)] if is_typed else amounts_in(text, self._locale)
+            finite = [each for each in amounts if math.isfinite(each)]
+            whole = [int(each) for each in finite if each == each.to_integral_value()]
+            return (
+                whole if kind == "integer" or len(whole) == len(finite) else [*map(float, finite)]
+            )
+        found = read(text, kind, self._locale)
+        says_more = kind == "date" and text[: found.start] + text[found.end :].strip(".")
+        return [] if self._is_strict and says_more else found.likely
+
+    def _kind(self, path: Path) -> str | None:
         return next(filter(None, map(kind_of, self._subschemas.at(path))), None)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -24,9 +25,13 @@ class Field:
     def name(self) -> str:
         return ".".join(self.path) if self.path else "output"
 
+    @functools.cached_property
+    def _pointer(self) -> str:
+        return f"{pointer_of(self.path)}/"
+
     def value(self, output: Any) -> Any:
-        for key in self.path:
-            output = output.get(key) if isinstance(output, dict) else None
+        """Return the field's value in an answer, with a date as a date."""
+        output = value_at(output, self.path)
         if self.kind is datetime.date and isinstance(output, str):
             with contextlib.suppress(ValueError):
                 return datetime.date.fromisoformat(output)
@@ -40,8 +45,21 @@ class Field:
 
     def covers(self, leaf: str) -> bool:
         """Return whether the leaf at a JSON Pointer is in the field, or stands for all of it."""
-        pointer = f"{pointer_of(self.path)}/"
-        return pointer.startswith(f"{leaf}/") or leaf.startswith(pointer)
+        return self._pointer.startswith(f"{leaf}/") or leaf.startswith(self._pointer)
+
+
+def value_at(whole: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        whole = whole.get(key) if isinstance(whole, dict) else None
+    return whole
+
+
+def with_value(whole: Any, path: tuple[str, ...], value: Any) -> Any:
+    """Return a copy of a JSON value with another at a path, and with whatever leads there."""
+    if not path:
+        return value
+    members = whole if isinstance(whole, dict) else {}
+    return members | {path[0]: with_value(members.get(path[0]), path[1:], value)}
 
 
 def fields_of(schema: dict[str, Any] | None, exploded: Field | None = None) -> list[Field]:

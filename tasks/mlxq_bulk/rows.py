@@ -1,17 +1,37 @@
 """A row of a file, and its values as text."""
 
+import bisect
 import contextlib
 import hashlib
 import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlxq.text import as_json
 
+REPEATED = 2000
+"""An input cell of more characters than this stands only in the row of its first item."""
 
-@dataclass(frozen=True)
+
+class FileFacts(NamedTuple):
+    """What is known of the file that a row was read from."""
+
+    digest: str = ""
+    """The digest of its bytes."""
+    text_digest: str = ""
+    """The digest of its whole text. It is empty if the file could not be read."""
+    is_pending: bool = False
+    """Whether the file has yet to be converted, so that the row stands in for its real rows."""
+
+    @classmethod
+    def of(cls, own: str, pages: list[str]) -> "FileFacts":
+        words = " ".join(pages).split()
+        return cls(own, digest(words).hex() if words else "")
+
+
+@dataclass(slots=True)
 class Row:
     place: str
     """Where a person would look for the row, such as "line 3"."""
@@ -26,6 +46,9 @@ class Row:
     """If the row is a file, each page's start in its text, with the page's number."""
     images: dict[str, str] = field(default_factory=dict)
     """The URL of each page that the model is to see, by the mark that its text has for it."""
+    file: FileFacts | None = None
+    is_verbatim: bool = False
+    """Whether `cells` were read from `json`, with each fraction as a `Decimal`."""
 
     @property
     def size(self) -> int:
@@ -37,7 +60,8 @@ class Row:
         return self.cells | self.shown if self.shown else self.cells
 
     def page_at(self, place: int) -> int:
-        return max((page for start, page in self.pages or () if start <= place), default=1)
+        before = bisect.bisect(self.pages or (), place, key=lambda page: page[0])
+        return self.pages[before - 1][1] if self.pages and before else 1
 
     @classmethod
     def of(cls, place: str, cells: dict[str, Any], **rest: Any) -> "Row":

@@ -1,9 +1,8 @@
-"""Counts what a run's lines say."""
+"""Counts what a run's answers say."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
-from mlxq_bulk.plans.plan import failure_of, is_cut_off
+from mlxq_bulk.answer import Answer
 
 
 @dataclass
@@ -27,36 +26,36 @@ class Tally:
     disputed: int = 0
     """How many rows were run in parts, were truncated, and have parts that disagree."""
     reused: int | None = None
-    """After an update, how many rows kept their answers. `ran` counts the others."""
+    """After an update or a redo, how many rows had a stored answer. `ran` counts the others."""
     from_sample: int = 0
     """How many of the jobs that `ran` counts had their results from a sample."""
     kept: int = 0
     """How many rows failed when they were redone, and kept their earlier answers."""
     redone: int = 0
     edited: int = 0
+    approved: int = 0
+    shortened: int = 0
+    """How many rows have corrections, are approved, and have had an item deleted."""
+    duplicates: int = 0
+    """How many rows are of a file that repeats another."""
+    archived: int = 0
+    """How many rows are no longer in the input, and are kept by `append`."""
     models: set[str] = field(default_factory=set)
-    notes: dict[str, None] = field(default_factory=dict)
-    """The names of the columns that a person has added to the table."""
 
-    def after(self, work: "Tally") -> "Tally":
-        """Return these counts of the lines, with another tally's counts of what was run."""
-        names = ("to_run", "ran", "seconds", "reused", "kept")
-        return replace(self, **{name: getattr(work, name) for name in names})
-
-    def note(self, index: int, rest: dict[str, Any]) -> None:
+    def note(self, index: int, answer: Answer) -> None:
         self.done += 1
-        self.redone += "redone" in rest
-        self.edited += "edited" in rest
-        self.models.update(filter(None, [rest.get("model")]))
-        for notes in rest.get("notes", {}).values():
-            self.notes |= dict.fromkeys(notes)
-        self.cut_off += is_cut_off(rest)
-        self.ambiguous += len(rest.get("ambiguous", ()))
-        self.truncated += "truncated" in rest
-        self.split += "parts" in rest and "truncated" not in rest
-        self.disputed += "disagreements" in rest
-        if error := failure_of(rest):
+        self.redone += bool(answer.redone)
+        self.edited += bool(answer.edited or answer.deleted_items)
+        self.approved += bool(answer.approved)
+        self.shortened += bool(answer.deleted_items)
+        self.duplicates += bool(answer.duplicate_of)
+        self.cut_off += answer.is_cut_off
+        self.ambiguous += len(answer.ambiguous or ())
+        self.truncated += bool(answer.truncated)
+        self.split += bool(answer.parts and not answer.truncated)
+        self.disputed += bool(answer.disagreements)
+        if answer.model:
+            self.models.add(answer.model)
+        if answer.error:
             self.failed += 1
-            self.first_failure = (
-                self.first_failure or f"row {index}: {error['code']}: {error['message']}"
-            )
+            self.first_failure = self.first_failure or f"row {index}: {answer.cause}"

@@ -1,5 +1,6 @@
 """Fills in a prompt that has `{column}` in it. Any other brace is literal."""
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -52,8 +53,13 @@ def longest_cell(template: str, row: Mapping[str, Any]) -> tuple[str, int, int]:
     return str(find_column(name, row)), start, start + len(values[name])
 
 
+@functools.lru_cache(maxsize=16)
+def _names_in(template: str) -> tuple[str, ...]:
+    return tuple(_BRACES.findall(template))
+
+
 def values_for(template: str, row: Mapping[str, Any]) -> dict[str, str]:
-    columns = {name: find_column(name, row) for name in _BRACES.findall(template)}
+    columns = {name: find_column(name, row) for name in _names_in(template)}
     return {name: as_text(row[column]) for name, column in columns.items() if column is not None}
 
 
@@ -68,6 +74,12 @@ def prompt_cells(template: str, row: Mapping[str, Any]) -> list[str]:
 def cells_for(template: str, row: Mapping[str, Any]) -> dict[str, str]:
     """Return the text of each cell that the template takes, by its column's own name."""
     return {str(find_column(name, row)): text for name, text in values_for(template, row).items()}
+
+
+def find_columns(template: str, columns: list[str]) -> list[str]:
+    """Return those of some columns that a template takes."""
+    wanted = set(map(folded, _BRACES.findall(template)))
+    return [name for name in columns if folded(name) in wanted]
 
 
 def find_column(name: str, row: Mapping[str, Any]) -> str | None:

@@ -1,15 +1,13 @@
-"""Converts documents in other processes, ahead of the model, and keeps their text in a folder."""
+"""Converts documents in other processes, ahead of the model, and keeps their text."""
 
-import contextlib
 import os
 import subprocess
 import threading
-from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from mlxq.errors import SetupError
 from mlxq.extras import require
@@ -32,11 +30,11 @@ class Document(NamedTuple):
     @property
     def key(self) -> str:
         """The same bytes are read in the same way only under the same suffix."""
-        return f"{self.digest}{self.path.suffix.lower()[:16]}{'.vision' * self.vision}.json"
+        return f"{self.digest}{self.path.suffix.lower()[:16]}{'.vision' * self.vision}"
 
 
 class Converted(BaseModel):
-    """The contents of one file in the folder."""
+    """A document's text, or the reason why it has none."""
 
     version: int = 1
     pages: list[Page] = []
@@ -44,56 +42,39 @@ class Converted(BaseModel):
     problem: str | None = None
     command: str | None = None
     """The `--convert` of the run that converted it."""
-    has_failed_before: bool = False
-    """It has one row already, so it cannot become a row for each page."""
+    is_plain: bool = False
+    """Whether the file was read as plain text, so that its one page is all that it holds."""
+
+
+class Kept(Protocol):
+    """Where converted documents are stored by their keys. Any thread may store one."""
+
+    def get(self, key: str, /) -> Converted | None: ...
+
+    def __setitem__(self, key: str, converted: Converted, /) -> None: ...
 
 
 class Conversions:
-    def __init__(self, folder: Path, command: str | None, seconds: float) -> None:
-        self.folder = folder
-        self.retries_failures = False
+    def __init__(self, command: str | None, seconds: float) -> None:
+        self.kept: Kept = {}
         self._command, self._seconds = command, seconds
         self._threads = ThreadPoolExecutor(PROCESSES, "mlxq-convert")
-        self._pending: dict[str, Future[None]] = {}
-        self._retried: set[str] = set()
+        self._started: dict[str, Future[None]] = {}
         self._helpers: dict[int, Helper] = {}
         self._lock = threading.Lock()
         self._is_closed = False
 
-    def start(self, document: Document) -> None:
-        """Begin to convert a document, unless its text is kept already."""
-        key = document.key
-        if key in self._pending or key in self._retried:
-            return
-        if not (self.folder / key).exists():
-            self._pending[key] = self._threads.submit(self._convert, document, False)
-        elif self.retries_failures and (kept := self._kept(key)) and kept.problem:
-            self._retried.add(key)
-            self._pending[key] = self._threads.submit(self._convert, document, True)
-
-    def is_ready(self, document: Document) -> bool:
-        return document.key not in self._pending or self._pending[document.key].done()
+    def start(self, document: Document) -> Future[None]:
+        """Begin to convert a document, unless one with the same bytes has been begun."""
+        if document.key not in self._started:
+            self._started[document.key] = self._threads.submit(self._convert, document)
+        return self._started[document.key]
 
     def get(self, document: Document) -> Converted:
-        self.start(document)
-        if pending := self._pending.pop(document.key, None):
-            pending.result()
-        if (kept := self._kept(document.key)) is None:  # A power cut has torn it.
-            self._threads.submit(self._convert, document, False).result()
-        return kept or self.get(document)
-
-    def forget_stale(self) -> None:
-        """For a run that starts afresh, keep only the text that this one would get too."""
-        for path in self.folder.glob("*.json"):
-            kept = self._kept(path.name)
-            if not kept or kept.problem or kept.has_failed_before or kept.command != self._command:
-                path.unlink()
-
-    def keep_only(self, documents: Iterable[Document]) -> None:
-        keys = {document.key for document in documents}
-        for path in self.folder.glob("*.json"):
-            if path.name not in keys:
-                path.unlink()
+        self.start(document).result()
+        converted = self.kept.get(document.key)
+        assert converted
+        return converted
 
     def close(self) -> None:
         with self._lock:
@@ -102,13 +83,8 @@ class Conversions:
                 helper.kill()
         self._threads.shutdown(cancel_futures=True)
 
-    def _kept(self, key: str) -> Converted | None:
-        with contextlib.suppress(FileNotFoundError, ValidationError):
-            return Converted.model_validate_json((self.folder / key).read_bytes())
-        return None
-
-    def _convert(self, document: Document, has_failed_before: bool) -> None:
-        converted = Converted(command=self._command, has_failed_before=has_failed_before)
+    def _convert(self, document: Document) -> None:
+        converted = Converted(command=self._command)
         try:
             require("documents")
             self._read(document, converted)
@@ -117,13 +93,10 @@ class Conversions:
         if converted.problem:
             converted.pages = []
         if not self._is_closed:  # Otherwise it was this process that killed the converter.
-            self.folder.mkdir(exist_ok=True)
-            draft = self.folder / f"{document.key}.new"
-            draft.write_text(converted.model_dump_json(), encoding="utf-8")
-            draft.replace(self.folder / document.key)
+            self.kept[document.key] = converted
 
     def _read(self, document: Document, converted: Converted) -> None:
-        from mlxq.helpers import Died, OverLimit
+        from mlxq.helpers import Died, OverLimit, TooSlow
 
         try:
             helper = self._helper()
@@ -139,7 +112,7 @@ class Conversions:
             converted.problem = reply["problem"]
         except OverLimit as limit:
             page = f"reading page {len(converted.pages) + 1}"
-            cure = "; see --convert-timeout" * str(limit).endswith("seconds")
+            cure = "; see --convert-timeout" * isinstance(limit, TooSlow)
             converted.problem = (
                 f"{page} {'crashed the parser' if type(limit) is Died else limit}{cure}"
             )

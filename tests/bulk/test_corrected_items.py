@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mlxq.errors import SetupError
-from tests.bulk.test_corrections import column, edit, read, save
+from tests.bulk.test_corrections import column, edit, read, save, without
 
 ITEMS = [{"name": "pen", "qty": 1}, {"name": "ink", "qty": 2}]
 PLAIN = {"schema": "shop, items:{name, qty:int}[]"}
@@ -47,8 +47,7 @@ def test_corrections_follow_a_table_from_one_layout_to_the_other(run, path):
     ("change", "cause"),
     [
         (lambda rows: [row | {"shop": str(at)} for at, row in enumerate(rows)], "make them agree"),
-        (lambda rows: [*rows, rows[-1] | {"item": 3}], "To add an item"),
-        (lambda rows: [{k: v for k, v in r.items() if k != "item"} for r in rows], "put it back"),
+        (lambda rows: [without(row, "item", "mlxq_id") for row in rows], "could belong|put back"),
     ],
 )
 def test_an_edit_that_cannot_be_kept_is_refused_with_its_cause(run, path, change, cause):

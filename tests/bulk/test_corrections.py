@@ -7,8 +7,8 @@ import io
 import openpyxl
 import pytest
 
+import mlxq
 from mlxq.errors import JobError, SetupError
-from mlxq_bulk.rerun.respelling import is_unchanged
 from tests.bulk.test_resume import stop_at
 
 INPUT = "id,text\n007,Ash\n008,=Birch\n009,Ash\n010,Dune\n"
@@ -49,6 +49,10 @@ def edit(path, changes):
     save(path, [row | changes.get(at, {}) for at, row in enumerate(rows)][::-1])
 
 
+def without(row, *names):
+    return {name: cell for name, cell in row.items() if name not in names}
+
+
 def column(path, name):
     return [row[name] or None for row in read(path)]
 
@@ -65,10 +69,11 @@ def test_starting_afresh_sets_the_corrections_aside_and_they_can_be_put_back(run
     path.unlink()
     run("in.csv", None, path.name, prompt="A {text}", **ASKED)
     assert column(path, "name") == ["A Ash", "A =Birch", "A Ash", "A Dune"]
-    (aside,) = path.parent.glob("*.mlxq/corrections-*.json")
+    (aside,) = path.parent.glob("*.mlxq/set-aside-*.sqlite")
     assert str(aside) in caplog.text
-    aside.rename(aside.with_name("corrections.json"))
-    run("in.csv", None, path.name, prompt="A {text}", update=True, **ASKED)
+    path.unlink()
+    aside.rename(aside.with_name("run.sqlite"))
+    mlxq.update(path, prompt="A {text}")
     assert column(path, "name") == ["A Ash", "Elm", "A Ash", "A Dune"]
 
 
@@ -86,7 +91,16 @@ def test_corrections_survive_sorting_an_update_a_redo_and_other_settings(run, ru
     run("in.csv", None, path.name, update=True, schema="name, on:date", prompt="A {text}")
     assert column(path, "name")[1:] == ["Elm", "A Dune!", "A Ash!"]
     assert str(read(path)[3]["on"]).startswith("2026-03-05")
-    assert list(read(path)[0]) == ["id", "text", "name", "on", "error", "edited"]
+    assert set(read(path)[0]) == {
+        "id",
+        "text",
+        "name",
+        "on",
+        "error",
+        "edited",
+        "approved",
+        "mlxq_id",
+    }
 
 
 def test_an_edited_cell_is_shaded_and_typed_in_a_workbook(run, tmp_path):
@@ -99,11 +113,19 @@ def test_an_edited_cell_is_shaded_and_typed_in_a_workbook(run, tmp_path):
     assert len(list((tmp_path / "out.xlsx.mlxq").glob("edited-*.xlsx"))) == 1
 
 
-def test_running_again_leaves_the_file_alone_and_scores_the_model_against_it(run, path):
-    edit(path, {0: {"name": "Elm"}, 3: {"total": None}})
+def test_running_again_leaves_a_sorted_table_alone(run, path):
+    edit(path, {})
     before = path.read_bytes()
+    run("in.csv", None, path.name, **ASKED)
+    assert path.read_bytes() == before
+    run("in.csv", None, path.name, update=True, **ASKED)
+    assert column(path, "id") == ["007", "008", "009", "010"]
+
+
+def test_the_model_is_scored_against_its_corrected_table(run, path):
+    edit(path, {0: {"name": "Elm"}, 3: {"total": None}})
     summary = run("in.csv", None, path.name, gold=str(path), prompt="{text}", **ASKED)
-    assert (path.read_bytes(), summary.tally.ran, summary.tally.edited) == (before, 0, 2)
+    assert (summary.tally.ran, summary.tally.edited) == (0, 2)
     assert {name: (s.right, s.known) for name, s in summary.scores.items() if s.accuracy < 1} == {
         "name": (3, 4),
         "total": (3, 4),
@@ -171,14 +193,15 @@ def test_an_edit_that_is_made_during_the_run_is_kept(run, runner, path):
     assert column(path, "name")[::4] == ["Elm", "Fir"]
 
 
-def test_a_correction_follows_its_prompt_and_waits_while_its_row_is_gone(run, path, caplog):
+def test_a_correction_outlasts_a_dropped_column_and_waits_while_its_row_is_gone(run, path, caplog):
     edit(path, {3: {"name": "Elm"}})
     run("in.csv", INPUT.replace("Dune", "Dunes"), path.name, update=True, **ASKED)
-    assert (column(path, "name")[3], "1 corrected row(s) have changed" in caplog.text) == (
+    assert (column(path, "name")[3], "1 row(s) that you worked on have changed" in caplog.text) == (
         "Dunes",
         True,
     )
-    run("in.csv", "text,more\nDune,1\n", path.name, update=True, **ASKED)
+    run("in.csv", INPUT, path.name, update=True, **ASKED)
+    run("in.csv", "text\nDune\n", path.name, update=True, **ASKED)
     assert column(path, "name") == ["Elm"]
 
 
@@ -186,11 +209,11 @@ def test_a_value_that_does_not_fit_is_kept_as_typed_with_a_notice(run, path, cap
     edit(path, {0: {"total": "lots", "on": "05/06/21"}})
     run("in.csv", None, path.name, update=True, **ASKED)
     assert (read(path)[0]["total"], read(path)[0]["on"]) == ("lots", "05/06/21")
-    assert "2 corrected cell(s) are kept as they were typed" in caplog.text
+    assert "it is kept as it was typed. The same holds in 1 more" in caplog.text
 
 
 def test_a_row_that_is_none_of_the_runs_is_named_and_nothing_is_lost(run, path):
-    edit(path, {0: {"id": "1", "text": "Yew"}})
+    edit(path, {0: {"id": "1", "text": "Yew", "mlxq_id": None}})
     before = path.read_bytes()
     with pytest.raises(SetupError, match=r"(row|line) 5, is none of this run's rows"):
         run("in.csv", None, path.name, update=True, **ASKED)
@@ -212,18 +235,16 @@ def test_a_failed_row_that_is_filled_in_has_no_error(run, runner, tmp_path):
     assert column(tmp_path / "out.csv", "error") == [None, "cut_short: too long"]
 
 
-def test_a_correction_that_is_undone_is_gone(run, path):
-    written = path.read_bytes()
-    for undo in (lambda: path.write_bytes(written), lambda: edit(path, {0: {"name": "Dune"}})):
-        edit(path, {3: {"name": "Elm"}})
-        assert run("in.csv", None, path.name, **ASKED).tally.edited == 1
-        undo()
-        assert run("in.csv", None, path.name, update=True, **ASKED).tally.edited == 0
-        assert column(path, "name")[3] == "Dune"
+def test_typing_the_models_value_back_undoes_a_correction(run, path):
+    edit(path, {3: {"name": "Elm"}})
+    assert run("in.csv", None, path.name, **ASKED).tally.edited == 1
+    edit(path, {3: {"name": "Dune"}})
+    assert run("in.csv", None, path.name, **ASKED).tally.edited == 0
+    assert (column(path, "name")[3], float(column(path, "name_confidence")[3])) == ("Dune", 0.5)
 
 
 @pytest.mark.parametrize("again", [{"redo": "doubtful"}, {"update": True}])
-def test_a_table_that_was_open_during_a_run_brings_only_its_edits(run, runner, path, again, caplog):
+def test_a_table_that_was_open_during_a_run_brings_only_its_edits(run, runner, path, again):
     still_open, runner.name = read(path), "large"
     run("in.csv", None, path.name, **again, **ASKED)
     still_open[0]["code"], still_open[3]["name"] = "x", "Dune!"
@@ -233,7 +254,6 @@ def test_a_table_that_was_open_during_a_run_brings_only_its_edits(run, runner, p
         run("in.csv", None, path.name, **ASKED)
         assert column(path, "edited") == ["code", None, None, "name"]
         assert all(name.endswith("!") for name in column(path, "name"))
-    assert "as if it was open meanwhile" in caplog.text
 
 
 def test_a_table_that_was_open_may_have_rows_that_the_run_dropped(run, path):
@@ -254,33 +274,32 @@ def test_earlier_answers_that_are_typed_back_on_purpose_stay(run, runner, path, 
     assert [at for at, mark in enumerate(column(path, "edited")) if mark] == rows
 
 
-def test_rows_with_one_text_are_told_apart_by_a_respelled_date_or_get_a_notice(
-    run, tmp_path, caplog
-):
+def test_rows_with_one_text_are_told_apart_by_a_respelled_date_or_refused(run, tmp_path, caplog):
     run("in.csv", "day,text\n2026-03-14,Ash\n2026-03-15,Ash\n", "out.csv", schema="name")
     path = tmp_path / "out.csv"
+    save(path, [without(row, "mlxq_id") for row in read(path)])
     edit(path, {0: {"day": "14.03.26"}, 1: {"day": "15.03.26", "name": "Elm"}})
     run("in.csv", None, "out.csv", schema="name", update=True)
     assert (column(path, "name"), "could be any" in caplog.text) == (["Ash", "Elm"], False)
     save(path, [{"text": "Ash", "name": "Yew"}])
-    run("in.csv", None, "out.csv", schema="name")
-    assert "line 2: it could be any of several rows" in caplog.text
+    with pytest.raises(SetupError, match="line 2, could belong to any of several rows"):
+        run("in.csv", None, "out.csv", schema="name")
 
 
 def test_a_row_of_sums_is_left_out_with_a_notice(run, path, caplog):
     rows = read(path)
     save(path, [*rows, dict.fromkeys(rows[0], "") | {"total": 38}])
     run("in.csv", None, path.name, update=True, **ASKED)
-    assert (len(read(path)), "none of this run's rows, and is not kept" in caplog.text) == (4, True)
+    assert (len(read(path)), "none of this run's rows, so the next" in caplog.text) == (4, True)
 
 
-@pytest.mark.parametrize("schema", ["title, model", "name:{first}", None])
+@pytest.mark.parametrize("schema", ["title, model", "name:{first}"])
 def test_a_correction_waits_while_the_schema_lacks_its_field(run, runner, path, schema, caplog):
     runner.name = "large"
     run("in.csv", None, path.name, redo="doubtful", **ASKED)
     edit(path, {0: {"name": "Elm"}})
     answer, other = runner.answer, {"title": "a", "model": "Golf", "name": {"first": "b"}}
-    runner.answer = lambda job: other if schema else "Some text."
+    runner.answer = lambda job: other
     assert run("in.csv", None, path.name, update=True, schema=schema).tally.edited == 0
     assert "the schema has no name now" in caplog.text
     runner.answer = answer
@@ -295,7 +314,7 @@ def test_an_added_column_stays_even_if_a_run_comes_to_need_its_name(run, runner,
     run("in.csv", None, path.name, redo="doubtful", cite=True, **ASKED)
     edit(path, {0: {"code": "y"}})
     run("in.csv", None, path.name, update=True, cite=True, **ASKED)
-    assert [list(row.values())[-1] for row in read(path)] == ["x"] * 4
+    assert ["x"] * 4 in (column(path, each) for each in read(path)[0] if each.startswith(name))
 
 
 def test_a_correction_outlasts_the_deletion_of_its_column(run, path):
@@ -319,24 +338,6 @@ def test_the_correction_of_a_row_that_is_gone_does_not_move_to_another_with_its_
     assert run("in.csv", without, path.name, update=True, **ASKED).tally.edited == 0
     run("in.csv", INPUT, path.name, update=True, **ASKED)
     assert column(path, "edited") == [None, None, "name", None]
-
-
-@pytest.mark.parametrize(
-    ("written", "saved", "is_edit"),
-    [
-        ("Łódź", "?ód?", False),
-        ("Lodz", "?odz", True),
-        ("4006381333931", "4,00638E+12", False),
-        (4006381333931, "4.00638E+12", False),
-        ("4006381333931", "4.00738E+12", True),
-        ("1/2", "02-Jan", False),
-        ("1/2", "1/3", True),
-        (True, "WAHR", False),
-        (True, "FAUX", True),
-    ],
-)
-def test_what_excel_damages_in_a_csv_is_no_edit(written, saved, is_edit):
-    assert is_unchanged(saved, written, type(written), is_csv=True) != is_edit
 
 
 def test_an_input_column_named_answer_does_not_hide_the_examples_fields(run, runner, tmp_path):

@@ -3,7 +3,6 @@
 import csv
 import json
 import shlex
-import shutil
 import sys
 
 import pytest
@@ -13,7 +12,7 @@ from mlxq_api.bulk import extract
 from mlxq_documents import conversions
 from mlxq_documents.conversions import Conversions
 from tests import documents as make
-from tests.support import is_alive, wait_for
+from tests.support import is_alive, stored, wait_for
 
 CONVERTER = """
 import os, signal, sys, time
@@ -139,7 +138,7 @@ def test_resuming_converts_nothing_twice(run, runner, lines, folder, converted, 
 
     def interrupt(tally):
         if tally.done == 3:
-            wait_for(lambda: len(list(tmp_path.glob("out.jsonl.mlxq/documents/*.json"))) == 5)
+            wait_for(lambda: stored(tmp_path / "out.jsonl", "documents") == 5)
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -201,22 +200,21 @@ def test_a_retry_converts_only_the_files_that_failed(
     folder(a_x=b"\0", b_pdf=make.pdf("One"), c_note="Plain")
     assert run("in", output="out.csv", per=per).tally.failed == 1
     tally = run("in", output="out.csv", per=per, convert=convert, retry_failed=True).tally
-    assert (tally.ran, tally.failed, converted.count("b.pdf")) == (1, 0, 1)
+    pages = ["I am a.x", "Page two"] if per == "page" else ["I am a.x\n\nPage two"]
+    assert (tally.ran, tally.failed, converted.count("b.pdf")) == (len(pages), 0, 1)
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = [(row["text"], row["output"]) for row in csv.DictReader(file)]
-    assert rows == [(text, text) for text in ("I am a.x\n\nPage two", "One", "Plain")]
+    assert rows == [(text, text) for text in (*pages, "One", "Plain")]
 
 
-def test_a_run_goes_on_if_its_kept_text_is_lost_but_not_if_a_file_changes(run, folder, tmp_path):
-    folder(a_pdf=make.pdf("One"), b_pdf=make.pdf("Two"))
+def test_only_changed_documents_are_converted_again(run, runner, folder, converted, tmp_path):
+    folder(**{f"{name}_html": f"<html><p>Page {name}</p></html>" for name in "abc"})
     run("in")
-    next((tmp_path / "out.jsonl.mlxq/documents").iterdir()).write_text("{")
-    assert run("in").tally.done == 2
-    shutil.rmtree(tmp_path / "out.jsonl.mlxq/documents")
-    assert run("in").tally.done == 2
-    folder(b_pdf=make.pdf("Other"))
+    (tmp_path / "in/a.html").rename(tmp_path / "in/z.html")
+    folder(b_html="<html><p>Another</p></html>")
     with pytest.raises(SetupError, match="another input"):
         run("in")
+    assert (run("in", update=True).tally.ran, converted[3:]) == (1, ["b.html"])
 
 
 def test_a_table_says_which_attachments_were_skipped(run, folder, tmp_path):

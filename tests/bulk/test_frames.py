@@ -94,7 +94,10 @@ def test_with_an_output_a_frame_can_be_updated(tmp_path):
         (pandas.DataFrame([["a", "b"]], columns=["text"] * 2), {}, "two columns named"),
         (ROWS, {"sheet": "a"}, "do not apply to a frame"),
         (ROWS, {"update": True}, "name an output"),
-        ("in.csv", {}, "name an output"),
+        ("in.csv", {}, "cannot read in.csv"),
+        ([("a", 1)], {}, "does not name its columns"),
+        (ROWS, {"header_row": "1"}, "header_row: Input should be a valid integer"),
+        (ROWS, {"window": 0}, "window: Input should be greater"),
     ],
 )
 def test_a_wrong_call_names_its_cause(runner, frame, options, cause):
@@ -141,8 +144,8 @@ def test_a_named_index_is_a_column_of_an_output_file(runner, tmp_path, lines):
     [
         (pandas.DataFrame(index=[1, 2]), {}, "no columns"),
         (["Ash"], {}, "a text is"),
-        ([{"text": "Ash"}], {"gold": pandas.DataFrame({"a": [1]})}, "gold cannot be a frame"),
-        ([{"text": "Ash"}], {"examples": [{"text": "a"}]}, "examples cannot be a frame"),
+        ([{"text": "Ash"}], {"gold": pandas.DataFrame({"a": [1]})}, "there is no column 'text'"),
+        ([{"text": "Ash"}], {"examples": [{"text": "a"}]}, "the frame has no answers"),
     ],
 )
 def test_a_wrong_call_with_a_frame_names_its_cause(runner, given, options, cause):

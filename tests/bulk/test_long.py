@@ -20,6 +20,7 @@ from mlxq_api.runners import Where
 from mlxq_worker.engine.grammar.schema.validate import parse_answer
 from mlxq_worker.engine.prompt.parts import parts_of
 from tests.bulk.reader import Reader, respond, words
+from tests.support import stored
 
 FILLER = "Nothing much is said in this line at all.\n"
 SCHEMA = "tenant, rent:float, items:{name, qty:int}[]"
@@ -179,7 +180,7 @@ def test_an_interrupted_run_resumes_part_by_part(run, runner, lines, tmp_path):
     run("in.jsonl", schema=SCHEMA, long="split")
     assert len(runner.ran) == 1 + len(lines()[0]["parts"]) + 1
     assert lines()[0]["output"]["tenant"] == "Ada Byron"
-    assert not (tmp_path / "out.jsonl.mlxq/parts").exists()
+    assert not stored(tmp_path / "out.jsonl", "parts")
 
 
 def test_free_text_is_joined_and_choices_are_voted_on(run, runner, lines):

@@ -1,16 +1,17 @@
-import contextlib
-import errno
 import json
 
 import openpyxl
+import pandas
 import pytest
 
 from mlxq.errors import GaveUp, JobError, SetupError
-from mlxq_bulk import journal
+from mlxq_api.bulk.plain import run_plan
+from mlxq_api.runners import Where
+from mlxq_bulk.database.answers import Answers
+from mlxq_bulk.outputs.lines import LinesOutput
 from mlxq_bulk.plans.batch import BatchPlan
 from mlxq_bulk.readers.table_file import TableFile
 from mlxq_bulk.rows import ReadOptions
-from mlxq_bulk.running.run import BulkRun, RunOptions
 
 INPUT = "text\n" + "".join(f"row {i}\n" for i in range(30))
 TEXTS = INPUT.splitlines()[1:]
@@ -37,43 +38,54 @@ def fail_where(runner, condition):
     runner.answer = lambda job: JobError("cut_short", "too long") if condition(job) else job.prompt
 
 
-@pytest.mark.parametrize("suffix", ["jsonl", "csv", "xlsx", "parquet"])
-@pytest.mark.parametrize("torn", [b"", b'{"row": 7, "inp', b"\0" * 9])
-def test_a_broken_run_resumes_to_the_same_file(run, runner, tmp_path, suffix, torn):
-    def content(name):
-        path = tmp_path / f"{name}.{suffix}"
-        return (
-            list(openpyxl.load_workbook(path).active.values)
-            if suffix == "xlsx"
-            else path.read_bytes()
-        )
+def content(path):
+    """An output's rows without their ids, which name their own run."""
+    if path.suffix == ".jsonl":
+        return path.read_bytes()
+    readers = {
+        ".csv": pandas.read_csv,
+        ".xlsx": lambda path: pandas.read_excel(path, engine="openpyxl"),
+        ".parquet": pandas.read_parquet,
+    }
+    return readers[path.suffix](path).drop(columns="mlxq_id").to_csv()
 
+
+@pytest.mark.parametrize(
+    ("suffix", "torn"),
+    [
+        *(("jsonl", torn) for torn in (b"", b'{"row": 7, "inp', b"\0" * 9)),
+        ("csv", None),
+        ("xlsx", None),
+        ("parquet", None),
+    ],
+)
+def test_a_broken_run_resumes_to_the_same_file(run, runner, tmp_path, suffix, torn):
     output = f"out.{suffix}"
     for text in ("row 0", "row 7"):
         with stop_at(runner, text):
             run("in.csv", INPUT, output, window=3)
-        with (tmp_path / (output if suffix == "jsonl" else f"{output}.mlxq/rows.jsonl")).open(
-            "ab"
-        ) as file:
-            file.write(torn)
+        if suffix == "jsonl":
+            with (tmp_path / output).open("ab") as file:
+                file.write(torn)
     assert run("in.csv", output=output).tally.ran == 23
     assert run("in.csv", output=output).tally.ran == 0
     run("in.csv", output=f"unbroken.{suffix}")
-    assert content("out") == content("unbroken")
+    assert content(tmp_path / output) == content(tmp_path / f"unbroken.{suffix}")
 
 
 def test_a_full_disk_gives_up_and_leaves_the_jobs_out(run, runner, lines, monkeypatch):
-    write = journal._write_all
+    store = Answers.store
 
-    def fill_up(file, data):
-        write(file, data[:20] if b"row 5" in data else data)
-        if b"row 5" in data:
-            raise OSError(errno.ENOSPC, "No space left on device")
+    def fill_up(self, answers):
+        if any(b"row 5" in each.answer for each in answers):
+            self._db.execute("PRAGMA max_page_count = 1")
+            self._db.execute("INSERT INTO parts VALUES ('large', zeroblob(1000000))")
+        store(self, answers)
 
-    with monkeypatch.context() as patch, pytest.raises(GaveUp, match="No space"):  # noqa: PT012
-        patch.setattr(journal, "_write_all", fill_up)
-        run("in.csv", INPUT)
-    assert len(runner.out) == 25
+    with monkeypatch.context() as patch, pytest.raises(GaveUp, match="disk is full"):  # noqa: PT012
+        patch.setattr(Answers, "store", fill_up)
+        run("in.csv", INPUT, window=4)
+    assert (len(lines()), len(runner.out)) == (5, 4)
     run("in.csv")
     assert ([line["output"] for line in lines()], runner.out) == (TEXTS, set())
 
@@ -165,10 +177,8 @@ def test_identical_greedy_jobs_are_computed_once(run, runner, lines, temperature
 def run_batch(tmp_path, runner, requests):
     path = tmp_path / "in.jsonl"
     path.write_text("".join(json.dumps(request) + "\n" for request in requests))
-    with contextlib.closing(
-        BulkRun(TableFile(path, "in", ReadOptions()), BatchPlan(), tmp_path / "out.jsonl", None)
-    ) as run:
-        return run.complete(runner, RunOptions())
+    rows, output = TableFile(path, "in", ReadOptions()), LinesOutput(tmp_path / "out.jsonl")
+    return run_plan(rows, BatchPlan(), output, Where(), "mlxq.generate")
 
 
 def test_a_batch_file_gives_openais_output_and_error_lines(runner, lines, tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from unittest import mock
 
 import openpyxl
 import pytest
@@ -10,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mlxq.errors import JobError, SetupError
-from mlxq_bulk import run_folder
-from tests.bulk.test_resume import INPUT, TEXTS, Killed, fail_where, stop_at
+from mlxq_bulk.outputs import lines as lines_output
+from tests.bulk.test_resume import INPUT, TEXTS, Killed, content, fail_where, stop_at
 from tests.support import ROOT
 
 
@@ -38,13 +39,8 @@ def test_only_new_and_changed_rows_run_wherever_the_others_have_moved(
     assert (prompts, tally.reused, tally.ran, tally.done) == (["new", "row 0!"], 27, 2, 29)
     assert run("in.csv", None, output).tally.ran == 0
     run("in.csv", None, f"fresh-{output}")
-    if not output.endswith("xlsx"):
-        assert (tmp_path / output).read_bytes() == (tmp_path / f"fresh-{output}").read_bytes()
-    assert {path.name for path in (tmp_path / f"{output}.mlxq").iterdir()} <= {
-        "state.json",
-        "earlier.jsonl",
-        "rows.jsonl",
-    }
+    assert content(tmp_path / output) == content(tmp_path / f"fresh-{output}")
+    assert {path.name for path in (tmp_path / f"{output}.mlxq").iterdir()} == {"run.sqlite", "lock"}
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -85,7 +81,7 @@ def test_a_cell_that_is_shown_otherwise_is_a_new_prompt(run, lines, tmp_path):
     assert [line["output"] for line in lines()] == ["20%", "30%"]
 
 
-@pytest.mark.parametrize("change", [{"prompt": "Say {text}"}, {"max_tokens": 9}, {"schema": "a"}])
+@pytest.mark.parametrize("change", [{"prompt": "Say {text}"}, {"max_tokens": 4}, {"schema": "a"}])
 def test_other_settings_run_every_row(run, change):
     run("in.csv", INPUT)
     assert run("in.csv", update=True, **change).tally.ran == 30
@@ -106,16 +102,10 @@ def test_a_kill_loses_neither_the_old_answers_nor_the_new(run, runner, lines, mo
     with stop_at(runner, "row 20!"):
         run("in.csv", as_csv(texts), update=True)
     assert [line["output"] for line in lines()] == TEXTS
-    prompts, finish = asked(runner), run_folder.RunFolder._finish_swap
-
-    def killed(folder):
-        if folder.state.is_swapping:
-            raise Killed
-
+    prompts = asked(runner)
     with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-        patch.setattr(run_folder.RunFolder, "_finish_swap", killed)
+        patch.setattr(lines_output, "replace_file", mock.Mock(side_effect=Killed))
         run("in.csv", update=True)
-    assert run_folder.RunFolder._finish_swap is finish
     assert run("in.csv").tally.ran == 0
     assert (prompts, [line["output"] for line in lines()]) == (["row 20!"], texts)
 
@@ -133,7 +123,9 @@ def test_new_rows_that_are_far_apart_still_fill_the_window(run, runner):
 
 
 @pytest.mark.parametrize("puts_back", [False, True])
-def test_an_input_that_is_edited_in_mid_run_strands_no_row(run, runner, lines, tmp_path, puts_back):
+def test_an_input_that_is_edited_in_mid_run_strands_no_row(
+    run, runner, lines, tmp_path, puts_back, caplog
+):
     texts = [f"row {n:03} " + "." * 300 for n in range(220)]
     edited = [text.replace("row 150", "ROW 150") for text in texts]
 
@@ -143,10 +135,10 @@ def test_an_input_that_is_edited_in_mid_run_strands_no_row(run, runner, lines, t
         return job.prompt
 
     runner.answer = answer
-    with pytest.raises(SetupError, match="changed during the run"):
-        run("in.csv", as_csv(texts), window=32)
+    run("in.csv", as_csv(texts), window=32)
+    assert "changed during the run" in caplog.text
     wanted = texts if puts_back else edited
-    assert run("in.csv", as_csv(wanted), window=32).tally.ran <= 33
+    assert run("in.csv", as_csv(wanted), window=32).tally.ran == (not puts_back)
     assert [line["output"] for line in lines()] == wanted
 
 
@@ -160,21 +152,6 @@ def test_a_retry_runs_the_failed_file_that_was_shortened(run, runner, lines, tmp
     tally = run("in", retry_failed=True, max_tokens=50).tally
     assert (tally.ran, tally.failed, lines()[1]["output"]) == (2, 0, "brief")
     assert run("in", max_tokens=5).tally.ran == 0
-
-
-def test_only_changed_documents_are_converted_again(run, runner, tmp_path):
-    (folder := tmp_path / "in").mkdir()
-    for name in "abc":
-        (folder / f"{name}.html").write_text(f"<html><p>Page {name}</p></html>")
-    run("in")
-    kept = tmp_path / "out.jsonl.mlxq/documents"
-    before = {(path.name, path.stat().st_mtime_ns) for path in kept.iterdir()}
-    (folder / "a.html").rename(folder / "z.html")
-    (folder / "b.html").write_text("<html><p>Another</p></html>")
-    prompts = asked(runner)
-    run("in", update=True)
-    after = {(path.name, path.stat().st_mtime_ns) for path in kept.iterdir()}
-    assert (prompts, len(after), len(before & after)) == (["Another"], 3, 2)
 
 
 def test_a_released_run_can_be_updated_and_corrected(run, runner, tmp_path):
@@ -308,7 +285,7 @@ def test_a_database_gets_a_message_that_says_what_to_do(run, tmp_path, name):
         database.execute("CREATE TABLE notes (text)")
     with pytest.raises(SetupError, match=r"is a database.*mlxq\.extract"):
         run(name)
-    with pytest.raises(SetupError, match=r"cannot write a database.*mlxq\.extract"):
+    with pytest.raises(SetupError, match=r"cannot write a database.*mlxq export"):
         run("in.csv", INPUT, "out.SQLite")
 
 

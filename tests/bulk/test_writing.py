@@ -10,8 +10,8 @@ from pyarrow import parquet
 
 from mlxq.errors import JobError, SetupError
 from mlxq.schemas import schema_of
-from mlxq_bulk import table
 from mlxq_bulk.schema_argument import read_schema
+from mlxq_bulk.writers import tables
 
 
 class Place(pydantic.BaseModel):
@@ -36,6 +36,7 @@ ANSWER = {
     "place": {"town": "Ely"},
 }
 HEADER = ["Name", "text", "name_extracted", "stars", "price", "day", "tags", "place.town", "error"]
+HEADER += ["approved", "mlxq_id"]
 INPUT = "Name,text\n007,=1+1\n-5,bad\n"
 
 
@@ -52,13 +53,14 @@ def sheet_of(path):
 def test_a_workbook_has_typed_cells_and_no_formula(reviews, tmp_path):
     reviews("out.xlsx")
     sheet = sheet_of(tmp_path / "out.xlsx")
-    assert [list(row) for row in sheet.values] == [
-        HEADER,
+    assert [list(row[:-2]) for row in sheet.values] == [
+        HEADER[:-2],
         ["007", "=1+1", "=A1", 4, 2, datetime.datetime(2026, 1, 2), '["a"]', "Ely", None],
         ["-5", "bad", *[None] * 6, "cut_short: oh"],
     ]
     assert {cell.data_type for cell in sheet[2][:3]} == {"s"}
-    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", "A1:I3")
+    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", "A1:K3")
+    assert (sheet["K1"].value, sheet.column_dimensions["K"].hidden) == ("mlxq_id", True)
 
 
 def test_a_csv_guards_what_would_be_a_formula_and_says_so(reviews, tmp_path, caplog):
@@ -66,7 +68,7 @@ def test_a_csv_guards_what_would_be_a_formula_and_says_so(reviews, tmp_path, cap
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         header, first, second = csv.reader(file)
     assert (header, second[0]) == (HEADER, "-5")
-    assert first == ["007", "'=1+1", "'=A1", "4", "2", "2026-01-02", '["a"]', "Ely", ""]
+    assert first[:-2] == ["007", "'=1+1", "'=A1", "4", "2", "2026-01-02", '["a"]', "Ely", ""]
     assert "2 cell(s) would open as formulas" in caplog.text
 
 
@@ -125,7 +127,7 @@ def test_what_a_cell_cannot_hold_is_escaped_or_cut_aloud(run, tmp_path, caplog):
 
 
 def test_a_workbook_past_excels_rows_is_refused_before_the_run(run, runner, monkeypatch):
-    monkeypatch.setattr(table, "EXCEL_ROWS", 2)
+    monkeypatch.setattr(tables, "EXCEL_ROWS", 2)
     with pytest.raises(SetupError, match=r"write \.csv or \.parquet"):
         run("in.csv", INPUT, "out.xlsx")
     assert runner.submitted == 0

@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 from tests import documents
-from tests.support import MLXQ, wait_for
+from tests.support import MLXQ, stored, wait_for
 
 ROWS = 60
 QUEUE = "mlxq.smallest\x06\x169"
@@ -124,7 +124,7 @@ def test_a_long_document_goes_through_the_queue_and_resumes_part_by_part(bare, s
     command += ["--long", "split", "--chunk-tokens", "100"]
     with bare.worker(smallest, "--max-batch", "1"):
         with subprocess.Popen(command, cwd=tmp_path) as process:
-            wait_for(lambda: len(list(tmp_path.glob("out.jsonl.mlxq/parts/*"))) > 1)
+            wait_for(lambda: stored(tmp_path / "out.jsonl", "parts") > 1)
             process.kill()
         subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
         wait_for(bare.is_settled)

@@ -119,6 +119,7 @@ def test_corrections_follow_their_rows_into_a_changed_input(table, model):
 
 
 def test_corrections_outlast_another_model(table, model):
+    edit_table(table, {at: {"approved": None} for at in range(8)})
     model.name = "large"
     extract("in.csv", table, update=True, **SHOP)
     assert cells(table, "name", "total") == [

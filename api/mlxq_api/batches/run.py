@@ -2,13 +2,12 @@
 
 import contextlib
 import itertools
-import json
 import logging
-import shutil
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from mlxq.names import BULK_PRIORITY
 from mlxq.settings import Settings
@@ -16,18 +15,18 @@ from mlxq.store.workers import WorkerRegister
 from mlxq_api.batches.records import BatchRecord, FileRecord, Problems, now, repeatable_token
 from mlxq_api.batches.storage import CONTENT, Storage
 from mlxq_api.batches.validation import InvalidBatch, require_unicode, validate, worker_for
-from mlxq_bulk.journal import Journal
+from mlxq_bulk.answer import Answer, Failure
 from mlxq_bulk.plans.batch import BatchPlan
-from mlxq_bulk.plans.plan import failure_of
 from mlxq_bulk.readers.table_file import TableFile
 from mlxq_bulk.rows import ReadOptions, Row
-from mlxq_bulk.run_folder import RunFolder
+from mlxq_bulk.runner import job_id_of
 from mlxq_bulk.running.queue_runner import QueueRunner
-from mlxq_bulk.running.window import ROWS, Window
+from mlxq_bulk.running.window import ROWS, RowWork, Window
 
 log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 0.5
+SYNC_SECONDS = 5
 
 _UNRUN = {
     "cancelled": "the batch was cancelled before this request had its answer",
@@ -53,6 +52,7 @@ class BatchRun:
         self._workers = workers
         self._folder = storage.batches.folder(batch.id)
         self._lines = self._folder / "lines.jsonl"
+        self._plan = BatchPlan(notices_models=False)
         self._tokens: Counter[str] = Counter()
         self._has_unrun = False
         self._saved = batch.model_copy(deep=True)
@@ -78,7 +78,6 @@ class BatchRun:
         self._save()
         if batch.ended_at:
             log.info("%s %s: %s", batch.id, batch.status, batch.request_counts)
-            shutil.rmtree(f"{self._lines}.mlxq", ignore_errors=True)
             for path in (self._folder / CONTENT, self._lines):
                 path.unlink(missing_ok=True)
 
@@ -91,33 +90,50 @@ class BatchRun:
 
     def _run(self) -> None:
         """Write a line for each request that has none, in the order of the input."""
-        batch, plan, source = self._batch, BatchPlan(notices_models=False), self._source()
+        batch, plan, source = self._batch, self._plan, self._source()
         counts = batch.request_counts
+        counts.completed = counts.failed = 0
         with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(contextlib.closing(RunFolder(self._lines, False)))
             runner = QueueRunner(self._settings, batch.worker, BULK_PRIORITY, self._is_stopped)
             stack.callback(runner.close)
-            if not folder.state.settings:
-                folder.begin(plan.settings())
-            self._lines.touch()
-            journal = Journal(folder, source, plan)
-            journal.repair()
-            counts.completed = counts.failed = 0
-            for _, _, rest in journal.entries():
-                self._count(rest)
-            done = counts.completed + counts.failed
-            write = stack.enter_context(journal.appending())
-            rows = itertools.islice(enumerate(source.rows()), done, None)
-            outcomes = Window(plan, runner, batch.id).outcomes(self._until_stopped(rows))
-            for index, row, outcome in outcomes:
-                rest = plan.rest(outcome, row)
-                if rest["error"] and rest["error"]["code"] == "revoked" and self._is_stopped():
-                    rest = self._unrun()
-                write(index, row, rest)
-                self._count(rest)
+            file = stack.enter_context(self._lines.open("a+b"))
+            file.seek(size := 0)
+            for line in (line for line in file if line.endswith(b"\n")):  # The last may be torn.
+                self._count(plan.decode(line))
+                size += len(line)
+            file.truncate(size)
+            synced = time.monotonic()
+
+            def write(index: int, row: Row, answer: Answer) -> None:
+                nonlocal synced
+                cells = row.json.encode(errors="backslashreplace")
+                file.write(plan.head(index, cells) + plan.encode(answer)[1:] + b"\n")
+                file.flush()
+                self._count(answer)
+                if time.monotonic() - synced > SYNC_SECONDS:
+                    os.fsync(file.fileno())
+                    synced = time.monotonic()
+
+            rows = itertools.islice(
+                enumerate(source.rows()), counts.completed + counts.failed, None
+            )
+            window = Window[tuple[int, Row]](runner)
+            for work in window.finished(itertools.starmap(self._work, self._until_stopped(rows))):
+                error = work.value.error
+                is_unrun = error and error["code"] == "revoked" and self._is_stopped()
+                write(*work.owner, self._unrun() if is_unrun else work.value)
+                window.release(work)
             for index, row in rows:
-                write(index, row, rest := self._unrun())
-                self._count(rest)
+                write(index, row, self._unrun())
+            os.fsync(file.fileno())
+
+    def _work(self, index: int, row: Row) -> RowWork[tuple[int, Row]]:
+        """A job's id follows from its request, so that any API can collect its result."""
+
+        def job_id(number: int) -> str:
+            return job_id_of(f"{self._batch.id}:{index}:{number}{row.json!a}")
+
+        return RowWork(self._plan.task(row), row.size, job_id, (index, row))
 
     def _until_stopped(self, rows: Iterator[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
         """The first rows come even after a stop, since a dead API may have sent their jobs."""
@@ -131,17 +147,17 @@ class BatchRun:
             self._save()
         return why_stopped(self._batch, self._storage) is not None
 
-    def _unrun(self) -> dict[str, Any]:
+    def _unrun(self) -> Answer:
         why = why_stopped(self._batch, self._storage) or "cancelled"
-        return {"response": None, "error": {"code": f"batch_{why}", "message": _UNRUN[why]}}
+        return Answer(error=Failure(code=f"batch_{why}", message=_UNRUN[why]))
 
-    def _count(self, rest: dict[str, Any]) -> None:
-        if failure_of(rest):
+    def _count(self, answer: Answer) -> None:
+        if answer.error:
             self._batch.request_counts.failed += 1
             return
         self._batch.request_counts.completed += 1
         # Responses count input and output tokens, and the other routes prompt and completion ones.
-        usage, tokens = rest["response"]["body"]["usage"], self._tokens
+        usage, tokens = answer.output["body"]["usage"], self._tokens
         for kind, other in (("input", "prompt"), ("output", "completion")):
             name = f"{kind}_tokens" if f"{kind}_tokens" in usage else f"{other}_tokens"
             tokens.update({kind: usage.get(name, 0), **usage.get(f"{name}_details", {})})
@@ -166,7 +182,7 @@ class BatchRun:
         def lines() -> Iterator[bytes]:
             with self._lines.open("rb") as file:
                 for line in file:
-                    failure = failure_of(json.loads(line))
+                    failure = self._plan.decode(line).error
                     self._has_unrun |= bool(failure and failure["code"] == "batch_expired")
                     if bool(failure) == (kind == "error"):
                         yield line

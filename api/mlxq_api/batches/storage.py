@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
+from mlxq.files import replace_file
 from mlxq_api.batches.records import BatchRecord, FileRecord, Record, now
-from mlxq_bulk.run_folder import replace
 
 R = TypeVar("R", bound=Record)
 
@@ -118,4 +118,4 @@ class Storage:
 def _write(record: Record, folder: Path) -> None:
     draft = folder / "record.new"
     draft.write_text(json.dumps(record.model_dump()))  # pydantic would refuse a lone surrogate.
-    replace(draft, folder / _RECORD)
+    replace_file(draft, folder / _RECORD)

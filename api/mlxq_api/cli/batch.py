@@ -1,6 +1,5 @@
 """`mlxq batch`."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,25 +17,22 @@ def batch(
     **flags: Any,
 ) -> None:
     """Run a file in OpenAI's Batch format. The same command resumes a broken run."""
-    from mlxq.names import BULK_PRIORITY
-    from mlxq_api.bulk import staying_awake
+    from mlxq_api.bulk.plain import run_plan
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.runners import Where, take_options
+    from mlxq_bulk.outputs.lines import LinesOutput
     from mlxq_bulk.plans.batch import BatchPlan, task_of
     from mlxq_bulk.readers.opening import open_source
     from mlxq_bulk.rows import ReadOptions
-    from mlxq_bulk.running.run import BulkRun, RunOptions
-    from mlxq_bulk.table import SUFFIXES
+    from mlxq_bulk.writers.tables import SUFFIXES
 
     if output.suffix.lower() in SUFFIXES:
         raise SetupError(f"the output is JSONL: name it {output.with_suffix('.jsonl')}")
     where = take_options(Where, flags)
     with (
         open_source(source, ReadOptions(("custom_id",), encoding=encoding)) as rows,
-        contextlib.closing(BulkRun(rows, BatchPlan(), output, None)) as run,
-        where.open(BULK_PRIORITY, task_of(rows.outline())) as runner,
-        staying_awake(),
         showing_progress() as on_progress,
     ):
-        tally = run.complete(runner, RunOptions(**flags, on_progress=on_progress))
+        task, lines = task_of(rows.rows()), LinesOutput(output)
+        tally = run_plan(rows, BatchPlan(), lines, where, task, **flags, on_progress=on_progress)
     finish(tally, output, max_tokens="max_tokens in their requests")

@@ -1,6 +1,5 @@
 """`mlxq embed`."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,26 +27,26 @@ def embed(
     **flags: Any,
 ) -> None:
     """Give each row or document a vector. The same command resumes a broken run."""
-    from mlxq.names import BULK_PRIORITY, EMBED_TASK
-    from mlxq_api.bulk import read_options, staying_awake
+    from mlxq.names import EMBED_TASK
+    from mlxq_api.bulk.plain import run_plan
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.runners import Where, take_options
-    from mlxq_bulk.plans.embedding import EmbeddingPlan, EmbeddingTable
+    from mlxq_bulk.outputs.lines import LinesOutput
+    from mlxq_bulk.outputs.tables import TableOutput
+    from mlxq_bulk.plans.embedding import EmbeddingPlan
     from mlxq_bulk.readers.opening import open_source
-    from mlxq_bulk.running.run import BulkRun, RunOptions
+    from mlxq_bulk.settings import ReadSettings
+    from mlxq_bulk.writers.embeddings import EmbeddingWriter
 
     if (suffix := output.suffix.lower()) not in (".parquet", ".jsonl"):
         raise SetupError(
             f"the output is Parquet or JSONL: name it {output.with_suffix('.parquet')}"
         )
     plan = EmbeddingPlan(prompt, {name: flags.pop(name) for name in _JOB})
-    where, reading = take_options(Where, flags), read_options(prompt, flags)
-    with contextlib.ExitStack() as stack:
-        rows = stack.enter_context(open_source(source, reading, output))
-        table = EmbeddingTable(rows) if suffix == ".parquet" else None
-        run = stack.enter_context(contextlib.closing(BulkRun(rows, plan, output, table)))
-        runner = stack.enter_context(where.open(BULK_PRIORITY, EMBED_TASK))
-        stack.enter_context(staying_awake())
-        on_progress = stack.enter_context(showing_progress())
-        tally = run.complete(runner, RunOptions(**flags, on_progress=on_progress))
+    flags["prompt"] = prompt
+    where, reading = take_options(Where, flags), ReadSettings.take(flags).read_options()
+    with open_source(source, reading, output) as rows, showing_progress() as on_progress:
+        is_table = suffix == ".parquet"
+        written = TableOutput(output, EmbeddingWriter(), rows) if is_table else LinesOutput(output)
+        tally = run_plan(rows, plan, written, where, EMBED_TASK, **flags, on_progress=on_progress)
     finish(tally, output, cure_for_cuts="")

@@ -1,5 +1,6 @@
 """`mlxq extract`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,12 +50,20 @@ _AGAIN = {
         "Run again the rows that are failed, doubtful or not-in-source, or such as 'total>100'.",
         metavar="CONDITION",
     ),
+    "key": flag(
+        list[str], "The column that names a row whose other cells may change.", metavar="COLUMN"
+    ),
+    "append": flag(bool, "Keep the rows that the input no longer has.", "--append/--no-append"),
+    "prune": flag(
+        bool, "Erase the dropped rows, and the answers to other settings.", "--prune", default=False
+    ),
 }
 _OWN = _TEACHING | options.READING | options.DOCUMENTS | panel("Documents", _DOCUMENTS)
 _OWN |= panel("Checking the answers", _CHECKING) | panel("Running again", _AGAIN)
+FLAGS = options.JOB | _OWN | options.RUN | options.WHERE
 
 
-@options.with_flags(options.JOB, _OWN, options.RUN, options.WHERE)
+@options.with_flags(FLAGS)
 def extract(
     source: Annotated[
         list[str], Argument(metavar="IN", help="A table, documents, a folder, a glob, or -.")
@@ -67,26 +76,26 @@ def extract(
 ) -> None:
     """Run one job for each row or document. The same command resumes a broken run."""
     from mlxq_api import bulk
+
+    options.read_job_flags(flags)
+    if output is None and not (flags["sample"] or flags["random"]):
+        raise SetupError("name the output with -o, or try some rows with --sample N")
+    # A sample writes no output, but only a call that names one returns its summary.
+    target = output or Path("-")
+    show_run(lambda **more: bulk.extract(source, target, prompt=prompt, **more), target, flags)
+
+
+def show_run(call: Callable[..., Any], output: Path, flags: dict[str, Any]) -> None:
+    """Make a call with these flags, and print its progress and its summary."""
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.cli.sample import show_sample
     from mlxq_api.cli.scores import show_review
 
-    options.read_job_flags(flags)
-    sample, as_json, seed = flags.pop("sample"), flags.pop("json"), flags.pop("random_seed")
-    if flags.pop("random") and seed is None:
-        seed = 0
-    if sample:
-        if flags.pop("redo"):
-            raise SetupError("--sample cannot go with --redo")
-        for name in ("doubt_below", "update", "retry_failed", "keep_going", "window"):
-            del flags[name]
-        show_sample(sample, seed, source, prompt, as_json, **flags)
-        return
-    if seed is not None:
-        raise SetupError("--random needs --sample N")
-    if output is None:
-        raise SetupError("name the output with -o, or try some rows with --sample N")
+    as_json = flags.pop("json", False)
     with showing_progress() as on_progress:
-        summary = bulk.extract(source, output, prompt=prompt, on_progress=on_progress, **flags)
-    show_review(summary, as_json)
-    finish(summary.tally, output, is_redo=bool(flags["redo"]))
+        summary = call(on_progress=on_progress, **flags)
+    if summary.sample:
+        show_sample(summary, as_json)
+    else:
+        show_review(summary, as_json)
+        finish(summary.tally, output, is_redo=bool(flags.get("redo")))

@@ -9,6 +9,7 @@ from mlxq_api.cli.api import api
 from mlxq_api.cli.batch import batch
 from mlxq_api.cli.doctor import doctor
 from mlxq_api.cli.embed import embed
+from mlxq_api.cli.export import export
 from mlxq_api.cli.extract import extract
 from mlxq_api.cli.flower import flower
 from mlxq_api.cli.generate import generate
@@ -17,6 +18,7 @@ from mlxq_api.cli.status import result, revoke, status
 from mlxq_api.cli.terminal import exit_now, say, show_notices
 from mlxq_api.cli.tune import tune
 from mlxq_api.cli.up import up
+from mlxq_api.cli.update import update
 from mlxq_api.cli.worker import worker
 from mlxq_api.network import raise_open_files_limit
 
@@ -28,7 +30,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_SERVERS, _RUNS = (up, worker, api), (extract, batch, embed, generate)
+_SERVERS, _RUNS = (up, worker, api), (extract, update, export, batch, embed, generate)
 for command in (*_SERVERS, *_RUNS, status, result, revoke, doctor, tune):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(flower)

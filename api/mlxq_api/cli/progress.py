@@ -62,6 +62,12 @@ def finish(
         say(f"{tally.from_sample:,} answer(s) came from the sample")
     if tally.edited:
         say(f"{tally.edited:,} row(s) have corrections, which are kept")
+    if tally.approved:
+        say(f"{tally.approved:,} row(s) are approved, and stay as they are")
+    if tally.archived:
+        say(f"{tally.archived:,} row(s) are no longer in the input, and are kept; see --no-append")
+    if tally.duplicates:
+        say(f"{tally.duplicates:,} row(s) are of a file that repeats another; see duplicate_of")
     took = f" in {duration(tally.seconds)}" if tally.ran == tally.rows else ""
     succeeded = f"{tally.done - tally.failed:,} of {tally.rows:,} rows succeeded{took}"
     say(f"{succeeded}; the output is {output}")

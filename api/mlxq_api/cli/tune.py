@@ -18,7 +18,7 @@ def tune(
 ) -> None:
     """Find the best batch sizes for a model on this device, and compare mlxq with plain mlx-lm."""
     from mlxq.settings import read_settings
-    from mlxq_api.bulk import staying_awake
+    from mlxq_api.bulk.progress import staying_awake
     from mlxq_api.runners import engine_options
 
     engine = engine_options(read_settings(**flags))

@@ -8,15 +8,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from mlxq.errors import JobError, SetupError
-from mlxq.job import AnyJob
 from mlxq.names import TASK, worker_name
 from mlxq.openai_format.errors import ApiError
 from mlxq.openai_format.parameters import refusal
 from mlxq.openai_format.replies import whole_reply
 from mlxq.openai_format.requests import BODIES, Request, read_request, route_of
-from mlxq.result import Error
-from mlxq.text import as_json
-from mlxq_bulk.plans.plan import OneRound, Outcome, error_of
+from mlxq.rounds import Rounds
+from mlxq_bulk.answer import Answer, encoded
+from mlxq_bulk.plans.plan import Plan, Task, answer_of
 from mlxq_bulk.rows import Row
 
 log = logging.getLogger("mlxq.bulk")
@@ -25,7 +24,7 @@ _UNANSWERED = ("revoked", "cut_short")
 """These get no HTTP status. An unfinished answer would get a 200, and pass for a success."""
 
 
-class BatchPlan(OneRound):
+class BatchPlan(Plan):
     def __init__(self, notices_models: bool = True) -> None:
         self._places: dict[str, str] = {}
         self._notices_models = notices_models
@@ -40,24 +39,55 @@ class BatchPlan(OneRound):
         if (first := self._places.setdefault(custom_id, row.place)) != row.place:
             raise SetupError(f"{first} and {row.place} have one custom_id, {custom_id!r:.100}")
 
-    def jobs(self, row: Row) -> list[AnyJob]:
-        return _request(*call_of(row)).jobs
+    def head(self, index: int, cells: bytes) -> bytes:
+        custom_id = None
+        with contextlib.suppress(AttributeError, RecursionError):  # The line may be no object.
+            custom_id = json.loads(cells).get("custom_id")
+        return b'{"id": "batch_req_%d", "custom_id": %b, ' % (index, encoded(custom_id))
 
-    def head(self, index: int, row: Row) -> str:
-        return f'{{"id": "batch_req_{index}", "custom_id": {as_json(row.cells.get("custom_id"))}, '
+    def encode(self, answer: Answer) -> bytes:
+        """An answer's output is the HTTP response, which holds any error that has a status."""
+        return encoded(
+            {"response": answer.output, "error": None if answer.output else answer.error}
+        )
 
-    def rest(self, outcome: Outcome, row: Row) -> dict[str, Any]:
-        request_id = outcome[0].id if isinstance(outcome, list) else str(uuid.uuid4())
-        if error := error_of(outcome):
-            if refused := _http_error(error, row):
-                return _answered(refused.status, request_id, {"error": refused.error})
-            return {"response": None, "error": error.model_dump()}
-        assert isinstance(outcome, list)
-        request, model = _request(*call_of(row)), outcome[0].model
+    def decode(self, stored: bytes) -> Answer:
+        line = json.loads(stored)
+        if not (response := line["response"]):
+            return Answer(error=line["error"])
+        if response["status_code"] != 200:
+            return Answer(response, response["body"]["error"])
+        return Answer(response, finish_reason=_finish_reason(response["body"]))
+
+    def _task(self, row: Row) -> Task:
+        request = _request(*(call := call_of(row)))
+        is_greedy = all(job.is_greedy for job in request.jobs)
+        return Task(json.dumps(call), is_greedy, self._rounds(request))
+
+    def _rounds(self, request: Request) -> Rounds[Answer]:
+        results = yield request.jobs
+        answer, request_id, model = answer_of(results), results[0].id, results[0].model
+        if error := answer.error:
+            if error["code"] not in _UNANSWERED:
+                answer.output = _refusal(
+                    request_id, ApiError.with_code(error["code"], error["message"])
+                )
+            return answer
         if self._notices_models and (asked := request.body.model) and worker_name(asked) != model:
             self._notices_models = False
             log.warning("The file asks for the model %r, and %s answers.", asked, model)
-        return _answered(200, request_id, whole_reply(request, outcome, model))
+        answer.output = _response(200, request_id, body := whole_reply(request, results, model))
+        answer.finish_reason = _finish_reason(body)
+        return answer
+
+    def _refused(self, error: JobError, row: Row) -> Answer:
+        """A request gets what it would have got over HTTP. A line that is no request gets none."""
+        answer = super()._refused(error, row)
+        with contextlib.suppress(JobError):
+            call_of(row)
+            refused = ApiError.with_code(error.code, f"{row.place}: {error.message}", error.field)
+            answer.output = _refusal(str(uuid.uuid4()), refused)
+        return answer
 
 
 def call_of(row: Row) -> tuple[str, Any]:
@@ -91,19 +121,14 @@ def _request(route: str, body: Any) -> Request:
     return request
 
 
-def _http_error(error: Error, row: Row) -> ApiError | None:
-    """Return what the line's request would have got over HTTP, if it would have got an answer."""
-    try:
-        call = call_of(row)
-    except JobError:
-        return None
-    try:
-        _request(*call)
-    except JobError as refused:
-        return ApiError.with_code(error.code, error.message, refused.field)
-    return None if error.code in _UNANSWERED else ApiError.with_code(error.code, error.message)
+def _finish_reason(body: dict[str, Any]) -> str:
+    reasons = [each.get("finish_reason") for each in body.get("choices", ())]
+    return "length" if "length" in reasons or body.get("status") == "incomplete" else "stop"
 
 
-def _answered(status: int, request_id: str, body: dict[str, Any]) -> dict[str, Any]:
-    response = {"status_code": status, "request_id": request_id, "body": body}
-    return {"response": response, "error": None}
+def _refusal(request_id: str, refused: ApiError) -> dict[str, Any]:
+    return _response(refused.status, request_id, {"error": refused.error})
+
+
+def _response(status: int, request_id: str, body: dict[str, Any]) -> dict[str, Any]:
+    return {"status_code": status, "request_id": request_id, "body": body}

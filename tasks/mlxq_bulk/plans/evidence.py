@@ -1,13 +1,15 @@
 """Checks a row's answer against its cells: where each value stands, and how a locale reads it.
 
-Nothing here needs the model, so it can be applied to a line that an earlier run has written.
+Nothing here needs the model, so it can be applied to an answer that an earlier run has stored.
 """
 
-from typing import Any
+from dataclasses import replace
 
-from mlxq.result import Citation, Result, leaves_of, pointer_of, with_leaves
+from mlxq import result as results
+from mlxq.result import Result, leaves_of, pointer_of, with_leaves
 from mlxq.schemas import Subschemas, listed_values
 from mlxq.text import as_text
+from mlxq_bulk.answer import Answer, Candidate, Citation
 from mlxq_bulk.rows import Row
 
 CONTEXT = 30
@@ -15,18 +17,18 @@ CONTEXT = 30
 
 
 def cited(
-    rest: dict[str, Any],
+    answer: Answer,
     row: Row,
     cells: dict[str, str],
     subschemas: Subschemas,
     locale: str | None,
-) -> dict[str, Any]:
-    """Return a line's `citations` and its `not_in_source`. A part's own citations are kept."""
+) -> tuple[dict[str, Citation | None], list[str]]:
+    """Return an answer's `citations` and its `not_in_source`. A part's own citations are kept."""
     from mlxq.values.citations import find_places
 
-    output, own = rest["output"], (rest.get("citations") or {}) if "parts" in rest else {}
+    output, own = answer.output, (answer.citations or {}) if answer.parts else {}
     citations = {
-        pointer: own.get(pointer) or (at and _citation(row, at.source, at.start, at.end))
+        pointer: own.get(pointer) or (_citation(row, *at) if at else None)
         for pointer, at in find_places(output, cells, locale).items()
     }
     # A choice or a yes or no is the model's own judgement, which no text needs to spell out.
@@ -38,56 +40,69 @@ def cited(
         and str(value).strip()
         and value not in listed_values(subschemas.at(path))
     ]
-    return {"citations": citations, "not_in_source": missing}
+    return citations, missing
 
 
-def of_parts(
-    result: Result, row: Row, cell: tuple[str, int, int], is_truncated: bool
-) -> dict[str, Any]:
-    """Return the keys of a long text's line. `cell` is its column, and its span in the prompt."""
+def with_parts(
+    answer: Answer, result: Result, row: Row, cell: tuple[str, int, int], is_truncated: bool
+) -> Answer:
+    """Add what a long text's result says. `cell` is its column, and its span in the prompt."""
     column, offset, end = cell
 
-    def citation(at: Citation | None) -> dict[str, Any] | None:
-        is_within = at and offset <= at.start < at.end <= end
-        return (
-            _citation(row, column, at.start - offset, at.end - offset) if at and is_within else None
-        )
+    def citation(at: results.Citation | None) -> Citation | None:
+        if at and offset <= at.start < at.end <= end:
+            return _citation(row, column, at.start - offset, at.end - offset)
+        return None
 
-    keys: dict[str, Any] = {"parts": [[a - offset, b - offset] for a, b in result.parts or ()]}
+    def candidate(given: results.Candidate) -> Candidate:
+        at = citation(given.citation)
+        return Candidate(value=given.value, confidence=given.confidence, citation=at)
+
+    answer = replace(answer, parts=[[a - offset, b - offset] for a, b in result.parts or ()])
     if is_truncated:
-        keys["truncated"] = True
+        answer.truncated = True
     elif result.citations is not None:
-        keys["citations"] = {pointer: citation(at) for pointer, at in result.citations.items()}
-    if result.disagreements:
-        keys["disagreements"] = {
-            pointer: [each.model_dump() | {"citation": citation(each.citation)} for each in values]
-            for pointer, values in result.disagreements.items()
-        }
-    return keys
+        answer.citations = {pointer: citation(at) for pointer, at in result.citations.items()}
+    disputed = (result.disagreements or {}).items()
+    answer.disagreements = {at: list(map(candidate, values)) for at, values in disputed} or None
+    return answer
 
 
-def _citation(row: Row, column: str, start: int, end: int) -> dict[str, Any]:
+def placed_in(answer: Answer, row: Row, column: str) -> Answer:
+    """Point a long text's citations at this row, whose column or pages may be other ones."""
+    citations = answer.citations and {
+        pointer: _citation(row, column, at["start"], at["end"])
+        if at and at["quote"] == as_text(row.seen[column])[at["start"] : at["end"]]
+        else None
+        for pointer, at in answer.citations.items()
+    }
+    return replace(answer, citations=citations)
+
+
+def _citation(row: Row, column: str, start: int, end: int) -> Citation:
     quote = as_text(row.seen[column])[start:end]
-    page = {"page": row.page_at(start)} if row.pages and column == "text" else {}
-    return {"column": column, "start": start, "end": end, "quote": quote, **page}
+    found = Citation(column=column, start=start, end=end, quote=quote)
+    if row.pages and column == "text":
+        found["page"] = row.page_at(start)
+    return found
 
 
-def under_locale(rest: dict[str, Any], locale: str) -> dict[str, Any]:
-    """Return a line whose values are read by a locale's conventions."""
+def under_locale(answer: Answer, locale: str) -> Answer:
+    """Return an answer whose values are read by a locale's conventions."""
     from mlxq.values.printed import likely_readings
 
-    values = {pointer_of(path): value for path, value in leaves_of(rest["output"])}
-    ambiguous, changes = set(rest["ambiguous"]), {}
-    for pointer, printed in rest["printed"].items():
+    values = {pointer_of(path): value for path, value in leaves_of(answer.output)}
+    ambiguous, changes = set(answer.ambiguous or ()), {}
+    for pointer, printed in (answer.printed or {}).items():
         likely = likely_readings(printed["text"], printed["readings"], locale)
         if values.get(pointer) in printed["readings"] and len(likely) == 1:
             changes[pointer] = likely[0]
             ambiguous.discard(pointer)
-    return rest | {"output": with_leaves(rest["output"], changes), "ambiguous": sorted(ambiguous)}
+    return replace(answer, output=with_leaves(answer.output, changes), ambiguous=sorted(ambiguous))
 
 
-def in_context(citation: dict[str, Any], text: str) -> str:
-    start, end = int(citation["start"]), int(citation["end"])
+def in_context(citation: Citation, text: str) -> str:
+    start, end = citation["start"], citation["end"]
     before, after = text[max(0, start - CONTEXT) : start], text[end : end + CONTEXT]
     shown = " ".join(f"{before}«{citation['quote']}»{after}".split())
     page = f"p. {citation['page']}: " if "page" in citation else ""

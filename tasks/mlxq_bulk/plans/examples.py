@@ -1,7 +1,6 @@
 """Turns rows with known answers into chat turns, which all of a run's jobs share as a prefix."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path as File
 from typing import Any
 
 from mlxq.errors import SetupError
@@ -12,7 +11,7 @@ from mlxq.values.citations import citations_of
 from mlxq_bulk.cells import CellReader, is_blank
 from mlxq_bulk.fields import fields_of
 from mlxq_bulk.readers.answer_rows import AnswerRow, answer_rows, lists_of
-from mlxq_bulk.readers.opening import open_source
+from mlxq_bulk.readers.opening import Input, name_of, open_source
 from mlxq_bulk.rows import ReadOptions
 from mlxq_bulk.template import ColumnError, columns_of, fill
 
@@ -21,12 +20,13 @@ MAX_EXAMPLES = 200
 _WHOLE_ANSWER = ("output", "answer", "gold")
 
 
-def read_examples(path: str | File, template: str, job: Job) -> list[dict[str, str]]:
+def read_examples(given: Input, template: str, job: Job) -> list[dict[str, str]]:
     """Return a user's and an assistant's message for each row that has an answer."""
     if job.raw:
         raise SetupError("--examples needs the chat template, so it cannot go with raw")
     turns, answers, fields = [], _Answers(job), fields_of(job.json_schema)
-    with open_source(path, ReadOptions(columns=columns_of(template))) as source:
+    path = name_of(given)
+    with open_source(given, ReadOptions(columns=columns_of(template))) as source:
 
         def read() -> Iterator[tuple[str, AnswerRow]]:
             for row in answer_rows(source.rows(), fields, template):
@@ -85,7 +85,7 @@ class _Answers:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._fields = fields_of(job.json_schema)
-        self._reader = CellReader(job)
+        self._reader = CellReader(job.json_schema, job.locale, is_strict=False)
 
     def text(self, rows: list[AnswerRow], prompt: str) -> str | None:
         given = self._given(cells := rows[0].cells | lists_of(rows, self._fields))

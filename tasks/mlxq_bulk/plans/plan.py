@@ -1,91 +1,94 @@
-"""A plan gives a row its jobs and its line of output. Each bulk command has one."""
+"""A plan gives a row its jobs, and makes an answer of their results."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, cast
 
-from mlxq.job import AnyJob
-from mlxq.result import Error, Result
+from mlxq.errors import JobError
+from mlxq.result import Result, total_usage
+from mlxq.rounds import Rounds
+from mlxq_bulk.answer import Answer, Failure
+from mlxq_bulk.fields import Field
 from mlxq_bulk.rows import Row
 
-Outcome = list[Result] | Error
-"""A row's results, or the reason why its jobs could not be sent."""
+
+class Task(NamedTuple):
+    subject: str | None
+    """What the row adds to the plan's settings. It is None if no job can be made of the row."""
+    is_greedy: bool
+    """Whether rows with the same subject can share an answer."""
+    rounds: Rounds[Answer]
 
 
-class Plan(Protocol):
-    @property
-    def revises(self) -> bool:
-        """Whether `revised` may change a line that an earlier run has written."""
+class Plan(ABC):
+    template = ""
+    fields: Sequence[Field] = ()
+    """The fields of an answer that a person can correct."""
+    max_tokens: int | None = None
+    reading = ""
+    """The settings that `finish` applies. They need no model, so they can change after a run."""
 
+    @abstractmethod
     def settings(self) -> dict[str, Any]:
-        """Return the settings that may not change on resuming, by the names that the user knows."""
+        """Return the settings that shape a job, by the names that the user knows."""
 
-    def inspect(self, row: Row) -> None:
+    def inspect(self, row: Row) -> None:  # noqa: B027
         """Look at one row before the run. Raises `SetupError` if the input cannot be run."""
 
-    def jobs(self, row: Row) -> Sequence[AnyJob]:
-        """Return this row's jobs. Raises `JobError` if the row is invalid."""
+    def task(self, row: Row) -> Task:
+        """Return a row's work. That of an invalid row sends no job, and ends in a failure."""
+        try:
+            if row.problem:
+                raise JobError("invalid_job", row.problem)
+            return self._task(row)
+        except JobError as error:
+            return Task(None, False, self._failing(error, row))
 
-    def more_jobs(self, jobs: list[Any], results: list[Result]) -> Sequence[AnyJob]:
-        """Return the jobs of a row's next round, given all of its jobs and results so far."""
+    def finish(self, answer: Answer, row: Row) -> Answer:
+        """Add what depends on the row itself, to an answer that may have been another row's."""
+        return answer
 
-    def outcome(self, jobs: list[Any], results: list[Result]) -> list[Result]:
-        """Return the results that count, once a row's last round has ended."""
+    def head(self, index: int, cells: bytes) -> bytes:
+        """Return the start of a row's line: an open JSON object, up to its answer's first key."""
+        # The input goes back as it was written: a number read and written again may change.
+        return b'{"row": %d, "input": %b, ' % (index, cells)
 
-    def head(self, index: int, row: Row) -> str:
-        """Return the start of this row's line: an open JSON object that ends in a comma and a
-        space.
-        """
+    def encode(self, answer: Answer) -> bytes:
+        """Return the other keys of a row's line, as a JSON object."""
+        return answer.encode()
 
-    def rest(self, outcome: Outcome, row: Row) -> dict[str, Any]:
-        """Return the other keys of this row's line. One of them must be `error`."""
+    def decode(self, stored: bytes) -> Answer:
+        return Answer.decode(stored)
 
-    def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
-        """Return those keys again, under the settings that need no model."""
+    @abstractmethod
+    def _task(self, row: Row) -> Task:
+        """Raises `JobError` if the row is invalid."""
 
+    def _refused(self, error: JobError, row: Row) -> Answer:
+        failure = Failure(code=error.code, message=f"{row.place}: {error.message}")
+        return Answer(error=failure, usage=total_usage([]))
 
-class OneRound:
-    """The part of a plan whose rows each take one round of jobs, and are never revised."""
-
-    revises = False
-
-    def inspect(self, row: Row) -> None:
-        pass
-
-    def more_jobs(self, jobs: list[Any], results: list[Result]) -> Sequence[AnyJob]:
-        return []
-
-    def outcome(self, jobs: list[Any], results: list[Result]) -> list[Result]:
-        return results
-
-    def revised(self, rest: dict[str, Any], row: Row) -> dict[str, Any]:
-        return rest
-
-
-def head_of_row(index: int, row: Row) -> str:
-    # The input goes back as it was written: a number read and written again may change.
-    return f'{{"row": {index}, "input": {row.json}, '
+    def _failing(self, error: JobError, row: Row) -> Rounds[Answer]:
+        yield from ()
+        return self._refused(error, row)
 
 
-def error_of(outcome: Outcome) -> Error | None:
-    if isinstance(outcome, Error):
-        return outcome
-    for result in outcome:
-        if result.finish_reason == "revoked":
-            return Error(code="revoked", message="the job was revoked")
-        if result.error:
-            return result.error
+def refusal_in(task: Task) -> Answer | None:
+    """Return a task's answer if it fails before it has sent any job. This uses the task up."""
+    try:
+        next(task.rounds)
+    except StopIteration as ended:
+        return cast(Answer, ended.value)
     return None
 
 
-def failure_of(rest: dict[str, Any]) -> dict[str, Any] | None:
-    """Return the `code` and `message` of a line that failed. A batch's may be in its response."""
-    response = rest.get("response") or {"status_code": 200}
-    error: dict[str, Any] | None = rest["error"]
-    return error if response["status_code"] == 200 else response["body"]["error"]
-
-
-def is_cut_off(rest: dict[str, Any]) -> bool:
-    """Return whether a line of either plan keeps an answer that stopped at `max_tokens`."""
-    body = rest["response"]["body"] if rest.get("response") else {"choices": [rest]}
-    reasons = [each.get("finish_reason") for each in body.get("choices", ())]
-    return not failure_of(rest) and ("length" in reasons or body.get("status") == "incomplete")
+def answer_of(results: list[Result]) -> Answer:
+    """Return what any plan's answer says about the jobs that made it. It has no output yet."""
+    last, failure = results[-1], None
+    for result in reversed(results):
+        if result.finish_reason == "revoked":
+            failure = Failure(code="revoked", message="the job was revoked")
+        elif result.error:
+            failure = Failure(code=result.error.code, message=result.error.message)
+    usage = total_usage(results)
+    return Answer(None, failure, last.finish_reason, last.model, last.fingerprint, usage)

@@ -10,8 +10,7 @@ from mlxq.errors import SetupError
 from mlxq.text import as_text, folded
 from mlxq_bulk.cells import is_blank, unguarded
 from mlxq_bulk.fields import Field
-from mlxq_bulk.layout import REPEATED
-from mlxq_bulk.rows import Row
+from mlxq_bulk.rows import REPEATED, Row
 from mlxq_bulk.template import prompt_cells
 
 _ENDINGS = ("source", "confidence")

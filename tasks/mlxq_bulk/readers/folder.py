@@ -7,17 +7,16 @@ import io
 import itertools
 import shlex
 import shutil
-import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mlxq.errors import SetupError
 from mlxq.extras import require
 from mlxq.files import opened, reading
-from mlxq_bulk.readers.source import Source, digested
-from mlxq_bulk.rows import ReadOptions, Row
-from mlxq_documents.conversions import PROCESSES, Conversions, Converted, Document
+from mlxq_bulk.readers.source import ALL, Reuse, Source, digested
+from mlxq_bulk.rows import FileFacts, ReadOptions, Row
+from mlxq_documents.conversions import Conversions, Converted, Document, Kept
 from mlxq_documents.kinds import START, TEXT_SUFFIXES, kind_of
 from mlxq_documents.pages import MAX_BYTES, SECONDS, Page
 
@@ -31,17 +30,10 @@ class Folder(Source):
         _check(how)
         self.format = "folder"
         self._names = names
-        self._digests: dict[str, str] = {}
-        """The digest of each file that needs converting. Any other is read again at each pass."""
-        self._digest_of_texts = ""
-        self._refusals: dict[str, str] = {}
-        self._converts_text = how.convert is not None
-        self._counted = 0
-        self._next: Document | None = None
-        self._ahead = PROCESSES
-        self._scratch = tempfile.TemporaryDirectory()
-        seconds = how.convert_timeout or SECONDS
-        self._conversions = Conversions(Path(self._scratch.name), how.convert, seconds)
+        self._pending: collections.OrderedDict[str, Document] = collections.OrderedDict()
+        self._reuse = ALL
+        self._ahead = 1
+        self._conversions = Conversions(how.convert, how.convert_timeout or SECONDS)
 
     def settings(self) -> dict[str, Any]:
         given = {
@@ -51,110 +43,67 @@ class Folder(Source):
         }
         return {name: value for name, value in given.items() if value}
 
-    def outline(self) -> Iterator[Row]:
-        """Yield a row for each file without converting any, and note what each file holds."""
-        whole, texts = hashlib.sha256(), hashlib.sha256()
+    def rows(self) -> Iterator[Row]:
+        whole = hashlib.sha256()
+        self._pending.clear()
         for name in self._names:
-            row, identity = self._outlined(name)
+            rows, identity = self._read(name)
             whole.update(digested(identity))
-            texts.update(b"" if name in self._digests else digested(identity))
-            yield row
-        self._settle(whole.hexdigest())
-        self._digest_of_texts = texts.hexdigest()
-        if self._names and len(self._digests) == len(self._names):
+            yield from rows
+        self.digest = whole.hexdigest()
+        if self._names and len(self._pending) == len(self._names):
             require("documents")
 
-    def only(self, places: set[int]) -> Iterator[tuple[int, Row]]:
-        """Leave the other files out from now on, so that they are never converted."""
-        chosen = {self._names[place]: place for place in sorted(places)}
-        self._names, self.digest = list(chosen), None
-        return ((chosen[row.cells["file"]], row) for row in self.rows())
+    def keep_in(self, kept: Kept, reuse: Reuse = ALL) -> None:
+        self._conversions.kept, self._reuse, self._ahead = kept, reuse, AHEAD
 
-    def digest_as_text(self) -> str:
-        digest = hashlib.sha256()
-        for name in self._names:
-            digest.update(digested(self._as_text(name).json))
-        return digest.hexdigest()
-
-    def keep_in(self, folder: Path) -> None:
-        self._conversions.folder, self._ahead = folder / "documents", AHEAD
-
-    def start_afresh(self) -> None:
-        self._conversions.forget_stale()
-
-    def forget_the_gone(self) -> None:
-        self._conversions.keep_only(map(self._document, self._digests))
-
-    def retry_failures(self, first_settings: Collection[str]) -> None:
-        self._conversions.retries_failures = True
-        if self._converts_text and "convert" not in first_settings:
-            # The text files have their rows already, and a new command is not meant for them.
-            self._converts_text, self._digests = False, {}
-            collections.deque(self.outline(), maxlen=0)
+    def convert(self, stand_in: Row) -> list[Row]:
+        assert stand_in.file
+        document = Document(self.path / stand_in.place, stand_in.file.digest, self._how.vision)
+        self._conversions.start(document)
+        self._pending.pop(stand_in.place, None)
+        for following in itertools.islice(self._pending.values(), self._ahead - 1):
+            self._conversions.start(following)
+        return self._rows_of(stand_in.place, self._conversions.get(document), document.digest)
 
     def is_ready(self) -> bool:
-        return self._next is None or self._conversions.is_ready(self._next)
+        following = next(iter(self._pending.values()), None)
+        return following is None or self._conversions.start(following).done()
 
     def close(self) -> None:
         self._conversions.close()
-        self._scratch.cleanup()
 
-    def rows(self) -> Iterator[Row]:
-        if self.digest is None:
-            collections.deque(self.outline(), maxlen=0)
-        texts = hashlib.sha256()
-        ahead = (self._document(name) for name in self._names if name in self._digests)
-        for document in itertools.islice(ahead, self._ahead):
-            self._conversions.start(document)
-        for index, name in enumerate(self._names):
-            if name in self._digests:
-                for document in itertools.islice(ahead, 1):
-                    self._conversions.start(document)
-                rows = self._rows_of(name, self._conversions.get(self._document(name)))
-            else:
-                rows = self._text_rows(row := self._unconverted(name))
-                texts.update(digested(row.json))
-            if index == self._counted:
-                self._counted, self.more_rows = index + 1, self.more_rows + len(rows) - 1
-            self._next = None
-            yield from rows[:-1]
-            following = self._names[index + 1 : index + 2]
-            self._next = next((self._document(n) for n in following if n in self._digests), None)
-            yield rows[-1]
-        if texts.hexdigest() != self._digest_of_texts:
-            raise self._changed()
-
-    def _document(self, name: str) -> Document:
-        return Document(self.path / name, self._digests[name], self._how.vision)
-
-    def _outlined(self, name: str) -> tuple[Row, str]:
-        """Return a stand-in for a file's rows, and a text that changes if the file does."""
-        path, cells = self.path / name, dict[str, Any](file=name)
+    def _read(self, name: str) -> tuple[list[Row], str]:
+        """Return a file's rows without converting it, and a text that changes if the file does."""
+        path, digest = self.path / name, ""
         try:
             with opened(path) as file:
                 is_text = kind_of(name, start := file.read(START), self._encoding) == "text"
                 if (size := file.seek(0, io.SEEK_END)) > MAX_BYTES:
+                    digest = f"{size} bytes"
                     raise SetupError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
-                is_plain = (
-                    not (self._converts_text and start) or path.suffix.lower() in TEXT_SUFFIXES
-                )
-                if not (is_text and is_plain):
-                    file.seek(0)
-                    self._digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
+                file.seek(0)
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
         except SetupError as error:
-            self._refusals[name] = str(error)
-        if name not in self._digests:
-            row = self._unconverted(name)
-            return self._text_rows(row)[0], row.json
-        cells |= {"page": 1} if self._how.per == "page" else {}
-        row = Row.of(name, cells | {"text": "Its text.", "ocr": False})
+            row = Row.of(name, {"file": name, "text": ""}, problem=str(error))
+            return self._text_rows(row, digest), row.json
         # A text file counts alike whether or not --convert gets it, so that a retry can add that.
-        return row, self._as_text(name).json if is_text else f"{name} {self._digests[name]}"
+        row = self._as_text(name) if is_text else Row(name, f"{name} {digest}", {})
+        converts = self._how.convert and start and self._reuse.converts_text
+        is_plain = not converts or path.suffix.lower() in TEXT_SUFFIXES
+        if is_text and is_plain:
+            return self._text_rows(row, digest), row.json
+        document = Document(path, digest, self._how.vision)
+        if (kept := self._conversions.kept.get(document.key)) and self._is_current(kept):
+            return self._rows_of(name, kept, digest), row.json
+        self._pending[name] = document
+        cells = {"file": name, **({"page": 1} if self._how.per == "page" else {})}
+        facts = FileFacts(digest, is_pending=True)
+        return [Row.of(name, cells | {"text": "…", "ocr": False}, file=facts)], row.json
 
-    def _unconverted(self, name: str) -> Row:
-        if problem := self._refusals.get(name):
-            return Row.of(name, {"file": name, "text": ""}, problem=problem)
-        return self._as_text(name)
+    def _is_current(self, kept: Converted) -> bool:
+        has_command = self._reuse.other_commands or kept.command == self._how.convert
+        return has_command and (self._reuse.failures or not kept.problem)
 
     def _as_text(self, name: str) -> Row:
         path, text, problem = self.path / name, "", None
@@ -169,21 +118,26 @@ class Folder(Source):
         problem = problem or (None if text.strip() else "it is empty")
         return Row.of(name, {"file": name, "text": text}, problem=problem)
 
-    def _text_rows(self, row: Row) -> list[Row]:
+    def _text_rows(self, row: Row, digest: str) -> list[Row]:
         """A form feed starts a new page."""
         pages = row.cells["text"].split("\f")
         if self._how.per == "page":
             converted = Converted(pages=list(map(Page, pages)), problem=row.problem)
-            return self._rows_of(row.place, converted)
+            return self._rows_of(row.place, converted, digest)
         starts = itertools.accumulate((len(page) + 1 for page in pages[:-1]), initial=0)
-        return [dataclasses.replace(row, pages=tuple(zip(starts, itertools.count(1))))]
+        numbered = tuple(zip(starts, itertools.count(1)))
+        return [dataclasses.replace(row, pages=numbered, file=FileFacts.of(digest, pages))]
 
-    def _rows_of(self, name: str, converted: Converted) -> list[Row]:
+    def _rows_of(self, name: str, converted: Converted, digest: str) -> list[Row]:
+        if converted.is_plain:
+            row = Row.of(name, {"file": name, "text": converted.pages[0].text})
+            return self._text_rows(row, digest)
+        facts = FileFacts.of(digest, [page.text for page in converted.pages])
         pages = [(n, page) for n, page in enumerate(converted.pages, start=1) if page.text.strip()]
         if converted.skipped:
             self._notice("some attachments could not be read; the column `skipped` says why")
         is_per_page = self._how.per == "page"
-        is_split = is_per_page and pages and not converted.has_failed_before
+        is_split = is_per_page and pages
         rows = []
         for group in [[page] for page in pages] if is_split else [pages]:
             cells: dict[str, Any] = {"file": name}
@@ -195,10 +149,8 @@ class Folder(Source):
             numbered = tuple(zip(starts, (number for number, _ in group), strict=False))
             place = f"{name}, page {group[0][0]}" if is_split else name
             images = {page.text: page.image for _, page in group if page.image}
-            rows.append(
-                Row.of(place, cells, problem=converted.problem, pages=numbered, images=images)
-            )
-        self.more_columns |= dict.fromkeys(rows[0].cells)
+            more = {"pages": numbered, "images": images, "file": facts}
+            rows.append(Row.of(place, cells, problem=converted.problem, **more))
         return rows
 
 

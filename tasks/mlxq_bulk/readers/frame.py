@@ -1,13 +1,13 @@
 """An input that is a DataFrame, an Arrow table or a list of dicts."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mlxq.errors import SetupError
 from mlxq.frames import column_names, rows_of, with_named_index
-from mlxq_bulk.readers.source import Source, digested
+from mlxq_bulk.readers.header import NoHeader
+from mlxq_bulk.readers.source import Source
 from mlxq_bulk.rows import ReadOptions, Row
 from mlxq_bulk.template import ColumnError, find_column
 
@@ -26,13 +26,9 @@ class FrameSource(Source):
         try:
             needed = {find_column(name, every) for name in how.columns} if every else set()
         except ColumnError as error:
-            raise SetupError(f"{error}. Name one in the prompt") from None
+            raise NoHeader(str(error), ". Name one in the prompt") from None
         self._names = [name for name in every if is_whole or name in needed]
 
-    def rows(self) -> Iterator[Row]:
-        digest = hashlib.sha256()
+    def _rows(self) -> Iterator[Row]:
         for place, cells in enumerate(rows_of(self._frame, self._names)):
-            row = Row.of(f"row {place}", cells)
-            digest.update(digested(row.json))
-            yield row
-        self._settle(digest.hexdigest())
+            yield Row.of(f"row {place}", cells)

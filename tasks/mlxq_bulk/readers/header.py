@@ -13,6 +13,14 @@ TOP_ROWS = 100
 Cells = Sequence[Any]
 
 
+class NoHeader(SetupError):
+    """No row has the columns that were asked for. `cause` says so without advice on flags."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(cause + advice)
+        self.cause = cause
+
+
 def find_header(top: list[Cells], reading: ReadOptions) -> int | None:
     """Return the index of the first row with the prompt's columns. Raises if that is ambiguous."""
     wanted = set(map(folded, reading.columns))
@@ -33,17 +41,18 @@ def find_header(top: list[Cells], reading: ReadOptions) -> int | None:
     return at
 
 
-def no_header(top: list[Cells], reading: ReadOptions) -> SetupError:
+def no_header(top: list[Cells], reading: ReadOptions) -> NoHeader:
     """Return the error for a missing column. It lists the row that looks most like a header."""
     rows = top[reading.header_row - 1 : reading.header_row] if reading.header_row else top
     likeliest = max(rows, key=filled, default=())
     if not filled(likeliest):
-        return SetupError("it is empty" if not reading.header_row else "--header-row is empty")
+        return NoHeader("it is empty" if not reading.header_row else "--header-row is empty")
     missing = [column for column in reading.columns if folded(column) not in _folded(likeliest)]
-    return SetupError(
+    return NoHeader(
         f"there is no column {(missing or reading.columns)[0]!r}. The columns are: "
-        f"{_names(likeliest)}. Name one in --prompt. If those are not its columns, give "
-        "--header-row. For plain text, give --format lines, or --format document if it is one text"
+        f"{_names(likeliest)}",
+        ". Name one in --prompt. If those are not its columns, give "
+        "--header-row. For plain text, give --format lines, or --format document if it is one text",
     )
 
 

@@ -76,7 +76,7 @@ def _row(place: str, value: Any, text: str) -> Row:
     if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
         return Row(place, text, {"line": text}, f"it is nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, dict):
-        return Row(place, text, value)
+        return Row(place, text, value, is_verbatim=True)
     return Row(place, text, {"line": text}, _NO_OBJECT)
 
 

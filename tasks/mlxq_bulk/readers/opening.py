@@ -3,16 +3,20 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from mlxq.errors import SetupError
 from mlxq.files import opened
+from mlxq.frames import library_of
 from mlxq_bulk.readers.folder import Folder
+from mlxq_bulk.readers.frame import FrameSource
 from mlxq_bulk.readers.listing import is_glob, list_files
 from mlxq_bulk.readers.source import Source
 from mlxq_bulk.readers.table_file import TableFile
@@ -23,13 +27,21 @@ FORMATS = ("csv", "jsonl", "json", "parquet", "xlsx", "lines", "document")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", *WORKBOOK_SUFFIXES)
 BY_FRAME = "pass a query's rows to mlxq.extract in Python, as docs/bulk.md shows"
 
-Input = str | Path | Sequence[str | Path]
+Input = Any
+"""A path, several paths, or a frame."""
+
+
+def name_of(given: Input) -> str:
+    return "the frame" if library_of(given) else str(given)
 
 
 @contextlib.contextmanager
 def open_source(given: Input, how: ReadOptions, target: Path | None = None) -> Iterator[Source]:
     """A folder's rows leave out `target`. Standard input (`-`) or a pipe is first copied."""
-    names = [str(given)] if isinstance(given, str | Path) else list(map(str, given))
+    if library_of(given):
+        yield FrameSource(given, how, is_whole=True)
+        return
+    names = [os.fspath(given)] if isinstance(given, str | os.PathLike) else list(map(str, given))
     if how.format not in (None, *FORMATS):
         raise SetupError(f"--format must be one of {', '.join(FORMATS)}")
     if not names:
@@ -47,6 +59,8 @@ def open_source(given: Input, how: ReadOptions, target: Path | None = None) -> I
             with path.open("wb") as copy:
                 shutil.copyfileobj(pipe, copy)
             names = [str(path)]
+        if len(names) == 1 and not (path.expanduser().exists() or is_glob(name)):
+            raise SetupError(f"cannot read {name}: No such file or directory")
         if len(names) == 1 and path.is_file() and not how.convert:
             _refuse_database(path, name)
         source: Source

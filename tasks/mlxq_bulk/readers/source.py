@@ -1,25 +1,36 @@
-"""The input of a run, which is read several times and must stay the same."""
+"""The input of a run, which is read once into the run's database."""
 
 import codecs
 import contextlib
+import hashlib
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlxq.errors import SetupError
 from mlxq.files import UTF8, encoding_of, opened, spelled
 from mlxq_bulk.rows import ReadOptions, Row
+from mlxq_documents.conversions import Kept
 
 log = logging.getLogger("mlxq.bulk")
 
 
-class InputChanged(SetupError):
-    """The input's rows are not those that the run has read before."""
+class Reuse(NamedTuple):
+    """Which of the documents that a run has read before it takes as they are."""
+
+    failures: bool = True
+    other_commands: bool = True
+    """Those that were converted under another `--convert`."""
+    converts_text: bool = True
+    """Whether `--convert` gets the text files, and not only those that could not be read."""
+
+
+ALL = Reuse()
 
 
 class Source:
-    """The methods that do nothing here matter only for rows that are slow to make."""
+    """The methods that do nothing here matter only for documents, which are slow to convert."""
 
     def __init__(self, path: Path, name: str, how: ReadOptions) -> None:
         self.path = path
@@ -27,58 +38,43 @@ class Source:
         self.format = ""
         self.digest: str | None = None
         """The digest of the rows, once all have been read. It ignores how they were saved."""
-        self.more_rows = 0
-        self.more_columns: dict[str, None] = {}
-        """The rows and the columns that `rows` has found so far, beyond those of `outline`."""
         self._how = how
+        self._is_quiet = False
         self._noticed: set[str] = set()
         self._encoding = _named(how.encoding) if how.encoding else None
 
     def rows(self) -> Iterator[Row]:
-        raise NotImplementedError
-
-    def outline(self) -> Iterator[Row]:
-        """Yield the rows as far as they can be known quickly, to check them before a run."""
-        return self.rows()
-
-    def only(self, places: set[int]) -> Iterator[tuple[int, Row]]:
-        """Yield the rows at these places of the outline, each with its place."""
-        return ((place, row) for place, row in enumerate(self.rows()) if place in places)
+        """Yield the rows. A document that has yet to be converted has one that stands in for it."""
+        digest = hashlib.sha256()
+        for row in self._rows():
+            digest.update(digested(row.json))
+            yield row
+        self.digest = digest.hexdigest()
 
     def settings(self) -> dict[str, Any]:
         """Return the options that change the rows, but not their digest."""
         return {}
 
-    def digest_as_text(self) -> str | None:
-        """Return the digest under which the first release knew this input."""
-        return self.digest
+    def has_changed(self) -> bool:
+        """Return whether the input is known to have been edited since it was opened."""
+        return False
+
+    def keep_in(self, kept: Kept, reuse: Reuse = ALL) -> None:
+        """Keep converted documents in this store, and use those that it has."""
+
+    def convert(self, stand_in: Row) -> list[Row]:
+        """Return the rows of a document that had yet to be converted."""
+        return [stand_in]
 
     def is_ready(self) -> bool:
-        """Return whether `rows` can give its next row without waiting."""
+        """Return whether the next call of `convert` would return without waiting."""
         return True
-
-    def keep_in(self, folder: Path) -> None:
-        """Keep what was costly to read in a run's folder."""
-
-    def start_afresh(self) -> None:
-        """Forget whatever was kept that a new run should read again."""
-
-    def forget_the_gone(self) -> None:
-        """Remove whatever was kept for rows that the input no longer has."""
-
-    def retry_failures(self, first_settings: Collection[str]) -> None:
-        """Read again what could not be read before. The run began with the settings so named."""
 
     def close(self) -> None:
         """End any process that was started."""
 
-    def _settle(self, digest: str) -> None:
-        if self.digest not in (None, digest):
-            raise self._changed()
-        self.digest = digest
-
-    def _changed(self) -> SetupError:
-        return InputChanged(f"{self.name} changed during the run")
+    def _rows(self) -> Iterator[Row]:
+        raise NotImplementedError
 
     def _encoding_of(self, path: Path) -> str:
         if self._encoding:
@@ -91,7 +87,7 @@ class Source:
         return encoding
 
     def _notice(self, message: str) -> None:
-        if message not in self._noticed:
+        if not (self._is_quiet or message in self._noticed):
             self._noticed.add(message)
             log.warning("%s: %s", self.name, message)
 
@@ -100,8 +96,8 @@ class Source:
         try:
             yield
         except SetupError as error:
-            named = str(error) if self.name in str(error) else f"{self.name}: {error}"
-            raise SetupError(named) from None
+            error.args = (f"{self.name}: {error}",)
+            raise
         except UnicodeError as error:
             message = f"{self.name} cannot be decoded; name its --encoding ({error})"
             raise SetupError(message) from None

@@ -1,6 +1,6 @@
 """An input that is one file of rows."""
 
-import hashlib
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +10,7 @@ from mlxq.extras import require
 from mlxq.files import opened, reading
 from mlxq_bulk.readers.delimited import delimited
 from mlxq_bulk.readers.jsons import lines_of_json, whole_json
-from mlxq_bulk.readers.source import Source, digested
+from mlxq_bulk.readers.source import Source
 from mlxq_bulk.rows import ReadOptions, Row
 
 _BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
@@ -19,22 +19,28 @@ _BY_MAGIC = {b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx", b"PAR1": "parqu
 
 
 class TableFile(Source):
-    def __init__(self, path: Path, name: str, how: ReadOptions) -> None:
+    def __init__(self, path: Path, name: str, how: ReadOptions, is_quiet: bool = False) -> None:
         super().__init__(path, name, how)
+        self._is_quiet = is_quiet
         if how.delimiter is not None and (len(how.delimiter) != 1 or how.delimiter in '"\r\n'):
             raise SetupError("--delimiter must be one character, or tab")
+        self._opened_as = self._stamp()
         with self._naming_errors():
             self.format = how.format or self._format()
 
-    def rows(self) -> Iterator[Row]:
-        digest = hashlib.sha256()
-        with self._naming_errors():
-            for row in self._rows():
-                digest.update(digested(row.json))
-                yield row
-        self._settle(digest.hexdigest())
+    def has_changed(self) -> bool:
+        return self._stamp() != self._opened_as
+
+    def _stamp(self) -> tuple[int, int] | None:
+        with contextlib.suppress(OSError):
+            return (stat := self.path.stat()).st_size, stat.st_mtime_ns
+        return None
 
     def _rows(self) -> Iterator[Row]:
+        with self._naming_errors():
+            yield from self._read()
+
+    def _read(self) -> Iterator[Row]:
         if self.format == "xlsx":
             require("tables")
             from mlxq_bulk.readers.workbook import workbook

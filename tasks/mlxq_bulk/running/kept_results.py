@@ -1,16 +1,39 @@
-"""Keeps results in a folder until a row has used them: a long text's parts, or a sample's rows."""
+"""Keeps results until a row has used them: a long text's parts, or a sample's rows."""
 
 import contextlib
-import functools
 import hashlib
 import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 from mlxq.job import AnyJob
 from mlxq.result import Result
-from mlxq_bulk.running.runner import JobRunner
+from mlxq_bulk.runner import JobRunner, Model
+
+
+class Shelf(Protocol):
+    def read(self, key: str) -> str | None: ...
+
+    def write(self, key: str, result: str) -> None: ...
+
+    def remove(self, key: str) -> None: ...
+
+
+class ResultFiles:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def read(self, key: str) -> str | None:
+        with contextlib.suppress(FileNotFoundError):
+            return (self._folder / f"{key}.json").read_text("utf-8")
+        return None
+
+    def write(self, key: str, result: str) -> None:
+        (self._folder / f"{key}.json").write_text(result, "utf-8")
+
+    def remove(self, key: str) -> None:
+        (self._folder / f"{key}.json").unlink(missing_ok=True)
 
 
 class KeptResults:
@@ -22,46 +45,55 @@ class KeptResults:
     def __init__(
         self,
         runner: JobRunner,
-        folder: Path,
-        model: dict[str, str],
+        shelf: Shelf,
+        model: Model,
         keeps: Callable[[AnyJob, Result], bool] = lambda job, result: False,
         is_for_later: bool = False,
     ) -> None:
         """If the results are for a later run, this one neither reads nor frees them."""
-        self._runner, self._folder, self._model = runner, folder, json.dumps(model)
+        self._runner, self._shelf, self._model = runner, shelf, model
         self._keeps, self._is_for_later = keeps, is_for_later
-        self._files: dict[str, Path] = {}
+        self._keys: dict[str, str] = {}
+        self._found: dict[str, str] = {}
+        """The id of the job that has taken each result."""
         self.identify, self.start = runner.identify, runner.start
         self.revoke, self.close = runner.revoke, runner.close
         self.found = 0
 
     def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
-        key = hashlib.sha256(f"{self._model} {job.model_dump_json()}".encode()).hexdigest()
-        path = self._folder / f"{key}.json"
-        if not self._is_for_later:
-            self._files[job_id] = path
-            with contextlib.suppress(FileNotFoundError, ValueError):  # A power cut may tear it.
-                kept = Result.model_validate_json(path.read_bytes())
-                self.found += 1
+        name = f"{json.dumps(self._model.place)} {job.model_dump_json()}"
+        key = hashlib.sha256(name.encode()).hexdigest()
+        # Two sampled jobs may be equal, and must not share a result.
+        if not self._is_for_later and key not in self._found:
+            self._keys[job_id] = key
+            if kept := self._read(key):
+                self._found[key], self.found = job_id, self.found + 1
                 return lambda: kept
         wait = self._runner.submit(job_id, job)
 
-        @functools.cache
         def wait_and_keep() -> Result:
             if self._keeps(job, result := wait()):
-                self._folder.mkdir(exist_ok=True)
-                path.write_text(result.model_dump_json(), encoding="utf-8")
+                self._shelf.write(key, result.model_dump_json())
             return result
 
         return wait_and_keep
 
+    def is_done(self, job_id: str) -> bool:
+        is_found = self._found.get(self._keys.get(job_id, "")) == job_id
+        return is_found or self._runner.is_done(job_id)
+
     def release(self, job_id: str) -> None:
         self._runner.release(job_id)
-        if path := self._files.pop(job_id, None):
-            path.unlink(missing_ok=True)
+        if key := self._keys.pop(job_id, None):
+            self._found.pop(key, None)
+            self._shelf.remove(key)
 
-    def clear(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+    def _read(self, key: str) -> Result | None:
+        with contextlib.suppress(ValueError):  # A power cut may have torn it.
+            kept = Result.model_validate_json(self._shelf.read(key) or "")
+            if len({kept.fingerprint, self._model.fingerprint} - {None}) < 2:
+                return kept
+        return None
 
 
 def is_lasting(job: AnyJob, result: Result) -> bool:

@@ -16,6 +16,7 @@ from mlxq.store.connection import celery_app, check_connection
 from mlxq.store.retry import REDIS_ERRORS, retry_on_outage
 from mlxq.store.store import Store
 from mlxq.store.workers import default_names
+from mlxq_bulk.runner import Model
 
 log = logging.getLogger("mlxq.bulk")
 
@@ -47,7 +48,7 @@ class QueueRunner:
         self._has_worker = True
         self._checked_at = 0.0
 
-    def identify(self, earlier_name: str | None) -> dict[str, str]:
+    def identify(self, earlier_name: str | None) -> Model:
         live = retry_on_outage(self._store.workers.live_names)
         if not self._name:
             keeps_name = earlier_name and (earlier_name in live or not live)
@@ -59,7 +60,9 @@ class QueueRunner:
             if known and self._name not in known:
                 names = ", ".join(known)
                 raise SetupError(f"no worker is named {self._name!r}; the names are {names}")
-        return {"model": self._name}
+        reports = retry_on_outage(self._store.workers.live)
+        known = list({r.fingerprint for r in reports if self._name in r.names and r.fingerprint})
+        return Model(self._name, fingerprint=known[0] if len(known) == 1 else None)
 
     def start(self) -> None:
         self._check_workers()
@@ -89,6 +92,10 @@ class QueueRunner:
 
         retry_on_outage(poll)
         return wait
+
+    def is_done(self, job_id: str) -> bool:
+        """To find out would take as long as the wait does."""
+        return False
 
     def release(self, job_id: str) -> None:
         retry_on_outage(lambda: self._store.forget(job_id))

@@ -1,285 +1,335 @@
-"""A bulk run, which checks its input, starts or resumes, and records each row's outcome."""
+"""A bulk run. It takes in its input and a person's edits, runs the loop, and writes its output."""
 
-import contextlib
 import logging
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
 
-from mlxq.errors import GaveUp, JobError, SetupError
-from mlxq_bulk.journal import Entries, Journal, Write
-from mlxq_bulk.layout import Layout
-from mlxq_bulk.plans.plan import Outcome, Plan, error_of, failure_of
-from mlxq_bulk.readers.source import InputChanged, Source
+from mlxq.errors import SetupError
+from mlxq_bulk import migration
+from mlxq_bulk.database import pruning
+from mlxq_bulk.database.answers import Answers, Mark, Setup, digest_of, digests_of
+from mlxq_bulk.database.database import Database, folder_of
+from mlxq_bulk.database.inputs import StagedInput
+from mlxq_bulk.database.kept import Documents, Parts
+from mlxq_bulk.database.view import IS_DECIDED, View
+from mlxq_bulk.outputs.output import Output
+from mlxq_bulk.plans.plan import Plan, refusal_in
+from mlxq_bulk.readers.source import Reuse, Source
 from mlxq_bulk.rows import Row
-from mlxq_bulk.run_folder import RunFolder
-from mlxq_bulk.running.kept_results import KeptResults, is_of_a_part
-from mlxq_bulk.running.runner import JobRunner
-from mlxq_bulk.running.window import ROWS, Window, jobs_of
+from mlxq_bulk.runner import JobRunner, Model
+from mlxq_bulk.running.conditions import Conditions
+from mlxq_bulk.running.kept_results import KeptResults, ResultFiles, is_of_a_part
+from mlxq_bulk.running.loop import AllFailed, Choice, Loop, LoopOptions
+from mlxq_bulk.running.run_folder import start_afresh
+from mlxq_bulk.settings import RunSettings
 from mlxq_bulk.tally import Tally
 
 log = logging.getLogger("mlxq.bulk")
 
-EARLY_ROWS = 20
-FIXED = ("input", "schema", "confidence", "per")
+FIXED = ("schema", "confidence", "per", "command")
 """Not even a retry may change these settings, since the output's columns follow from them."""
 
 
-class _AllFailed(GaveUp):
-    pass
-
-
 @dataclass(frozen=True)
-class RunOptions:
+class RunOptions(LoopOptions):
+    update: bool = False
+    redo: Conditions | None = None
     retry_failed: bool = False
-    keep_going: bool = False
-    window: int = ROWS
-    on_progress: Callable[[Tally], None] = lambda tally: None
-
-
-@dataclass(frozen=True)
-class Work:
-    """How some rows are to be run."""
-
-    settings: dict[str, Any]
-    runner: JobRunner
-    options: RunOptions
-    is_early: bool = False
-    """No row has succeeded under these settings, so the run gives up if the first all fail."""
-
-
-class Table(Protocol):
-    def check(self, rows: int, columns: list[str]) -> None:
-        """Raise `SetupError` if the table cannot hold so many rows and these columns."""
-
-    def write(self, entries: Entries, path: Path, tally: Tally) -> Layout | None:
-        """Return its layout, if a person's edits of it could be read."""
-
-
-def survey(source: Source, plan: Plan) -> tuple[int, list[str]]:
-    """Check the whole input before any model loads. Return its number of rows, and its columns."""
-    count, is_usable, problem = 0, False, None
-    columns: dict[str, Any] = {}
-    for row in source.outline():
-        count += 1
-        columns.update(row.cells)
-        plan.inspect(row)
-        if not is_usable:
-            try:
-                is_usable = bool(jobs_of(plan, row))
-            except JobError as error:
-                problem = problem or error.message
-    if not is_usable:
-        raise SetupError(f"{source.name} has no row to run: {problem or 'it is empty'}")
-    return count, list(columns)
-
-
-class BulkRun:
-    _takes_edits = False
-
-    def __init__(self, source: Source, plan: Plan, target: Path, table: Table | None) -> None:
-        self._source = source
-        self._plan = plan
-        self._table = table
-        self._outlined_rows, columns = survey(source, plan)
-        if table:
-            table.check(self._outlined_rows, columns)
-        self._folder = RunFolder(target, table is not None, self._takes_edits)
-        self.journal = Journal(self._folder, source, plan)
-        source.keep_in(self._folder.path)
+    prune: bool = False
+    with_approved: bool = False
+    """Whether the model answers approved rows too, so that it can be scored on them."""
 
     @property
-    def _rows(self) -> int:
-        return self._outlined_rows + self._source.more_rows
+    def is_partial(self) -> bool:
+        """Whether its settings are for some rows alone, while the run keeps its own."""
+        return bool(self.redo or self.retry_failed)
+
+
+class Run:
+    def __init__(
+        self,
+        db: Database,
+        source: Source,
+        plan: Plan,
+        output: Output,
+        options: RunOptions,
+        settings: RunSettings | None = None,
+    ) -> None:
+        """Read and check the whole input, before any model loads. `settings` are to be stored."""
+        self._db, self._source, self._plan, self._output = db, source, plan, output
+        self._options, self._settings = options, settings
+        self._answers, self.view = Answers(db), View(db, plan)
+        self._documents = Documents(db)
+        try:
+            self._stage()
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
-        self._source.close()  # Nothing may write to the folder once it is unlocked.
-        self._folder.close()
+        self._source.close()  # Its threads store documents.
+        self._documents.close()
 
-    def complete(self, runner: JobRunner, options: RunOptions, sample: Path | None = None) -> Tally:
+    def complete(self, runner: JobRunner, sample: Path | None = None) -> Tally:
         """`sample` is a folder in which a sample of this input may have left its results."""
-        folder = self._folder
-        identity = runner.identify(folder.state.settings.get("model"))
+        db, options, output = self._db, self._options, self._output
+        model = runner.identify(self._model_name() or migration.model_name(output.path))
+        redo = (options.redo.key, self._redo_key(model)) if options.redo else None
+        command = migration.Command(self._source, self._documents, model, redo)
+        if migration.migrate(self.view, output.path, command):
+            self._stage()
+        self._model, changes = model, self._changes(model)
+        self._accept(changes)
+        output.open(self.view, self._settings)
+        before = db.state
+        setup = self._apply(model, changes)
         sampled = None
         if sample and any(sample.glob("*.json")):
-            runner = sampled = KeptResults(runner, sample, identity)
-        settings = {"input": self._source.digest, **self._plan.settings(), **identity}
-        settings = self._as_first_released(settings | self._source.settings())
-        parts = KeptResults(runner, folder.path / "parts", identity, is_of_a_part)
+            runner = sampled = KeptResults(runner, ResultFiles(sample), model)
+        if "long" in setup.digests:
+            runner = KeptResults(runner, Parts(db), model, is_of_a_part)
+        work = Tally(0)
         try:
-            tally = self._answer(settings, parts if "long" in settings else runner, options)
-            if tally.ran:
-                parts.clear()
-            if self._table and tally.done == tally.rows:
-                self._write_table(self._table, tally)
-        except OSError as error:
-            # The jobs in flight are left running, and the next run collects them.
-            message = f"cannot write {folder.target}: {error.strerror or error}"
-            raise GaveUp(f"{message}. The same command goes on from here") from None
-        except InputChanged as error:
-            raise self._after_change(error) from None
-        tally.from_sample = sampled.found if sampled else 0
-        return tally
+            tally = self._run(runner, setup, changes, work)
+        except AllFailed:  # The corrected command then goes on from what there was before.
+            with db.transaction():
+                self._answers.forget_failures(setup)
+                db.save(setup=before.setup or setup.id, settings=before.settings)
+            output.take_back()
+            raise
+        if tally.done == tally.rows:
+            self._say_what_waits()
+            pruning.prune(db, is_asked=options.prune)
+        if self._source.has_changed():
+            db.save(has_input_changed=True)
+            log.warning(
+                "%s changed during the run. The same command reads it again.", self._source.name
+            )
+        reused = tally.done - work.ran if options.update and not options.is_partial else None
+        done = {name: getattr(work, name) for name in ("to_run", "ran", "seconds", "kept")}
+        return replace(tally, **done, reused=reused, from_sample=sampled.found if sampled else 0)
 
-    def _answer(self, settings: dict[str, Any], runner: JobRunner, options: RunOptions) -> Tally:
-        return self._go_on(self._resume(settings, runner, options), settings, runner, options)
+    def _stage(self) -> None:
+        db, source, options = self._db, self._source, self._options
+        command = digests_of(source.settings()).get("convert")
+        is_other = bool(db.state.input) and command != db.state.input.get("convert")
+        self._has_other_command = is_other and not options.is_partial
+        retries = options.retry_failed or (self._output.was_removed(db) and not options.update)
+        # A command that a retry adds is meant for the files that failed.
+        converts_text = not options.retry_failed or "convert" in db.state.input
+        source.keep_in(
+            self._documents, Reuse(not retries, not self._has_other_command, converts_text)
+        )
+        key = self._settings.key if self._settings else []
+        self.input = StagedInput(db, survey(source, self._plan), source.name, key)
+        self._output.check(self.input.count, self.input.columns)
 
-    def _write_table(self, table: Table, tally: Tally, entries: Entries | None = None) -> None:
-        draft = self._folder.path / f"table{self._folder.target.suffix}"
-        layout = table.write(entries or self.journal.entries, draft, tally)
-        self._folder.install_table(draft, layout)
+    def _model_name(self) -> str | None:
+        setup = self._db.state.setup
+        return self._answers.setup(setup).model.name if setup else None
 
-    def _after_change(self, error: InputChanged) -> SetupError:
-        return SetupError(f"{error}; put it back as it was")
+    def _redo_key(self, model: Model) -> str:
+        redo = self._options.redo
+        return digest_of([model.place, digests_of(self._plan.settings()), redo and redo.key])
 
-    def _refusal(self, changes: list[str], advice: str = "") -> SetupError:
-        names = ", ".join("model" if name == "weights" else name for name in changes)
+    def _input_digests(self) -> dict[str, str]:
+        return digests_of({"input": self._source.digest, **self._source.settings()})
+
+    def _changes(self, model: Model) -> list[str]:
+        """Return the names of the settings that are not the run's."""
+        state = self._db.state
+        if state.setup is None:
+            return []
+        setup = self._answers.setup(state.setup)
+        before, now = (
+            state.input | setup.digests,
+            self._input_digests() | digests_of(self._plan.settings()),
+        )
+        names = [name for name in before | now if before.get(name) != now.get(name)]
+        with self._db.transaction():
+            return names + ["model"] * (self._answers.model_id(model) != setup.model_id)
+
+    def _accept(self, changes: list[str]) -> None:
+        """Raise `SetupError` unless the run may go on with these changes, or start it afresh."""
+        db, options, path = self._db, self._options, self._output.path
+        if not db.value("SELECT 1 FROM answers UNION ALL SELECT 1 FROM decisions"):
+            if options.is_partial:
+                raise SetupError(
+                    f"{'--redo' if options.redo else '--retry-failed'}: {path} has no earlier run"
+                )
+        elif options.is_partial:
+            takes_input = options.retry_failed or (options.update and changes == ["input"])
+            if refused := [n for n in changes if n in FIXED or (n == "input" and not takes_input)]:
+                flag = "--redo" if options.redo else "--retry-failed"
+                raise self._refusal(
+                    refused,
+                    f"{flag} cannot change that, so run --update by itself first. Or resume",
+                )
+        elif options.update:
+            if "schema" in changes and self._plan.settings()["schema"] is None:
+                raise SetupError(
+                    f"{path} was made with a schema, and this command has none. `mlxq update"
+                    f" {path}` runs with the stored settings. For answers in free text, choose"
+                    " another -o"
+                )
+        elif self._output.was_removed(db) and (changes or self._output.is_the_record):
+            log.warning("%s is gone, so the run starts afresh.", path)
+            start_afresh(db, path)
+        elif changes and not (changes == ["input"] and db.state.has_input_changed):
+            what = "only the rows that have changed" if changes == ["input"] else "the rows again"
+            raise self._refusal(
+                changes, f"Add --update to run {what}. Or resume" if self._settings else "Resume"
+            )
+
+    def _refusal(self, changes: list[str], advice: str) -> SetupError:
+        path = self._output.path
         return SetupError(
-            f"{self._folder.target} was started with another {names}. {advice or 'Resume'} it as "
-            f"it was, choose another output with -o, or remove it and {self._folder.path} to start "
-            "again"
+            f"{path} was started with another {', '.join(changes)}. {advice} it as it was, choose "
+            f"another output with -o, or remove it and {folder_of(path)} to start again"
         )
 
-    def _as_first_released(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """Return the settings with the input's digest as a run from before documents has it."""
-        folder = self._folder
-        if folder.state.settings and "input" in folder.changes(settings):
-            earlier = settings | {"input": self._source.digest_as_text()}
-            if "input" not in folder.changes(earlier):
-                log.warning(
-                    "This run began by reading its documents as plain text. Check those rows."
-                )
-                return earlier
-        return settings
+    def _apply(self, model: Model, changes: list[str]) -> Setup:
+        """Make the input and the settings the run's. Return the setup that the jobs run under."""
+        db, settings, digests = self._db, self._settings, self._input_digests()
+        is_new = digests["input"] != db.state.input.get("input")
+        with db.holding_still(), db.transaction():
+            self._has_other_rows = self.input.apply(bool(settings and settings.append), is_new)
+            setup = self._answers.setup_for(
+                self._answers.model_id(model), digests_of(self._plan.settings())
+            )
+            if self._has_other_command:
+                stale = "DELETE FROM documents WHERE json_extract(converted, '$.command') IS NOT ?"
+                db.execute(stale, [self._source.settings().get("convert")])
+            if self._has_other_rows or changes:
+                db.execute("UPDATE state SET revision = revision + 1")
+            if self._options.is_partial:
+                own, digests = db.state.settings, db.state.input | {"input": digests["input"]}
+                settings = own and settings and own.shown_as(settings)
+            job_ids = {} if changes else db.state.job_ids
+            own_id = db.state.setup if self._options.is_partial else setup.id
+            db.save(
+                settings=settings,
+                setup=own_id,
+                input=digests,
+                has_input_changed=False,
+                job_ids=job_ids,
+            )
+        return setup
 
-    def _resume(self, settings: dict[str, Any], runner: JobRunner, options: RunOptions) -> Tally:
-        folder, journal = self._folder, self.journal
-        changes = folder.changes(settings)
-        was_removed = bool(folder.state.tables) and not folder.target.exists()
-        if not journal.has_lines() or (changes and was_removed and not options.retry_failed):
-            if options.retry_failed:
-                raise SetupError(f"--retry-failed: {folder.target} has no earlier run")
-            journal.check_start()
-            if journal.has_lines():
-                log.warning(
-                    "%s is gone and the settings have changed: starting afresh.", folder.target
-                )
-            # This comes first, so that a model that does not load leaves nothing behind.
-            runner.start()
-            self._start_afresh()
-            if changes:
-                folder.begin(settings)
-            folder.lines.touch()
-            return Tally(self._rows)
-        if refused := [name for name in changes if name in FIXED or not options.retry_failed]:
-            raise self._refusal(refused)
+    def _run(self, runner: JobRunner, setup: Setup, changes: list[str], work: Tally) -> Tally:
+        db, options = self._db, self._options
+        loop = Loop(db, self.view, self._source, runner, setup, options, self._output.advance)
+        lacking = Choice("answer IS NULL", with_approved=options.with_approved)
+        self._read_again()
+        self._output.begin()
         if options.retry_failed:
-            self._source.retry_failures(folder.state.settings)
-        tally = self._count()
-        if journal.repair() | self._revise():
-            tally = self._count()
-        if tally.done < tally.rows and not options.retry_failed:
-            log.warning("Resuming: %s of %s rows are done.", f"{tally.done:,}", f"{tally.rows:,}")
+            # A file that is converted at last has new rows, as a changed input has.
+            first = 0 if "input" in changes else db.state.next_row
+            failed = f"marks & {Mark.FAILED} OR (answer IS NULL AND rows.id >= {first})"
+            self._loop(loop, Choice(failed, lambda entry: True), work)
+        elif options.redo and not options.update and next(loop.records(lacking), None):
+            raise SetupError(f"--redo: {self._output.path} is unfinished; resume it first")
+        elif not options.redo or setup.id == db.state.setup:
+            self._loop(loop, lacking, work, says_resuming=not options.update)
+        if options.redo:
+            key = self._redo_key(self._model)
+            after = db.state.redo[1] if db.state.redo and db.state.redo[0] == key else lacking.after
+            self._loop(
+                loop, Choice("answer IS NOT NULL", options.redo.match, redo=key, after=after), work
+            )
+            db.save(redo=None)
+        # An edit that was made meanwhile may have taken back an approval.
+        while (tally := self._output.finish()).done < tally.rows and not options.is_partial:
+            self._loop(loop, lacking, work)
         return tally
 
-    def _start_afresh(self) -> None:
-        if self._folder.state.settings:
-            self.journal.clear()
-        self._source.start_afresh()
+    def _loop(self, loop: Loop, choice: Choice, work: Tally, says_resuming: bool = False) -> None:
+        view = self.view
+        is_plain = not (choice.test or self._db.value("SELECT 1 FROM decisions"))
+        rows, lacking, failed, chosen = view.count(
+            "TRUE",
+            "answer IS NULL",
+            f"marks & {Mark.FAILED} AND NOT ({choice.where})",
+            choice.where,
+        )
+        if not (count := chosen if is_plain else sum(1 for _ in loop.records(choice))):
+            return
+        work.rows, work.failed, work.to_run = rows, failed, work.ran + count
+        work.done = max(0, rows - count - (lacking if choice.test else 0))
+        if says_resuming and work.done:
+            log.warning("Resuming: %s of %s rows are done.", f"{work.done:,}", f"{rows:,}")
+        loop.run(choice, work)
 
-    def _revise(self) -> bool:
-        """Apply the settings that need no model to the rows that are done."""
-        if not self._plan.revises:
-            return False
-        with self.journal.revising() as write:
-            for index, row, rest in self.journal.entries():
-                if (revised := self._plan.revised(rest, row)) != rest:
-                    write(index, row, revised)
-        return True
+    def _read_again(self) -> None:
+        """Apply the settings that need no model to the stored answers."""
+        db, plan = self._db, self._plan
+        setup, changed = self._answers.setup(db.state.setup or 0), []
+        # The error of a row that cannot be sent names its place, which may have changed.
+        unsent = f" OR marks & {Mark.UNSENT}" * (
+            self._has_other_rows and not self._options.is_partial
+        )
+        stale = f"reading IS NOT '{plan.reading}'{unsent}"
+        if not db.value(f"SELECT 1 FROM answers WHERE setup = ? AND ({stale})", setup.id):
+            return
+        for entry in self.view.entries(f"answer IS NOT NULL AND ({stale})"):
+            before = plan.decode(stored := entry.stored or b"")
+            answer = plan.finish(before, entry.row)
+            if before.error and not before.model and unsent:
+                again = refusal_in(plan.task(entry.row))
+                answer = again if again and again.cause != before.cause else answer
+            changed.append((entry.id, answer, stored if answer == before else plan.encode(answer)))
+            if len(changed) == self._options.window:
+                self._answers.revise(setup, plan.reading, changed)
+                changed.clear()
+        self._answers.revise(setup, plan.reading, changed)
 
-    def _count(self, entries: Entries | None = None) -> Tally:
-        tally = Tally(self._rows)
-        for index, _, rest in (entries or self.journal.entries)():
-            tally.note(index, rest)
-        tally.rows = self._rows
-        return tally
-
-    def _go_on(
-        self, tally: Tally, settings: dict[str, Any], runner: JobRunner, options: RunOptions
-    ) -> Tally:
-        """Run the rows that have no line yet or, for a retry, those that failed."""
-        tally.to_run = tally.failed if options.retry_failed else tally.rows - tally.done
-        if not tally.to_run:
-            return tally
-        is_early = not tally.done
-        writing, rows = self.journal.appending, self._rows_after(tally.done)
-        if options.retry_failed:
-            self._folder.note(redo=None)
-            writing, rows = self.journal.revising, self._failed_rows()
-            tally.done -= tally.failed
-            tally.failed, tally.first_failure = 0, None
-        try:
-            with writing() as write:
-                self._run(rows, write, tally, Work(settings, runner, options, is_early))
-        except _AllFailed:  # The corrected command then starts afresh.
-            self.journal.clear()
-            raise
-        return tally
-
-    def _run(self, rows: Iterator[tuple[int, Row]], write: Write, tally: Tally, work: Work) -> None:
-        folder, options = self._folder, work.options
-        work.runner.start()
-        seed, by_cells = folder.seed(work.settings), folder.state.ids_follow_rows
-        window = Window(self._plan, work.runner, seed, options.window, by_cells)
-        outcomes = window.outcomes(rows, self._source.is_ready)
-        if work.is_early and not options.keep_going:
-            outcomes = _stop_if_all_fail(outcomes, tally.rows, "schema" in work.settings)
-        start = time.monotonic()
-        try:
-            options.on_progress(tally)
-            for index, row, outcome in outcomes:
-                rest = self._plan.rest(outcome, row)
-                write(index, row, rest)
-                tally.note(index, rest)
-                tally.ran += 1
-                tally.to_run, tally.rows = tally.to_run + self._rows - tally.rows, self._rows
-                tally.seconds = time.monotonic() - start
-                options.on_progress(tally)
-        except (KeyboardInterrupt, GaveUp, SetupError):
-            # If this fails, the next run collects the jobs instead.
-            with contextlib.suppress(OSError):
-                folder.renew_ids()
-                window.revoke()
-            raise
-        folder.renew_ids()
-
-    def _rows_after(self, done: int) -> Iterator[tuple[int, Row]]:
-        return ((index, row) for index, row in enumerate(self._source.rows()) if index >= done)
-
-    def _failed_rows(self) -> Iterator[tuple[int, Row]]:
-        return ((i, row) for i, row, rest in self.journal.entries() if failure_of(rest))
+    def _say_what_waits(self) -> None:
+        db, lapsed, waiting = self._db, [], []
+        if not db.value("SELECT 1 FROM decisions"):
+            return
+        for entry in self.view.entries(IS_DECIDED):
+            lapsed += [entry.row.place] * entry.review.has_lapsed
+            waiting += [entry.row.place] * bool(entry.review.waiting)
+        gone = [entry for entry in self.view.dropped() if entry.review.is_worked_on]
+        if lapsed:
+            message = (
+                "%s approval(s) have lapsed, since the row's text or the schema's fields have"
+                " changed. The first is of %s."
+            )
+            log.warning(message, f"{len(lapsed):,}", lapsed[0])
+        if waiting:
+            message = (
+                "The corrections of %s row(s) wait, since the row's text or the schema's fields"
+                " have changed. The first is %s."
+            )
+            log.warning(message, f"{len(waiting):,}", waiting[0])
+        if gone:
+            approved = sum(bool(entry.answer.approved) for entry in gone)
+            cure = (
+                "--append keeps a file's rows"
+                if gone[0].row.file
+                else "--key COLUMN follows a row whose other cells change"
+            )
+            log.warning(
+                "%s row(s) that you worked on have changed or are gone, such as %.100s.%s Your work"
+                " waits until they come back, and passes to no other row. %s.",
+                f"{len(gone):,}",
+                gone[0].row.cells["file"] if gone[0].row.file else gone[0].row.json,
+                f" {approved:,} approval(s) have lapsed with them." * bool(approved),
+                cure,
+            )
 
 
-def _stop_if_all_fail(
-    outcomes: Iterator[tuple[int, Row, Outcome]], rows: int, has_one_schema: bool
-) -> Iterator[tuple[int, Row, Outcome]]:
-    """Pass outcomes on, but give up if the first rows that reach the model all fail alike."""
-    codes = []
-    for index, row, outcome in outcomes:
-        if isinstance(outcome, list):
-            error = error_of(outcome)
-            codes.append(error and error.code)
-            if error is None or len(set(codes)) > 1:
-                yield index, row, outcome
-                yield from outcomes
-                return
-            if error.code == "schema_refused" and has_one_schema:
-                raise _AllFailed(error.message)
-            if len(codes) == EARLY_ROWS and index + 1 < rows:
-                raise _AllFailed(
-                    f"the first {EARLY_ROWS} rows all failed as {error.code}: {error.message}. "
-                    "If the rest are different, give --keep-going"
-                )
-        yield index, row, outcome
+def survey(source: Source, plan: Plan) -> Iterator[Row]:
+    """Yield an input's rows, and raise `SetupError` if none of them can be run."""
+    is_usable, problem = False, None
+    for row in source.rows():
+        plan.inspect(row)
+        if not is_usable:
+            refused = refusal_in(plan.task(row))
+            is_usable = refused is None
+            problem = problem or (refused and refused.error and refused.error["message"])
+        yield row
+    if not is_usable:
+        raise SetupError(f"{source.name} has no row to run: {problem or 'it is empty'}")

@@ -1,130 +1,96 @@
-"""Limits how many rows are in flight, and takes their results in order."""
+"""Drives rows through a runner, with a bounded number of them in flight."""
 
-import json
-import uuid
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from mlxq.errors import JobError
-from mlxq.job import AnyJob
-from mlxq.result import Error, Result
-from mlxq_bulk.plans.plan import Outcome, Plan
-from mlxq_bulk.rows import Row
-from mlxq_bulk.running.runner import JobRunner
+from mlxq.result import Result
+from mlxq.rounds import Driver, Work, iterate_blocking
+from mlxq_bulk.answer import Answer
+from mlxq_bulk.plans.plan import Task
+from mlxq_bulk.runner import JobRunner
 
 ROWS = 512
 """This many rows fill several batches, yet take little memory here or in Redis."""
 CHARACTERS = 32 << 20
 
+T = TypeVar("T")
 
-@dataclass
+
+@dataclass(slots=True)
 class _SentJob:
     id: str
-    key: str
+    key: Hashable
     wait: Callable[[], Result]
+    result: Result | None = None
     rows: int = 0
 
 
-@dataclass
-class _OpenRow:
-    index: int
-    row: Row
-    jobs: list[AnyJob] = field(default_factory=list)
-    sent: list[_SentJob] = field(default_factory=list)
-    outcome: Outcome | None = None
+class RowWork(Work[Answer], Generic[T]):
+    def __init__(self, task: Task, size: int, job_id: Callable[[int], str], owner: T) -> None:
+        """`job_id` gives the id of the row's nth job, by which a later run can find that again."""
+        super().__init__(task.rounds)
+        self.subject = task.subject if task.is_greedy else None
+        self.size, self.job_id, self.owner = size, job_id, owner
+        self.sent: list[_SentJob] = []
 
 
-class Window:
+class Window(Driver[RowWork[T]]):
+    """Identical greedy rows that are in flight together share their jobs."""
+
     def __init__(
-        self, plan: Plan, runner: JobRunner, seed: str, rows: int = ROWS, by_cells: bool = True
+        self, runner: JobRunner, rows: int = ROWS, before_waiting: Callable[[], None] = lambda: None
     ) -> None:
-        """A job's id follows from `seed` and its row, so a later run can find it again."""
-        self._by_cells = by_cells
-        self._plan = plan
-        self._runner = runner
-        self._seed = seed
-        self._rows = rows
-        self._in_flight: dict[str, _SentJob] = {}
+        super().__init__(rows)
+        self._runner, self._before_waiting = runner, before_waiting
+        self._in_flight: dict[Hashable, _SentJob] = {}
         self._last_id: list[str] = []
+        self._held = self._characters = 0
 
-    def outcomes(
-        self, rows: Iterable[tuple[int, Row]], is_ready: Callable[[], bool] = lambda: True
-    ) -> Iterator[tuple[int, Row, Outcome]]:
-        """Yield each row's outcome. Record it before asking for the next, which frees its results.
+    def finished(self, works: Iterable[RowWork[T] | None]) -> Iterator[RowWork[T]]:
+        """Yield the rows in order. Each stays in the window until it is released."""
+        return iterate_blocking(self.run(self._counted(works)))
 
-        While the next row is not ready, as when it is being converted, the open rows go first.
-        """
-        window: deque[_OpenRow] = deque()
-        rows, characters = iter(rows), 0
-        while True:
-            while len(window) < self._rows and characters <= CHARACTERS:
-                if (window and not is_ready()) or (following := next(rows, None)) is None:
-                    break
-                window.append(self._open(*following))
-                characters += following[1].size
-            if not window:
-                return
-            while (outcome := self._advance(window[0])) is None:
-                # The first row's new jobs wait behind all the others, unless they need no model.
-                # Sending those rows' next rounds as well keeps the batch full.
-                for other in () if window[0].jobs[-1].check else list(window)[1:]:
-                    self._advance(other)
-            first = window.popleft()
-            yield first.index, first.row, outcome
-            self._release(first.sent)
-            characters -= first.row.size
-
-    def revoke(self) -> None:
-        self._runner.revoke(list({*self._last_id, *(each.id for each in self._in_flight.values())}))
-
-    def _open(self, index: int, row: Row) -> _OpenRow:
-        opened = _OpenRow(index, row)
-        try:
-            jobs = jobs_of(self._plan, row)
-        except JobError as error:
-            opened.outcome = Error(code=error.code, message=error.message)
-        else:
-            self._send(opened, jobs)
-        return opened
-
-    def _advance(self, opened: _OpenRow) -> Outcome | None:
-        """Wait for a row's jobs. Return its outcome, or None if it has begun another round."""
-        if opened.outcome is None:
-            results = [each.wait() for each in opened.sent]
-            if jobs := self._plan.more_jobs(opened.jobs, results):
-                self._send(opened, jobs)
-            else:
-                opened.outcome = self._plan.outcome(opened.jobs, results)
-        return opened.outcome
-
-    def _send(self, opened: _OpenRow, jobs: Sequence[AnyJob]) -> None:
-        cells = ascii(opened.row.json) if self._by_cells else ""  # The input may be edited.
-        for number, job in enumerate(jobs, start=len(opened.jobs)):
-            name = f"{self._seed}:{opened.index}:{number}{cells}"
-            job_id = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
-            key = json.dumps(vars(job), default=vars) if job.is_greedy else job_id
-            if key not in self._in_flight:
-                self._last_id = [job_id]  # Ctrl-C may come while the job is being sent.
-                self._in_flight[key] = _SentJob(job_id, key, self._runner.submit(job_id, job))
-                self._last_id = []
-            self._in_flight[key].rows += 1
-            opened.jobs.append(job)
-            opened.sent.append(self._in_flight[key])
-
-    def _release(self, sent: list[_SentJob]) -> None:
-        for each in sent:
+    def release(self, work: RowWork[T]) -> None:
+        """Free a row's results. Record its answer first."""
+        self._held, self._characters = self._held - 1, self._characters - work.size
+        for each in work.sent:
             each.rows -= 1
             if not each.rows:
                 del self._in_flight[each.key]
                 self._runner.release(each.id)
 
+    def revoke(self) -> None:
+        self._runner.revoke(list({*self._last_id, *(each.id for each in self._in_flight.values())}))
 
-def jobs_of(plan: Plan, row: Row) -> Sequence[AnyJob]:
-    """Return a row's jobs. Raises a `JobError` that names the row if it is invalid."""
-    try:
-        if row.problem:
-            raise JobError("invalid_job", row.problem)
-        return plan.jobs(row)
-    except JobError as error:
-        raise JobError(error.code, f"{row.place}: {error.message}") from None
+    def _counted(self, works: Iterable[RowWork[T] | None]) -> Iterator[RowWork[T] | None]:
+        for work in works:
+            if work:
+                self._held, self._characters = self._held + 1, self._characters + work.size
+            yield work
+
+    def _has_room(self) -> bool:
+        return self._held < self.window and self._characters <= CHARACTERS
+
+    async def _send(self, work: RowWork[T]) -> None:
+        for number, job in enumerate(work.jobs, start=len(work.sent)):
+            job_id = work.job_id(number)
+            key = job_id if work.subject is None else (work.subject, number)
+            if (sent := self._in_flight.get(key)) is None:
+                self._last_id = [job_id]  # Ctrl-C may come while the job is being sent.
+                sent = self._in_flight[key] = _SentJob(
+                    job_id, key, self._runner.submit(job_id, job)
+                )
+                self._last_id = []
+            sent.rows += 1
+            work.sent.append(sent)
+
+    async def _wait(self, work: RowWork[T]) -> list[Result]:
+        results = []
+        for sent in work.sent[-len(work.jobs) :]:
+            if sent.result is None:
+                if not self._runner.is_done(sent.id):
+                    self._before_waiting()
+                sent.result = sent.wait()
+            results.append(sent.result)
+        return results

@@ -1,16 +1,20 @@
 """Compares a run's answers with an earlier run's, row by row."""
 
+import contextlib
 import json
 import math
 import sqlite3
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mlxq.errors import SetupError
+from mlxq_bulk import migration
+from mlxq_bulk.answer import KEYS, Answer, encoded
+from mlxq_bulk.database.database import FILE, Database, folder_of
 from mlxq_bulk.fields import Field
-from mlxq_bulk.journal import stored_lines
 from mlxq_bulk.rows import Row, digest
 from mlxq_bulk.scoring.score import FAILED, Scorer
 from mlxq_bulk.template import prompt_cells
@@ -54,31 +58,25 @@ class EarlierRun:
         self._fields, self._template = fields, template
         self._scorer = scorer.afresh()
         self.comparison = Comparison(fields={each.name: FieldChange() for each in fields})
-        kept = Path(f"{output}.mlxq", "rows.jsonl")
-        foreign = SetupError(
-            f"--compare: {output} must be a run's JSONL, or a table with its folder beside it"
-        )
-        if not (lines := kept if kept.exists() else output).is_file():
-            raise SetupError(f"--compare: there is no file {output}")
         self._db = sqlite3.connect("")  # It moves to a temporary file once it is large.
-        self._db.execute("CREATE TABLE earlier (prompt, cells, rest)")
+        self._db.execute("CREATE TABLE earlier (prompt, cells, answer)")
         rows = (
-            (*self._keys(cells), json.dumps(rest)) for cells, rest in stored_lines(lines, foreign)
+            (*self._keys(c), answer) for c, answer in _answers_in(output) if isinstance(c, dict)
         )
         if not self._db.executemany("INSERT INTO earlier VALUES (?, ?, ?)", rows).rowcount:
-            raise foreign
+            raise _foreign(output)
         self._db.execute("CREATE INDEX by_prompt ON earlier (prompt, cells)")
 
-    def add(self, place: int, row: Row, rest: dict[str, Any], verdicts: dict[str, bool]) -> None:
+    def add(self, place: int, row: Row, answer: Answer, verdicts: dict[str, bool]) -> None:
         """Compare a line, whose fields the scorer has found right or wrong."""
         if row.problem:
             return
-        keys, find = self._keys(json.loads(row.json)), "SELECT rest FROM earlier WHERE prompt = ?"
+        keys, find = self._keys(json.loads(row.json)), "SELECT answer FROM earlier WHERE prompt = ?"
         found = self._db.execute(f"{find} AND cells = ?", keys).fetchone()
         if not (found := found or self._db.execute(find, keys[:1]).fetchone()):
             return
-        earlier, whole, has_changed = json.loads(found[0]), self.comparison, False
-        for name, was_right in self._scorer.add(row, earlier).items():
+        earlier, whole, has_changed = Answer.decode(found[0]), self.comparison, False
+        for name, was_right in self._scorer.add(row, earlier).items() if verdicts else ():
             counts = whole.fields[name]
             counts.known += 1
             counts.right_before += was_right
@@ -86,7 +84,7 @@ class EarlierRun:
             counts.broken += verdicts[name] < was_right
         for each in self._fields:
             before, now = (
-                FAILED if r["error"] else each.value(r["output"]) for r in (earlier, rest)
+                FAILED if own.error else each.value(own.output) for own in (earlier, answer)
             )
             if before != now:
                 has_changed = True
@@ -103,3 +101,39 @@ class EarlierRun:
 
     def _keys(self, cells: dict[str, Any]) -> tuple[bytes, bytes]:
         return digest(prompt_cells(self._template, cells)), digest(cells)
+
+
+def _answers_in(output: Path) -> Iterator[tuple[Any, bytes]]:
+    """Yield each row's cells with the model's own answer."""
+    if migration.is_due(output):
+        yield from ((_cells(line.input), line.answer) for line in migration.old_lines(output))
+    elif (path := folder_of(output) / FILE).is_file():
+        with contextlib.closing(Database(path)) as db:
+            query = """
+                SELECT cells, answer FROM places JOIN rows ON rows.id = places.row
+                JOIN answers ON answers.row = rows.id AND setup = ?
+            """
+            yield from ((_cells(cells), own) for cells, own in db.execute(query, [db.state.setup]))
+    elif not output.is_file():
+        raise SetupError(f"--compare: there is no file {output}")
+    else:
+        with output.open("rb") as file:
+            for text in (text for text in file if text.endswith(b"\n") and text.strip()):
+                line = _cells(text)
+                if not (
+                    isinstance(line, dict) and line.keys() >= {"row", "input", "output", "error"}
+                ):
+                    raise _foreign(output)
+                yield line["input"], encoded({key: line[key] for key in KEYS if key in line})
+
+
+def _cells(text: str | bytes) -> Any:
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None
+
+
+def _foreign(output: Path) -> SetupError:
+    return SetupError(
+        f"--compare: {output} must be a run's JSONL, or a table with its folder beside it"
+    )

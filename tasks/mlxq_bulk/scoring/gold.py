@@ -1,6 +1,7 @@
 """Reads a file of known answers, which names its rows by `file` or has the prompt's columns."""
 
 import contextlib
+import functools
 import json
 import unicodedata
 from collections import Counter
@@ -14,7 +15,8 @@ from mlxq.text import as_text, folded
 from mlxq_bulk.cells import unguarded
 from mlxq_bulk.fields import Field
 from mlxq_bulk.readers.answer_rows import AnswerRow, answer_rows, lists_of
-from mlxq_bulk.readers.opening import open_source
+from mlxq_bulk.readers.header import NoHeader
+from mlxq_bulk.readers.opening import Input, name_of, open_source
 from mlxq_bulk.rows import ReadOptions, Row
 from mlxq_bulk.template import columns_of, prompt_cells
 
@@ -22,20 +24,21 @@ Answers = dict[tuple[str, ...], dict[str, Any]]
 
 
 class KnownAnswers:
-    def __init__(self, paths: list[str], fields: list[Field], template: str) -> None:
+    def __init__(self, paths: list[Input], fields: list[Field], template: str) -> None:
         self._fields, self._template = fields, template
         self.by_file: Answers = {}
         """The keys are a file's name and its page."""
         self.by_prompt: dict[tuple[str, ...], list[AnswerRow]] = {}
         self._with_text: dict[tuple[str, ...], list[AnswerRow]] = {}
         """By the keys of `by_file`, the rows that have the prompt's columns too."""
+        self._with_cells = functools.cache(self._index)
         for path in paths:
             rows = self._rows(path)
             try:
                 for row in answer_rows(rows, fields, template):
                     self._add(row)
             except SetupError as error:
-                raise SetupError(f"--gold: {path}, {error}") from None
+                raise SetupError(f"--gold: {name_of(path)}, {error}") from None
 
     def match_files(self, rows: Iterable[Row]) -> set[str]:
         """Return the files that no row has. One that several have is known by its texts instead."""
@@ -57,29 +60,42 @@ class KnownAnswers:
         if found or not (rows := self.by_prompt and self.by_prompt.get(self._key(row.cells))):
             return found
 
+        # Rows with one prompt may have other answers, so the likest counts.
+        names = tuple(folded(name) for name in row.cells)
+        rows = self._with_cells(self._key(row.cells), names).get(_texts(row.cells, names), rows)
+
         def unlike(known: AnswerRow) -> int:
             given = {folded(name): as_text(value) for name, value in known.given.items()}
             return sum(given.get(folded(n)) != as_text(cell) for n, cell in row.cells.items())
 
-        likest: dict[int | None, AnswerRow] = {}  # Rows with one prompt may have other answers.
+        likest: dict[int | None, AnswerRow] = {}
         for known in sorted(rows, key=unlike):
             likest.setdefault(known.item, known)
         for known in likest.values():
             self._merge(found, known)
         return found
 
+    def _index(
+        self, prompt: tuple[str, ...], names: tuple[str, ...]
+    ) -> dict[tuple[str, ...], list[AnswerRow]]:
+        """Return the rows that have a prompt, by their cells in some columns."""
+        index: dict[tuple[str, ...], list[AnswerRow]] = {}
+        for known in self.by_prompt[prompt]:
+            index.setdefault(_texts(known.given, names), []).append(known)
+        return index
+
     def _file_key(self, row: Row) -> tuple[str, ...] | None:
         keys = ((name, as_text(row.cells.get("page"))) for name in names_of(row))
         return next(filter(self.by_file.get, keys), None)
 
-    def _rows(self, path: str) -> list[Row]:
+    def _rows(self, path: Input) -> list[Row]:
         with contextlib.suppress(SetupError), open_source(path, ReadOptions(("file",))) as source:
             return list(source.rows())
         try:
             with open_source(path, ReadOptions(columns_of(self._template))) as source:
                 return list(source.rows())
         except SetupError as error:
-            cause = str(error).partition(". Name one")[0]
+            cause = error.cause if isinstance(error, NoHeader) else error
             raise SetupError(f"--gold needs a column `file`, or the prompt's: {cause}") from None
 
     def _add(self, row: AnswerRow) -> None:
@@ -106,6 +122,11 @@ class KnownAnswers:
 
     def _key(self, cells: dict[str, Any]) -> tuple[str, ...]:
         return tuple(folded(unguarded(text)) for text in prompt_cells(self._template, cells))
+
+
+def _texts(cells: dict[str, Any], names: tuple[str, ...]) -> tuple[str, ...]:
+    given = {folded(name): cell for name, cell in cells.items()}
+    return tuple(as_text(given.get(name)) for name in names)
 
 
 def names_of(row: Row) -> tuple[str, str]:

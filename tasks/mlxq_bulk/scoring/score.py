@@ -2,23 +2,22 @@
 
 import contextlib
 import copy
-import datetime
 import logging
 import math
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
 from mlxq.errors import SetupError
-from mlxq.text import as_text, folded
-from mlxq.values.printed import read
-from mlxq_bulk.cells import TRUTHS, says_none
+from mlxq.text import as_text
+from mlxq_bulk.answer import Answer
+from mlxq_bulk.cells import says_none
+from mlxq_bulk.equality import is_same, matching_items
 from mlxq_bulk.fields import Field
+from mlxq_bulk.plans.extraction import ExtractionPlan
 from mlxq_bulk.rows import Row, unpacked
 from mlxq_bulk.scoring.gold import KnownAnswers, decoded
 from mlxq_bulk.template import ColumnError, find_column
@@ -66,11 +65,12 @@ class FieldScore:
 
 
 class Scorer:
-    def __init__(self, gold: list[str], fields: list[Field], template: str) -> None:
-        """Each of `gold` is COLUMN, FIELD=COLUMN, or a file of answers."""
-        files = [each for each in gold if Path(each).suffix and os.path.isfile(each)]  # noqa: PTH113
-        self._gold = [each for each in gold if each not in files]
-        self._in_files = KnownAnswers(files, fields, template)
+    def __init__(self, gold: list[Any], plan: ExtractionPlan) -> None:
+        """Each of `gold` is COLUMN, FIELD=COLUMN, or a file or a frame of answers."""
+        self._gold = [each for each in gold if _is_column(each)]
+        files, fields = [each for each in gold if not _is_column(each)], list(plan.fields)
+        self._in_files = KnownAnswers(files, fields, plan.template)
+        self._locale = plan.job.locale
         self._fields = {each.name.casefold(): each for each in fields}
         self.scores: dict[str, FieldScore] = {}
 
@@ -105,23 +105,23 @@ class Scorer:
         other.scores = {}
         return other
 
-    def add(self, row: Row, rest: dict[str, Any]) -> dict[str, bool]:
+    def add(self, row: Row, given: Answer) -> dict[str, bool]:
         """Score a line, and return whether each field whose answer is known is right."""
         known, verdicts = {}, {}
         with contextlib.suppress(ColumnError):
             known = self._known(row)
         for each, expected in known.items():
             score = self.scores.setdefault(each.name, FieldScore())
-            answer = FAILED if rest["error"] else each.value(rest["output"])
+            answer = FAILED if given.error else each.value(given.output)
             score.known += 1
             if each.kind is list and isinstance(expected, list):
-                given = answer if isinstance(answer, list) else []
-                score.items_right += (right := _matches(given, expected))
+                items = answer if isinstance(answer, list) else []
+                score.items_right += (right := matching_items(items, expected, self._locale))
                 score.items_known += len(expected)
-                score.items_given += len(given)
-                is_right = right == len(given) == len(expected) and not rest["error"]
+                score.items_given += len(items)
+                is_right = right == len(items) == len(expected) and not given.error
             else:
-                is_right = is_same(answer, expected, each.kind)
+                is_right = is_same(answer, expected, each.kind, self._locale)
             verdicts[each.name] = is_right
             if is_right:
                 score.right += 1
@@ -165,40 +165,12 @@ class Scorer:
         raise ColumnError(f"{name!r} is none of the fields ({names}); give FIELD=COLUMN")
 
 
+def _is_column(gold: Any) -> bool:
+    return isinstance(gold, str) and not (Path(gold).suffix and os.path.isfile(gold))  # noqa: PTH113
+
+
 def _as_list(known: Any) -> Any:
     return [] if says_none(known) else unpacked(known, True) if isinstance(known, str) else known
-
-
-def _matches(given: list[Any], known: list[Any]) -> int:
-    """Count the known items that an item of the answer matches. Each matches at most once."""
-    free = list(given)
-    # An item that says more is harder to match, so it chooses first.
-    for item in sorted(known, key=lambda each: -len(each) if isinstance(each, dict) else 0):
-        same = (at for at, each in enumerate(free) if is_same(each, item, type(each)))
-        if (at := next(same, None)) is not None:
-            del free[at]
-    return len(given) - len(free)
-
-
-def is_same(answer: Any, known: Any, kind: type | None) -> bool:
-    """Ignore letter case, spacing, a value's spelling, a list's order, and unknown keys."""
-    if says_none(known) and answer in (None, "", []):
-        return True
-    if isinstance(answer, dict) and isinstance(known, dict):
-        given = {folded(key): value for key, value in answer.items()}
-        pairs = ((given.get(folded(key)), value) for key, value in known.items())
-        return all(is_same(own, value, type(own)) for own, value in pairs)
-    if isinstance(answer, list) and isinstance(known, list):
-        return _matches(answer, known) == len(answer) == len(known)
-    own, text = (folded(as_text(each).removesuffix("T00:00:00")) for each in (answer, known))
-    if kind in (int, float):
-        with contextlib.suppress(InvalidOperation):
-            return Decimal(own) == Decimal(text)
-    kind = datetime.date if re.fullmatch(r"\d{4}-\d\d-\d\d", own) else kind
-    if own != text and kind in (int, float, datetime.date):
-        readings = read(as_text(known), "date" if kind is datetime.date else "number", None).likely
-        return readings == [own if kind is datetime.date else answer]
-    return own == (as_text(TRUTHS.get(text, text)) if kind is bool else text)
 
 
 def _shown(value: Any) -> str:

@@ -12,6 +12,11 @@ class Column:
     name: str
     kind: type | None = None
     item_kind: type | None = None
+    is_hidden: bool = False
+
+
+class Formula(str):
+    """A formula that a person typed. Any other text is never written as one."""
 
 
 @dataclass
@@ -25,3 +30,10 @@ class Line:
     edited: set[int] = field(default_factory=set)
     place: int = 0
     """The index of the input's row."""
+
+
+def free_name(wish: str, taken: list[str]) -> str:
+    names = {name.casefold() for name in taken}
+    while wish.casefold() in names:
+        wish += "_extracted"
+    return wish

@@ -2,17 +2,15 @@
 
 import csv
 import logging
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from mlxq.text import as_text
-from mlxq_bulk.writers import Column, Line
+from mlxq_bulk.cells import FORMULA
+from mlxq_bulk.writers import Column, Formula, Line
 
 log = logging.getLogger("mlxq.bulk")
-
-FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.,\s]*([eE][+-]?\d+)?%?\Z))")
 
 
 def write_delimited(
@@ -23,7 +21,7 @@ def write_delimited(
     def cell(value: Any) -> str:
         nonlocal guarded
         text = as_text(value)
-        if isinstance(value, str) and FORMULA.match(text):
+        if isinstance(value, str) and FORMULA.match(text) and type(value) is not Formula:
             guarded += 1
             return f"'{text}"
         return text

@@ -6,10 +6,9 @@ import errno
 import itertools
 import logging
 import math
-import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,10 @@ from openpyxl.writer.excel import ExcelWriter
 
 from mlxq.errors import GaveUp
 from mlxq.text import as_text, whole_text
-from mlxq_bulk.writers import EXCEL_ROWS, SHEET, Column, Line
+from mlxq_bulk.writers import EXCEL_ROWS, SHEET, Column, Formula, Line
+from mlxq_bulk.writers.contents import Contents
+from mlxq_bulk.writers.own_workbook import OwnWorkbook
+from mlxq_bulk.writers.table import Table
 
 log = logging.getLogger("mlxq.bulk")
 
@@ -37,26 +39,38 @@ _DOUBTFUL = PatternFill("solid", fgColor="FFF2CC")
 _EDITED = PatternFill("solid", fgColor="DDEBF7")
 
 
-def write_workbook(path: Path, columns: list[Column], lines: Iterable[Line]) -> None:
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet(SHEET)
+def write_workbook(path: Path, table: Table, contents: Contents) -> None:
+    """If it replaces a workbook that a person has saved, it has all else that that one had."""
+    saved, replaced, export = contents.saved, contents.replaced, contents.export
+    own = OwnWorkbook(replaced, saved, table) if saved and replaced else None
+    kept = own if own and own.book else None
+    book = kept.book if kept else Workbook(write_only=True)
+    sheet = kept.sheet if kept else book.create_sheet(saved.frame.title if saved else SHEET)
+    assert export
+    export.sheet, export.has_own_parts = sheet.title, bool(kept)
     try:
-        cells = _fill(sheet, columns, iter(lines))
+        cells = _fill(sheet, table.columns, table.lines(), kept.widths if kept else {})
+        area = f"A1:{get_column_letter(len(table.columns))}{cells.row}"
+        if not (kept and kept.fit(area)):
+            sheet.auto_filter.ref = area
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
             ExcelWriter(book, archive).save()
     except BaseException as error:
-        _abandon(sheet)
-        if code := getattr(errno, str(error).removeprefix("IO_"), None):
-            raise OSError(code, os.strerror(code)) from None  # lxml has an error of its own.
+        if not kept:
+            _abandon(sheet)
+        if type(error).__name__ == "SerialisationError":  # lxml raises it when it cannot write.
+            raise OSError(errno.EIO, f"the disk may be full ({error})") from None
         raise
+    if own:
+        own.report(path)
     if cells.cut:
         log.warning(
-            "%s cell(s) were longer than the %s characters that Excel holds, and end in a note "
-            "that they were cut; the first is in row %d. %s has them whole.",
+            "%s cell(s) were longer than the %s characters that Excel holds, and end in a note that"
+            " they were cut; the first is in row %d. `mlxq export` to JSONL or Parquet has them"
+            " whole.",
             f"{cells.cut:,}",
             f"{CELL_CHARACTERS:,}",
             cells.first_cut,
-            path.with_name("rows.jsonl"),
         )
 
 
@@ -67,12 +81,16 @@ def _abandon(sheet: Any) -> None:
             stream.close()
 
 
-def _fill(sheet: Any, columns: list[Column], lines: Iterator[Line]) -> "_Cells":
+def _fill(
+    sheet: Any, columns: list[Column], lines: Iterator[Line], widths: dict[str, float]
+) -> "_Cells":
     first = list(itertools.islice(lines, 200))
     for number, column in enumerate(columns):
         widest = max(len(as_text(line.values[number])) for line in first)
         width = max(len(column.name) + 5, min(widest + 2, 60))  # A filter's button takes room.
-        sheet.column_dimensions[get_column_letter(number + 1)].width = min(width, 255)
+        dimension = sheet.column_dimensions[get_column_letter(number + 1)]
+        dimension.width = widths.get(column.name) or min(width, 255)
+        dimension.hidden = column.is_hidden
     sheet.freeze_panes = "A2"
 
     cells = _Cells(sheet)
@@ -82,7 +100,6 @@ def _fill(sheet: Any, columns: list[Column], lines: Iterator[Line]) -> "_Cells":
     sheet.append(header)
     for line in itertools.chain(first, lines):
         sheet.append(cells.of(line))
-    sheet.auto_filter.ref = f"A1:{get_column_letter(len(columns))}{cells.row}"
     return cells
 
 
@@ -111,7 +128,7 @@ class _Cells:
         return cells
 
     def make(self, value: Any) -> Any:
-        if _is_native(value):
+        if _is_native(value) or isinstance(value, Formula):
             return WriteOnlyCell(self._sheet, value)
         cell = WriteOnlyCell(self._sheet, self._text(whole_text(value)))
         cell.data_type = "s"  # The cell is text, even if it starts like a formula.

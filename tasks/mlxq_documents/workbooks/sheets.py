@@ -23,6 +23,7 @@ class Cell(NamedTuple):
     format: str | None = None
     shown: str | None = None
     """What the sheet shows if that is more than the plain value."""
+    formula: str | None = None
 
     @classmethod
     def of(cls, value: Any, format: str) -> "Cell":

@@ -68,14 +68,20 @@ def _rows(
             cells: list[Cell] = []
             for cell, tag in zip(found, element, strict=True):
                 value, code = cell["value"], formats.get(cell["style_id"], "General")
+                formula = None
                 if tag.find(FORMULA_TAG) is not None:
                     formula = parser.parse_formula(tag)  # Later cells may share it.
+                    formula = getattr(formula, "text", formula)
                     if value is None and cell["data_type"] == "n":
                         notice("a formula that has never been computed is read as its own text")
-                        value = getattr(formula, "text", formula)
-                if value is not None:
+                        value = formula
+                if value is not None or formula:
                     cells += [Cell()] * (cell["column"] - len(cells))
                     cells[cell["column"] - 1] = Cell.of(_value(value, code), code)
+                    if isinstance(formula, str):
+                        cells[cell["column"] - 1] = cells[cell["column"] - 1]._replace(
+                            formula=formula
+                        )
             parent.clear()
             if cells:
                 yield from [[]] * (number - last - 1)

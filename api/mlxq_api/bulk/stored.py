@@ -1,0 +1,90 @@
+"""`mlxq update` and `mlxq export` as Python functions. Both work from what a run has stored."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from mlxq.errors import SetupError
+from mlxq.frames import as_frame, library_of
+from mlxq_api.bulk.arguments import sort_arguments
+from mlxq_api.bulk.extracting import Summary, run_call
+from mlxq_bulk import exporting, migration
+from mlxq_bulk.running.run_folder import no_run, stored_settings
+from mlxq_bulk.settings import ReadSettings, RunSettings
+
+_OF_THE_ENGINE = ("adapter", "memory", "max_batch")
+_OF_THE_EXAMPLES = ("prompt", "schema", "json_schema", "as_printed")
+
+
+def update(output: str | Path, source: Any = None, **options: Any) -> Summary:
+    """Run the new and the changed rows of an input, with the settings that a run has stored.
+
+    Without a `source`, it reads the run's last input again. `options` are those of `extract`, and
+    replace the stored ones.
+    """
+    if (settings := stored_settings(output := Path(output))) is None:
+        if migration.is_due(output):
+            raise SetupError(
+                f"{output} is from a release that did not store a run's settings. Run its `mlxq "
+                "extract` command once more, with --update, and this command works from then on"
+            )
+        raise no_run(output)
+    given = {name: value for name, value in options.items() if value is not None}
+    if source is None and not (source := [_located(each, output) for each in settings.input]):
+        raise SetupError(f"name the input, since {output} was made from a frame or a pipe")
+    source = as_frame(source)
+    stored = _arguments(settings, output, given)
+    if library_of(source):
+        stored = {
+            n: v for n, v in stored.items() if n == "prompt" or n not in ReadSettings.model_fields
+        }
+    if settings.examples and "examples" not in given and given.keys() & set(_OF_THE_EXAMPLES):
+        raise SetupError(
+            "the examples were written for the stored prompt and schema; give --examples again"
+        )
+    call = sort_arguments(
+        {"keep_loaded": bool(library_of(source))} | stored | given | {"update": True},
+        settings.examples,
+    )
+    return run_call(source, output, call)
+
+
+def export(output: str | Path, path: str | Path, explode: str | None = None) -> Summary:
+    """Write a run's answers, with their corrections, as xlsx, CSV, Parquet, JSONL or SQLite.
+
+    It first takes in any edits of the run's own table. `explode` names a list whose items get a row
+    each. By default that is as the run has it, and "" gives one row for each of the input's.
+    """
+    return Summary(exporting.export(Path(output), Path(path), explode), {})
+
+
+def _arguments(settings: RunSettings, output: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `extract` that give these settings, but for what `given` replaces."""
+    stored = settings.model_dump(exclude={"job", "examples", "input", "validators", "where"})
+    stored |= settings.job
+    if settings.retries is not None and "schema" not in given:
+        if not settings.validators:
+            raise SetupError(
+                "the run's pydantic class cannot be imported; give it as the schema again"
+            )
+        stored["schema"] = _located(settings.validators, output)
+    if "system_file" in given:
+        stored.pop("system", None)
+    where = {name: _located(value, output) for name, value in settings.where.items()}
+    if given.keys() & {"redis", "remote"}:
+        where = {
+            name: value
+            for name, value in where.items()
+            if name not in (*_OF_THE_ENGINE, "redis", "remote")
+        }
+    if "model" in given:
+        where.pop("adapter", None)
+    for name in (name for name, value in where.items() if value is None and name not in given):
+        flag = f"--{name.replace('_', '-')}"
+        raise SetupError(f"give {flag} again: its URL has a password, so the run has not stored it")
+    return stored | where
+
+
+def _located(stored: Any, output: Path) -> Any:
+    is_path = isinstance(stored, str) and stored.startswith("./")
+    return os.path.normpath(output.parent.absolute() / stored) if is_path else stored

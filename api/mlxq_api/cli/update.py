@@ -1,0 +1,35 @@
+"""`mlxq update`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option
+
+from mlxq_api.cli import options
+from mlxq_api.cli.extract import FLAGS, show_run
+
+_FLAGS = {name: flag for name, flag in FLAGS.items() if name != "update"}
+
+
+@options.with_flags(_FLAGS)
+def update(
+    context: Context,
+    output: Annotated[Path, Argument(metavar="OUTPUT", help="The output of an earlier run.")],
+    source: Annotated[
+        list[str] | None, Argument(metavar="[IN]", help="The input.", show_default="the last one")
+    ] = None,
+    prompt: Annotated[str | None, Option(help="Each {column} is filled from the row.")] = None,
+    **flags: Any,
+) -> None:
+    """Run new and changed rows with a run's stored settings. A flag replaces its setting."""
+    from mlxq_api import bulk
+
+    options.read_job_flags(flags)
+    is_given = {
+        name: (how := context.get_parameter_source(name)) and how.name != "DEFAULT"
+        for name in flags
+    }
+    given = {name: value for name, value in flags.items() if is_given[name] or name == "system"}
+    show_run(
+        lambda **more: bulk.update(output, source or None, prompt=prompt, **more), output, given
+    )

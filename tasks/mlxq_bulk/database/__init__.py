@@ -1,0 +1,1 @@
+"""A run's database. docs/architecture.md describes its tables."""

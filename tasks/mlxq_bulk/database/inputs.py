@@ -1,0 +1,189 @@
+"""Takes an input into the database, in which a row that is as before keeps its id."""
+
+import hashlib
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from mlxq.errors import SetupError
+from mlxq.text import folded
+from mlxq_bulk.database import lineage
+from mlxq_bulk.database.database import Database
+from mlxq_bulk.database.stored_rows import file_and_page, label_of, name_of, restored, stored
+from mlxq_bulk.rows import Row
+
+ROOM = 12
+"""Places are this many bits apart, so that a document's pages fit once it is converted."""
+FIRST = -(1 << 62)
+"""It comes before every place."""
+
+
+class StagedInput:
+    """An input that has been read to its end into a temporary table. The run is as it was."""
+
+    def __init__(self, db: Database, rows: Iterable[Row], name: str, key: list[str]) -> None:
+        self._db, self._key = db, key
+        self._columns: dict[str, Any] = {}
+        self._digest = hashlib.sha256(repr(key).encode())
+        db.execute("DROP TABLE IF EXISTS temp.staged")
+        db.execute(
+            "CREATE TEMP TABLE staged (place INTEGER PRIMARY KEY, digest, label, name, file, page,"
+            " extra, cells)"
+        )
+        db.execute("BEGIN")  # It writes only to the temporary table, so it locks nobody out.
+        try:
+            insert = "INSERT INTO staged VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            self.count = db.executemany(insert, self._records(rows)).rowcount
+        finally:
+            db.end()
+        self.columns = list(self._columns)
+        if key:
+            self._check_key(name)
+
+    def rows(self) -> Iterator[Row]:
+        query = "SELECT place, label, extra, cells FROM staged WHERE place > :after ORDER BY place"
+        return (restored(*row) for _, *row in self._db.pages(query, FIRST))
+
+    def apply(self, append: bool, is_new: bool) -> bool:
+        """Make these the run's rows, and return whether that has changed anything.
+
+        With `append`, the rows that the input no longer has come first. `is_new` says that the
+        input itself has changed, and not only how much of it has been converted.
+        """
+        db, digest = self._db, f"{self._digest.hexdigest()} {append}"
+        if digest == db.state.rows_digest:
+            return False
+        with db.transaction():
+            if is_new:
+                db.save(changed_at=time.time(), first_new_row=db.state.next_row)
+            db.execute("CREATE TEMP TABLE former (place INTEGER PRIMARY KEY, row, label)")
+            if append:
+                db.execute("INSERT INTO former SELECT place, row, label FROM places")
+            self._replace_places()
+            lineage.link(db, self._key, follows_renames=not append)
+            kept = self._keep_archived()
+            db.execute("DELETE FROM rows WHERE dropped IS NOT NULL AND page = 0")
+            columns = [*self.columns, *(db.state.columns if kept else ())]
+            db.save(rows_digest=digest, columns=list(dict.fromkeys(columns)))
+        return True
+
+    def _records(self, rows: Iterable[Row]) -> Iterator[tuple[Any, ...]]:
+        key, note_columns, note = self._key, self._columns.update, self._digest.update
+        for index, row in enumerate(rows):
+            note_columns(row.cells)
+            (digest, extra, cells), label = stored(row), label_of(row)
+            note(digest + f"{label}{extra}".encode())
+            name = name_of(row, key) if key and not (row.problem and not row.file) else None
+            yield index << ROOM, digest, label, name, *file_and_page(row), extra, cells
+
+    def _check_key(self, source: str) -> None:
+        for name in self._key:
+            if folded(name) not in map(folded, self.columns):
+                known = ", ".join(self.columns[:50])
+                raise SetupError(
+                    f"--key: {source} has no column {name!r}. Its columns are: {known}"
+                )
+        key = ", ".join(self._key)
+        blank = (
+            "SELECT label FROM staged WHERE name IS NULL AND json_extract(extra, '$.problem') IS"
+            " NULL"
+        )
+        if label := self._db.value(blank):
+            raise SetupError(f"--key: {source}, {label}, has no {key}; each row needs its own")
+        twice = "SELECT name FROM staged WHERE name IS NOT NULL GROUP BY name HAVING count(*) > 1"
+        found = self._db.execute(f"SELECT label FROM staged WHERE name = ({twice}) LIMIT 2")
+        if labels := " and ".join(label for (label,) in found):
+            raise SetupError(f"--key: in {source}, {labels} have the same {key}")
+
+    def _replace_places(self) -> None:
+        db, first = self._db, self._db.state.next_row
+        # SQLite builds an index far faster than it adds rows to one in random order.
+        indexes = ["places_by_row", *["rows_by_digest"] * (first == 1)]
+        creations = [db.value("SELECT sql FROM sqlite_master WHERE name = ?", n) for n in indexes]
+        for name in indexes:
+            db.execute(f"DROP INDEX {name}")
+        db.execute("DELETE FROM places")
+        db.execute(
+            f"""
+            INSERT INTO places
+            SELECT place, coalesce(id, ? + (place >> {ROOM})), occurrence, label
+            FROM (
+                SELECT place, digest, label,
+                    row_number() OVER (PARTITION BY digest ORDER BY place) AS occurrence
+                FROM staged
+            ) LEFT JOIN rows USING (digest, occurrence)
+            ORDER BY place
+            """,
+            [first],
+        )
+        db.execute(
+            """
+            INSERT INTO rows (id, digest, occurrence, name, file, page, extra, cells)
+            SELECT row, digest, occurrence, name, file, page, extra, cells
+            FROM places CROSS JOIN staged USING (place) WHERE row >= ?
+            """,
+            [first],
+        )
+        for creation in creations:
+            db.execute(creation)
+        db.execute("""
+            UPDATE rows SET extra = staged.extra, file = staged.file
+            FROM staged CROSS JOIN places USING (place)
+            WHERE staged.extra IS NOT NULL AND id = row AND rows.extra IS NOT staged.extra
+            """)
+        present = "EXISTS (SELECT 1 FROM places WHERE row = id)"
+        db.execute(f"UPDATE rows SET dropped = NULL WHERE dropped IS NOT NULL AND {present}")
+        db.execute(
+            f"UPDATE rows SET dropped = ? WHERE id < ? AND dropped IS NULL AND NOT {present}",
+            [time.time(), first],
+        )
+        db.save(next_row=first + self.count)
+
+    def _keep_archived(self) -> int:
+        """Put back each former row that has no later version, and whose file is not about to."""
+        db = self._db
+        db.execute(f"""
+            INSERT INTO places
+            SELECT -row_number() OVER (ORDER BY place DESC), row, occurrence, label
+            FROM former JOIN rows AS kept ON id = row
+            WHERE dropped IS NOT NULL AND page IS NOT 0
+                AND NOT {lineage.has_version_in_input("coalesce(kept.lasting, kept.id)")}
+                AND (file IS NULL OR file NOT IN (SELECT file FROM staged WHERE page = 0))
+            """)
+        db.execute("DROP TABLE former")
+        kept = "UPDATE rows SET dropped = NULL WHERE id IN (SELECT row FROM places WHERE place < 0)"
+        return db.execute(kept).rowcount
+
+
+def add_row(db: Database, row: Row, occurrence: int = 1) -> int:
+    """Return the id of a row, which is added as a dropped one if the run has never had it."""
+    (digest, extra, cells), (file, page) = stored(row), file_and_page(row)
+    find = "SELECT id FROM rows WHERE digest = ? AND occurrence = ?"
+    if (row_id := db.value(find, digest, occurrence)) is None:
+        row_id = db.state.next_row
+        db.state.next_row += 1
+        name = name_of(row, db.state.key) if db.state.key else None
+        values = [row_id, digest, occurrence, name, file, page, time.time(), extra, cells]
+        db.execute("INSERT INTO rows VALUES (?, ?, ?, NULL, ?, ?, ?, ?, ?, ?)", values)
+    elif row.file and row.file.digest:
+        db.execute("UPDATE rows SET extra = ?, file = ? WHERE id = ?", [extra, file, row_id])
+    return int(row_id)
+
+
+def place_row(db: Database, place: int, row_id: int, label: str) -> None:
+    """A row that had another place, as an archived one has, moves to this one."""
+    db.execute("INSERT OR REPLACE INTO places VALUES (?, ?, NULL, ?)", [place, row_id, label])
+    db.execute("UPDATE rows SET dropped = NULL WHERE id = ?", [row_id])
+
+
+def replace_stand_in(db: Database, place: int, rows: list[Row]) -> None:
+    """Put the rows of a document that has been converted where its stand-in was."""
+    with db.holding_still(), db.transaction():
+        db.execute("DELETE FROM rows WHERE id = (SELECT row FROM places WHERE place = ?)", [place])
+        ids = [add_row(db, row) for row in rows]
+        for at, (row_id, row) in enumerate(zip(ids, rows, strict=True), start=place):
+            place_row(db, at, row_id, label_of(row))
+        lineage.link_document(db, ids)
+        db.execute("UPDATE state SET revision = revision + 1")
+        columns = list(dict.fromkeys([*db.state.columns, *rows[0].cells]))
+        db.save(columns=columns, rows_digest="")

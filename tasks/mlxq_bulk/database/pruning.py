@@ -1,0 +1,53 @@
+"""Removes what a run no longer needs. What a person has decided goes only when they ask."""
+
+import logging
+import time
+
+from mlxq_bulk.database.database import Database
+from mlxq_bulk.database.lineage import has_version_in_input
+
+log = logging.getLogger("mlxq.bulk")
+
+KEPT_DAYS = 90
+_LASTING = "coalesce(rows.lasting, rows.id)"
+
+
+def prune(db: Database, is_asked: bool) -> None:
+    """Remove the dropped rows, the unused answers and the copies of tables that are old enough.
+
+    If it `is_asked`, they go whatever their age, and so do the decisions about dropped rows.
+    """
+    before = time.time() - (0 if is_asked else KEPT_DAYS * 86_400)
+    decided = "id IN (SELECT row FROM decisions)"
+    needed = f"{decided} AND {has_version_in_input(_LASTING)}" if is_asked else decided
+    with db.holding_still(), db.transaction():
+        db.execute("DELETE FROM parts")
+        db.execute("DROP TABLE IF EXISTS temp.pruned")
+        db.execute("CREATE TEMP TABLE pruned (id INTEGER PRIMARY KEY)")
+        rows = db.execute(
+            f"INSERT INTO pruned SELECT id FROM rows WHERE dropped < ? AND NOT ({needed})", [before]
+        ).rowcount
+        setups = db.execute(
+            "DELETE FROM setups WHERE used < ? AND id != ?", [before, db.state.setup]
+        ).rowcount
+        if rows or setups or is_asked:
+            _remove(db)
+    for pattern in ("edited-*", *("set-aside-*", "corrections-*") * is_asked):
+        for copy in db.path.parent.glob(pattern) if db.path else ():
+            if copy.stat().st_mtime < before:
+                copy.unlink()
+    if is_asked:
+        db.execute("VACUUM")  # Otherwise the text would stay in the file's free pages.
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        log.warning(
+            "Pruned %s dropped row(s), and the answers of %s other setting(s).", f"{rows:,}", setups
+        )
+
+
+def _remove(db: Database) -> None:
+    for table in ("shown", "decisions"):
+        db.execute(f"DELETE FROM {table} WHERE row IN pruned")
+    db.execute("DELETE FROM answers WHERE row IN pruned OR setup NOT IN (SELECT id FROM setups)")
+    db.execute("DELETE FROM rows WHERE id IN pruned")
+    files = "SELECT json_extract(extra, '$.file[0]') FROM rows WHERE file IS NOT NULL"
+    db.execute(f"DELETE FROM documents WHERE substr(key, 1, 64) NOT IN ({files})")

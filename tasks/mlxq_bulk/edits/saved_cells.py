@@ -1,0 +1,130 @@
+"""Decides whether a saved cell differs from the value that was written there, and reads it."""
+
+import datetime
+import re
+from collections import Counter
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from mlxq.result import Path
+from mlxq.text import as_text, whole_text
+from mlxq.values.printed import read
+from mlxq_bulk.cells import CellReader, amounts_in, day_of_serial, is_blank
+from mlxq_bulk.decisions import is_equal
+from mlxq_bulk.respelling import is_respelled, is_rounded
+from mlxq_bulk.template import ColumnError
+
+_CUT = re.compile(r" \[cut: [\d,]+ characters in all\]$")
+_CODE = re.compile(r"[+0]\d{1,14}")
+"""A spreadsheet changes every such cell of a CSV."""
+
+
+class Edit(NamedTuple):
+    value: Any
+    misfit: str | None = None
+    """Why the value does not fit its field, in which case it is as it was typed."""
+
+
+def is_same_text(cell: Any, written: Any) -> bool:
+    """Line breaks may be of another kind, and a workbook cuts a long text."""
+    if (text := as_text(cell)) == (before := as_text(written)):
+        return True
+    text, before = ("\n".join(whole_text(each).splitlines()) for each in (text, before))
+    return text == before or bool(_CUT.search(text) and before.startswith(_CUT.sub("", text)[:-8]))
+
+
+class SavedCells:
+    """The cells of one saved table. Its first rows show how it spells numbers and dates."""
+
+    def __init__(self, is_csv: bool, locale: str | None) -> None:
+        self._is_csv, self._locale = is_csv, locale
+        self._orders: Counter[int | None] = Counter()
+        """How many dates have the first of two readings, the second, or (None) their own form."""
+        self._has_decimal_commas = False
+        self._intact: set[str] = set()
+        """The columns that still have a cell which a spreadsheet would have changed."""
+        self.respelled: list[tuple[str, str]] = []
+        """The last cell that may have been edited, but is what a spreadsheet would make of it."""
+
+    def learn(self, column: str, kind: str | None, cell: Any, written: Any) -> None:
+        if not self._is_csv or written is None:
+            return
+        if kind == "date" and cell == written:
+            self._orders[None] += 1
+        elif kind == "date" and len(readings := read(cell, "date", None).likely) == 2:
+            self._orders.update([readings.index(written)] if written in readings else [])
+        elif type(written) is float and re.search(r",(\d\d?|\d{4,})$", cell):
+            self._has_decimal_commas |= cell.replace(",", ".") == str(written)
+        elif cell == written and _CODE.fullmatch(cell):
+            self._intact.add(column)
+
+    def is_unchanged(self, column: str, cell: Any, written: Any) -> bool:
+        """Compare a cell that has no type, as those of the input and a person's own have not."""
+        if is_same_text(cell, written):
+            return True
+        text, before = as_text(cell).removesuffix("T00:00:00"), as_text(written)
+        if not self._is_csv:
+            if type(cell) in (int, float) and isinstance(written, int | float | Decimal):
+                return is_rounded(Decimal(text), Decimal(before), is_scientific=False)
+            return isinstance(cell, datetime.date) and text == before.removesuffix("T00:00:00")
+        if column in self._intact and _CODE.fullmatch(before):
+            return False
+        return is_respelled(text, before)
+
+    def edit(
+        self,
+        column: str,
+        reader: CellReader,
+        path: Path,
+        cell: Any,
+        shown: str | None,
+        written: Any,
+    ) -> Edit | None:
+        """Return None unless a field's cell was edited. `shown` is how a workbook formats it."""
+        if is_same_text(cell, written) or (is_blank(cell) and is_blank(written)):
+            return None
+        if is_blank(cell):
+            return Edit(None)
+        kind, typed = reader.kind(path), cell
+        if kind == "date":
+            cell = self._day(cell)
+        elif kind in ("number", "integer") and isinstance(cell, str):
+            if self._is_same_amount(cell, written):
+                return None
+            cell = amounts[0] if len(amounts := self._amounts(cell)) == 1 else cell
+        if cell is typed or (self._is_csv and isinstance(written, str) and kind != "date"):
+            is_of_its_type = kind == "date" and cell is typed and not self._orders[None]
+            if (kind != "date" or is_of_its_type) and self.is_unchanged(column, typed, written):
+                if isinstance(written, str) and self._is_csv:
+                    self.respelled = [(written, typed)]
+                return None
+        try:
+            value = reader.value(cell if kind else shown or cell, path)
+        except ColumnError as error:
+            is_number = type(typed) in (int, float) and kind == "integer" and not shown
+            return Edit(typed if is_number else shown or as_text(typed), str(error))
+        return None if is_equal(value, written) else Edit(value)
+
+    def _day(self, cell: Any) -> Any:
+        if isinstance(cell, datetime.datetime):
+            return cell.date()
+        if day := day_of_serial(cell):
+            return day
+        readings = read(as_text(cell), "date", None).likely
+        order = max(self._orders, key=self._orders.__getitem__, default=None)
+        return readings[order] if len(readings) == 2 and order is not None else cell
+
+    def _amounts(self, text: str) -> list[Decimal]:
+        """A table is written with a decimal point, unless a spreadsheet has changed that."""
+        has_point = "." in text and "," not in text
+        locale = "de_DE" if self._has_decimal_commas else "en_US" if has_point else self._locale
+        return amounts_in(text, locale)
+
+    def _is_same_amount(self, text: str, written: Any) -> bool:
+        if type(written) not in (int, float):
+            return False
+        amounts, is_scientific = self._amounts(text), bool(re.search(r"\d[eE][-+]\d", text))
+        is_same = any(is_rounded(each, Decimal(str(written)), is_scientific) for each in amounts)
+        if is_same and len(amounts) > 1:
+            self.respelled = [(str(written), text)]
+        return is_same

@@ -1,0 +1,104 @@
+"""Writes a run's corrected answers to another file, with no model and without its input."""
+
+import contextlib
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from mlxq.errors import SetupError
+from mlxq.files import digest_of_file
+from mlxq_bulk import migration
+from mlxq_bulk.database.database import FILE, Database, folder_of, writing
+from mlxq_bulk.database.exports import Exports
+from mlxq_bulk.database.view import View
+from mlxq_bulk.outputs.tables import EDITABLE, TableOutput
+from mlxq_bulk.plans.extraction import ExtractionPlan
+from mlxq_bulk.running.run_folder import no_run, require_writable
+from mlxq_bulk.settings import RunSettings
+from mlxq_bulk.tally import Tally
+from mlxq_bulk.writers import database, tables
+from mlxq_bulk.writers.contents import Writer
+from mlxq_bulk.writers.explode import list_named
+from mlxq_bulk.writers.jsonl import LinesWriter
+
+log = logging.getLogger("mlxq.bulk")
+
+SUFFIXES = (*tables.SUFFIXES, ".jsonl", *database.SUFFIXES)
+
+
+def export(output: Path, path: Path, explode: str | None) -> Tally:
+    """`explode` names a list whose items get a row each. None is as the run has it, and "" none."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise SetupError(f"cannot export to {path}: name a {', '.join(SUFFIXES)} file")
+    require_writable(path)
+    if folder_of(path).exists() or path.resolve().parent == folder_of(output).resolve():
+        raise SetupError(f"{path} belongs to a run; name another file with -o")
+    with writing(path), _opened(output) as (view, settings, output):
+        plan, own = view.plan, None
+        assert isinstance(plan, ExtractionPlan)
+        target = TableOutput(path, writer_for(path, plan, settings, explode))
+        target.check(view.db.value("SELECT count(*) FROM places"), view.db.state.columns)
+        if output.suffix.lower() in EDITABLE and output.exists():
+            (own := TableOutput(output, writer_for(output, plan, settings))).open(view, settings)
+        target.open(view, settings)
+        if own and view.db.state.settings:  # An edit of the next table can then undo one of these.
+            own.finish()
+        tally = target.finish(is_partial=True)
+        _name_other_edits(view.db, output)
+        return tally
+
+
+def writer_for(
+    path: Path, plan: ExtractionPlan, settings: RunSettings, explode: str | None = None
+) -> Writer:
+    suffix, items = (
+        path.suffix.lower(),
+        list_named((settings.explode if explode is None else explode) or None, plan.fields),
+    )
+    if suffix in database.SUFFIXES:
+        return database.DatabaseWriter(plan, settings.doubt_below)
+    if suffix in tables.SUFFIXES:
+        return tables.TableWriter(suffix, plan, settings.doubt_below, items)
+    return LinesWriter(plan, items)
+
+
+@contextlib.contextmanager
+def _opened(output: Path) -> Iterator[tuple[View, RunSettings, Path]]:
+    """A run whose settings are not stored is migrated in a copy, under inferred ones."""
+    with contextlib.ExitStack() as stack:
+        if migration.is_due(output):
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), output.name)
+            shutil.copytree(folder_of(output), folder_of(copy))
+            if output.exists():
+                shutil.copyfile(output, copy)
+            output = copy
+        elif not (folder_of(output) / FILE).is_file():
+            raise no_run(output)
+        db = stack.enter_context(
+            contextlib.closing(Database(folder_of(output) / FILE, creates=True))
+        )
+        if not (
+            settings := (
+                migration.inferred_settings(output)
+                if migration.is_due(output)
+                else db.state.settings
+            )
+        ):
+            raise no_run(output)
+        view = View(db, ExtractionPlan(settings))
+        migration.migrate(view, output, None)
+        yield view, settings, output
+
+
+def _name_other_edits(db: Database, output: Path) -> None:
+    """Only the run's own table is read unasked, as an export may be changed for any purpose."""
+    exports = Exports(db).all()
+    digests = {each.digest for each in exports}
+    for name in {each.path for each in exports if each.path.lower().endswith(EDITABLE)}:
+        if digest_of_file(path := output.parent / name) not in (None, *digests):
+            message = (
+                "%s has changed since it was exported. To take in its edits, export to it again."
+            )
+            log.warning(message, path)

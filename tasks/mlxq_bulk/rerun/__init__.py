@@ -1,1 +1,0 @@
-"""Running an extraction again: updates, redone rows and corrections. Start at run.py."""

@@ -1,0 +1,98 @@
+"""The settings of an extraction. A run stores them, so that `mlxq update` needs none."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError
+
+from mlxq.errors import SetupError
+from mlxq.job import refusal_of
+from mlxq.text import folded
+from mlxq.validators import MAX_RETRIES
+from mlxq_bulk.answer import DOUBT
+from mlxq_bulk.rows import ReadOptions
+from mlxq_bulk.template import columns_of
+
+PROMPT = "{text}"
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else list(value) if type(value) is tuple else value
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class Checked(BaseModel):
+    """A group of a call's arguments."""
+
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def take(cls, options: dict[str, Any]) -> Self:
+        """Remove this group's arguments from a call's. None stands for an argument's default."""
+        given = {name: options.pop(name) for name in cls.model_fields if name in options}
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            raise SetupError(refusal_of(error).message) from None
+
+
+class ReadSettings(Checked):
+    """How an input is read. A setting that is None is worked out from the file."""
+
+    prompt: str = PROMPT
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    header_row: Annotated[int, Field(ge=1)] | None = None
+    sheet: str | None = None
+    quotes: bool = True
+    include: Names | None = None
+    per: str | None = None
+    convert: str | None = None
+    convert_timeout: PositiveFloat | None = None
+    vision: bool = False
+
+    def read_options(self, is_long: bool = False) -> ReadOptions:
+        if not (columns := columns_of(self.prompt)):
+            raise SetupError("the prompt names no column; add one as {column}")
+        if self.vision and "text" not in map(folded, columns):
+            raise SetupError("with --vision, the prompt needs {text} where the pages are to go")
+        given = {
+            name: getattr(self, name) for name in ReadSettings.model_fields if name != "prompt"
+        }
+        if self.delimiter in ("tab", "\\t"):
+            given["delimiter"] = "\t"
+        return ReadOptions(columns, **given, is_long=is_long)
+
+
+class RunSettings(ReadSettings):
+    job: dict[str, Any] = {}
+    """The fields of each row's job other than its prompt, such as `json_schema` and `system`."""
+    examples: list[dict[str, str]] = []
+    """The chat turns that `--examples` was read into."""
+    retries: Annotated[int, Field(ge=0, le=MAX_RETRIES)] | None = None
+    long: str | None = None
+    chunk_tokens: int | None = None
+
+    explode: str | None = None
+    doubt_below: Annotated[float, Field(ge=0, le=1)] = DOUBT
+    key: Names = []
+    append: bool = False
+
+    input: list[str] = []
+    """A path here and below begins with ./ and is as seen from the output's folder."""
+    validators: str | None = None
+    """The pydantic class that `retries` runs, as `--schema` would name it."""
+    where: dict[str, Any] = {}
+    """The flags that choose the model, and where it runs. They hold no password."""
+
+    def with_job(self, fields: Mapping[str, Any]) -> Self:
+        return self.model_copy(update={"job": {**self.job, **fields}})
+
+    def shown_as(self, other: "RunSettings") -> Self:
+        """Return these settings with another's choices of what the output shows."""
+        shown = {name: other.job.get(name) for name in ("cite", "locale")}
+        choices = {"explode": other.explode, "doubt_below": other.doubt_below}
+        return self.with_job(shown).model_copy(update=choices)
