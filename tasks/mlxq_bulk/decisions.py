@@ -122,6 +122,7 @@ def review(
         if own.kind is list or any(each.decision.item for each in by_field[own.path]):
             items = _List(by_field[own.path], own.path, None if is_approved else finish)
             answer, found.items[pointer_of(own.path)] = items.laid_over(answer, own), items.ids
+            found.notes = [note for note in found.notes if not items.has_deleted(note.item)]
         else:
             answer = _corrected(answer, own, by_field[own.path][-1])
     is_filled_in = corrected and (is_approved or len(corrected) == len(fields))
@@ -226,6 +227,9 @@ class _List:
         deleted -= sum(item.index is not None for item in items)
         answer = _with_field(answer, field, value, evidence)
         return replace(answer, deleted_items=(answer.deleted_items or 0) + deleted or None)
+
+    def has_deleted(self, item: str | None) -> bool:
+        return item in self._items and self._items[item].is_deleted
 
     def _ids(self) -> list[str]:
         ids, stack = [], self._order[::-1]

@@ -21,12 +21,15 @@ _DATE = re.compile(
 )
 _FRACTION = re.compile(r"(\d{1,9}) (\d{1,4})/([1-9]\d{0,3})")
 _MONTHS = [name.lower() for name in calendar.month_name]
+_CODE_PAGES = "".join(bytes(range(128, 256)).decode(n, "ignore") for n in ("cp1252", "mac-roman"))
+_BYTES = re.compile(f"[\x80-\x9f\uf100-\uf1ff{_CODE_PAGES}]+")
+"""It matches the bytes of UTF-8 as Windows, a Mac or LibreOffice shows them in a code page."""
 _LONGEST = 64
 
 
 def is_respelled(saved: str, written: str) -> bool:
     """Return whether a spreadsheet may have made `saved` of a cell that held `written`."""
-    if saved == written.strip() or _has_lost_letters(saved, written):
+    if saved == written.strip() or is_garbled(saved, written):
         return True
     if len(written) > _LONGEST or len(saved) > _LONGEST:
         return False
@@ -68,14 +71,17 @@ def is_rounded(saved: Decimal, written: Decimal, is_scientific: bool) -> bool:
     return any(Context(digits, rounding).plus(written) == saved for rounding in roundings)
 
 
-def _has_lost_letters(saved: str, written: str) -> bool:
-    """Excel writes ? for a character that its code page lacks."""
-    return "?" in saved and (
-        len(saved) == len(written)
-        and all(
-            now == then or (now == "?" and not then.isascii())
-            for now, then in zip(saved, written, strict=True)
-        )
+def is_garbled(saved: str, written: str) -> bool:
+    """A spreadsheet may read UTF-8 as a code page, or write ? for a character that one lacks."""
+    if written.isascii() or saved == written:
+        return False
+    if len(saved) == len(written):
+        pairs = zip(saved, written, strict=True)
+        return all(now == then or (now == "?" and not then.isascii()) for now, then in pairs)
+    new, old = (re.split(r"([^\0-\x7f]+)", text) for text in (saved, written))
+    return new[::2] == old[::2] and all(
+        len(now) >= len(then.encode(errors="replace")) and _BYTES.fullmatch(now)
+        for now, then in zip(new[1::2], old[1::2], strict=True)
     )
 
 
@@ -88,7 +94,7 @@ def _is_same_number(saved: str, written: str) -> bool:
         return False
     unit = now["unit"] + now["suffix"]
     # A spreadsheet adds no unit, and to a plain number it adds no zero, mark or bracket.
-    if unit != then["unit"] + then["suffix"]:
+    if unit not in (then["unit"] + then["suffix"], then["unit"].strip("€") + then["suffix"]):
         return False
     if not (unit or now["power"]):
         is_longer = len(now["digits"].lstrip("0")) > len(then["digits"]) and not then["power"]
@@ -142,7 +148,8 @@ def _is_same_date(saved: str, written: str) -> bool:
     numbers, wanted = ([_number(part) for part in parts] for parts in (new, old))
     if None in wanted or (len(new) < len(old)):
         return False
-    if len(old) == 3 and not (is_iso or words) and all(map(str.isdecimal, old)):
+    has_same_form = is_iso == (len(new[0]) == 4)
+    if len(old) == 3 and has_same_form and not words and all(map(str.isdecimal, old)):
         return numbers == wanted  # The day and the month stay in their order.
     for number in wanted:  # A month in another language stands for any.
         if number not in numbers and None not in numbers:

@@ -29,6 +29,12 @@ def run(tmp_path, runner):
     return run
 
 
+@pytest.fixture(params=["out.csv", "out.xlsx"])
+def table(request, tmp_path):
+    """The path of an output that a person can edit."""
+    return tmp_path / request.param
+
+
 @pytest.fixture
 def lines(tmp_path):
     return lambda name="out.jsonl": list(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mlxq.errors import SetupError
-from tests.bulk.test_corrections import column, edit, read, save, without
+from tests.bulk.tables import column, edit, read, save, without
 
 ITEMS = [{"name": "pen", "qty": 1}, {"name": "ink", "qty": 2}]
 PLAIN = {"schema": "shop, items:{name, qty:int}[]"}

@@ -1,14 +1,13 @@
 """What a person edits in an output table stays."""
 
-import csv
 import datetime
-import io
 
 import openpyxl
 import pytest
 
 import mlxq
 from mlxq.errors import JobError, SetupError
+from tests.bulk.tables import column, edit, read, save, without
 from tests.bulk.test_resume import stop_at
 
 INPUT = "id,text\n007,Ash\n008,=Birch\n009,Ash\n010,Dune\n"
@@ -20,41 +19,6 @@ def answers(runner):
     runner.confidence = {"/name": 0.5, "/total": 0.9}
     usual = {"total": 9.5, "on": "2026-03-04", "open": True, "code": "007", "tags": ["a"]}
     runner.answer = lambda job: {"name": job.prompt + "!" * (runner.name == "large"), **usual}
-
-
-def read(path):
-    if path.suffix == ".csv":
-        return list(csv.DictReader(io.StringIO(path.read_text("utf-8-sig"))))
-    header, *rows = openpyxl.load_workbook(path).active.values
-    return [dict(zip(header, row, strict=True)) for row in rows]
-
-
-def save(path, rows, **how):
-    if path.suffix == ".csv":
-        with path.open("w", newline="", encoding=how.pop("encoding", "utf-8")) as file:
-            csv.writer(file, **how).writerows([rows[0], *(row.values() for row in rows)])
-        return
-    book = openpyxl.Workbook()
-    book.active.title = "Extracted"
-    for row in [list(rows[0]), *(list(row.values()) for row in rows)]:
-        book.active.append(row)
-    for cell in (cell for row in book.active.iter_rows() for cell in row if cell.data_type == "f"):
-        cell.data_type = "s"
-    book.save(path)
-
-
-def edit(path, changes):
-    """Change some cells, and sort the rows the other way round."""
-    rows = read(path)
-    save(path, [row | changes.get(at, {}) for at, row in enumerate(rows)][::-1])
-
-
-def without(row, *names):
-    return {name: cell for name, cell in row.items() if name not in names}
-
-
-def column(path, name):
-    return [row[name] or None for row in read(path)]
 
 
 @pytest.fixture(params=["out.csv", "out.xlsx"])

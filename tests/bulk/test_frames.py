@@ -1,5 +1,8 @@
 """`mlxq.extract` on a DataFrame, an Arrow table or a list of dicts."""
 
+import collections
+import csv
+import dataclasses
 import datetime
 import sqlite3
 
@@ -151,3 +154,51 @@ def test_a_named_index_is_a_column_of_an_output_file(runner, tmp_path, lines):
 def test_a_wrong_call_with_a_frame_names_its_cause(runner, given, options, cause):
     with pytest.raises(mlxq.SetupError, match=cause):
         mlxq.extract(given, **options)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_sample_returns_its_rows_and_the_full_call_uses_their_answers(kind, runner):
+    make, rows_of = KINDS[kind]
+    frame = make([{"text": "x" * n} for n in range(1, 21)])
+    assert [row["n"] for row in rows_of(mlxq.extract(frame, schema=SCHEMA, sample=2))] == [1, 2]
+    drawn = rows_of(mlxq.extract(frame, schema=SCHEMA, sample=3, random_seed=1))
+    assert [row["n"] for row in drawn] == [len(row["text"]) for row in drawn] == [3, 5, 19]
+    mlxq.extract(frame, schema=SCHEMA)
+    assert runner.submitted == 20
+
+
+def test_frames_serve_as_examples_and_as_gold_and_an_example_is_not_scored(runner, caplog):
+    known = pandas.DataFrame({"text": ["a", "b", "c"], "n": [1, 2, 3], "on": pandas.Timestamp(DAY)})
+    runner.answer = lambda job: {"n": len(job.messages) - 1, "on": str(DAY)}
+    summary = mlxq.extract(known[["text"]], schema="n:int, on:date", examples=known[:1], gold=known)
+    assert {name: (s.right, s.known) for name, s in summary.scores.items()} == {
+        "n": (1, 2),
+        "on": (2, 2),
+    }
+    assert (summary.frame["n"].tolist(), "1 row(s) are not scored" in caplog.text) == (
+        [2, 2, 2],
+        True,
+    )
+
+
+def test_a_folder_needs_no_output(tmp_path, cache):
+    (tmp_path / "a.txt").write_text("ab")
+    (tmp_path / "b.html").write_text("<html><p>abc</p></html>")
+    found = mlxq.extract(tmp_path, schema="n:int")
+    assert [(row["file"], row["n"]) for row in found] == [("a.txt", 2), ("b.html", 3)]
+    assert not list(cache.glob("frames*/*"))
+
+
+def test_any_iterable_of_rows_is_read():
+    database = sqlite3.connect(":memory:")
+    Pair = collections.namedtuple("Pair", ["text"])
+    Record = dataclasses.make_dataclass("Record", ["text"])
+    sources = [
+        ({"text": text} for text in ["ab"]),
+        csv.DictReader(["text", "ab"]),
+        database.execute("SELECT 'ab' AS text"),
+        iter([Pair("ab")]),
+        [Record("ab")],
+    ]
+    for rows in sources:
+        assert mlxq.extract(rows, schema="n:int") == [{"text": "ab", "n": 2, "error": None}]

@@ -101,3 +101,10 @@ def test_gold_tells_none_from_unknown(run, runner):
     data = "text,n,tags\na,None,null\nb,(none),x\nc,,\n"
     scores = run("in.csv", data, schema="n:int?, tags:str[]", gold=["n", "tags"]).scores
     assert [(score.right, score.known) for score in scores.values()] == [(1, 2), (1, 2)]
+
+
+def test_gold_is_read_under_the_locale_and_a_date_may_be_its_serial_number(run, runner):
+    runner.answer = lambda job: {"on": "2026-04-03", "n": 1250}
+    data = "text;on;n\na;03/04/2026;1.250\nb;46115;1250\nc;04/03/2026;1,250\n"
+    scores = run("in.csv", data, schema="on:date, n:float", gold=["on", "n"], locale="de_DE").scores
+    assert [(score.right, score.known) for score in scores.values()] == [(2, 3), (2, 3)]

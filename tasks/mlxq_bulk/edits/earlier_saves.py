@@ -56,7 +56,8 @@ def _with_earlier_ids(found: list[Decision], added: list[Decision]) -> list[Deci
 
 
 def _are_alike(one: Any, other: Any) -> bool:
-    """Two items are alike if more than half of their filled fields are equal."""
+    """Most of their filled fields are equal, or half are and one of those is a text."""
     ones, others = dict(leaves_of(one)), dict(leaves_of(other))
     filled = [path for path in ones if ones[path] is not None and others.get(path) is not None]
-    return 2 * sum(ones[path] == others[path] for path in filled) > len(filled)
+    equal = [ones[path] for path in filled if ones[path] == others[path]]
+    return 2 * len(equal) + any(isinstance(each, str) for each in equal) > len(filled)

@@ -90,7 +90,7 @@ class _Intake:
         self._notices: dict[str, tuple[str, int]] = {}
         self._taken: Counter[str] = Counter()
         self._table = SavedTable(path, exports)
-        self._cells = SavedCells(self._table.is_csv, locale)
+        self._cells = SavedCells(self._table.is_csv, self._table.has_semicolons, locale)
         self._matching = Matching(db, self._table, exports, self._cells, self._notice)
         self._readers: dict[int, RowEdits] = {}
 

@@ -162,7 +162,7 @@ class RowEdits:
             )
         if edit and edit.misfit:
             self._notice(f"{line.label}, where {edit.misfit}", "it is kept as it was typed")
-        elif name in line.formulas and not self._table.is_csv:
+        elif not (self._table.is_csv or line.formulas.get(name) in (None, "=TRUE()", "=FALSE()")):
             self._notice(
                 line.label, "a formula in one of the run's columns is replaced by its value"
             )

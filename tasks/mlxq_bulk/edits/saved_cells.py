@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from mlxq.result import Path
 from mlxq.text import as_text, whole_text
-from mlxq.values.printed import read
+from mlxq.values.printed import NUMBERS, read
 from mlxq_bulk.cells import CellReader, amounts_in, day_of_serial, is_blank
 from mlxq_bulk.decisions import is_equal
 from mlxq_bulk.respelling import is_respelled, is_rounded
 from mlxq_bulk.template import ColumnError
 
 _CUT = re.compile(r" \[cut: [\d,]+ characters in all\]$")
+_DAY = re.compile(r"\d{4}-(\d\d)-(\d\d)")
 _CODE = re.compile(r"[+0]\d{1,14}")
 """A spreadsheet changes every such cell of a CSV."""
 
@@ -36,11 +37,11 @@ def is_same_text(cell: Any, written: Any) -> bool:
 class SavedCells:
     """The cells of one saved table. Its first rows show how it spells numbers and dates."""
 
-    def __init__(self, is_csv: bool, locale: str | None) -> None:
+    def __init__(self, is_csv: bool, has_decimal_commas: bool, locale: str | None) -> None:
         self._is_csv, self._locale = is_csv, locale
         self._orders: Counter[int | None] = Counter()
-        """How many dates have the first of two readings, the second, or (None) their own form."""
-        self._has_decimal_commas = False
+        """How many dates have their day first (0), their month first (1), or their own form."""
+        self._has_decimal_commas = has_decimal_commas
         self._intact: set[str] = set()
         """The columns that still have a cell which a spreadsheet would have changed."""
         self.respelled: list[tuple[str, str]] = []
@@ -51,8 +52,11 @@ class SavedCells:
             return
         if kind == "date" and cell == written:
             self._orders[None] += 1
-        elif kind == "date" and len(readings := read(cell, "date", None).likely) == 2:
-            self._orders.update([readings.index(written)] if written in readings else [])
+        elif kind == "date" and (day := _DAY.fullmatch(as_text(written))) and day[1] != day[2]:
+            if found := re.fullmatch(r"(\d\d?)\D(\d\d?)\D\d+", cell):
+                parts = [found[1].zfill(2), found[2].zfill(2)]
+                self._orders[0] += parts == [day[2], day[1]]
+                self._orders[1] += parts == [day[1], day[2]]
         elif type(written) is float and re.search(r",(\d\d?|\d{4,})$", cell):
             self._has_decimal_commas |= cell.replace(",", ".") == str(written)
         elif cell == written and _CODE.fullmatch(cell):
@@ -87,17 +91,15 @@ class SavedCells:
             return Edit(None)
         kind, typed = reader.kind(path), cell
         if kind == "date":
-            cell = self._day(cell)
-        elif kind in ("number", "integer") and isinstance(cell, str):
+            cell = self._day(cell, written)
+        elif kind in NUMBERS and isinstance(cell, str):
             if self._is_same_amount(cell, written):
                 return None
             cell = amounts[0] if len(amounts := self._amounts(cell)) == 1 else cell
-        if cell is typed or (self._is_csv and isinstance(written, str) and kind != "date"):
-            is_of_its_type = kind == "date" and cell is typed and not self._orders[None]
-            if (kind != "date" or is_of_its_type) and self.is_unchanged(column, typed, written):
-                if isinstance(written, str) and self._is_csv:
-                    self.respelled = [(written, typed)]
-                return None
+        elif self.is_unchanged(column, cell, written):
+            if isinstance(written, str) and self._is_csv:
+                self.respelled = [(written, cell)]
+            return None
         try:
             value = reader.value(cell if kind else shown or cell, path)
         except ColumnError as error:
@@ -105,24 +107,37 @@ class SavedCells:
             return Edit(typed if is_number else shown or as_text(typed), str(error))
         return None if is_equal(value, written) else Edit(value)
 
-    def _day(self, cell: Any) -> Any:
+    def _day(self, cell: Any, written: Any) -> Any:
+        """A date with two readings has the order of the others, if most of those were respelled."""
         if isinstance(cell, datetime.datetime):
             return cell.date()
         if day := day_of_serial(cell):
             return day
-        readings = read(as_text(cell), "date", None).likely
-        order = max(self._orders, key=self._orders.__getitem__, default=None)
-        return readings[order] if len(readings) == 2 and order is not None else cell
+        readings = read(as_text(cell), "date", None).likely  # The first has the day first.
+        order = max((None, 0, 1), key=self._orders.__getitem__)
+        if len(readings) != 2 or order is None:
+            return cell
+        if self._orders[order] == 1 and readings[order] == written:  # It is its own only witness.
+            self.respelled = [(written, cell)]
+        return readings[order]
 
     def _amounts(self, text: str) -> list[Decimal]:
         """A table is written with a decimal point, unless a spreadsheet has changed that."""
         has_point = "." in text and "," not in text
-        locale = "de_DE" if self._has_decimal_commas else "en_US" if has_point else self._locale
+        locale = "en_US" if has_point else "de_DE" if self._has_decimal_commas else self._locale
         return amounts_in(text, locale)
 
     def _is_same_amount(self, text: str, written: Any) -> bool:
         if type(written) not in (int, float):
             return False
+        # Where the comma is the decimal mark, a spreadsheet takes our 1.125 for a thousand and more.
+        is_grouped = re.fullmatch(r"-?\d+\.\d{3}", str(written)) and self._has_decimal_commas
+        is_a_day = (
+            self._has_decimal_commas and is_respelled(text, str(written)) and text.count(".") == 2
+        )
+        if is_a_day or (is_grouped and text.replace(".", "") == str(written).replace(".", "")):
+            self.respelled = [(str(written), text)]
+            return True
         amounts, is_scientific = self._amounts(text), bool(re.search(r"\d[eE][-+]\d", text))
         is_same = any(is_rounded(each, Decimal(str(written)), is_scientific) for each in amounts)
         if is_same and len(amounts) > 1:

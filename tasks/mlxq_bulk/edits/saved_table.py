@@ -15,6 +15,7 @@ from mlxq_bulk.database.exports import ID, Export
 from mlxq_bulk.formulas import Frame
 from mlxq_bulk.readers.header import TOP_ROWS, Header, NoHeader, filled
 from mlxq_bulk.readers.table_file import TableFile
+from mlxq_bulk.respelling import is_garbled
 from mlxq_bulk.rows import ReadOptions
 
 if TYPE_CHECKING:
@@ -50,6 +51,13 @@ class SavedTable:
         self.has_title = False
         """Whether there is anything above the header."""
 
+    @property
+    def has_semicolons(self) -> bool:
+        """A spreadsheet separates a CSV's cells by those where the comma is the decimal mark."""
+        with opened(self.path) as file:
+            header = file.readline(1 << 16)
+        return self.is_csv and header.count(b";") > header.count(b",")
+
     def lines(self) -> Iterator[SavedLine]:
         try:
             yield from self._delimited() if self.is_csv else self._workbook()
@@ -69,8 +77,9 @@ class SavedTable:
         return list(dict.fromkeys([*ids, *layouts[0].fields, *layouts[0].inputs]))
 
     def _named(self, name: str) -> str:
-        name = unguarded(name)
-        return self._spelled.get(name) or self._spelled.get(folded(name), name)
+        name = unguarded(name.removeprefix("ï»¿"))  # That is a byte-order mark in a code page.
+        garbled = (own for own in self._spelled.values() if is_garbled(name, own))
+        return self._spelled.get(name) or self._spelled.get(folded(name)) or next(garbled, name)
 
     def _names(self, given: Sequence[str]) -> list[str]:
         """If two columns have one name but for its case, only the first or exact one is ours."""
