@@ -63,7 +63,7 @@ def main(
     llama_flags: Annotated[
         list[str] | None, Option(help="Flags for llama-server. Repeat it; the best set counts.")
     ] = None,
-    against: Annotated[str | None, Option(help="A commit whose worker also extracts.")] = None,
+    against: Annotated[str | None, Option(help="A commit to measure beside this one.")] = None,
     chunk_tokens: Annotated[int | None, Option(help="The size of a long text's parts.")] = None,
     chart: Annotated[Path | None, Option(help="Draw the main workloads into this file.")] = None,
     calibration: Annotated[Path | None, Option(help="Draw confidence into this file.")] = None,

@@ -16,6 +16,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.bulk import SCHEMA, peak_bytes
+from benchmarks.commits import checked_out
 from benchmarks.fake_runner import FakeRunner
 from benchmarks.report import print_table
 from benchmarks.workload import Workload
@@ -23,25 +24,32 @@ from mlxq_api.bulk import Summary, extract
 from mlxq_api.runners import Where
 
 
-def update() -> None:
+def update(against: str | None) -> None:
+    """With `against`, that commit's own benchmark makes the first run too."""
     table = []
-    for count in (100_000, 1_000_000):
-        with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder, "in.jsonl")
-            for is_second in (False, True):
-                with source.open("w") as file:  # The second is reversed, and 1% of it is new.
-                    for n in reversed(range(count)) if is_second else range(count):
-                        text = f"The Mill, number {n}, is a pub." + "!" * (
-                            is_second and n % 100 == 0
-                        )
-                        file.write(json.dumps({"id": n, "text": text}) + "\n")
-                command = [sys.executable, "-m", "benchmarks.second_run", str(source)]
-                jobs, seconds, peak = json.loads(subprocess.check_output(command))
-                name = "--update" if is_second else "first run"
-                table.append(
-                    [name, f"{count:,}", f"{jobs:,}", f"{seconds:.0f}", f"{peak / 1e6:.0f}"]
-                )
-    print_table(["", "rows", "jobs", "seconds", "peak MB"], table)
+    for suffix, count in (("jsonl", 100_000), ("jsonl", 1_000_000), ("csv", 1_000_000)):
+        for name in (*filter(None, [against]), "The first run", "--update"):
+            if name != "--update":
+                folder = tempfile.TemporaryDirectory()
+            _write_input(source := Path(folder.name, f"in.{suffix}"), count, name == "--update")
+            command = [sys.executable, "-m", "benchmarks.second_run", str(source)]
+            with checked_out(name) if name == against else contextlib.nullcontext() as root:
+                jobs, seconds, peak = json.loads(subprocess.check_output(command, cwd=root))
+            table.append(
+                [suffix, f"{count:,}", name, f"{jobs:,}", f"{seconds:.0f}", f"{peak / 1e6:.0f}"]
+            )
+        folder.cleanup()
+    print_table(["in and out", "rows", "", "jobs", "seconds", "peak MB"], table)
+
+
+def _write_input(path: Path, count: int, is_second: bool) -> None:
+    """The second input is the first in reverse, and 1% of it is new."""
+    with path.open("w") as file:
+        file.write("id,text\n" * (path.suffix == ".csv"))
+        for n in reversed(range(count)) if is_second else range(count):
+            text = f"The Mill, number {n}, is a pub." + "!" * (is_second and n % 100 == 0)
+            line = f'{n},"{text}"' if path.suffix == ".csv" else json.dumps({"id": n, "text": text})
+            file.write(line + "\n")
 
 
 def redo(workload: Workload, large: str, chart: Path | None) -> None:

@@ -7,7 +7,6 @@ import random
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,11 +24,11 @@ from benchmarks import (
     trust,
     values,
 )
+from benchmarks.commits import checked_out
 from benchmarks.llama_server import LlamaServer
 from benchmarks.report import Comparison, console, print_comparison, print_table
 from benchmarks.through_queue import UNTUNED, on_new_worker, tuned_and_not
 from benchmarks.workload import Measurement, Workload, Workloads, run_child
-from mlxq.errors import SetupError
 
 OPTIMISATIONS = (
     "shared_prefix",
@@ -120,7 +119,7 @@ class Sections:
         console.print(f"mlxq's counts: {ours.counts}")
         self.charted[title] = dict(comparison)
         if self.against:
-            with _checked_out(self.against):
+            with checked_out(self.against):
                 comparison[self.against] = on_new_worker(workload)
         print_comparison(workload, comparison)
 
@@ -232,7 +231,7 @@ class Sections:
         bulk.beside_the_engine(self.workloads.extraction(max(1, self.rows // 2), self.max_tokens))
 
     def update(self) -> None:
-        second_run.update()
+        second_run.update(self.against)
 
     def redo(self) -> None:
         workload = self.workloads.extraction(max(4, self.rows // 4), self.max_tokens)
@@ -253,7 +252,7 @@ class Sections:
             return
         copied, typed = values.run(workload, is_typed=False), {}
         if self.against:
-            with _checked_out(self.against):
+            with checked_out(self.against):
                 typed[f"typed, at {self.against}"] = values.run(workload, is_typed=True)
         typed["typed"] = values.run(workload, is_typed=True)
         typed["typed, as printed"] = cited = values.run(workload, True, **values.AS_PRINTED)
@@ -322,20 +321,6 @@ class Sections:
         print_table(
             ["", "share"], [[part, f"{share:.1%}"] for part, share in found["shares"].items()]
         )
-
-
-@contextlib.contextmanager
-def _checked_out(commit: str) -> Iterator[None]:
-    """Within the block, a new worker runs the source of another commit."""
-    roots = ("tasks", "worker", "api")
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", commit, *roots], capture_output=True)
-        if archive.returncode:
-            raise SetupError(f"--against: {archive.stderr.decode().strip()}")
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        path = os.pathsep.join(f"{folder}/{root}" for root in roots)
-        with mock.patch.dict(os.environ, PYTHONPATH=path):
-            yield
 
 
 @contextlib.contextmanager

@@ -39,9 +39,8 @@ def resave(tmp_path_factory):
         (profile / "registrymodifications.xcu").write_text(LOCALE.format(locale or "en-US"))
         command = ["soffice", f"-env:UserInstallation={profile.parent.as_uri()}", "--headless"]
         if locale:  # The last option has it look for dates, times and the like.
-            command.append(
-                f"--infilter=CSV:{59 if b';' in path.read_bytes()[:20] else 44},34,76,1,,0,false,true"
-            )
+            before = ord(";" if b";" in path.read_bytes()[:20] else ",")
+            command.append(f"--infilter=CSV:{before},34,76,1,,0,false,true")
         separator = ord(";" if locale in ("de-DE", "fr-FR") else ",")
         form = (
             "xlsx"

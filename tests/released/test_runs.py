@@ -4,12 +4,10 @@ record_runs.py says how each scene came about. These tests read only a run's out
 columns that they name, so a later release may store things otherwise and add columns.
 """
 
-import contextlib
 import hashlib
 import json
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import pandas
 import pyarrow.parquet
@@ -17,7 +15,6 @@ import pytest
 
 from mlxq import SetupError
 from mlxq_api.bulk import extract
-from mlxq_api.runners import Where
 from tests.released.run_scenes import (
     CHANGED_SHOPS,
     DOCUMENT,
@@ -29,7 +26,6 @@ from tests.released.run_scenes import (
     SHOP,
     SHOP_FLAGS,
     SHOPS,
-    Model,
     command,
     edit_table,
     read_table,
@@ -37,20 +33,7 @@ from tests.released.run_scenes import (
     write_input,
 )
 
-RELEASES = sorted(Path(__file__).parent.glob("*/runs"))
 NAMES = ["Ash", "Birch", "Ash", "Cedar", "Dune", "Elm"]
-
-
-@pytest.fixture
-def model():
-    with mock.patch.object(Where, "open", return_value=contextlib.nullcontext(fake := Model())):
-        yield fake
-
-
-@pytest.fixture(params=RELEASES, ids=lambda path: path.parent.name)
-def enter(request, tmp_path, monkeypatch, model):
-    """Go into a copy of a scene."""
-    return lambda name: monkeypatch.chdir(shutil.copytree(request.param / name, tmp_path / name))
 
 
 def cells(output, *names):

@@ -137,7 +137,7 @@ class _Intake:
         return self._readers[export.number]
 
     def _choose_export(self) -> None:
-        """A table with no ids is taken for the export that it differs least from."""
+        """A table with no ids is taken for the export that it has the fewest new edits of."""
         matching, latest = self._matching, self._matching.export
         alike = [e for e in self._exports if e.layout.exploded == latest.layout.exploded]
         if len(alike) > 1:
@@ -160,6 +160,9 @@ class _Intake:
         for row_id, _, lines in self._matching.rows():
             shown = Exports(self._db).shown(export, row_id)
             found = reader.decisions(shown.review, lines, deletes=False) if shown else None
+            if found and (entry := self._view.of(row_id)):
+                made = self._view.decisions(entry.lasting, entry.id, entry.row)
+                found = sift(found, made, export.number)[0]
             count += 1 << 32 if found is None else sum(each.kind != "note" for each in found)
         return count
 

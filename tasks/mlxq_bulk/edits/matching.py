@@ -1,5 +1,6 @@
 """Tells which of a run's rows each line of a saved table is. It never guesses."""
 
+import functools
 import itertools
 import pickle
 from collections import Counter, defaultdict, deque
@@ -16,6 +17,7 @@ from mlxq_bulk.decisions import items_of
 from mlxq_bulk.edits.finder import Finder
 from mlxq_bulk.edits.saved_cells import SavedCells
 from mlxq_bulk.edits.saved_table import SavedLine, SavedTable, Unreadable
+from mlxq_bulk.edits.sums import Sums
 from mlxq_bulk.fields import value_at
 from mlxq_bulk.respelling import loosely
 from mlxq_bulk.rows import REPEATED
@@ -161,8 +163,8 @@ class Matching:
                 tied[key].append(line)
         for key, lines in tied.items():
             self._share_out(self._finder.rows(key), lines)
-        for line in nameless:
-            self._place_nameless(line)
+        if nameless:
+            self._place_nameless(nameless)
 
     def _key_of(self, line: SavedLine) -> bytes | None:
         layout, number = self.export.layout, item_number(line, self.export)
@@ -228,55 +230,51 @@ class Matching:
         }
         return any(name not in ours and not is_blank(cell) for name, cell in line.cells.items())
 
-    def _place_nameless(self, line: SavedLine) -> None:
+    def _place_nameless(self, lines: list[SavedLine]) -> None:
         """A line that names no row is a new item of the row above it, unless it holds sums."""
-        layout = self.export.layout
-        if any(not is_blank(line.cells.get(name)) for name in layout.in_prompt):
-            if not self._is_of_sums(line):
-                advice = (
-                    "A row is added or changed in the input; undo that here, or move it to a sheet"
-                )
-                raise self._refusal(line, f"is none of this run's rows. {advice} of its own")
-        elif self._is_new_item(line) and (above := self._row_at(line.number - 1)):
-            span = "SELECT max(number) - min(number) + 1 = count(*) FROM saved WHERE row = ?"
-            self._place(line, above)
-            if self._row_at(line.number + 1) != above:
-                is_together = self._db.value(span, above) or not self._db.value(
-                    "SELECT 1 FROM saved WHERE number > ? AND row = ?", line.number, above
-                )
-                if not is_together:
-                    raise self._tie(line)
+        db, layout = self._db, self.export.layout
+        query = "SELECT max(number) FROM saved WHERE row = ?"
+        last_of = functools.cache(lambda row_id: db.value(query, row_id))
+        last = db.value("SELECT max(number) FROM saved WHERE row IS NOT NULL") or 0
+        sums = Sums(list(layout.fields))
+        for (stored,) in db.execute("SELECT line FROM saved WHERE row IS NOT NULL"):
+            sums.add(pickle.loads(stored))
+        for line in lines:
+            is_of_sums = line.number > last and sums.are_in(line)
+            above = (
+                None if is_of_sums or not self._is_new_item(line) else self._row_at(line.number - 1)
+            )
+            if above and self._row_at(line.number + 1) != above:
+                if last_of(above) > line.number and self._row_below(line) != above:
+                    raise self._tie(line)  # The rows are sorted, so the one above says nothing.
                 self._notice(line.label, "it names no row, so it is a new item of the one above it")
-            return
-        self._notice(
-            line.label, "it is none of this run's rows, so the next table will not have it"
-        )
+            if above:
+                self._place(line, above)
+                sums.add(line)
+            elif is_of_sums or all(is_blank(line.cells.get(name)) for name in layout.in_prompt):
+                self._notice(
+                    line.label, "it is none of this run's rows, so the next table will not have it"
+                )
+            else:
+                advice = (
+                    "A row is added or changed in the input; undo that here, or move it to another"
+                    " sheet"
+                )
+                raise self._refusal(line, f"is none of this run's rows. {advice}")
 
     def _is_new_item(self, line: SavedLine) -> bool:
-        layout = self.export.layout
+        layout, cells = self.export.layout, line.cells
         if (whole := layout.exploded) is None or any(
-            not is_blank(line.cells.get(n)) for n in layout.inputs
+            not is_blank(cells.get(n)) for n in layout.inputs
         ):
             return False
         own = (name for name, path in layout.fields.items() if path[: len(whole)] == whole)
-        return any(not is_blank(line.cells.get(name)) for name in own) and not self._is_of_sums(
-            line
-        )
+        return any(not is_blank(cells.get(name)) for name in own)
 
-    def _is_of_sums(self, line: SavedLine) -> bool:
-        """It comes last, and one of its fields is a formula or the sum of those above."""
-        fields = [name for name in self.export.layout.fields if not is_blank(line.cells.get(name))]
-        if self._db.value("SELECT 1 FROM saved WHERE number > ? AND row IS NOT NULL", line.number):
-            return False
-        if any(name in line.formulas for name in self.export.layout.fields):
-            return True
-        sums, count = Counter[str](), 0
-        for (stored,) in self._db.execute("SELECT line FROM saved WHERE row IS NOT NULL"):
-            cells, count = pickle.loads(stored).cells, count + 1
-            sums.update({name: _amount(cells.get(name)) for name in fields})
-        return count > 1 and any(
-            sums[n] and abs(sums[n] - _amount(line.cells[n])) < 0.005 for n in fields
-        )
+    def _row_below(self, line: SavedLine) -> int | None:
+        query = "SELECT row FROM saved WHERE number > ? AND +row IS NOT NULL ORDER BY number"
+        found: int | None = self._db.value(query, line.number)
+        return found
 
     def _row_at(self, number: int) -> int | None:
         found: int | None = self._db.value("SELECT row FROM saved WHERE number = ?", number)
@@ -319,10 +317,3 @@ def _written(export: Export, output: Any) -> Iterator[dict[str, Any]]:
 
 def _loose(cells: dict[str, Any], columns: list[str]) -> tuple[str, ...]:
     return tuple(loosely(whole_text(cells.get(name))) for name in columns)
-
-
-def _amount(cell: Any) -> Any:
-    try:
-        return float(as_text(cell).replace(",", "."))
-    except ValueError:
-        return 0

@@ -130,7 +130,7 @@ class SavedCells:
     def _is_same_amount(self, text: str, written: Any) -> bool:
         if type(written) not in (int, float):
             return False
-        # Where the comma is the decimal mark, a spreadsheet takes our 1.125 for a thousand and more.
+        # Where the comma is the decimal mark, a spreadsheet takes our 1.125 for 1125.
         is_grouped = re.fullmatch(r"-?\d+\.\d{3}", str(written)) and self._has_decimal_commas
         is_a_day = (
             self._has_decimal_commas and is_respelled(text, str(written)) and text.count(".") == 2

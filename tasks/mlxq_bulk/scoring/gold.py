@@ -17,8 +17,12 @@ from mlxq_bulk.fields import Field
 from mlxq_bulk.readers.answer_rows import AnswerRow, answer_rows, lists_of
 from mlxq_bulk.readers.header import NoHeader
 from mlxq_bulk.readers.opening import Input, name_of, open_source
+from mlxq_bulk.respelling import loosely
 from mlxq_bulk.rows import ReadOptions, Row
 from mlxq_bulk.template import columns_of, prompt_cells
+
+_MOST_ALIKE = 200
+"""If no known row has all of a row's cells, the likest of so many with its prompt counts."""
 
 Answers = dict[tuple[str, ...], dict[str, Any]]
 
@@ -61,8 +65,10 @@ class KnownAnswers:
             return found
 
         # Rows with one prompt may have other answers, so the likest counts.
-        names = tuple(folded(name) for name in row.cells)
-        rows = self._with_cells(self._key(row.cells), names).get(_texts(row.cells, names), rows)
+        names = tuple(name for name in map(folded, row.cells) if name in rows[0].cells)
+        rows = self._with_cells(self._key(row.cells), names).get(
+            _texts(row.cells, names), rows[:_MOST_ALIKE]
+        )
 
         def unlike(known: AnswerRow) -> int:
             given = {folded(name): as_text(value) for name, value in known.given.items()}
@@ -126,7 +132,7 @@ class KnownAnswers:
 
 def _texts(cells: dict[str, Any], names: tuple[str, ...]) -> tuple[str, ...]:
     given = {folded(name): cell for name, cell in cells.items()}
-    return tuple(as_text(given.get(name)) for name in names)
+    return tuple(loosely(as_text(given.get(name))) for name in names)
 
 
 def names_of(row: Row) -> tuple[str, str]:

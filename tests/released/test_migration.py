@@ -1,0 +1,92 @@
+"""What the move of a released run's folder into a database adds to keeping its contents."""
+
+import contextlib
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import mlxq
+from mlxq_bulk.database.exports import Exports
+from tests.bulk.test_resume import Killed
+from tests.released.run_scenes import ORDER, SHOP, edit_table, read_table
+from tests.released.test_runs import CORRECTED, cells, corrected
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_a_column_named_approved_is_taken_for_approval_and_the_run_says_so(enter, caplog):
+    enter("corrected_csv")
+    assert mlxq.extract("in.csv", "out.csv", **SHOP).tally.approved == 3
+    assert "3 row(s) say yes there, and count as approved" in caplog.text
+    assert mlxq.update("out.csv", prompt="A {text}").tally.ran == 5
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_export_needs_no_settings_and_changes_nothing(enter, suffix):
+    enter(f"corrected_{suffix}")
+    before = files()
+    with pytest.raises(mlxq.SetupError, match="command once more"):
+        mlxq.update(f"out.{suffix}")
+    mlxq.export(f"out.{suffix}", "all.csv")
+    assert (corrected("all.csv"), files().items() >= before.items()) == (CORRECTED, True)
+
+
+def test_an_exploded_table_is_exported_as_its_migration_leaves_it(enter):
+    enter("exploded")
+    mlxq.export("out.xlsx", "all.xlsx")
+    mlxq.extract("in.csv", "out.xlsx", **ORDER)
+    names = "id", "item", "items.name", "items.qty", "note", "edited"
+    assert cells("all.xlsx", *names) == cells("out.xlsx", *names)
+
+
+def test_a_migration_that_is_killed_begins_again(enter):
+    enter("corrected_xlsx")
+    with mock.patch.object(Exports, "recording", side_effect=Killed), pytest.raises(Killed):
+        mlxq.extract("in.csv", "out.xlsx", **SHOP)
+    mlxq.extract("in.csv", "out.xlsx", **SHOP)
+    assert corrected("out.xlsx") == CORRECTED
+
+
+def test_a_table_that_was_open_during_the_migration_brings_only_its_edits(enter):
+    enter("corrected_csv")
+    shutil.copy("out.csv", "open.csv")
+    mlxq.extract("in.csv", "out.csv", update=True, **SHOP | {"prompt": "A {text}"})
+    before = read_table("out.csv")
+    at = [row["id"] for row in read_table("open.csv")].index("002")
+    edit_table("open.csv", {at: {"name": "Late"}})
+    shutil.move("open.csv", "out.csv")
+    mlxq.update("out.csv")
+    assert cells("out.csv", "name") == [
+        row["name"] if n != 1 else "Late" for n, row in enumerate(before)
+    ]
+
+
+def test_corrections_that_were_set_aside_come_back_under_their_old_name(enter):
+    enter("corrected_csv")
+    aside = Path("out.csv.mlxq/corrections.json").rename("aside.json")
+    Path("out.csv").unlink()
+    assert mlxq.extract("in.csv", "out.csv", **SHOP).tally.edited == 0
+    aside.rename("out.csv.mlxq/corrections.json")
+    mlxq.update("out.csv")
+    assert cells("out.csv", "name")[2] == "Aspen"
+
+
+@pytest.mark.parametrize("name", ["update.sqlite", "state.json", "corrections.json"])
+def test_a_file_of_a_later_release_is_refused_and_left(enter, name):
+    enter("update_of_input")
+    path = Path("out.csv.mlxq", name)
+    if name.endswith("json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    else:
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            db.execute("PRAGMA user_version = 2")
+    before = files()
+    with pytest.raises(mlxq.SetupError, match="later mlxq"):
+        mlxq.extract("in.csv", "out.csv", update=True, **SHOP)
+    assert files()[path] == before[path]
