@@ -16,9 +16,13 @@ from mlxq_bulk.rows import unpacked
 from mlxq_bulk.template import ColumnError
 
 TRUTHS = {
-    **dict.fromkeys(("true", "yes", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero"), True),
+    **dict.fromkeys(
+        ("true", "yes", "1", "1.0", "wahr", "vrai", "verdadero", "verdadeiro", "vero"), True
+    ),
     **dict.fromkeys(("waar", "sant", "sann", "sand", "prawda", "истина"), True),
-    **dict.fromkeys(("false", "no", "0", "falsch", "faux", "falso", "onwaar", "falskt"), False),
+    **dict.fromkeys(
+        ("false", "no", "0", "0.0", "falsch", "faux", "falso", "onwaar", "falskt"), False
+    ),
     **dict.fromkeys(("usann", "falsk", "fałsz", "ложь"), False),
 }
 """A spreadsheet saves a truth in its user's language."""
@@ -48,7 +52,9 @@ def day_of_serial(cell: Any) -> datetime.date | None:
 
 def amounts_in(text: str, locale: str | None) -> list[Decimal]:
     """Return the readings of a cell that holds a number, and at most a currency beside it."""
-    bare = "".join(each for each in text if unicodedata.category(each) != "Sc")
+    bare = "".join(
+        each for each in unicodedata.normalize("NFKC", text) if unicodedata.category(each) != "Sc"
+    )
     bare = re.sub(r"^[A-Z]{3}\b|\b[A-Z]{3}$", "", bare).strip().replace("\u2212", "-")
     if found := re.fullmatch(r"([-+]?\d(?:[.,]\d{1,30})?[eE][-+]?\d{1,3})|([-+]?\d{1,400})", bare):
         return [Decimal(found[0].replace(",", "."))]
@@ -91,7 +97,8 @@ class CellReader:
             return [self.value(item, (*path, index)) for index, item in enumerate(value)]
         readings = self._readings(value, path, types, listed)
         if len(readings) != 1:
-            cause = "is ambiguous: give --locale" if readings else "does not fit the schema"
+            cure = "type it as 2026-03-04 or 1250.5" if self._is_strict else "give --locale"
+            cause = f"is ambiguous: {cure}" if readings else "does not fit the schema"
             raise ColumnError(f"{name} is {as_text(value)!r:.100}, which {cause}")
         return readings[0]
 

@@ -1,6 +1,7 @@
 """Writes a run's corrected answers to another file, with no model and without its input."""
 
 import contextlib
+import functools
 import logging
 import shutil
 import tempfile
@@ -8,12 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mlxq.errors import SetupError
-from mlxq.files import digest_of_file
 from mlxq_bulk import migration
 from mlxq_bulk.database.database import FILE, Database, folder_of, writing
-from mlxq_bulk.database.exports import Exports
 from mlxq_bulk.database.view import View
-from mlxq_bulk.outputs.tables import EDITABLE, TableOutput
+from mlxq_bulk.outputs.tables import EDITABLE, TableOutput, name_other_edits
 from mlxq_bulk.plans.extraction import ExtractionPlan
 from mlxq_bulk.running.run_folder import no_run, require_writable
 from mlxq_bulk.settings import RunSettings
@@ -46,7 +45,7 @@ def export(output: Path, path: Path, explode: str | None) -> Tally:
         if own and view.db.state.settings:  # An edit of the next table can then undo one of these.
             own.finish()
         tally = target.finish(is_partial=True)
-        _name_other_edits(view.db, output)
+        name_other_edits(view.db, output)
         return tally
 
 
@@ -58,7 +57,7 @@ def writer_for(
         list_named((settings.explode if explode is None else explode) or None, plan.fields),
     )
     if suffix in database.SUFFIXES:
-        return database.DatabaseWriter(plan, settings.doubt_below)
+        return database.DatabaseWriter(plan, settings.doubt_below, items)
     if suffix in tables.SUFFIXES:
         return tables.TableWriter(suffix, plan, settings.doubt_below, items)
     return LinesWriter(plan, items)
@@ -73,32 +72,26 @@ def _opened(output: Path) -> Iterator[tuple[View, RunSettings, Path]]:
             shutil.copytree(folder_of(output), folder_of(copy))
             if output.exists():
                 shutil.copyfile(output, copy)
+            moved = functools.partial(_with_path, str(copy), str(output))
+            log.addFilter(moved)
+            stack.callback(log.removeFilter, moved)
             output = copy
         elif not (folder_of(output) / FILE).is_file():
             raise no_run(output)
         db = stack.enter_context(
             contextlib.closing(Database(folder_of(output) / FILE, creates=True))
         )
-        if not (
-            settings := (
-                migration.inferred_settings(output)
-                if migration.is_due(output)
-                else db.state.settings
-            )
-        ):
+        stack.enter_context(db.holding_still())
+        db.reload()  # A run may have moved on while this waited.
+        is_due = migration.is_due(output)
+        settings = migration.inferred_settings(output) if is_due else db.state.settings
+        if not settings:
             raise no_run(output)
         view = View(db, ExtractionPlan(settings))
         migration.migrate(view, output, None)
         yield view, settings, output
 
 
-def _name_other_edits(db: Database, output: Path) -> None:
-    """Only the run's own table is read unasked, as an export may be changed for any purpose."""
-    exports = Exports(db).all()
-    digests = {each.digest for each in exports}
-    for name in {each.path for each in exports if each.path.lower().endswith(EDITABLE)}:
-        if digest_of_file(path := output.parent / name) not in (None, *digests):
-            message = (
-                "%s has changed since it was exported. To take in its edits, export to it again."
-            )
-            log.warning(message, path)
+def _with_path(copy: str, original: str, record: logging.LogRecord) -> bool:
+    record.msg, record.args = record.getMessage().replace(copy, original), ()
+    return True

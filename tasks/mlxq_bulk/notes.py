@@ -52,4 +52,6 @@ def joined(notes: list[Decision]) -> Note:
     texts = dict.fromkeys(as_text(note.cell) for note in every if not note.formula)
     if len(texts) > 1:
         return Note("; ".join(texts))
-    return next((note for note in every if not note.formula), every[0] if every else Note())
+    first = next((note for note in every if not note.formula), every[0] if every else Note())
+    # The values that several items' formulas have are not the whole row's.
+    return first._replace(value=None) if first.formula and len(every) > 1 else first

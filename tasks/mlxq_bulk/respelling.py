@@ -3,6 +3,7 @@
 import calendar
 import re
 from decimal import ROUND_HALF_UP, Context, Decimal
+from unicodedata import normalize
 
 from mlxq.text import folded
 from mlxq_bulk.cells import TRUTHS
@@ -43,7 +44,7 @@ def is_respelled(saved: str, written: str) -> bool:
 
 def is_respelled_input(one: str, other: str) -> bool:
     """Return whether two saves of an input, perhaps in two formats, have one value in a cell."""
-    one, other = (each.removesuffix("T00:00:00") for each in (one, other))
+    one, other = (normalize("NFC", each).removesuffix("T00:00:00") for each in (one, other))
     return one == other or is_respelled(one, other) or is_respelled(other, one)
 
 

@@ -96,7 +96,7 @@ def digest(value: Any) -> bytes:
 
 def unpacked(cell: str, is_list: bool) -> Any:
     """Return the JSON in a cell. A person may also type a list with semicolons or commas."""
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(cell), dict | list):
             return value
     items = re.split("[;\n]" if re.search("[;\n]", cell) else ",", cell)

@@ -1,6 +1,7 @@
 """The settings of an extraction. A run stores them, so that `mlxq update` needs none."""
 
 from collections.abc import Mapping
+from numbers import Number
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError
@@ -32,6 +33,12 @@ class Checked(BaseModel):
     def take(cls, options: dict[str, Any]) -> Self:
         """Remove this group's arguments from a call's. None stands for an argument's default."""
         given = {name: options.pop(name) for name in cls.model_fields if name in options}
+        for name, value in given.items():  # A flag may be 0 or 1, and a number NumPy's.
+            given[name] = value = (
+                value.item() if isinstance(value, Number) and hasattr(value, "item") else value
+            )
+            if cls.model_fields[name].annotation is bool and value in (0, 1):
+                given[name] = bool(value)
         try:
             return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:

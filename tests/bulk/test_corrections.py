@@ -246,7 +246,7 @@ def test_rows_with_one_text_are_told_apart_by_a_respelled_date_or_refused(run, t
     run("in.csv", None, "out.csv", schema="name", update=True)
     assert (column(path, "name"), "could be any" in caplog.text) == (["Ash", "Elm"], False)
     save(path, [{"text": "Ash", "name": "Yew"}])
-    with pytest.raises(SetupError, match="line 2, could belong to any of several rows"):
+    with pytest.raises(SetupError, match="row 2, could belong to any of several rows"):
         run("in.csv", None, "out.csv", schema="name")
 
 

@@ -70,8 +70,24 @@ def keyed_rows(path, runner, size):
     )
 
 
+def files_of_a_folder(path, runner, size):
+    runner.answer = lambda job: {"name": "Ash"}
+    (folder := path.with_suffix("")).mkdir()
+    for n in range(size):
+        (folder / f"{n}.txt").write_text(f"Ash {n}")
+    return lambda: mlxq.extract(folder, path, schema="name")
+
+
 @pytest.mark.parametrize(
-    "case", [items_edited, rows_of_one_text, rows_without_ids, identical_rows, keyed_rows]
+    "case",
+    [
+        items_edited,
+        rows_of_one_text,
+        rows_without_ids,
+        identical_rows,
+        keyed_rows,
+        files_of_a_folder,
+    ],
 )
 def test_ten_times_the_input_is_about_ten_times_the_work(case, runner, tmp_path):
     few, many = (work_of(case(tmp_path / f"{size}.csv", runner, size)) for size in (30, 300))

@@ -1,5 +1,8 @@
 """With `--explode`, a person deletes and adds items by deleting and adding rows."""
 
+import contextlib
+import sqlite3
+
 import pytest
 
 import mlxq
@@ -125,3 +128,40 @@ def test_a_note_stays_beside_its_item_when_another_is_deleted(rows, table):
     save(table, read(table)[1:])
     items(table)
     assert column(table, "note")[:3] == ["b", "c", None]
+
+
+def test_items_that_were_sorted_without_their_ids_are_refused(rows, table):
+    ids = [{"mlxq_id": row["mlxq_id"]} for row in rows]
+    save(table, [row | own for row, own in zip(rows[2::-1] + rows[3:], ids, strict=True)])
+    with pytest.raises(SetupError, match="sorted"):
+        items(table)
+
+
+def test_a_last_item_whose_quantity_is_the_columns_sum_is_an_item(rows, table):
+    save(table, [*rows[:6], {"items.name": "cup", "items.qty": 12}])
+    assert items(table).endswith("B:pad3 B:cup12 C:")
+
+
+def test_a_new_item_of_another_shop_does_not_change_the_document_above(rows, table):
+    save(table, [*rows[:3], {"shop": "Z", "items.name": "cup", "items.qty": 9}, *rows[3:]])
+    with pytest.raises(SetupError, match="shop"):
+        items(table)
+
+
+def test_two_saves_of_one_table_each_add_their_item(rows, table):
+    for name in ("cup", "jug"):
+        save(table, [*rows[:3], {"items.name": name, "items.qty": 9}, *rows[3:]])
+        found = items(table)
+    assert {"A:cup9", "A:jug9"} <= set(found.split())
+
+
+def test_a_note_beside_an_item_is_exported_with_that_item(rows, table):
+    save(table, [rows[0], rows[1] | {"note": "blue"}, *rows[2:]])
+    mlxq.export(table, path := table.with_name("all.sqlite"))
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT name FROM items WHERE note = 'blue'").fetchall() == [("ink",)]
+
+
+def test_an_empty_explode_gives_a_row_for_each_document_again(rows, table):
+    mlxq.update(table, explode="")
+    assert column(table, "shop") == ["A", "B", "C"]

@@ -20,6 +20,7 @@ TEXTS = [
     *("1,000", "1,5", "1.000,50", "-0", "1/2", "1 1/2", "3-4", "1.2.3", "Mar 5", "5 March 2026"),
     *("03/04/2026", "25.12.2018", "2026-03-04", "2026-03-04T10:30:00", "2026-03", "12/2026", "€5"),
     *("true", "FALSE", "=1+1", "-x", "@a", "'quoted", " spaced ", "two\nlines", "Łódź 語", "#N/A"),
+    "page\ffeed",
 ]
 SCHEMA = "code, n:int, x:float, on:date, ok:bool, tags:str[]"
 INTEGERS = [5, 123456789012345678, -1125]
@@ -105,7 +106,7 @@ def test_formulas_compute_the_same_after_the_rows_have_moved(run, runner, tmp_pa
     resave(path)
     book = openpyxl.load_workbook(path, data_only=True)
     assert ([cell.value for cell in book.active["G"]], book["Sums"]["A1"].value) == (
-        ["check", "OK", None, "DIFF"],
+        ["check", "OK", "DIFF", "DIFF"],
         11,
     )
     assert book.active.column_dimensions["F"].hidden

@@ -4,6 +4,7 @@ import openpyxl
 import pytest
 from openpyxl.chart import BarChart, Reference
 from openpyxl.comments import Comment
+from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.worksheet.table import Table
 
 import mlxq
@@ -133,3 +134,35 @@ def test_a_column_that_is_deleted_stays_deleted_and_a_date_stays_a_date(path):
 def test_only_references_to_the_table_move(formula, moved):
     parts = portable(formula, Frame("T", ["a", "b"], 1, 6), 5)
     assert placed(parts, {"b": 0, "a": 1}, 9, lambda: 20) == moved
+
+
+def test_a_new_row_gets_the_formula_that_all_the_others_have(path):
+    change(path, H1="twice", H2="=D2*2", H3="=D3*2").save(path)
+    mlxq.update(path)
+    assert column(path, "twice") == ["=D2*2", "=D3*2", "=D4*2"]
+
+
+def test_an_array_formula_stays_one(path):
+    change(path, H1="sum", H2=ArrayFormula("H2", "=SUM(D2:D3*2)")).save(path)
+    mlxq.update(path)
+    formula = column(path, "sum")[2]
+    assert (formula.ref, formula.text) == ("H4", "=SUM(D2:D4*2)")
+
+
+def test_the_copy_that_has_a_lost_sheet_is_named(path, caplog):
+    (book := change(path)).create_sheet("Mine")["A1"] = "work"
+    book.save(path)
+    mlxq.update(path)
+    path.unlink()
+    mlxq.update(path)
+    (copy,) = path.parent.glob("*.mlxq/edited-*")
+    assert f"lacks the sheet(s) Mine, which its last table had. They are in {copy}" in caplog.text
+
+
+def test_pruning_spares_the_copy_that_the_same_command_has_named(path):
+    book = change(path, C2="Mine")
+    book.active["C2"].comment = Comment("Look again.", "")
+    book.save(path)
+    for count in (1, 0):
+        mlxq.update(path, prune=True)
+        assert len(list(path.parent.glob("*.mlxq/edited-*"))) == count

@@ -191,3 +191,57 @@ def test_append_keeps_archived_files_and_marks_one_that_repeats(
 def test_append_with_a_key_replaces_a_row_that_has_changed(start, update):
     start("id,text\n1,Ash\n2,Birch\n", key="id")
     assert update("id,text\n2,Beech\n3,Cedar\n", append=True) == ["Ash", "Beech", "Cedar"]
+
+
+def test_an_amount_in_another_column_is_another_row(start, update, table):
+    start("debit,credit,text\n50,,x\n")
+    edit(table, {0: {"name": "Mine", "approved": "yes"}})
+    assert (update("debit,credit,text\n,50,x\n"), column(table, "approved")) == (["x"], [None])
+
+
+def test_a_column_that_goes_and_comes_back_passes_nothing_to_another_row(start, update, table):
+    start("text,customer\nrent,A\n")
+    edit(table, {0: {"name": "Mine"}})
+    assert update("text\nrent\n") == ["Mine"]
+    assert update("text,customer\nrent,B\n") == ["rent"]
+
+
+@pytest.mark.parametrize(("key", "later", "name"), [("1.1", "1.10", "x"), ("0316", "316", "Mine")])
+def test_a_key_may_lose_its_zeros_in_front_and_nothing_else(start, update, table, key, later, name):
+    start(f"id,text\n{key},x\n", key="id")
+    edit(table, {0: {"name": "Mine"}})
+    assert update(f"id,text\n{later},x\n") == [name]
+
+
+def test_putting_a_wrong_key_right_gives_each_note_back_to_its_row(start, update, table):
+    start("no,id,text\n1,A,a\n2,B,b\n", key="no")
+    edit(table, {0: {"note": "about A"}, 1: {"note": "about B"}})
+    update("no,id,text\n1,B,b\n2,A,a\n")
+    update(key="id")
+    assert column(table, "note") == ["about B", "about A"]
+
+
+def test_a_page_does_not_get_its_whole_documents_correction(run, files, update, table):
+    files(a_pdf=documents.pdf("one", "two"))
+    run("in", output=table.name, schema="name", append=True)
+    edit(table, {0: {"name": "Mine", "approved": "yes"}})
+    assert (update(per="page"), column(table, "approved")) == (["one", "two"], [None, None])
+    assert update(per="file") == ["Mine"]
+
+
+def test_a_replaced_file_leaves_no_page_behind(run, files, update, table):
+    files(a_pdf=documents.pdf("one", "two"))
+    run("in", output=table.name, schema="name", per="page", key="file", append=True)
+    files(a_pdf=documents.pdf("three"))
+    assert update() == ["three"]
+
+
+def test_a_late_append_brings_back_what_the_last_update_dropped(run, files, update, table):
+    files(jan_txt=b"jan")
+    run("in", output=table.name, schema="name")
+    files(feb_txt=b"feb")
+    assert (update(), update(append=True)) == (["feb"], ["jan", "feb"])
+    files()
+    assert (update(), update(drop="jan.txt")) == (["jan", "feb"], ["feb"])
+    with pytest.raises(SetupError, match=r"mar\.txt"):
+        update(drop="mar.txt")

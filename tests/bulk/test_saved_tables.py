@@ -2,10 +2,12 @@
 
 import datetime
 import errno
+import json
 import sqlite3
 from unittest import mock
 
 import openpyxl
+import pandas
 import pytest
 
 import mlxq
@@ -274,3 +276,41 @@ def test_a_lost_zero_is_an_edit_where_the_other_codes_have_kept_theirs(run, runn
         ["7", "008"],
         str(datetime.date(2026, 4, 3)),
     )
+
+
+@pytest.mark.parametrize(("answer", "typed"), [(True, 0), (False, 1)])
+def test_a_number_may_be_typed_for_a_truth(run, runner, table, answer, typed):
+    runner.answer = lambda job: {"is_paid": answer}
+    run("in.csv", "text\na\n", table.name, schema="is_paid:bool")
+    edit(table, {0: {"is_paid": typed}})
+    mlxq.export(table, path := table.with_name("all.jsonl"))
+    assert json.loads(path.read_text())["output"] == {"is_paid": not answer}
+
+
+def test_codes_that_pandas_made_numbers_of_are_no_edits(run, runner, tmp_path):
+    runner.answer = lambda job: {"code": f"00{job.prompt}"}
+    run("in.csv", "text\n7\n8\n", "out.xlsx", schema="code")
+    pandas.read_excel(path := tmp_path / "out.xlsx", engine="openpyxl").to_excel(path, index=False)
+    assert (mlxq.update(path).tally.edited, column(path, "code")) == (0, ["007", "008"])
+
+
+def test_a_renamed_column_is_refused_and_the_file_is_left(start, table):
+    save(table, [{"title" if n == "name" else n: c for n, c in row.items()} for row in read(table)])
+    before = table.read_bytes()
+    with pytest.raises(SetupError, match="title"):
+        mlxq.update(table)
+    assert table.read_bytes() == before
+
+
+def test_two_lines_of_one_row_with_different_notes_are_refused(start, table):
+    rows = read(table)
+    save(table, [rows[0] | {"note": "first"}, *rows[1:], rows[0] | {"note": "second"}])
+    with pytest.raises(SetupError, match="note"):
+        mlxq.update(table)
+
+
+def test_a_disk_that_is_full_from_the_start_is_named(start, table):
+    full = sqlite3.OperationalError("database or disk is full")
+    full.sqlite_errorcode = sqlite3.SQLITE_FULL
+    with mock.patch("sqlite3.connect", side_effect=full), pytest.raises(GaveUp, match="full"):
+        mlxq.update(table)

@@ -196,10 +196,10 @@ class Person(RuleBasedStateMachine):
         count = itertools.count()
 
         def fatal(real):
-            def call(*arguments):
+            def call(*arguments, **options):
                 if next(count) >= steps:
                     raise Killed
-                return real(*arguments)
+                return real(*arguments, **options)
 
             return call
 
@@ -259,6 +259,7 @@ class Cells(dict):
         return Cells({**dict(self.items()), **other})
 
 
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("examples", [25, pytest.param(400, marks=pytest.mark.long)])
 def test_no_decision_is_lost_moved_or_invented(examples):
     run_state_machine_as_test(

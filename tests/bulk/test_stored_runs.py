@@ -158,7 +158,7 @@ def corrected(run, runner, tmp_path):
 
 def test_export_writes_the_corrected_answers_in_each_format(corrected, tmp_path):
     for name in ("all.xlsx", "all.csv", "all.parquet", "all.jsonl"):
-        assert "2 row(s)" in command("export", corrected, "-o", tmp_path / name)
+        assert "of 2 row(s)" in command("export", corrected, "-o", tmp_path / name)
     parquet = pyarrow.parquet.read_table(tmp_path / "all.parquet").to_pylist()
     for rows in (read(tmp_path / "all.xlsx"), read(tmp_path / "all.csv"), parquet, read(corrected)):
         assert [(row["shop"], row["items.name"]) for row in rows] == [
@@ -258,3 +258,32 @@ def test_lines_that_a_power_cut_left_ahead_of_the_database_run_again(run, runner
         run("in.csv")
     shutil.copytree(tmp_path / "earlier", tmp_path / "out.jsonl.mlxq", dirs_exist_ok=True)
     assert (run("in.csv").tally.ran, [line["row"] for line in lines()]) == (26, [*range(30)])
+
+
+def test_an_empty_system_message_removes_the_stored_one(run, runner, table):
+    runner.answer = lambda job: {"name": repr(job.system)}
+    run("in.csv", "text\na\n", table.name, schema="name", system="S")
+    mlxq.update(table, system="")
+    assert column(table, "name") == ["None"]
+
+
+def test_a_row_that_was_approved_before_it_had_an_answer_still_runs(run, runner, tmp_path):
+    def answer(job):
+        if job.prompt == "b":
+            mlxq.export(tmp_path / "out.csv", path := tmp_path / "all.csv")
+            edit(path, {3: {"approved": "yes"}})
+            mlxq.export(tmp_path / "out.csv", path)
+        return {"name": job.prompt}
+
+    runner.answer = answer
+    tally = run("in.csv", "text\na\nb\nc\nd\n", "out.csv", schema="name", window=1).tally
+    assert (tally.approved, column(tmp_path / "out.csv", "name")) == (0, list("abcd"))
+
+
+def test_a_model_that_cannot_load_leaves_the_settings_as_they_were(run, runner, table):
+    runner.answer = lambda job: {"name": job.prompt}
+    run("in.csv", "text\na\n", table.name, schema="name")
+    broken = mock.patch.object(runner, "submit", side_effect=SetupError("cannot load"))
+    with broken, pytest.raises(SetupError, match="cannot load"):
+        mlxq.update(table, prompt="A {text}")
+    assert (mlxq.update(table).tally.ran, column(table, "name")) == (0, ["a"])

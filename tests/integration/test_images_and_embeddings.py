@@ -1,6 +1,8 @@
 """A worker that sees and a worker that embeds, on one Redis, through every way in."""
 
+import contextlib
 import json
+import sqlite3
 
 import httpx
 import openai
@@ -162,13 +164,18 @@ def test_embed_writes_parquet_and_resumes(both, client, mlxq, tmp_path):
     assert (empty["embedding"], "empty" in empty["error"]) == (None, True)
     assert (tea["truncated"], cut["truncated"]) == (False, True)
 
-    journal = tmp_path / "out.parquet.mlxq/rows.jsonl"
-    first, *_ = map(json.loads, journal.read_text().splitlines())
-    journal.write_text(json.dumps(first | {"output": [0.5] * 64}) + "\n" + '{"row": 1, "inp')
     (tmp_path / "out.parquet").unlink()
+    with contextlib.closing(sqlite3.connect(tmp_path / "out.parquet.mlxq/run.sqlite")) as db, db:
+        db.execute("DELETE FROM answers WHERE row = (SELECT row FROM places ORDER BY place DESC)")
+        kept = db.execute("SELECT * FROM answers").fetchall()
     mlxq(*command)
+    with contextlib.closing(sqlite3.connect(tmp_path / "out.parquet.mlxq/run.sqlite")) as db:
+        assert db.execute("SELECT * FROM answers").fetchall()[:-1] == kept
     again = pq.read_table(tmp_path / "out.parquet").to_pylist()
-    assert [again[0]["embedding"], again[3]["embedding"]] == [[0.5] * 64, near(rain["embedding"])]
+    assert [again[0]["embedding"], again[3]["embedding"]] == [
+        tea["embedding"],
+        near(rain["embedding"]),
+    ]
 
 
 def test_batch_gives_a_file_of_embeddings_to_the_worker_that_embeds(both, client, mlxq, tmp_path):

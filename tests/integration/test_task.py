@@ -47,6 +47,7 @@ def test_the_result_has_every_key_of_the_contract(system):
         "cached_tokens",
     ]
     assert result.pop("text").startswith('{"name": ')
+    assert len(bytes.fromhex(result.pop("fingerprint"))) == 16
     assert result == {
         "version": 1,
         "id": handle.id,

@@ -12,7 +12,7 @@ import pytest
 import mlxq
 from mlxq_bulk.database.exports import Exports
 from tests.bulk.test_resume import Killed
-from tests.released.run_scenes import ORDER, SHOP, edit_table, read_table
+from tests.released.run_scenes import ORDER, SHOP, edit_table, read_table, save_table
 from tests.released.test_runs import CORRECTED, cells, corrected
 
 
@@ -90,3 +90,25 @@ def test_a_file_of_a_later_release_is_refused_and_left(enter, name):
     with pytest.raises(mlxq.SetupError, match="later mlxq"):
         mlxq.extract("in.csv", "out.csv", update=True, **SHOP)
     assert files()[path] == before[path]
+
+
+def test_an_approved_column_beside_items_keeps_each_cell_and_approves_nothing(enter):
+    enter("exploded")
+    marks = ["no", "ask again", "yes"]
+    edit_table("out.xlsx", {at: {"approved": mark} for at, mark in enumerate(marks)})
+    assert mlxq.extract("in.csv", "out.xlsx", **ORDER).tally.approved == 0
+    assert sorted(filter(None, cells("out.xlsx", "approved_item"))) == sorted(marks)
+
+
+def test_an_approved_column_that_was_renamed_before_the_upgrade_approves_nothing(enter):
+    enter("corrected_csv")
+    rows = read_table("out.csv")
+    save_table("out.csv", [{n.replace("approved", "seen"): c for n, c in r.items()} for r in rows])
+    assert mlxq.extract("in.csv", "out.csv", **SHOP).tally.approved == 0
+    assert len(list(filter(None, cells("out.csv", "seen")))) >= 3
+
+
+def test_no_row_is_approved_with_a_field_that_it_never_had(enter):
+    enter("corrected_csv")
+    wider = SHOP | {"schema": SHOP["schema"] + ", town?"}
+    assert mlxq.extract("in.csv", "out.csv", update=True, **wider).tally.approved == 0

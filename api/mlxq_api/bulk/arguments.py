@@ -36,6 +36,7 @@ class CallOptions(Checked):
     redo: Names = Field(default_factory=list)
     retry_failed: bool = False
     prune: bool = False
+    drop: Names = Field(default_factory=list)
     keep_going: bool = False
     window: Positive = ROWS
     on_progress: Callable[[Tally], Any] | None = None
@@ -69,7 +70,12 @@ class Call:
     def run_options(self, on_progress: Callable[[Tally], None], is_scored: bool) -> RunOptions:
         given = self.options
         redo = Conditions(given.redo, self.plan, self.settings.doubt_below) if given.redo else None
-        how = {"retry_failed": given.retry_failed, "prune": given.prune, "with_approved": is_scored}
+        how: dict[str, Any] = {
+            "drop": given.drop,
+            "retry_failed": given.retry_failed,
+            "prune": given.prune,
+            "with_approved": is_scored,
+        }
         return RunOptions(given.keep_going, given.window, on_progress, given.update, redo, **how)
 
 
@@ -100,7 +106,11 @@ def sort_arguments(arguments: dict[str, Any], turns: list[dict[str, str]] | None
     if settings.retries is not None and not is_class:
         raise SetupError("--retries needs a pydantic class as --schema")
     validators = schema if isinstance(schema, type) and settings.retries is not None else None
-    more: dict[str, Any] = {"key": list(filter(str.strip, settings.key)), "examples": turns or []}
+    more: dict[str, Any] = {
+        "explode": settings.explode or None,
+        "key": list(filter(str.strip, settings.key)),
+        "examples": turns or [],
+    }
     more["validators"] = validators and (named if isinstance(named, str) else _name_of(validators))
     plan = ExtractionPlan(settings := settings.model_copy(update=more), validators)
     if examples is not None:

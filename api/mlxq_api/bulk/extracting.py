@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shutil
 from collections import deque
 from collections.abc import Callable
@@ -18,7 +19,6 @@ from mlxq_api.bulk.arguments import Call, sort_arguments, to_store
 from mlxq_api.bulk.progress import progress_bar, staying_awake
 from mlxq_bulk.database.database import folder_of, writing
 from mlxq_bulk.database.view import Entry
-from mlxq_bulk.decisions import Review
 from mlxq_bulk.exporting import writer_for
 from mlxq_bulk.outputs.lines import LinesOutput
 from mlxq_bulk.outputs.output import Output
@@ -26,6 +26,7 @@ from mlxq_bulk.outputs.tables import TableOutput
 from mlxq_bulk.readers.frame import FrameSource
 from mlxq_bulk.readers.opening import open_source
 from mlxq_bulk.readers.source import Source
+from mlxq_bulk.reviewed import Review
 from mlxq_bulk.running.run import Run, survey
 from mlxq_bulk.running.run_folder import locked_run, point_to_other_runs, stored_settings
 from mlxq_bulk.scoring.comparison import Comparison
@@ -92,9 +93,11 @@ def run_call(source: Any, output: Path | None, call: Call) -> Summary:
             isinstance(source, list)
             and source
             and not library_of(source)
-            and not Path(source[0]).exists()
+            and not os.path.exists(source[0])  # noqa: PTH110
         ):
-            raise SetupError(f'there is no file {source[0]!r:.60}, and a text is {{"text": "..."}}')
+            raise SetupError(
+                'a list of strings names files, and its first is none; a text is {"text": "..."}'
+            )
     if library_of(source) not in (None, "dicts") and (output is None or options.sample):
         require("tables")
     compare = None if options.compare is None else Path(options.compare)

@@ -26,7 +26,7 @@ def update(output: str | Path, source: Any = None, **options: Any) -> Summary:
         if migration.is_due(output):
             raise SetupError(
                 f"{output} is from a release that did not store a run's settings. Run its `mlxq "
-                "extract` command once more, with --update, and this command works from then on"
+                "extract` command once more, and this command works from then on"
             )
         raise no_run(output)
     given = {name: value for name, value in options.items() if value is not None}
@@ -34,6 +34,9 @@ def update(output: str | Path, source: Any = None, **options: Any) -> Summary:
         raise SetupError(f"name the input, since {output} was made from a frame or a pipe")
     source = as_frame(source)
     stored = _arguments(settings, output, given)
+    if given.get("system") == "":
+        stored.pop("system", None)
+        del given["system"]
     if library_of(source):
         stored = {
             n: v for n, v in stored.items() if n == "prompt" or n not in ReadSettings.model_fields

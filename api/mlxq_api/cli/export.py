@@ -30,7 +30,7 @@ def export(
     tally = bulk.export(output, file, explode).tally
     counts = {"corrected": tally.edited, "approved": tally.approved, "failed": tally.failed}
     more = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    say(f"Exported {tally.rows:,} row(s) to {file}" + f": {more}" * bool(more))
+    say(f"Exported the answers of {tally.rows:,} row(s) to {file}" + f": {more}" * bool(more))
     if tally.done < tally.rows:
         say(f"{tally.rows - tally.done:,} have no answer yet, and have the error not_run")
         raise typer.Exit(1)

@@ -54,6 +54,9 @@ _AGAIN = {
         list[str], "The column that names a row whose other cells may change.", metavar="COLUMN"
     ),
     "append": flag(bool, "Keep the rows that the input no longer has.", "--append/--no-append"),
+    "drop": flag(
+        list[str], "Drop a row that --append keeps, by its file or its key.", metavar="NAME"
+    ),
     "prune": flag(
         bool, "Erase the dropped rows, and the answers to other settings.", "--prune", default=False
     ),

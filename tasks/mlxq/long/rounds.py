@@ -149,7 +149,8 @@ def _merged_result(job: Job, results: list[Result]) -> Result:
     merge, last = _merge(job, results)[0], results[-1]
     if merge.missing:
         message = f"no part of the text holds {', '.join(merge.missing):.300}, which cannot be null"
-        return Result.refusal(last.id, last.model, JobError("constraint_failed", message))
+        refusal = Result.refusal(last.id, last.model, JobError("constraint_failed", message))
+        return refusal.model_copy(update={"fingerprint": last.fingerprint})
     evidence = {
         "confidence": merge.confidence if job.confidence else None,
         "citations": merge.citations,

@@ -54,7 +54,7 @@ class State(BaseModel):
 class Database:
     def __init__(self, path: Path | None, creates: bool = False) -> None:
         """Without a path, the database lasts until it is closed."""
-        self.path = path
+        self.path, self._is_held = path, False
         self._connection = connect(path)
         self.execute, self.executemany = self._connection.execute, self._connection.executemany
         try:
@@ -63,7 +63,7 @@ class Database:
                 raise SetupError(f"{path} was written by a later mlxq; upgrade this one")
             if not version and creates:
                 self._create()
-            self.state = State.model_validate(json.loads(self.value("SELECT json FROM state")))
+            self.reload()
         except BaseException as error:
             self.close()
             if isinstance(error, ValueError | sqlite3.Error) and not _is_of_the_disk(error):
@@ -72,6 +72,9 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+    def reload(self) -> None:
+        self.state = State.model_validate(json.loads(self.value("SELECT json FROM state")))
 
     def value(self, query: str, *parameters: Any) -> Any:
         """Return the first value that a query finds, or None."""
@@ -96,10 +99,12 @@ class Database:
             after = page[-1][0]
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, is_durable: bool = False) -> Iterator[None]:
+        """A durable one survives a power cut, and is for what no run could make again."""
         if self._connection.in_transaction:
             yield
             return
+        self.execute(f"PRAGMA synchronous = {'FULL' if is_durable else 'NORMAL'}")
         self.execute("BEGIN IMMEDIATE")
         with self._connection:
             yield
@@ -109,23 +114,14 @@ class Database:
         self._connection.commit()
 
     @contextlib.contextmanager
-    def durably(self) -> Iterator[None]:
-        """A transaction that survives a power cut, for what no run could make again."""
-        if self._connection.in_transaction:
-            yield
-            return
-        self.execute("PRAGMA synchronous = FULL")
-        with self.transaction():
-            yield
-        self.execute("PRAGMA synchronous = NORMAL")
-
-    @contextlib.contextmanager
     def holding_still(self) -> Iterator[None]:
         """Wait until no other process is exporting or changing the rows, and keep them from it."""
         with contextlib.ExitStack() as stack:
-            if self.path:
+            if self.path and not self._is_held:
                 lock = stack.enter_context(self.path.with_name("lock").open("a"))
                 fcntl.flock(lock, fcntl.LOCK_EX)
+                self._is_held = True
+                stack.callback(setattr, self, "_is_held", False)
             yield
 
     def save(self, **changes: Any) -> None:
@@ -135,7 +131,7 @@ class Database:
         self.state = state
 
     def _create(self) -> None:
-        tables = files("mlxq_bulk.database").joinpath("tables.sql").read_text()
+        tables = files("mlxq_bulk.database").joinpath("tables.sql").read_text("utf-8")
         first = f"INSERT INTO state VALUES (0, '{State().model_dump_json()}')"
         self.execute("PRAGMA journal_mode = WAL")
         self._connection.executescript(

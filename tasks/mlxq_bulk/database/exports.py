@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field
 from mlxq_bulk.answer import Answer, encoded
 from mlxq_bulk.database.database import Database
 from mlxq_bulk.database.view import Entry
-from mlxq_bulk.decisions import Decision, Review
+from mlxq_bulk.decisions import Decision
+from mlxq_bulk.reviewed import Review
 
 ID, APPROVED = "mlxq_id", "approved"
 _ID = re.compile(r"\s*([a-z]{5})(\d{1,9})-(\d{1,18})(?:-(\w+))?\s*")
@@ -36,6 +37,15 @@ class Layout(BaseModel):
     """Each column that a person has added, with the name that they gave it."""
     json_schema: dict[str, Any] | None = None
 
+    @property
+    def roots(self) -> list[list[str]]:
+        """The paths of the answer's fields, in which an exploded list is one."""
+        whole = self.exploded
+        paths = (
+            p if whole is None or p[: len(whole)] != whole else whole for p in self.fields.values()
+        )
+        return list(map(list, dict.fromkeys(paths)))
+
 
 class Export(BaseModel):
     number: int = 0
@@ -53,6 +63,9 @@ class Export(BaseModel):
     sheet: str | None = None
     has_own_parts: bool = False
     """Whether the workbook holds a person's own sheets or formats."""
+    other_sheets: list[str] = []
+    copied_as: str | None = None
+    """The name, in the run's folder, of the last copy of a file with a person's own parts."""
     lines: int = 0
 
     def id_of(self, row_id: int, item: str | None = None) -> str:
@@ -90,7 +103,7 @@ class Exports:
     def save(self, export: Export) -> None:
         """The first save gives it its number."""
         db = self._db
-        with db.durably():
+        with db.transaction(is_durable=True):
             if not export.number:
                 insert = "INSERT INTO exports VALUES (NULL, ?, '')"
                 export.number = db.execute(insert, [time.time()]).lastrowid or 0

@@ -3,10 +3,11 @@
 import hashlib
 import time
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 from mlxq.errors import SetupError
-from mlxq.text import folded
+from mlxq.text import as_text, folded
 from mlxq_bulk.database import lineage
 from mlxq_bulk.database.database import Database
 from mlxq_bulk.database.stored_rows import file_and_page, label_of, name_of, restored, stored
@@ -16,6 +17,7 @@ ROOM = 12
 """Places are this many bits apart, so that a document's pages fit once it is converted."""
 FIRST = -(1 << 62)
 """It comes before every place."""
+_FILE_NAME = "json_extract(CAST(cells AS TEXT), '$.file')"
 
 
 class StagedInput:
@@ -59,8 +61,10 @@ class StagedInput:
             db.execute("CREATE TEMP TABLE former (place INTEGER PRIMARY KEY, row, label)")
             if append:
                 db.execute("INSERT INTO former SELECT place, row, label FROM places")
+            if append and not is_new and db.state.rows_digest.endswith("False"):
+                self._recall_the_dropped()
             self._replace_places()
-            lineage.link(db, self._key, follows_renames=not append)
+            lineage.link(db, self._key, self.columns, follows_renames=not append)
             kept = self._keep_archived()
             db.execute("DELETE FROM rows WHERE dropped IS NOT NULL AND page = 0")
             columns = [*self.columns, *(db.state.columns if kept else ())]
@@ -127,9 +131,13 @@ class StagedInput:
         for creation in creations:
             db.execute(creation)
         db.execute("""
-            UPDATE rows SET extra = staged.extra, file = staged.file
-            FROM staged CROSS JOIN places USING (place)
-            WHERE staged.extra IS NOT NULL AND id = row AND rows.extra IS NOT staged.extra
+            UPDATE rows SET (extra, file) = (
+                SELECT extra, file FROM places CROSS JOIN staged USING (place) WHERE row = rows.id
+            ) WHERE id IN (
+                SELECT row FROM staged CROSS JOIN places USING (place)
+                CROSS JOIN rows AS known ON known.id = row
+                WHERE staged.extra IS NOT NULL AND known.extra IS NOT staged.extra
+            )
             """)
         present = "EXISTS (SELECT 1 FROM places WHERE row = id)"
         db.execute(f"UPDATE rows SET dropped = NULL WHERE dropped IS NOT NULL AND {present}")
@@ -139,20 +147,61 @@ class StagedInput:
         )
         db.save(next_row=first + self.count)
 
+    def _recall_the_dropped(self) -> None:
+        """Bring back what the last update dropped, as `--append` was meant for that one."""
+        db, state = self._db, self._db.state
+        db.execute(
+            f"""
+            INSERT INTO former
+            SELECT {FIRST} + id, id, iif(file IS NULL, 'an earlier input', {_FILE_NAME})
+            FROM rows WHERE dropped >= ?
+            """,
+            [state.changed_at],
+        )
+        db.execute(
+            "UPDATE rows SET lasting = NULL WHERE id >= ? AND file IS NOT NULL",
+            [state.first_new_row],
+        )
+
     def _keep_archived(self) -> int:
-        """Put back each former row that has no later version, and whose file is not about to."""
+        """Put back each former row that has no later version, unless its file is still there."""
         db = self._db
+        known_by = _FILE_NAME if list(map(folded, self._key)) == ["file"] else "coalesce(file, 0)"
         db.execute(f"""
             INSERT INTO places
             SELECT -row_number() OVER (ORDER BY place DESC), row, occurrence, label
             FROM former JOIN rows AS kept ON id = row
             WHERE dropped IS NOT NULL AND page IS NOT 0
                 AND NOT {lineage.has_version_in_input("coalesce(kept.lasting, kept.id)")}
-                AND (file IS NULL OR file NOT IN (SELECT file FROM staged WHERE page = 0))
+                AND (file IS NULL OR {known_by} NOT IN (SELECT {known_by} FROM staged))
             """)
         db.execute("DROP TABLE former")
         kept = "UPDATE rows SET dropped = NULL WHERE id IN (SELECT row FROM places WHERE place < 0)"
         return db.execute(kept).rowcount
+
+
+def drop_archived(db: Database, patterns: list[str]) -> None:
+    """Drop the rows that `--append` keeps, and whose file's name or key matches a pattern."""
+    query = "SELECT place, id, extra, cells FROM places JOIN rows ON id = row WHERE place < 0"
+    unused = set(patterns)
+    for place, row_id, extra, cells in db.pages(
+        f"{query} AND place > :after ORDER BY place", FIRST
+    ):
+        row = restored("", extra, cells)
+        columns = (
+            ["file"]
+            if row.file
+            else [n for n in row.cells if folded(n) in map(folded, db.state.key)]
+        )
+        names = [as_text(row.cells[name]) for name in columns]
+        if found := [p for p in patterns if p in names or any(fnmatchcase(n, p) for n in names)]:
+            unused.difference_update(found)
+            db.execute("DELETE FROM places WHERE place = ?", [place])
+            db.execute("UPDATE rows SET dropped = ? WHERE id = ?", [time.time(), row_id])
+    if unused:
+        raise SetupError(
+            f"--drop: {min(unused)!r} is not the file or the key of a row that --append keeps"
+        )
 
 
 def add_row(db: Database, row: Row, occurrence: int = 1) -> int:

@@ -4,7 +4,7 @@ Under `--key`, those are the rows with the same key. Otherwise a row has to be b
 one: its cells were only respelled, or the input has gained or lost columns, or its file has moved.
 """
 
-import itertools
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -34,19 +34,21 @@ def has_version_in_input(lasting: str) -> str:
     )"""
 
 
-def link(db: Database, key: list[str], follows_renames: bool) -> None:
-    """Call this once the rows of a new input are in place."""
+def link(db: Database, key: list[str], columns: list[str], follows_renames: bool) -> None:
+    """Call this once the rows of a new input, which has these columns, are in place."""
     first = db.state.first_new_row
     if key != db.state.key:
         db.execute("UPDATE rows SET name = NULL WHERE id < ? AND name IS NOT NULL", [first])
         for each in _versions(db, "1") if key else ():
             db.execute("UPDATE rows SET name = ? WHERE id = ?", [name_of(each.row, key), each.id])
+        if key and db.state.key:  # What the former key has joined may be different rows.
+            db.execute("UPDATE rows SET lasting = NULL WHERE name IS NOT NULL")
         db.save(key=key)
         first = 0
     if key:
         _link_by_key(db, first)
     if db.value("SELECT 1 FROM rows WHERE dropped IS NOT NULL"):
-        _link_by_cells(db, follows_renames)
+        _link_by_cells(db, _Comparison(db.state.columns, columns, key, follows_renames))
     # Two versions of a row may come to be in one input, and are then two rows.
     db.execute("""
         UPDATE rows AS own SET lasting = NULL WHERE lasting IS NOT NULL AND dropped IS NULL AND (
@@ -103,7 +105,7 @@ def _link_by_key(db: Database, first: int) -> None:
         )
 
 
-def _link_by_cells(db: Database, follows_renames: bool) -> None:
+def _link_by_cells(db: Database, comparison: "_Comparison") -> None:
     """A row that was dropped before this input counts only if a person has worked on it."""
     dropped = f"""
         dropped IS NOT NULL AND NOT {has_version_in_input("coalesce(rows.lasting, rows.id)")} AND (
@@ -111,21 +113,10 @@ def _link_by_cells(db: Database, follows_renames: bool) -> None:
             OR EXISTS (SELECT 1 FROM decisions WHERE lasting = coalesce(rows.lasting, rows.id))
         )
     """
-    old, new = (
-        {
-            folded(name)
-            for each in itertools.islice(_versions(db, which), 1000)
-            for name in each.row.cells
-        }
-        for which in (f"dropped >= {db.state.changed_at!r}", _NEW)
-    )
-    if not new:
-        return
-    shared = old & new if old and (old < new or new < old) else None
     db.execute("CREATE TEMP TABLE alike (likeness, is_new, digest, occurrence, id)")
     for is_new, which in enumerate((dropped, _NEW)):
         for each in _versions(db, which):
-            if likeness := _likeness(each.row, shared, follows_renames):
+            if likeness := comparison.likeness(each.row):
                 record = [likeness, is_new, each.digest, each.occurrence, each.id]
                 db.execute("INSERT INTO alike VALUES (?, ?, ?, ?, ?)", record)
     db.execute("CREATE INDEX temp.by_likeness ON alike (likeness, is_new, occurrence)")
@@ -145,8 +136,14 @@ def _link_by_cells(db: Database, follows_renames: bool) -> None:
         WHERE old.is_new = 0 AND new.is_new = 1
         """)
     for old_id, new_id in pairs:
-        if _is_same(row_of(db, old_id), row_of(db, new_id), shared):
-            lasting = db.value("SELECT coalesce(lasting, id) FROM rows WHERE id = ?", old_id)
+        lasting, new = (
+            db.value("SELECT coalesce(lasting, id) FROM rows WHERE id = ?", old_id),
+            row_of(db, new_id),
+        )
+        decided = db.execute(
+            "SELECT DISTINCT row FROM decisions WHERE lasting = ?", [lasting]
+        ).fetchall()
+        if comparison.is_same(row_of(db, old_id), new, [row_of(db, each) for (each,) in decided]):
             db.execute("UPDATE rows SET lasting = ? WHERE id = ?", [lasting, new_id])
     db.execute("DROP TABLE alike")
 
@@ -163,30 +160,49 @@ def _versions(db: Database, which: str) -> Iterator[_Version]:
     return (_Version(each[0], each[1], each[2], restored("", *each[3:])) for each in found)
 
 
-def _likeness(row: Row, shared: set[str] | None, follows_renames: bool) -> bytes | None:
-    """Return a digest that two versions of a row have in common."""
-    if not row.file:
-        return digest(sorted(map(loosely, _cells(row, shared).values())))
-    if row.file.is_pending:
-        return None
-    has_moved = follows_renames and row.file.text_digest
-    return digest([row.file.digest, row.cells.get("page") or 1, has_moved or row.cells["file"]])
+class _Comparison:
+    """Compares the rows of an input with those of the one before."""
 
+    def __init__(
+        self, before: list[str], now: list[str], key: list[str], follows_renames: bool
+    ) -> None:
+        self._key, self._follows_renames = list(map(folded, key)), follows_renames
+        old, new = (list(map(folded, names)) for names in (before, now))
+        lost, gained = (
+            [n for n in one if n not in other] for one, other in ((old, new), (new, old))
+        )
+        self._renamed = dict(zip(lost, gained, strict=True)) if len(lost) == len(gained) else {}
+        self._ignored = set() if lost and gained else {*lost, *gained}
 
-def _is_same(old: Row, new: Row, shared: set[str] | None) -> bool:
-    if old.file or new.file:
-        return bool(old.file and new.file)
-    before, now = _cells(old, shared), _cells(new, shared)
-    # A column that has been renamed keeps its place among the renamed ones.
-    renamed = zip(
-        (cell for name, cell in before.items() if name not in now),
-        (cell for name, cell in now.items() if name not in before),
-        strict=True,
-    )
-    pairs = [*renamed, *((cell, now[name]) for name, cell in before.items() if name in now)]
-    return bool(pairs) and all(is_respelled_input(*pair) for pair in pairs)
+    def likeness(self, row: Row) -> bytes | None:
+        """Return a digest that two versions of a row have in common."""
+        if row.file:
+            has_moved = self._follows_renames and row.file.text_digest
+            known = [row.file.digest, row.cells.get("page"), has_moved or row.cells["file"]]
+            return None if row.file.is_pending else digest(known)
+        cells = self._cells(row)
+        if (
+            self._key
+        ):  # A spreadsheet drops the zeros in front of a key, and nothing else may differ.
+            return digest(
+                [re.sub(r"^\+?0*(?=\d+$)", "", cells.get(name, "")) for name in self._key]
+            )
+        filled = sorted((name, loosely(text)) for name, text in cells.items() if text)
+        return digest(filled) if filled else None
 
+    def is_same(self, old: Row, new: Row, decided: list[Row]) -> bool:
+        """`decided` are the versions that a person worked on. `new` must not contradict them."""
+        if old.file or self._key:
+            return True
+        now = {folded(name): as_text(cell) for name, cell in new.cells.items()}
+        earlier = [
+            self._cells(old),
+            *({folded(n): as_text(c) for n, c in each.cells.items()} for each in decided),
+        ]
+        return all(
+            is_respelled_input(cells[n], now[n]) for cells in earlier for n in cells.keys() & now
+        )
 
-def _cells(row: Row, shared: set[str] | None) -> dict[str, str]:
-    cells = ((folded(name), as_text(cell)) for name, cell in row.cells.items())
-    return {name: text for name, text in cells if text and (shared is None or name in shared)}
+    def _cells(self, row: Row) -> dict[str, str]:
+        cells = ((folded(name), as_text(cell)) for name, cell in row.cells.items())
+        return {self._renamed.get(n, n): text for n, text in cells if n not in self._ignored}

@@ -12,10 +12,11 @@ KEPT_DAYS = 90
 _LASTING = "coalesce(rows.lasting, rows.id)"
 
 
-def prune(db: Database, is_asked: bool) -> None:
+def prune(db: Database, is_asked: bool, began: float) -> None:
     """Remove the dropped rows, the unused answers and the copies of tables that are old enough.
 
     If it `is_asked`, they go whatever their age, and so do the decisions about dropped rows.
+    A copy that was made since the command `began` stays, as nobody can have looked at it yet.
     """
     before = time.time() - (0 if is_asked else KEPT_DAYS * 86_400)
     decided = "id IN (SELECT row FROM decisions)"
@@ -32,16 +33,25 @@ def prune(db: Database, is_asked: bool) -> None:
         ).rowcount
         if rows or setups or is_asked:
             _remove(db)
+    copies, spared = 0, None
     for pattern in ("edited-*", *("set-aside-*", "corrections-*") * is_asked):
         for copy in db.path.parent.glob(pattern) if db.path else ():
-            if copy.stat().st_mtime < before:
+            if (made := copy.stat().st_mtime) >= began:
+                spared = copy
+            elif made < before:
                 copy.unlink()
+                copies += 1
     if is_asked:
         db.execute("VACUUM")  # Otherwise the text would stay in the file's free pages.
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         log.warning(
-            "Pruned %s dropped row(s), and the answers of %s other setting(s).", f"{rows:,}", setups
+            "Pruned %s dropped row(s), the answers to %s other setting(s), and %s copies.",
+            f"{rows:,}",
+            setups,
+            copies,
         )
+        if spared:
+            log.warning("%s may have their text. The next --prune erases it.", spared)
 
 
 def _remove(db: Database) -> None:

@@ -53,7 +53,7 @@ def restored(label: str, extra: str | None, cells: bytes) -> Row:
 def file_and_page(row: Row) -> tuple[bytes | None, int | None]:
     if not row.file:
         return None, None
-    page = 0 if row.file.is_pending else row.cells.get("page") or 1
+    page = 0 if row.file.is_pending else row.cells.get("page") or -1
     return digest([row.cells["file"], row.file.digest]), page
 
 
@@ -66,5 +66,5 @@ def name_of(row: Row, key: list[str]) -> bytes | None:
     """Return the digest of a row's key, or None if it lacks one. A file's page is part of it."""
     cells = {folded(name): cell for name, cell in row.cells.items()}
     values = [as_text(row.cells.get(name, cells.get(folded(name)))).strip() for name in key]
-    page = [as_text(row.cells.get("page") or 1)] if row.file else []
+    page = [as_text(row.cells.get("page"))] if row.file else []
     return digest(values + page) if any(values) else None

@@ -12,7 +12,7 @@ CREATE TABLE rows (
     lasting INTEGER,             -- The id of the first version of this row, if it is a later one.
     name BLOB,                   -- The digest of its cells under --key.
     file BLOB,                   -- The digest of its file's name and bytes.
-    page INTEGER,                -- Its page in that file, or 0 if the file awaits conversion.
+    page INTEGER,                -- Its page, or -1 for the whole file, or 0 if that awaits conversion.
     dropped REAL,                -- When the input ceased to have it.
     extra TEXT,                  -- What else is known of it, as JSON.
     cells BLOB NOT NULL

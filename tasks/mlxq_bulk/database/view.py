@@ -13,8 +13,9 @@ from mlxq_bulk.database.database import Database
 from mlxq_bulk.database.inputs import FIRST
 from mlxq_bulk.database.lineage import has_version_in_input, row_of
 from mlxq_bulk.database.stored_rows import restored
-from mlxq_bulk.decisions import Decision, Made, Review, review
+from mlxq_bulk.decisions import Decision, Made
 from mlxq_bulk.plans.plan import Plan
+from mlxq_bulk.reviewed import Review, review
 from mlxq_bulk.rows import Row
 from mlxq_bulk.tally import Tally
 from mlxq_bulk.template import ColumnError, cells_for
@@ -151,7 +152,7 @@ class View:
         self, row_id: int, shown: int, decisions: Iterable[Decision], export: int | None = None
     ) -> None:
         """Store decisions about a row. `shown` is the id of what the person was looking at."""
-        with self.db.durably():
+        with self.db.transaction(is_durable=True):
             lasting = self.db.value("SELECT coalesce(lasting, id) FROM rows WHERE id = ?", row_id)
             known = lasting, row_id, shown, export, time.time()
             records = ((*known, json.dumps(each)) for each in decisions)
@@ -188,7 +189,8 @@ def has_same_text(old: Row, new: Row, template: str) -> bool:
     """Return whether two versions of a row give the model the same thing to read."""
     if old.file and new.file:
         has_text = bool(old.file.text_digest) and old.cells["text"] == new.cells["text"]
-        return has_text or old.file.digest == new.file.digest
+        is_same_page = old.cells.get("page") == new.cells.get("page")
+        return has_text or (is_same_page and old.file.digest == new.file.digest)
     try:
         texts = cells_for(template, new.cells)
     except ColumnError:

@@ -3,12 +3,15 @@
 A table may stay open while runs go on, and be saved many times. Each save has all of its edits.
 """
 
+import difflib
 import json
 from collections.abc import Sequence
 from typing import Any
 
 from mlxq.result import leaves_of
 from mlxq_bulk.decisions import Decision, Made
+
+_MOST_NAMES = 20
 
 
 def cell_of(decision: Decision) -> tuple[Any, ...]:
@@ -35,7 +38,7 @@ def is_repeated(decision: Decision, earlier: Decision | None) -> bool:
 
 
 def _with_earlier_ids(found: list[Decision], added: list[Decision]) -> list[Decision]:
-    """An added line has no id. It is an earlier save's if it is equal to that, or mostly so."""
+    """An added line has no id. It is an earlier save's if it is equal to that, or has its name."""
     ids: dict[str | None, str | None] = {}
     equal: dict[str, list[Decision]] = {}
     for each in added:
@@ -44,20 +47,23 @@ def _with_earlier_ids(found: list[Decision], added: list[Decision]) -> list[Deci
     for each in new:
         if same := equal.get(json.dumps(each.value)):
             ids[each.item] = same.pop(0).item
-    free = [each for same in equal.values() for each in same]
+    free: dict[str, list[Decision]] = {}
+    for each in (each for same in equal.values() for each in same):
+        free.setdefault(_name_of(each.value), []).append(each)
     for each in (each for each in new if each.item not in ids):
-        if like := next((other for other in free if _are_alike(each.value, other.value)), None):
-            ids[each.item] = like.item
-            free.remove(like)
+        name = _name_of(each.value)
+        if not free.get(name) and len(free) <= _MOST_NAMES:  # A slip in it may have been mended.
+            name = next(
+                iter(difflib.get_close_matches(name, [n for n in free if free[n]], 1, 0.8)), name
+            )
+        if free.get(name):
+            ids[each.item] = free[name].pop(0).item
     return [
         each._replace(item=ids.get(each.item, each.item), after=ids.get(each.after, each.after))
         for each in found
     ]
 
 
-def _are_alike(one: Any, other: Any) -> bool:
-    """Most of their filled fields are equal, or half are and one of those is a text."""
-    ones, others = dict(leaves_of(one)), dict(leaves_of(other))
-    filled = [path for path in ones if ones[path] is not None and others.get(path) is not None]
-    equal = [ones[path] for path in filled if ones[path] == others[path]]
-    return 2 * len(equal) + any(isinstance(each, str) for each in equal) > len(filled)
+def _name_of(item: Any) -> str:
+    """An item is known by its first text."""
+    return next((leaf for _, leaf in leaves_of(item) if isinstance(leaf, str)), "")

@@ -6,6 +6,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mlxq.errors import SetupError
 from mlxq.result import pointer_of
@@ -15,7 +16,7 @@ from mlxq_bulk.database.database import Database
 from mlxq_bulk.database.exports import APPROVED, ID, Export, Exports, Shown
 from mlxq_bulk.database.lineage import row_of
 from mlxq_bulk.database.view import Entry, View, has_same_text
-from mlxq_bulk.decisions import Approval, Decision, Review, is_equal
+from mlxq_bulk.decisions import Approval, Decision, is_equal
 from mlxq_bulk.edits.earlier_saves import cell_of, is_repeated, sift
 from mlxq_bulk.edits.matching import Line, Matching
 from mlxq_bulk.edits.row_edits import RowEdits
@@ -24,6 +25,7 @@ from mlxq_bulk.edits.saved_table import SavedTable, Unreadable
 from mlxq_bulk.fields import value_at
 from mlxq_bulk.formulas import Frame
 from mlxq_bulk.notes import Note
+from mlxq_bulk.reviewed import Review
 from mlxq_bulk.rows import digest
 
 log = logging.getLogger("mlxq.bulk")
@@ -46,6 +48,8 @@ class Saved:
     frame: Frame
     own: dict[str, str]
     """Each of the person's own columns, with the name that they gave it."""
+    filled: dict[str, list[Any]]
+    """The formula of each such column that has the same one in every line. New rows get it too."""
     rows: "array[int]"
     """The row that each line below the header is of, or 0."""
     other_sheets: int
@@ -66,7 +70,7 @@ def take_edits(
     With `undoes`, a cell that is again as it was written takes back an earlier save's correction.
     """
     try:
-        with db.durably():
+        with db.transaction(is_durable=True):
             intake = _Intake(db, view, path, exports, locale)
             saved = intake.run(undoes)
     except Unreadable as error:
@@ -113,8 +117,19 @@ class _Intake:
         for number, row_id in matching.order():
             rows.extend([0] * (number - table.frame.header - 1 - len(rows)) + [row_id])
         is_whole = len(rows) == export.lines and {*export.layout.columns} <= {*table.frame.columns}
-        own = self._reader(export).own
-        return Saved(export, table.frame, own, rows, table.other_sheets, is_whole and all(rows))
+        reader = self._reader(export)
+        for name in sorted(reader.removed) if any(rows) else ():
+            self._notice(f"which no longer has your column {name!r}", "that column is removed")
+        own, filled = reader.own, {name: each for name, each in reader.formulas.items() if each}
+        return Saved(
+            export,
+            table.frame,
+            own,
+            filled if len(rows) > 1 else {},
+            rows,
+            table.other_sheets,
+            is_whole and all(rows),
+        )
 
     def report(self, has_notices: bool) -> None:
         path = self._table.path
@@ -141,7 +156,8 @@ class _Intake:
         matching, latest = self._matching, self._matching.export
         alike = [e for e in self._exports if e.layout.exploded == latest.layout.exploded]
         if len(alike) > 1:
-            matching.export = min(alike[:_EXPORTS_TO_TRY], key=self._differences)
+            older = [each for each in alike[_EXPORTS_TO_TRY:] if ID not in each.layout.marks]
+            matching.export = min(alike[:_EXPORTS_TO_TRY] + older, key=self._differences)
         if matching.export is not latest:
             cause = (
                 "so it may be an earlier table. Its earlier answers are not taken for corrections"
@@ -179,7 +195,8 @@ class _Intake:
             return
         label, made = lines[0].saved.label, view.decisions(entry.lasting, entry.id, entry.row)
         new, lacking = sift(found, made, number)
-        lacking = [each for each in lacking if reader.covers(each, lines)]
+        items = {line.item for line in lines}
+        lacking = [each for each in lacking if reader.covers(each, items)]
         if undoes:
             new = [_as_shown(each, shown.review) for each in lacking] + new
         elif any(each.kind != "note" for each in lacking):

@@ -247,7 +247,9 @@ class Matching:
             if above and self._row_at(line.number + 1) != above:
                 if last_of(above) > line.number and self._row_below(line) != above:
                     raise self._tie(line)  # The rows are sorted, so the one above says nothing.
-                self._notice(line.label, "it names no row, so it is a new item of the one above it")
+                self._notice(
+                    line.label, "it names no document, so it is a new item of the document above it"
+                )
             if above:
                 self._place(line, above)
                 sums.add(line)

@@ -8,13 +8,14 @@ from mlxq.errors import SetupError
 from mlxq.text import as_text, folded
 from mlxq_bulk import formulas
 from mlxq_bulk.cells import APPROVALS, CellReader, is_blank
-from mlxq_bulk.database.exports import APPROVED, Export
-from mlxq_bulk.decisions import Approval, Decision, Path, Review, is_equal, items_of
+from mlxq_bulk.database.exports import APPROVED, ID, Export
+from mlxq_bulk.decisions import Approval, Decision, Path, is_equal, items_of
 from mlxq_bulk.edits.matching import Line, Notice, item_number
 from mlxq_bulk.edits.saved_cells import SavedCells
 from mlxq_bulk.edits.saved_table import SavedLine, SavedTable
-from mlxq_bulk.fields import fields_of, value_at, with_value
+from mlxq_bulk.fields import value_at, with_value
 from mlxq_bulk.notes import Note, joined, place_notes
+from mlxq_bulk.reviewed import Review
 
 
 class RowEdits:
@@ -40,10 +41,27 @@ class RowEdits:
         }
         self._shared = {name: path for name, path in fields.items() if name not in self._of_item}
         self._approved = layout.marks.get(APPROVED)
-        self._fields = [list(each.path) for each in fields_of(layout.json_schema)]
+        self._fields = layout.roots
         ours = {*layout.inputs, *layout.fields, *layout.marks.values()}
         self.own = {name: layout.own.get(name, name) for name in saved if name not in ours}
-        self._removed = set(layout.own.values()).difference(self.own.values())
+        self.removed = (
+            set()
+            if export.path
+            else {g for n, g in layout.own.items() if n in layout.columns} - {*self.own.values()}
+        )
+        """The person's own columns that they have deleted from the run's own table."""
+        self.formulas: dict[str, list[Any] | None] = {}
+        """For each of their columns, the formula that all its lines have, if there is one."""
+        for name, found in zip(layout.columns, saved, strict=False):
+            if (
+                name in layout.fields
+                and name not in saved
+                and found in self.own.keys() - layout.own
+            ):
+                raise SetupError(
+                    f"{table.path} has {found!r} where the column {name!r} was, so its cells may be"
+                    " corrections. Give it its name back, or move it. The file is as you left it"
+                )
 
     def learn(self, shown: Review, lines: list[Line]) -> None:
         """Note how the table spells the cells of this row."""
@@ -80,10 +98,10 @@ class RowEdits:
         found += self._shared_edits(shown, lines)
         return found + list(self._notes(shown, lines, ids, list(items)))
 
-    def covers(self, decision: Decision, lines: list[Line]) -> bool:
+    def covers(self, decision: Decision, items: set[str | None]) -> bool:
         """Return whether the table still has the cell of an earlier save's decision."""
         if decision.kind == "correct" and decision.item:
-            has_line = any(line.item in (None, decision.item) for line in lines)
+            has_line = None in items or decision.item in items
             return has_line and decision.inner in self._of_item.values()
         if decision.kind == "correct":
             return decision.path in self._shared.values() or decision.path == self._whole
@@ -135,12 +153,24 @@ class RowEdits:
                 added.append(line)
                 continue
             kept[item] = line
+            if edits and line.has_id:
+                self._require_own_id(line.saved, item, ids, items)
             is_cleared = all(is_blank(line.saved.cells.get(name)) for name in self._of_item)
             if edits and is_cleared and len(self._of_item) == len(self._all_of_item()):
                 emptied.append(Decision("delete", whole, item))
             else:
                 found += (Decision("correct", whole, item, inner, value) for inner, value in edits)
         return kept, sorted(added, key=lambda line: line.saved.number), found + emptied
+
+    def _require_own_id(
+        self, line: SavedLine, item: str, ids: list[str], items: dict[str, Any]
+    ) -> None:
+        """Refuse a line that differs from the item of its id, and is just that of its number."""
+        other = item_number(line, self.export) - 1
+        is_another = 0 <= other < len(ids) and ids[other] != item
+        if is_another and not any(self._item_edits(line, items[ids[other]])):
+            cause = f"it has the {ID} of another item, as if only some columns had been sorted"
+            raise self._refusal(line, f"{cause}. Undo that, or delete the column {ID}")
 
     def _item_edits(self, line: SavedLine, item: Any) -> Iterator[tuple[Path, Any]]:
         for name, inner in self._of_item.items():
@@ -179,6 +209,12 @@ class RowEdits:
             ]
             if values:
                 self._require_agreement(values, name)
+                written_here = {each.saved.number for each in lines if each.has_id}
+                if written_here and written_here.isdisjoint(line.number for line, _ in values):
+                    cause = (
+                        f"it is a new item, but has another {name} than the others of its document"
+                    )
+                    raise self._refusal(values[0][0], f"{cause}. A document is added in the input")
                 yield Decision("correct", path, value=values[0][1])
         if (name := self._approved or "") not in self._table.frame.columns:
             return
@@ -193,11 +229,21 @@ class RowEdits:
             if (is_approved := APPROVALS.get(folded(mark))) is None:
                 cause = f"{name} says neither yes nor no, so the row is not approved"
                 self._notice(f"{line.label}, which has {mark!r:.60}", cause)
+            elif (
+                is_approved
+                and shown.base.error
+                and shown.answer.output is None
+                and not self._is_filled_in(line)
+            ):
+                self._notice(line.label, "it has no answer, so there is nothing to approve")
             elif is_approved and not all(APPROVALS.get(folded(each)) for _, each in marks):
                 self._notice(
-                    line.label, "an approval on one item's line covers all the items of its row"
+                    line.label, "an approval beside one item covers all the items of its document"
                 )
             yield Decision("approve", value=Approval(mark or None, bool(is_approved), self._fields))
+
+    def _is_filled_in(self, line: SavedLine) -> bool:
+        return any(not is_blank(line.cells.get(name)) for name in self.export.layout.fields)
 
     def _is_same_mark(self, mark: str, shown: str | None) -> bool:
         return folded(mark) == folded(shown or "") or self._cells.is_unchanged("", mark, shown)
@@ -223,7 +269,7 @@ class RowEdits:
         self, shown: Review, lines: list[Line], ids: dict[int, str | None], items: list[str]
     ) -> Iterator[Decision]:
         yield from (
-            each._replace(value=None) for each in shown.notes if each.path[0] in self._removed
+            each._replace(value=None) for each in shown.notes if each.path[0] in self.removed
         )
         if not self.own:
             return
@@ -231,31 +277,42 @@ class RowEdits:
             place_notes(shown.notes, items),
             {item: at for at, item in enumerate(items)},
         )
+        given: dict[tuple[str, str | None], list[tuple[SavedLine, Any]]] = {}
         for number, line in enumerate(each.saved for each in lines):
             item = ids.get(line.number)
-            at = places.get(item) if item else 0 if not items and number == 0 else None
+            at = places.get(item) if item else None if items else 0
             for column, name in self.own.items():
                 before = [] if at is None else placed[at].get(name, [])
-                note, earlier = (
-                    self._note(line, column, number if at is None else at),
-                    joined(before),
-                )
-                if note.formula and note.formula == earlier.formula:
-                    if note.value is not None:  # A spreadsheet has computed it since.
-                        yield before[0]._replace(value=note)
-                elif (
-                    note.formula
-                    or earlier.formula
-                    or not self._cells.is_unchanged(column, note.cell, earlier.cell)
-                ):
-                    yield from (each._replace(value=None) for each in before if each.item != item)
-                    is_empty = not note.formula and is_blank(note.cell)
-                    yield Decision("note", (name,), item, value=None if is_empty else note)
+                note = self._note(line, column, number if at is None else at)
+                if self.formulas.setdefault(name, note.formula) != note.formula:
+                    self.formulas[name] = None
+                for each in self._note_edits(column, note, before, Decision("note", (name,), item)):
+                    given.setdefault((name, each.item), []).append((line, each.value))
+                    self._require_agreement(given[name, each.item][-2:], name)
+                    yield each
+
+    def _note_edits(
+        self, column: str, note: Note, before: list[Decision], own: Decision
+    ) -> Iterator[Decision]:
+        """`before` are the notes that the cell showed, and `own` is one of its line."""
+        earlier = joined(before)
+        if note.formula and earlier.formula and formulas.BROKEN in str(note.formula):
+            return  # It lacks a column for now, and is whole again once that is back.
+        if note.formula and note.formula == earlier.formula:
+            if note.value is not None and len(before) == 1:  # A spreadsheet has computed it since.
+                yield before[0]._replace(value=note)
+        elif (
+            note.formula
+            or earlier.formula
+            or not self._cells.is_unchanged(column, note.cell, earlier.cell)
+        ):
+            yield from (each._replace(value=None) for each in before if each.item != own.item)
+            yield own._replace(value=note if note.formula or not is_blank(note.cell) else None)
 
     def _note(self, line: SavedLine, column: str, number: int) -> Note:
         cell, formula = line.cells.get(column), line.formulas.get(column)
         return Note.of(
-            None if cell == formula else cell,
+            None if formula and cell == formula.strip("{}") else cell,
             format=line.formats.get(column),
             formula=formulas.portable(formula, self._table.frame, line.number) if formula else None,
             number=number,

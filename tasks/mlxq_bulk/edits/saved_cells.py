@@ -5,11 +5,12 @@ import re
 from collections import Counter
 from decimal import Decimal
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from mlxq.result import Path
 from mlxq.text import as_text, whole_text
 from mlxq.values.printed import NUMBERS, read
-from mlxq_bulk.cells import CellReader, amounts_in, day_of_serial, is_blank
+from mlxq_bulk.cells import CellReader, amounts_in, day_of_serial, is_blank, unguarded
 from mlxq_bulk.decisions import is_equal
 from mlxq_bulk.respelling import is_respelled, is_rounded
 from mlxq_bulk.template import ColumnError
@@ -30,7 +31,9 @@ def is_same_text(cell: Any, written: Any) -> bool:
     """Line breaks may be of another kind, and a workbook cuts a long text."""
     if (text := as_text(cell)) == (before := as_text(written)):
         return True
-    text, before = ("\n".join(whole_text(each).splitlines()) for each in (text, before))
+    text, before = (
+        normalize("NFC", "\n".join(whole_text(each).splitlines())) for each in (text, before)
+    )
     return text == before or bool(_CUT.search(text) and before.startswith(_CUT.sub("", text)[:-8]))
 
 
@@ -44,11 +47,18 @@ class SavedCells:
         self._has_decimal_commas = has_decimal_commas
         self._intact: set[str] = set()
         """The columns that still have a cell which a spreadsheet would have changed."""
+        self._made_numbers: Counter[str] = Counter()
+        """How many codes of each column have become numbers in a workbook, as pandas makes them."""
         self.respelled: list[tuple[str, str]] = []
         """The last cell that may have been edited, but is what a spreadsheet would make of it."""
 
     def learn(self, column: str, kind: str | None, cell: Any, written: Any) -> None:
-        if not self._is_csv or written is None:
+        if not self._is_csv:
+            if isinstance(written, str) and _CODE.fullmatch(written):
+                self._intact.update([column] * (cell == written))
+                self._made_numbers[column] += type(cell) is int and cell == int(written)
+            return
+        if written is None:
             return
         if kind == "date" and cell == written:
             self._orders[None] += 1
@@ -68,12 +78,14 @@ class SavedCells:
             return True
         text, before = as_text(cell).removesuffix("T00:00:00"), as_text(written)
         if not self._is_csv:
-            if type(cell) in (int, float) and isinstance(written, int | float | Decimal):
+            if type(cell) in (int, float) and type(written) in (int, float, Decimal):
                 return is_rounded(Decimal(text), Decimal(before), is_scientific=False)
+            if type(cell) is int and _CODE.fullmatch(before) and column not in self._intact:
+                return self._made_numbers[column] > 1 and cell == int(before)
             return isinstance(cell, datetime.date) and text == before.removesuffix("T00:00:00")
         if column in self._intact and _CODE.fullmatch(before):
             return False
-        return is_respelled(text, before)
+        return text == unguarded(before) or is_respelled(text, before)
 
     def edit(
         self,
@@ -97,7 +109,7 @@ class SavedCells:
                 return None
             cell = amounts[0] if len(amounts := self._amounts(cell)) == 1 else cell
         elif self.is_unchanged(column, cell, written):
-            if isinstance(written, str) and self._is_csv:
+            if isinstance(written, str):
                 self.respelled = [(written, cell)]
             return None
         try:
@@ -131,7 +143,7 @@ class SavedCells:
         if type(written) not in (int, float):
             return False
         # Where the comma is the decimal mark, a spreadsheet takes our 1.125 for 1125.
-        is_grouped = re.fullmatch(r"-?\d+\.\d{3}", str(written)) and self._has_decimal_commas
+        is_grouped = self._has_decimal_commas and re.search(r"\.\d{3}( |$)", f"{written} {text}")
         is_a_day = (
             self._has_decimal_commas and is_respelled(text, str(written)) and text.count(".") == 2
         )
@@ -140,6 +152,7 @@ class SavedCells:
             return True
         amounts, is_scientific = self._amounts(text), bool(re.search(r"\d[eE][-+]\d", text))
         is_same = any(is_rounded(each, Decimal(str(written)), is_scientific) for each in amounts)
+        is_same |= is_scientific and abs(written) < 1e300 and float(written) in map(float, amounts)
         if is_same and len(amounts) > 1:
             self.respelled = [(str(written), text)]
         return is_same

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,9 @@ from mlxq_bulk.rows import ReadOptions
 
 if TYPE_CHECKING:
     from mlxq_documents.workbooks.sheets import Sheet
+
+
+_FORMULA = re.compile(r"""=\s*[\w("$+-]""")
 
 
 @dataclass(slots=True)
@@ -44,7 +48,10 @@ class SavedTable:
         self.path, self.is_csv = path, path.suffix.lower() != ".xlsx"
         self._exports = exports
         names = [name for each in exports for name in each.layout.columns][::-1]
-        self._spelled = {folded(name): name for name in names} | {n.strip(): n for n in names}
+        self._spelled = {_bare(name): name for name in names} | {n.strip(): n for n in names}
+        # A reader numbers a column that has no name.
+        columns = enumerate(exports[0].layout.columns, start=1)
+        self._spelled |= {f"column_{at}": name for at, name in columns if not name.strip()}
         self.frame = Frame()
         """Where the table is in its sheet. It is complete once the lines have been read."""
         self.other_sheets = 0
@@ -78,8 +85,10 @@ class SavedTable:
 
     def _named(self, name: str) -> str:
         name = unguarded(name.removeprefix("ï»¿"))  # That is a byte-order mark in a code page.
+        if name in self._spelled:
+            return self._spelled[name]
         garbled = (own for own in self._spelled.values() if is_garbled(name, own))
-        return self._spelled.get(name) or self._spelled.get(folded(name)) or next(garbled, name)
+        return self._spelled.get(_bare(name)) or next(garbled, name)
 
     def _names(self, given: Sequence[str]) -> list[str]:
         """If two columns have one name but for its case, only the first or exact one is ours."""
@@ -105,9 +114,9 @@ class SavedTable:
                 names = self._names(given := list(row.cells))
                 self.frame.columns += [name for name in names if name not in self.frame.columns]
             cells = dict(zip(names, row.cells.values(), strict=True))
-            formulas = {name: cell for name, cell in cells.items() if cell.startswith("=")}
+            formulas = {name: cell for name, cell in cells.items() if _FORMULA.match(cell)}
             cells = {name: unguarded(cell) for name, cell in cells.items()}
-            yield SavedLine(number, row.place, cells, formulas=formulas)
+            yield SavedLine(number, f"row {number}", cells, formulas=formulas)
 
     def _workbook(self) -> Iterator[SavedLine]:
         from mlxq_documents.workbooks.opening import sheets_of
@@ -160,3 +169,7 @@ class SavedTable:
             name = self._exports[0].sheet
             raise Unreadable(f"the table could be on {titles}; name the right sheet {name!r}")
         return next(iter(tied.values()))
+
+
+def _bare(name: str) -> str:
+    return folded(name.replace("_", " "))

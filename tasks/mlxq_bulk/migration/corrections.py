@@ -1,7 +1,6 @@
 """Turns the corrections of a run of version 1 into decisions."""
 
 import json
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from pydantic import BaseModel
 from mlxq.text import as_json, as_text, folded
 from mlxq_bulk.answer import Answer
 from mlxq_bulk.cells import APPROVALS
-from mlxq_bulk.database.exports import APPROVED
+from mlxq_bulk.database.exports import APPROVED, Layout
 from mlxq_bulk.database.inputs import add_row
 from mlxq_bulk.database.view import View
 from mlxq_bulk.decisions import Approval, Decision, Path
@@ -19,7 +18,8 @@ from mlxq_bulk.notes import Note
 from mlxq_bulk.rows import FileFacts, Row, digest
 from mlxq_bulk.template import prompt_cells
 
-log = logging.getLogger("mlxq.bulk")
+OF_ITEMS = "approved_item"
+"""The name that a column `approved` gets if its table has a row for each item."""
 
 
 class Correction(BaseModel):
@@ -98,7 +98,7 @@ def store(
     row_id: int,
     correction: Correction,
     before: Correction | None,
-    exploded: Path | None,
+    layout: Layout,
     export: int | None = None,
 ) -> None:
     """Store what a correction has that an earlier state of it has not."""
@@ -110,13 +110,12 @@ def store(
     changed = [(path, value) for path, value in correction.values if values.get(path, ...) != value]
     view.decide(row_id, shown, [Decision("correct", path, value=v) for path, v in changed], export)
     entry = view.of(row_id)
-    ids = entry.review.item_ids(exploded) if entry and exploded is not None else []
-    fields = [list(each.path) for each in view.plan.fields]
-    view.decide(row_id, shown, list(_notes(correction, before, ids, fields)), export)
+    ids = entry.review.item_ids(layout.exploded) if entry and layout.exploded is not None else []
+    view.decide(row_id, shown, list(_notes(correction, before, ids, layout)), export)
 
 
 def _notes(
-    now: Correction, before: Correction, ids: list[str], fields: list[list[str]]
+    now: Correction, before: Correction, ids: list[str], layout: Layout
 ) -> Iterator[Decision]:
     cells, earlier = (
         {(i, n): c for i, own in each.notes.items() for n, c in own.items()}
@@ -125,10 +124,13 @@ def _notes(
     for number, name in earlier | cells:
         if (cell := cells.get((number, name))) == earlier.get((number, name)):
             continue
-        if folded(name) == APPROVED:
+        if folded(name) == APPROVED and layout.exploded is not None:
+            name = OF_ITEMS
+        elif folded(name) == APPROVED:
             mark = as_text(cell).strip() or None
             yield Decision(
-                "approve", value=Approval(mark, APPROVALS.get(folded(mark or ""), False), fields)
+                "approve",
+                value=Approval(mark, APPROVALS.get(folded(mark or ""), False), layout.roots),
             )
             continue
         at = int(number) - 1 if number.isdecimal() else 0

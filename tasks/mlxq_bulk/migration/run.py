@@ -15,8 +15,6 @@ from typing import Any
 
 from mlxq.errors import SetupError
 from mlxq.files import digest_of_file
-from mlxq.text import folded
-from mlxq_bulk.answer import Answer
 from mlxq_bulk.database.answers import (
     Answers,
     Setup,
@@ -25,23 +23,19 @@ from mlxq_bulk.database.answers import (
     digests_of,
     tokens_of,
 )
-from mlxq_bulk.database.exports import APPROVED, Export, Exports, Layout
+from mlxq_bulk.database.exports import APPROVED, Exports, Layout
 from mlxq_bulk.database.inputs import ROOM, add_row, place_row
 from mlxq_bulk.database.kept import Documents, Parts
 from mlxq_bulk.database.stored_rows import label_of, restored, stored
-from mlxq_bulk.database.view import IS_DECIDED, Entry, View
-from mlxq_bulk.decisions import review
+from mlxq_bulk.database.view import IS_DECIDED, View
 from mlxq_bulk.edits.intake import conflict, take_edits
-from mlxq_bulk.fields import fields_of
 from mlxq_bulk.migration import corrections
-from mlxq_bulk.migration.folder import OldFolder, OldLayout, OldLine, is_due, read_json
-from mlxq_bulk.migration.inference import inferred_schema
+from mlxq_bulk.migration.folder import OldFolder, OldLine, is_due, read_json
+from mlxq_bulk.migration.tables import OldTables
 from mlxq_bulk.plans.extraction import ExtractionPlan
 from mlxq_bulk.readers.source import Source
 from mlxq_bulk.rows import Row, digest
 from mlxq_bulk.runner import Model, job_id_of
-from mlxq_bulk.template import find_columns
-from mlxq_bulk.writers import free_name
 from mlxq_documents.conversions import Converted, Document
 from mlxq_documents.pages import Page
 
@@ -49,7 +43,6 @@ log = logging.getLogger("mlxq.bulk")
 
 _OF_THE_INPUT = ("input", "per", "convert", "vision")
 _MAY_BE_IN_FLIGHT = 2048
-_FIRST_MARKS = ("error", "cut_off", "lowest_confidence", "not_in_source")
 
 
 @dataclass
@@ -75,7 +68,15 @@ def migrate(view: View, output: Path, command: Command | None) -> bool:
     if is_fresh and old.state.tables and isinstance(view.plan, ExtractionPlan):
         exports, is_editable = Exports(db).all(), output.suffix.lower() in (".csv", ".tsv", ".xlsx")
         if is_editable and digest_of_file(output) not in (None, *old.state.tables):
-            take_edits(db, view, output, exports, view.plan.job.locale, undoes=True)
+            saved = take_edits(db, view, output, exports, view.plan.job.locale, undoes=True)
+            if saved.export.layout.marks.get(APPROVED) not in saved.frame.columns:
+                db.execute("DELETE FROM decisions WHERE json_extract(json, '$[0]') = 'approve'")
+        if corrections.OF_ITEMS in view.own_columns():
+            message = (
+                "%s has a column %r with a cell for each item. It is kept as %r, and approves"
+                " nothing."
+            )
+            log.warning(message, output, APPROVED, corrections.OF_ITEMS)
         if count := sum(bool(each.answer.approved) for each in view.entries(IS_DECIDED)):
             log.warning(
                 "%s has a column %r, which now approves a row: no update or redo changes its"
@@ -92,9 +93,15 @@ def _take_restored_corrections(view: View) -> bool:
     if db.path and db.state.setup and (path := db.path.with_name("corrections.json")).exists():
         has_files = bool(db.value("SELECT 1 FROM rows WHERE file IS NOT NULL"))
         restored = corrections.OldCorrections.model_validate(read_json(path)).rows
-        with db.durably():
+        with db.transaction(is_durable=True):
             for row_id, each in corrections.rows_of(restored, view, has_files).items():
-                corrections.store(view, row_id, each, None, None)
+                corrections.store(
+                    view,
+                    row_id,
+                    each,
+                    None,
+                    Layout(fields={f.name: f.path for f in view.plan.fields}),
+                )
             db.save()
         path.unlink()
     return False
@@ -116,7 +123,7 @@ class _Migration:
         next(old.updated_answers(), None)  # It may refuse the file, and nothing has changed yet.
         if command:
             self._take_documents(command)
-        with db.durably():
+        with db.transaction(is_durable=True):
             self._read_input()
             of_input = {name: settings.pop(name) for name in _OF_THE_INPUT if name in settings}
             self._is_same_input = bool(
@@ -127,7 +134,7 @@ class _Migration:
             setup = self._answers.setup_for(model_id or 0, settings)
             db.save(setup=setup.id, input=of_input, has_input_changed=old.state.has_input_changed)
             count = self._take_lines(setup)
-            self._take_tables()
+            OldTables(self._view, old, self._rows, self._has_files).take()
             for key, result in old.kept("parts"):
                 Parts(db).write(key, result)
             if command:
@@ -214,93 +221,6 @@ class _Migration:
         reading = None if self._old.is_table else ""
         self._answers.store(
             [StoredAnswer(setup.id, row_id, job, tokens, setup.marks_of(answer), reading, line)]
-        )
-
-    def _take_tables(self) -> None:
-        """Record what the last tables showed, and store the corrections that they had."""
-        old, view, state = self._old, self._view, self._old.state
-        kept = corrections.OldCorrections()
-        if (path := old.path / "corrections.json").exists():
-            kept = kept.model_validate(read_json(path))
-        exploded = state.layout.exploded if state.layout else None
-        was_read = bool(state.tables) and kept.table == state.tables[-1]
-        written = corrections.rows_of(
-            kept.written if was_read else kept.rows, view, self._has_files
-        )
-        latest = corrections.rows_of(kept.rows, view, self._has_files) if was_read else written
-        for row_id, each in written.items():
-            corrections.store(view, row_id, each, None, exploded)
-        export = None
-        for name in ("earlier.jsonl", None, "shown.jsonl") if state.tables else ():
-            if name is None or (old.path / name).exists():
-                layout = state.earlier_layout if name == "earlier.jsonl" else state.layout
-                export = self._record(layout, name)
-        if export:
-            for export.digest in state.tables:  # A kill may have left either of the last two.
-                Exports(self._db).save(export)
-            if (own := digest_of_file(old.output)) in state.tables:
-                export.digest = own
-                Exports(self._db).save(export)
-        if was_read and export and digest_of_file(old.output) not in state.tables:
-            for row_id in written | latest:
-                now = latest.get(row_id) or corrections.Correction(input={})
-                corrections.store(view, row_id, now, written.get(row_id), exploded, export.number)
-
-    def _record(self, old: OldLayout | None, lines: str | None) -> Export:
-        view, exports, export = self._view, Exports(self._db), Export(path="", digest="")
-        columns: dict[str, Any] = {}
-
-        def entries() -> Iterator[Entry]:
-            for row_id, row, line in self._rows(self._old.lines(lines)):
-                columns.update(row.cells)
-                made = view.decisions(row_id, row_id, row)
-                found = review(Answer.decode(line), made, fields, lambda answer: answer)
-                yield Entry(0, row_id, row_id, row, line, found, bool(made))
-
-        schema = self._schema(old)
-        fields = fields_of(schema)
-        exports.save(export)
-        if isinstance(self._plan, ExtractionPlan):
-            export.lines = sum(1 for _ in exports.recording(export, entries()))
-            export.layout = self._layout(old, list(columns), schema)
-        exports.save(export)
-        return export
-
-    def _schema(self, old: OldLayout | None) -> dict[str, Any] | None:
-        schema = self._plan.settings().get("schema")
-        is_own = self._old.state.settings.get("schema") == digest_of(schema)
-        paths = {each.path for each in fields_of(schema)}
-        whole = old and old.exploded
-        has_all = old and all(
-            p in paths or (whole and p[: len(whole)] == whole) for p in old.fields.values()
-        )
-        return (
-            schema
-            if is_own or (has_all and (not whole or whole in paths))
-            else inferred_schema(self._old)
-        )
-
-    def _layout(self, old: OldLayout | None, inputs: list[str], schema: Any) -> Layout:
-        if old is None:  # 7766342 stored none.
-            old = OldLayout()
-            for each in fields_of(schema):
-                old.fields[free_name(each.name, [*inputs, *old.fields])] = each.path
-            for wish in (*_FIRST_MARKS, *(f"{name}_confidence" for name in old.fields)):
-                old.marks.append(free_name(wish, [*inputs, *old.fields]))
-        marks = {name: name for name in old.marks} | ({"item": old.item} if old.item else {})
-        own = {name: given for name, given in old.notes.items() if folded(given) != APPROVED}
-        marks[APPROVED] = next(
-            iter(old.notes.keys() - own), free_name(APPROVED, [*inputs, *old.fields])
-        )
-        return Layout(
-            columns=list(dict.fromkeys([*inputs, *old.fields, *marks.values(), *own])),
-            inputs=inputs,
-            in_prompt=find_columns(self._plan.template, inputs) or inputs[:1],
-            fields=old.fields,
-            exploded=old.exploded,
-            marks=marks,
-            own=own,
-            json_schema=schema,
         )
 
     def _take_unfinished(self, command: Command, setup: Setup, done: int) -> None:

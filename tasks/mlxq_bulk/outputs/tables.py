@@ -125,6 +125,7 @@ class TableOutput(Output):
             path if self._saved else None,
             source.path if source and is_copied else None,
             is_own,
+            path.suffix.lower() in EDITABLE,
             functools.partial(exports.recording, export),
         )
         draft = (
@@ -135,9 +136,12 @@ class TableOutput(Output):
         try:
             draft.unlink(missing_ok=True)
             self._writer.write(draft, contents)
-            export.digest = digest_of_file(draft)
+            has_work = self._digest and (self._saved or not self._known)
+            copy = self._keep_a_copy() if has_work else None
+            export.digest, last = digest_of_file(draft), earlier[0] if earlier else export
+            export.copied_as = copy.name if copy and export.other_sheets else last.copied_as
             exports.save(export)  # The table may be edited as soon as it is in place.
-            copy = self._keep_a_copy() if self._digest and not self._known else None
+
             if digest_of_file(path) != self._digest:
                 return False
             if self._digest:
@@ -146,6 +150,12 @@ class TableOutput(Output):
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink(missing_ok=True)
+        is_its_successor = self._saved and self._saved.export.number == last.number
+        if not is_its_successor and (
+            lost := [n for n in last.other_sheets if n not in export.other_sheets]
+        ):
+            message = "%s lacks the sheet(s) %s, which its last table had. They are in %s."
+            log.warning(message, path, ", ".join(lost), db.path.parent / (last.copied_as or ""))
         if copy:
             log.warning(
                 "%s is written again, with your edits. The file as you left it is now %s.",
@@ -160,3 +170,15 @@ class TableOutput(Output):
         return Path(
             shutil.copyfile(self.path, free_path(self._db.path.parent, "edited", self.path.suffix))
         )
+
+
+def name_other_edits(db: Database, output: Path) -> None:
+    """Only the run's own table is read unasked, as an export may be changed for any purpose."""
+    exports = Exports(db).all()
+    digests = {each.digest for each in exports}
+    for name in {each.path for each in exports if each.path.lower().endswith(EDITABLE)}:
+        if digest_of_file(path := output.parent / name) not in (None, *digests):
+            message = (
+                "%s has changed since it was exported. To take in its edits, export to it again."
+            )
+            log.warning(message, path)

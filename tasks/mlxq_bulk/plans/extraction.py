@@ -45,7 +45,7 @@ class ExtractionPlan(Plan):
         except JobError as error:
             raise SetupError(error.message) from None
         self.fields, self.max_tokens = fields_of(self.job.json_schema), self.job.max_tokens
-        self.reading = (self.job.locale or "") + "+" * self.job.cite
+        self.reading = re.sub(r"\W", "_", self.job.locale or "") + "+" * self.job.cite
         self._subschemas = Subschemas(self.job.json_schema or {"enum": self.job.choices})
         # A row is cited here and not by the worker, in its cells and not in the prompt's own words.
         self._fields = self.job.model_copy(update={"cite": False}).fields()

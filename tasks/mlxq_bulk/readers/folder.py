@@ -59,12 +59,14 @@ class Folder(Source):
 
     def convert(self, stand_in: Row) -> list[Row]:
         assert stand_in.file
-        document = Document(self.path / stand_in.place, stand_in.file.digest, self._how.vision)
+        document = Document(
+            self.path / (name := stand_in.cells["file"]), stand_in.file.digest, self._how.vision
+        )
         self._conversions.start(document)
-        self._pending.pop(stand_in.place, None)
+        self._pending.pop(name, None)
         for following in itertools.islice(self._pending.values(), self._ahead - 1):
             self._conversions.start(following)
-        return self._rows_of(stand_in.place, self._conversions.get(document), document.digest)
+        return self._rows_of(name, self._conversions.get(document), document.digest)
 
     def is_ready(self) -> bool:
         following = next(iter(self._pending.values()), None)

@@ -1,8 +1,9 @@
 """A bulk run. It takes in its input and a person's edits, runs the loop, and writes its output."""
 
 import logging
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mlxq.errors import SetupError
@@ -10,14 +11,16 @@ from mlxq_bulk import migration
 from mlxq_bulk.database import pruning
 from mlxq_bulk.database.answers import Answers, Mark, Setup, digest_of, digests_of
 from mlxq_bulk.database.database import Database, folder_of
-from mlxq_bulk.database.inputs import StagedInput
+from mlxq_bulk.database.inputs import StagedInput, drop_archived
 from mlxq_bulk.database.kept import Documents, Parts
-from mlxq_bulk.database.view import IS_DECIDED, View
+from mlxq_bulk.database.view import View
 from mlxq_bulk.outputs.output import Output
+from mlxq_bulk.outputs.tables import name_other_edits
 from mlxq_bulk.plans.plan import Plan, refusal_in
 from mlxq_bulk.readers.source import Reuse, Source
 from mlxq_bulk.rows import Row
 from mlxq_bulk.runner import JobRunner, Model
+from mlxq_bulk.running import notices
 from mlxq_bulk.running.conditions import Conditions
 from mlxq_bulk.running.kept_results import KeptResults, ResultFiles, is_of_a_part
 from mlxq_bulk.running.loop import AllFailed, Choice, Loop, LoopOptions
@@ -37,6 +40,7 @@ class RunOptions(LoopOptions):
     redo: Conditions | None = None
     retry_failed: bool = False
     prune: bool = False
+    drop: list[str] = field(default_factory=list)
     with_approved: bool = False
     """Whether the model answers approved rows too, so that it can be scored on them."""
 
@@ -60,7 +64,7 @@ class Run:
         self._db, self._source, self._plan, self._output = db, source, plan, output
         self._options, self._settings = options, settings
         self._answers, self.view = Answers(db), View(db, plan)
-        self._documents = Documents(db)
+        self._documents, self._began = Documents(db), time.time()
         try:
             self._stage()
         except BaseException:
@@ -92,15 +96,22 @@ class Run:
         work = Tally(0)
         try:
             tally = self._run(runner, setup, changes, work)
-        except AllFailed:  # The corrected command then goes on from what there was before.
-            with db.transaction():
+        except (AllFailed, SetupError) as error:
+            # If nothing could run, the corrected command goes on from what there was before.
+            if isinstance(error, AllFailed):
                 self._answers.forget_failures(setup)
-                db.save(setup=before.setup or setup.id, settings=before.settings)
-            output.take_back()
+                output.take_back()
+            if isinstance(error, AllFailed) or not work.ran:
+                db.save(
+                    setup=before.setup or setup.id, settings=before.settings or db.state.settings
+                )
             raise
         if tally.done == tally.rows:
-            self._say_what_waits()
-            pruning.prune(db, is_asked=options.prune)
+            notices.say_what_waits(self.view)
+            if self._has_other_rows and before.setup and self._source.format == "folder":
+                notices.say_what_became_of_files(self.view)
+            name_other_edits(db, output.path)
+            pruning.prune(db, options.prune, self._began)
         if self._source.has_changed():
             db.save(has_input_changed=True)
             log.warning(
@@ -122,7 +133,8 @@ class Run:
             self._documents, Reuse(not retries, not self._has_other_command, converts_text)
         )
         key = self._settings.key if self._settings else []
-        self.input = StagedInput(db, survey(source, self._plan), source.name, key)
+        may_be_empty = bool(self._settings and self._settings.append and db.state.setup)
+        self.input = StagedInput(db, survey(source, self._plan, may_be_empty), source.name, key)
         self._output.check(self.input.count, self.input.columns)
 
     def _model_name(self) -> str | None:
@@ -201,7 +213,9 @@ class Run:
             if self._has_other_command:
                 stale = "DELETE FROM documents WHERE json_extract(converted, '$.command') IS NOT ?"
                 db.execute(stale, [self._source.settings().get("convert")])
-            if self._has_other_rows or changes:
+            if self._options.drop:
+                drop_archived(db, self._options.drop)
+            if self._has_other_rows or changes or self._options.drop:
                 db.execute("UPDATE state SET revision = revision + 1")
             if self._options.is_partial:
                 own, digests = db.state.settings, db.state.input | {"input": digests["input"]}
@@ -284,46 +298,10 @@ class Run:
                 changed.clear()
         self._answers.revise(setup, plan.reading, changed)
 
-    def _say_what_waits(self) -> None:
-        db, lapsed, waiting = self._db, [], []
-        if not db.value("SELECT 1 FROM decisions"):
-            return
-        for entry in self.view.entries(IS_DECIDED):
-            lapsed += [entry.row.place] * entry.review.has_lapsed
-            waiting += [entry.row.place] * bool(entry.review.waiting)
-        gone = [entry for entry in self.view.dropped() if entry.review.is_worked_on]
-        if lapsed:
-            message = (
-                "%s approval(s) have lapsed, since the row's text or the schema's fields have"
-                " changed. The first is of %s."
-            )
-            log.warning(message, f"{len(lapsed):,}", lapsed[0])
-        if waiting:
-            message = (
-                "The corrections of %s row(s) wait, since the row's text or the schema's fields"
-                " have changed. The first is %s."
-            )
-            log.warning(message, f"{len(waiting):,}", waiting[0])
-        if gone:
-            approved = sum(bool(entry.answer.approved) for entry in gone)
-            cure = (
-                "--append keeps a file's rows"
-                if gone[0].row.file
-                else "--key COLUMN follows a row whose other cells change"
-            )
-            log.warning(
-                "%s row(s) that you worked on have changed or are gone, such as %.100s.%s Your work"
-                " waits until they come back, and passes to no other row. %s.",
-                f"{len(gone):,}",
-                gone[0].row.cells["file"] if gone[0].row.file else gone[0].row.json,
-                f" {approved:,} approval(s) have lapsed with them." * bool(approved),
-                cure,
-            )
 
-
-def survey(source: Source, plan: Plan) -> Iterator[Row]:
+def survey(source: Source, plan: Plan, may_be_empty: bool = False) -> Iterator[Row]:
     """Yield an input's rows, and raise `SetupError` if none of them can be run."""
-    is_usable, problem = False, None
+    is_usable, problem = may_be_empty, None
     for row in source.rows():
         plan.inspect(row)
         if not is_usable:

@@ -3,14 +3,13 @@
 import contextlib
 import logging
 import shutil
-import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlxq.errors import SetupError
+from mlxq.errors import GaveUp, SetupError
 from mlxq.files import digest_of_file, locked_folder
 from mlxq_bulk import migration
-from mlxq_bulk.database.database import FILE, Database, folder_of, free_path
+from mlxq_bulk.database.database import FILE, Database, folder_of, free_path, writing
 from mlxq_bulk.edits.intake import conflict
 from mlxq_bulk.settings import RunSettings
 
@@ -29,24 +28,25 @@ def locked_run(output: Path) -> Iterator[Database]:
         is_new = not (folder / FILE).exists() and not migration.is_due(output)
         if is_new and any(each.name != "state.new" for each in folder.iterdir()):
             raise SetupError(f"{folder} is in the way; move it, or choose another -o")
-        is_empty = is_new
+        is_empty, is_resumable, existed = is_new, True, output.exists()
         try:
             with contextlib.closing(Database(folder / FILE, creates=True)) as db:
                 try:
                     if not (has_begun(db) or migration.is_due(output)) and digest_of_file(output):
                         raise conflict(output)
                     yield db
+                except Exception:
+                    is_resumable = False
+                    raise
                 finally:
-                    kept = (
-                        "SELECT 1 FROM answers UNION ALL SELECT 1 FROM parts UNION ALL SELECT 1"
-                        " FROM documents"
-                    )
-                    is_empty = is_new and not (
-                        db.value(kept) or (output.exists() and has_begun(db))
-                    )
+                    tables = ("answers", "parts", "documents")
+                    is_empty = is_new and not any(db.value(f"SELECT 1 FROM {t}") for t in tables)
+                    is_empty &= not (is_resumable and output.exists() and has_begun(db))
         finally:
             if is_empty:
                 shutil.rmtree(folder)
+                if not existed:
+                    output.unlink(missing_ok=True)
 
 
 def require_writable(path: Path) -> None:
@@ -72,7 +72,7 @@ def stored_settings(output: Path) -> RunSettings | None:
     """Return the settings of the extraction that has this output, if it has stored any."""
     if not (path := folder_of(output) / FILE).is_file():
         return None
-    with contextlib.closing(Database(path, creates=True)) as db:
+    with writing(output), contextlib.closing(Database(path, creates=True)) as db:
         return db.state.settings
 
 
@@ -81,7 +81,7 @@ def point_to_other_runs(output: Path, settings: RunSettings) -> None:
     if folder_of(output).exists() or not output.parent.is_dir():
         return
     for folder in sorted(output.parent.glob("*.mlxq")):
-        with contextlib.suppress(SetupError, OSError, sqlite3.Error):
+        with contextlib.suppress(SetupError, GaveUp):
             stored = stored_settings(other := folder.with_suffix(""))
             is_alike = (
                 stored

@@ -30,6 +30,7 @@ class Contents:
     """A Parquet file that has exactly the input's rows and columns."""
     is_output: bool = False
     """Whether the file is the run's own output."""
+    is_editable: bool = False
     record: Callable[[Iterator[Entry]], Iterator[Entry]] = iter
 
     def entries(self) -> Iterator[Entry]:

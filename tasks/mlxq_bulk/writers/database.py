@@ -1,6 +1,7 @@
 """Writes SQLite, in which each list of the schema is a table that is linked to the rows'."""
 
 import contextlib
+import re
 import sqlite3
 from collections.abc import Iterable
 from decimal import Decimal
@@ -22,8 +23,9 @@ _TYPES: dict[type | None, str] = {int: "INTEGER", float: "REAL", bool: "INTEGER"
 
 
 class DatabaseWriter:
-    def __init__(self, plan: ExtractionPlan, doubt: float) -> None:
-        self._plan, self._doubt = plan, doubt
+    def __init__(self, plan: ExtractionPlan, doubt: float, explode: Field | None) -> None:
+        """A person's cells beside items go into the table of `explode`, or of the first list."""
+        self._plan, self._doubt, self._explode = plan, doubt, explode
         self.choices = [plan.reading]
 
     def check(self, rows: int, columns: list[str]) -> None:
@@ -33,23 +35,39 @@ class DatabaseWriter:
         lists = [each for each in self._plan.fields if each.kind is list]
         rows = Table(self._plan, self._doubt, None, contents)
         of_lists = {name for each in lists for name in _columns_of(rows, each)}
+        beside = (
+            {n.path[0] for e in contents.unrecorded() for n in e.review.notes if n.item}
+            if contents.own
+            else set()
+        )
+        of_lists |= {name for name, given in rows.layout.own.items() if lists and given in beside}
         names = {c.name: c.name for c in rows.columns if c.name not in of_lists}
         link = rows.layout.marks[ID]
         with contextlib.closing(sqlite3.connect(path)) as db, db:
             _fill(db, ROWS, rows.columns, {link: link} | names, rows.lines(), "PRIMARY KEY")
             taken = [ROWS]
             for each in lists:
-                taken.append(free_name(each.name.replace(".", "_"), taken))
-                self._write_items(db, taken[-1], each, contents, link)
+                taken.append(
+                    free_name(re.sub(r"(?i)^(?=sqlite_)", "_", each.name.replace(".", "_")), taken)
+                )
+                own = beside if each == (self._explode or lists[0]) else set()
+                self._write_items(db, taken[-1], each, contents, link, own)
         report(rows)
 
     def _write_items(
-        self, db: sqlite3.Connection, title: str, field: Field, contents: Contents, link: str
+        self,
+        db: sqlite3.Connection,
+        title: str,
+        field: Field,
+        contents: Contents,
+        link: str,
+        own: set[str],
     ) -> None:
         table = Table(self._plan, self._doubt, field, contents)
         marks, prefix = table.layout.marks, f"{field.name}."
         names = {marks[ID]: link, marks["item"]: "item"}
         names |= {name: name.removeprefix(prefix) for name in _columns_of(table, field)}
+        names |= {name: name for name, given in table.layout.own.items() if given in own}
         at, item = (table.layout.columns.index(marks[name]) for name in (ID, "item"))
         assert contents.export
 

@@ -106,6 +106,8 @@ class OwnWorkbook:
             self._lost.append(
                 f"{len(comments):,} comment(s) in the table, the first in {comments[0]}"
             )
+        if link := next((cell for cell in cells if cell.hyperlink), None):
+            self._lost.append(f"links in the table, as in {link.coordinate}")
         rows = (cell for cell in cells if cell.row > frame.header and cell.has_style)
         if colour := next(
             (c for c in rows if c.font.b or c.fill.fgColor.rgb not in _OUR_FILLS), None

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import logging
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
@@ -14,6 +15,8 @@ from pyarrow.parquet import ParquetWriter
 from mlxq.text import whole_text
 from mlxq_bulk.readers.parquet import batches
 from mlxq_bulk.writers import Column, Line
+
+log = logging.getLogger("mlxq.bulk")
 
 GROUP_ROWS = 8192
 
@@ -36,6 +39,11 @@ def write_parquet(
     A Parquet input's columns are copied, and any other that mixes types is text.
     """
     chosen = _kinds_of(columns, lines())
+    for column, kind in zip(columns, chosen, strict=True):
+        if kind is str and column.kind in (int, float, bool, datetime.date):
+            log.warning(
+                "The column %r is text, since not all of its values have its type.", column.name
+            )
     names, rows = [whole_text(column.name) for column in columns], (line.values for line in lines())
 
     def tables() -> Iterator[Any]:

@@ -74,7 +74,7 @@ class Table:
 
     def lines(self) -> Iterator[Line]:
         inputs, export, explode = self._contents.inputs, self._contents.export, self._explode
-        number = 1
+        number, filled = 1, self._contents.saved.filled if self._contents.saved else {}
         for index, entry in enumerate(self._contents.entries()):
             review, row = entry.review, entry.row
             ids = review.item_ids(explode.path) if explode and export else []
@@ -96,7 +96,8 @@ class Table:
                 self._mark(line, answer)
                 for name in self.layout.own.values():
                     own = notes and notes[(item or 1) - 1].get(name)
-                    self._add_note(line, joined(own) if own else Note(), entry, number)
+                    note = joined(own) if own else Note(formula=filled.get(name))
+                    self._add_note(line, note, entry, number)
                 self._check_place(number, entry)
                 yield self._in_order(line) if self._order else line
         if export:
@@ -156,7 +157,7 @@ class Table:
             ("duplicate_of", str, tally.duplicates, lambda of: of.answer.duplicate_of),
             ("edited", str, tally.edited, lambda of: self._named(of.answer.edited)),
             ("deleted_items", int, tally.shortened, lambda of: of.answer.deleted_items),
-            (APPROVED, str, export, lambda of: of.entry.review.mark),
+            (APPROVED, str, export, self._approval),
             (ID, str, export, lambda of: export and export.id_of(of.entry.id, of.item_id)),
         ]
         self.layout.marks = {
@@ -167,7 +168,9 @@ class Table:
         """Once a table has a person's own columns or sheets, its columns stay in their order."""
         contents, layout = self._contents, self.layout
         saved, earlier = contents.saved, contents.earlier or Layout()
-        before = saved.own if saved else earlier.own
+        before = (
+            saved.own if saved else {n: g for n, g in earlier.own.items() if n in earlier.columns}
+        )
         layout.own = {
             self._add(name, None, None): name
             for name in dict.fromkeys([*before.values(), *contents.own])
@@ -226,6 +229,11 @@ class Table:
             line.unsourced = set(map(self._column_of, answer.not_in_source))
         if answer.edited:
             line.edited = set(map(self._column_of, answer.edited))
+
+    def _approval(self, of: _Source) -> str | None:
+        """A file that is for programs has one spelling of yes."""
+        is_for_programs = of.answer.approved and not self._contents.is_editable
+        return "yes" if is_for_programs else of.entry.review.mark
 
     def _field(self, field: Field) -> Cell:
         return lambda of: field.value(of.answer.output)

@@ -17,6 +17,7 @@ from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.styles import Font, PatternFill
 from openpyxl.utils import get_column_letter
+from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.writer.excel import ExcelWriter
 
 from mlxq.errors import GaveUp
@@ -48,6 +49,7 @@ def write_workbook(path: Path, table: Table, contents: Contents) -> None:
     sheet = kept.sheet if kept else book.create_sheet(saved.frame.title if saved else SHEET)
     assert export
     export.sheet, export.has_own_parts = sheet.title, bool(kept)
+    export.other_sheets = [name for name in book.sheetnames if name != sheet.title]
     try:
         cells = _fill(sheet, table.columns, table.lines(), kept.widths if kept else {})
         area = f"A1:{get_column_letter(len(table.columns))}{cells.row}"
@@ -115,6 +117,10 @@ class _Cells:
             raise GaveUp(f"a sheet holds {EXCEL_ROWS - 1:,} rows; write .csv or .parquet")
         self.row += 1
         cells = [None if value is None else self.make(value) for value in line.values]
+        for number, value in enumerate(line.values):
+            if isinstance(value, Formula) and value.startswith("{"):
+                array = ArrayFormula(f"{get_column_letter(number + 1)}{self.row}", value[1:-1])
+                cells[number] = WriteOnlyCell(self._sheet, array)
         for number in {*line.formats, *line.doubtful, *line.unsourced, *line.edited}:
             cell = cells[number] = cells[number] or self.make(None)
             if number in line.formats:

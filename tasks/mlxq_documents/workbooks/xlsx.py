@@ -15,11 +15,12 @@ from xml.etree.ElementTree import fromstring, iterparse
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
 from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, WorkSheetParser
+from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.xml.constants import ARC_STYLE
 
 from mlxq_documents.workbooks.sheets import Cell, Sheet
 
-_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
 
 
 def xlsx_sheets(file: BinaryIO, notice: Callable[[str], None]) -> list[Sheet]:
@@ -71,10 +72,11 @@ def _rows(
                 formula = None
                 if tag.find(FORMULA_TAG) is not None:
                     formula = parser.parse_formula(tag)  # Later cells may share it.
-                    formula = getattr(formula, "text", formula)
+                    if isinstance(formula, ArrayFormula):
+                        formula = f"{{{formula.text}}}"  # A spreadsheet shows it so.
                     if value is None and cell["data_type"] == "n":
                         notice("a formula that has never been computed is read as its own text")
-                        value = formula
+                        value = formula.strip("{}") if isinstance(formula, str) else formula
                 if value is not None or formula:
                     cells += [Cell()] * (cell["column"] - len(cells))
                     cells[cell["column"] - 1] = Cell.of(_value(value, code), code)

@@ -28,7 +28,9 @@ def dead_letter(services: Services, lease: Lease, request: Any, error: JobError)
         with contextlib.suppress(LeaseLost):
             if request:
                 dead = JobError(error.code, f"the message is dead: {error}")
-                failure = JobState.of(Result.refusal(job_id, services.name, dead), lease.id)
+                refusal = Result.refusal(job_id, services.name, dead)
+                refusal.fingerprint = services.fingerprint
+                failure = JobState.of(refusal, lease.id)
                 ending = _store(services, lease, request, failure)
                 events = services.monitor.last_events(lease, request, ending)
                 told = failure if ending.is_revoke_notice else ending
