@@ -91,7 +91,7 @@ def point_to_other_runs(output: Path, settings: RunSettings) -> None:
             if other.stem == output.stem or is_alike:
                 log.warning(
                     "%s has a run of its own, and this new one has none of its answers or "
-                    "corrections. To have those in another format, run `mlxq export %s -o %s`.",
+                    "corrections. To have those, run `mlxq export %s -o %s`.",
                     *(other, other, output),
                 )
                 return
