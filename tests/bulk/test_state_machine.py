@@ -189,7 +189,9 @@ class Person(RuleBasedStateMachine):
     @rule()
     def export(self):
         self.run(mlxq.export, path=(other := self.folder / "export.csv"))
-        assert [each["shop"] for each in read(other)] == [each["shop"] for each in read(self.path)]
+        # A table that was only sorted is left in that order.
+        exported, shown = ([(r["id"], r["shop"]) for r in read(p)] for p in (other, self.path))
+        assert sorted(exported) == sorted(shown)
 
     @rule(prompt=st.sampled_from("ABC"), steps=st.integers(0, 30))
     def kill_an_update(self, prompt, steps):

@@ -421,7 +421,7 @@ def test_extract_on_a_frame_and_again(system, tmp_path):
 def test_extract_on_documents_with_its_newer_flags(mlxq, queue, tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/a.note").write_text("A cat.")
-    (tmp_path / "examples.csv").write_text('text,pets\nA cat.,"[""cat""]"\n')
+    (tmp_path / "examples.csv").write_text('text,pets\nMy cat.,"[""cat""]"\n')
     (tmp_path / "gold.csv").write_text('file,pets\na.note,"[""cat""]"\n')
     schema = {"type": "object", "required": ["pets"]}
     pets = {"type": "array", "items": {"enum": ["cat"]}, "minItems": 1, "maxItems": 1}
