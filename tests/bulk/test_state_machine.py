@@ -214,7 +214,13 @@ class Person(RuleBasedStateMachine):
         self.update(prompt)
 
     def run(self, command, **options):
-        command(self.path, **options)
+        tally = command(self.path, **options).tally
+        # A row whose approval is taken back may lack an answer, which only an update gives it.
+        if tally.done < tally.rows and (command is mlxq.export or "redo" in options):
+            self.runner.name = "fake"
+            mlxq.update(self.path)
+            if command is mlxq.export:
+                command(self.path, **options)
         while self.saved and self.saved.untaken:
             self.saved.untaken.pop(next(iter(self.saved.untaken)))()
         self.saved = None
