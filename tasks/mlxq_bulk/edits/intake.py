@@ -205,6 +205,8 @@ class _Intake:
         is_current = entry.id == row_id or has_same_text(
             row_of(db, row_id), entry.row, view.plan.template
         )
+        if is_current:
+            self._check_corrections(entry, shown, new, label)
         about = self._about(row_id, entry, shown, new, label) if is_current else shown.id
         edits = [each for each in new if each.kind != "note"]
         view.decide(row_id, about, edits, number)
@@ -214,14 +216,10 @@ class _Intake:
         if not is_current and edits:
             self._notice(label, "its row has another text by now, so its edits wait")
 
-    def _about(
-        self, row_id: int, entry: Entry, shown: Shown, new: list[Decision], label: str
-    ) -> int:
-        """Return the answer that new decisions are about, and name any that overrule or fail.
-
-        The run may have moved on since the table was written. Its list then counts, if that has the
-        items that were edited.
-        """
+    def _check_corrections(
+        self, entry: Entry, shown: Shown, new: list[Decision], label: str
+    ) -> None:
+        """Name each correction that overrules a later one, or whose field is gone."""
         before, now = shown.review.answer.output, entry.answer.output
         for each in (each for each in new if each.kind == "correct" and not each.item):
             value, is_edited = (
@@ -237,6 +235,16 @@ class _Intake:
                 self._notice(
                     label, f"the schema has no {'.'.join(each.path)} now, so its corrections wait"
                 )
+
+    def _about(
+        self, row_id: int, entry: Entry, shown: Shown, new: list[Decision], label: str
+    ) -> int:
+        """Return the answer that new decisions are about.
+
+        The run may have moved on since the table was written. Its list then counts, if that has the
+        items that were edited.
+        """
+        before, now = shown.review.answer.output, entry.answer.output
         of_items = [each for each in new if each.item and each.kind != "note"]
         if not of_items or value_at(before, path := of_items[0].path) == value_at(now, path):
             return shown.id

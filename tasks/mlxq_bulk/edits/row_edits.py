@@ -31,6 +31,7 @@ class RowEdits:
     ) -> None:
         self.export, self._table, self._cells, self._notice = export, table, cells, notice
         layout, saved = export.layout, table.frame.columns
+        table.require_names(layout)
         self._reader = CellReader(layout.json_schema, locale, is_strict=True)
         self._whole = whole = layout.exploded
         fields = {name: path for name, path in layout.fields.items() if name in saved}
@@ -52,16 +53,6 @@ class RowEdits:
         """The person's own columns that they have deleted from the run's own table."""
         self.formulas: dict[str, list[Any] | None] = {}
         """For each of their columns, the formula that all its lines have, if there is one."""
-        for name, found in zip(layout.columns, saved, strict=False):
-            if (
-                name in layout.fields
-                and name not in saved
-                and found in self.own.keys() - layout.own
-            ):
-                raise SetupError(
-                    f"{table.path} has {found!r} where the column {name!r} was, so its cells may be"
-                    " corrections. Give it its name back, or move it. The file is as you left it"
-                )
 
     def learn(self, shown: Review, lines: list[Line]) -> None:
         """Note how the table spells the cells of this row."""

@@ -12,7 +12,7 @@ from mlxq.errors import SetupError
 from mlxq.files import opened
 from mlxq.text import as_text, folded
 from mlxq_bulk.cells import unguarded
-from mlxq_bulk.database.exports import ID, Export
+from mlxq_bulk.database.exports import ID, Export, Layout
 from mlxq_bulk.formulas import Frame
 from mlxq_bulk.readers.header import TOP_ROWS, Header, NoHeader, filled
 from mlxq_bulk.readers.table_file import TableFile
@@ -76,6 +76,17 @@ class SavedTable:
             raise
         except Exception as error:  # Each library has errors of its own for a damaged file.
             raise Unreadable(str(error) if isinstance(error, SetupError) else repr(error)) from None
+
+    def require_names(self, layout: Layout) -> None:
+        """Raise `SetupError` if a field's column seems renamed. Call it once the lines are read."""
+        saved = self.frame.columns
+        known = {*layout.inputs, *layout.fields, *layout.marks.values(), *layout.own}
+        for name, found in zip(layout.columns, saved, strict=False):
+            if name in layout.fields and name not in saved and found not in known:
+                raise SetupError(
+                    f"{self.path} has {found!r} where the column {name!r} was, so its cells may be"
+                    " corrections. Give it its name back, or move it. The file is as you left it"
+                )
 
     def _landmarks(self) -> list[str]:
         """Return the columns that show which row is the header, the surest first."""
