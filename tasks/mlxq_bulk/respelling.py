@@ -1,6 +1,7 @@
-"""Tells what a spreadsheet does to a CSV's text, by opening and saving it, from an edit."""
+"""Tells what a spreadsheet or pandas does to a cell, by opening and saving it, from an edit."""
 
 import calendar
+import math
 import re
 from decimal import ROUND_HALF_UP, Context, Decimal
 from unicodedata import normalize
@@ -26,6 +27,14 @@ _CODE_PAGES = "".join(bytes(range(128, 256)).decode(n, "ignore") for n in ("cp12
 _BYTES = re.compile(f"[\x80-\x9f\uf100-\uf1ff{_CODE_PAGES}]+")
 """It matches the bytes of UTF-8 as Windows, a Mac or LibreOffice shows them in a code page."""
 _LONGEST = 64
+_FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?|inf|infinity)")
+_PRINTED = re.compile(r"-?((0|[1-9]\d*)(\.(0|\d*[1-9]))?(e[-+]\d+)?|inf)")
+"""It matches a number as Python prints it."""
+MISSING = frozenset(
+    {"NA", "N/A", "n/a", "<NA>", "#NA", "#N/A", "#N/A N/A", "NULL", "null", "None"}
+    | {sign + text for sign in ("", "-") for text in ("NaN", "nan", "1.#IND", "1.#QNAN")}
+)
+"""pandas reads each of these texts as an empty cell."""
 
 
 def is_respelled(saved: str, written: str) -> bool:
@@ -40,6 +49,19 @@ def is_respelled(saved: str, written: str) -> bool:
     if saved == written:  # Only its letter case or its spaces differ.
         return is_capitals and bool(_NUMBER.fullmatch(saved) or _TIME.fullmatch(saved))
     return any(test(saved, written) for test in (_is_same_number, _is_same_time, _is_same_date))
+
+
+def is_retyped(saved: str, written: str) -> bool:
+    """Return whether pandas may have made `saved` of a text that it read as a number or a truth."""
+    if (written := written.strip().lower()) in ("true", "false"):
+        return saved == written.capitalize()
+    if len(written) > _LONGEST or not (_PRINTED.fullmatch(saved) and _FLOAT.fullmatch(written)):
+        return False
+    if saved.lstrip("-").isdecimal():
+        return Decimal(saved) == Decimal(written)
+    # It reads 17 digits, counting any zeros in front, and may be off in the last of them.
+    places = 0 if "e" in written else 1e-16
+    return math.isclose(float(saved), float(written), rel_tol=9e-16, abs_tol=places)
 
 
 def is_respelled_input(one: str, other: str) -> bool:

@@ -264,7 +264,7 @@ def test_a_respelled_csv_has_no_edit_and_says_so(run, runner, tmp_path, caplog):
     }
     edit(path := tmp_path / "out.csv", changes)
     assert mlxq.update(path).tally.edited == 0
-    assert "differs only as a spreadsheet respells" in caplog.text
+    assert "differs only as a spreadsheet or pandas respells" in caplog.text
 
 
 def test_a_lost_zero_is_an_edit_where_the_other_codes_have_kept_theirs(run, runner, tmp_path):

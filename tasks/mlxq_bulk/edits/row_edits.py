@@ -11,7 +11,7 @@ from mlxq_bulk.cells import APPROVALS, CellReader, is_blank
 from mlxq_bulk.database.exports import APPROVED, ID, Export
 from mlxq_bulk.decisions import Approval, Decision, Path, is_equal, items_of
 from mlxq_bulk.edits.matching import Line, Notice, item_number
-from mlxq_bulk.edits.saved_cells import SavedCells
+from mlxq_bulk.edits.saved_cells import Respelled, SavedCells, is_same_text, meant
 from mlxq_bulk.edits.saved_table import SavedLine, SavedTable
 from mlxq_bulk.fields import value_at, with_value
 from mlxq_bulk.notes import Note, joined, place_notes
@@ -172,15 +172,11 @@ class RowEdits:
 
     def _edit(self, line: SavedLine, name: str, path: Any, written: Any) -> list[Any]:
         """Return a cell's new value, if it has one."""
-        cell, cells = line.cells.get(name), self._cells
-        edit = cells.edit(name, self._reader, path, cell, line.shown.get(name), written)
-        while cells.respelled:
-            before, now = cells.respelled.pop()
-            cause = "differs only as a spreadsheet respells a CSV, and is not taken for an edit"
-            self._notice(
-                f"{line.label}, where {name} has gone from {before!r:.60} to {now!r:.60}",
-                f"it {cause}",
-            )
+        cell, shown = line.cells.get(name), line.shown.get(name)
+        edit = self._cells.edit(name, self._reader, path, cell, shown, written)
+        if isinstance(edit, Respelled):
+            self._name_respelling(line, name, edit)
+            return []
         if edit and edit.misfit:
             self._notice(f"{line.label}, where {edit.misfit}", "it is kept as it was typed")
         elif not (self._table.is_csv or line.formulas.get(name) in (None, "=TRUE()", "=FALSE()")):
@@ -188,6 +184,28 @@ class RowEdits:
                 line.label, "a formula in one of the run's columns is replaced by its value"
             )
         return [edit.value] if edit else []
+
+    def _plain_edit(self, line: SavedLine, name: str, cell: Any, written: Any) -> list[Any]:
+        """Return the new value of a cell that has no type, if it has one."""
+        if (inner := meant(cell, written)) is not None:
+            return [inner]
+        if not self._cells.is_unchanged(name, cell, written):
+            return [cell]
+        if isinstance(written, str) and not is_same_text(cell, written):
+            self._name_respelling(line, name, Respelled.of(written, cell))
+        return []
+
+    def _name_respelling(self, line: SavedLine, name: str, cell: Respelled) -> None:
+        change = f"{name} has gone from {cell.before!r:.60} to {cell.now!r:.60}"
+        cause = (
+            "it differs only as a spreadsheet or pandas respells a cell"
+            if cell.now
+            else "pandas empties such a cell"
+        )
+        self._notice(
+            f"{line.label}, where {change} (if you mean that, type {cell.on_purpose:.62})",
+            f"{cause}, so it is not taken for an edit",
+        )
 
     def _shared_edits(self, shown: Review, lines: list[Line]) -> Iterator[Decision]:
         """All the lines of a row share these cells, so an edit in one of them is enough."""
@@ -212,7 +230,13 @@ class RowEdits:
         marks = [
             (line, as_text(line.cells.get(name)).strip()) for line in self._filled(lines, name)
         ]
-        if changed := [pair for pair in marks if not self._is_same_mark(pair[1], shown.mark)]:
+        changed = [
+            (line, new)
+            for line, mark in marks
+            if folded(mark) != folded(shown.mark or "")
+            for new in self._plain_edit(line, name, mark, shown.mark)
+        ]
+        if changed:
             self._require_agreement(
                 [(line, APPROVALS.get(folded(m), False)) for line, m in changed], name
             )
@@ -235,9 +259,6 @@ class RowEdits:
 
     def _is_filled_in(self, line: SavedLine) -> bool:
         return any(not is_blank(line.cells.get(name)) for name in self.export.layout.fields)
-
-    def _is_same_mark(self, mark: str, shown: str | None) -> bool:
-        return folded(mark) == folded(shown or "") or self._cells.is_unchanged("", mark, shown)
 
     def _filled(self, lines: list[Line], name: str) -> Iterator[SavedLine]:
         """A line that a person has added says nothing by leaving a shared cell blank."""
@@ -277,13 +298,14 @@ class RowEdits:
                 note = self._note(line, column, number if at is None else at)
                 if self.formulas.setdefault(name, note.formula) != note.formula:
                     self.formulas[name] = None
-                for each in self._note_edits(column, note, before, Decision("note", (name,), item)):
+                own = Decision("note", (name,), item)
+                for each in self._note_edits(line, column, note, before, own):
                     given.setdefault((name, each.item), []).append((line, each.value))
                     self._require_agreement(given[name, each.item][-2:], name)
                     yield each
 
     def _note_edits(
-        self, column: str, note: Note, before: list[Decision], own: Decision
+        self, line: SavedLine, column: str, note: Note, before: list[Decision], own: Decision
     ) -> Iterator[Decision]:
         """`before` are the notes that the cell showed, and `own` is one of its line."""
         earlier = joined(before)
@@ -292,13 +314,13 @@ class RowEdits:
         if note.formula and note.formula == earlier.formula:
             if note.value is not None and len(before) == 1:  # A spreadsheet has computed it since.
                 yield before[0]._replace(value=note)
-        elif (
-            note.formula
-            or earlier.formula
-            or not self._cells.is_unchanged(column, note.cell, earlier.cell)
-        ):
-            yield from (each._replace(value=None) for each in before if each.item != own.item)
-            yield own._replace(value=note if note.formula or not is_blank(note.cell) else None)
+            return
+        if not (note.formula or earlier.formula):
+            if not (new := self._plain_edit(line, column, note.cell, earlier.cell)):
+                return
+            note = note._replace(value=Note.of(new[0]).value)
+        yield from (each._replace(value=None) for each in before if each.item != own.item)
+        yield own._replace(value=note if note.formula or not is_blank(note.cell) else None)
 
     def _note(self, line: SavedLine, column: str, number: int) -> Note:
         cell, formula = line.cells.get(column), line.formulas.get(column)

@@ -12,19 +12,46 @@ from mlxq.text import as_text, whole_text
 from mlxq.values.printed import NUMBERS, read
 from mlxq_bulk.cells import CellReader, amounts_in, day_of_serial, is_blank, unguarded
 from mlxq_bulk.decisions import is_equal
-from mlxq_bulk.respelling import is_respelled, is_rounded
+from mlxq_bulk.respelling import MISSING, is_respelled, is_retyped, is_rounded
 from mlxq_bulk.template import ColumnError
 
 _CUT = re.compile(r" \[cut: [\d,]+ characters in all\]$")
 _DAY = re.compile(r"\d{4}-(\d\d)-(\d\d)")
 _CODE = re.compile(r"[+0]\d{1,14}")
 """A spreadsheet changes every such cell of a CSV."""
+_BRACKETS = re.compile(r"\s*\[(.*)\]\s*", re.DOTALL)
 
 
 class Edit(NamedTuple):
     value: Any
     misfit: str | None = None
     """Why the value does not fit its field, in which case it is as it was typed."""
+
+
+class Respelled(NamedTuple):
+    """A cell that may have been edited, but is what a spreadsheet or pandas would make of it."""
+
+    before: str
+    now: str
+    on_purpose: str
+    """What a person types who means that edit."""
+
+    @classmethod
+    def of(cls, written: Any, cell: Any) -> "Respelled":
+        return cls(as_text(written), as_text(cell), f"[{as_text(cell)}]")
+
+
+def meant(cell: Any, written: Any) -> str | None:
+    """Return what is in a cell's square brackets, if it could pass for a respelling without."""
+    found = _BRACKETS.fullmatch(cell) if isinstance(cell, str) else None
+    if not found or isinstance(written, list | dict) or is_same_text(cell, written):
+        return None
+    text, before = found[1], as_text(written)
+    if not text:
+        return text if before in MISSING else None
+    digits, earlier = (re.sub(r"\D", "", each) for each in (text, before))
+    is_alike = is_respelled(text, before) or is_retyped(text, before) or digits == earlier != ""
+    return text if is_alike else None
 
 
 def is_same_text(cell: Any, written: Any) -> bool:
@@ -46,17 +73,16 @@ class SavedCells:
         """How many dates have their day first (0), their month first (1), or their own form."""
         self._has_decimal_commas = has_decimal_commas
         self._intact: set[str] = set()
-        """The columns that still have a cell which a spreadsheet would have changed."""
-        self._made_numbers: Counter[str] = Counter()
-        """How many codes of each column have become numbers in a workbook, as pandas makes them."""
-        self.respelled: list[tuple[str, str]] = []
-        """The last cell that may have been edited, but is what a spreadsheet would make of it."""
+        """The columns that still have a cell which a spreadsheet or pandas would have changed."""
+        self._has_missing: set[str] = set()
+        """The columns that still have a text which pandas would have read as an empty cell."""
 
     def learn(self, column: str, kind: str | None, cell: Any, written: Any) -> None:
-        if not self._is_csv:
-            if isinstance(written, str) and _CODE.fullmatch(written):
-                self._intact.update([column] * (cell == written))
-                self._made_numbers[column] += type(cell) is int and cell == int(written)
+        if isinstance(cell, str) and cell == written and cell in MISSING:
+            self._has_missing.add(column)
+        if not self._is_csv:  # pandas makes numbers of all of a column's texts, or of none.
+            if isinstance(cell, str) and cell and cell == written:
+                self._intact.add(column)
             return
         if written is None:
             return
@@ -77,15 +103,23 @@ class SavedCells:
         if is_same_text(cell, written):
             return True
         text, before = as_text(cell).removesuffix("T00:00:00"), as_text(written)
+        if not text and before in MISSING:
+            return column not in self._has_missing
         if not self._is_csv:
             if type(cell) in (int, float) and type(written) in (int, float, Decimal):
-                return is_rounded(Decimal(text), Decimal(before), is_scientific=False)
-            if type(cell) is int and _CODE.fullmatch(before) and column not in self._intact:
-                return self._made_numbers[column] > 1 and cell == int(before)
+                is_same = is_rounded(Decimal(text), Decimal(before), is_scientific=False)
+                return is_same or is_retyped(text, before)
+            if type(cell) in (int, float, bool) or text in ("inf", "-inf"):
+                text = (
+                    str(float(cell)) if 16 < len(text) < 300 else text
+                )  # A workbook holds floats.
+                truth = str(bool(cell)) if cell in (0, 1) else text
+                is_same = is_retyped(text, before) or is_retyped(truth, before)
+                return is_same and column not in self._intact
             return isinstance(cell, datetime.date) and text == before.removesuffix("T00:00:00")
         if column in self._intact and _CODE.fullmatch(before):
             return False
-        return text == unguarded(before) or is_respelled(text, before)
+        return text == unguarded(before) or is_respelled(text, before) or is_retyped(text, before)
 
     def edit(
         self,
@@ -95,23 +129,23 @@ class SavedCells:
         cell: Any,
         shown: str | None,
         written: Any,
-    ) -> Edit | None:
-        """Return None unless a field's cell was edited. `shown` is how a workbook formats it."""
+    ) -> Edit | Respelled | None:
+        """Return None unless a field's cell has changed. `shown` is how a workbook formats it."""
         if is_same_text(cell, written) or (is_blank(cell) and is_blank(written)):
             return None
+        kind, inner = reader.kind(path), meant(cell, written)
+        typed = cell = cell if inner is None else inner
+        if kind == "date" and not is_blank(cell):
+            if isinstance(cell := self._day(cell, written), Respelled):
+                return cell
+        elif kind in NUMBERS and isinstance(cell, str):
+            if inner is None and (same := self._same_amount(cell, written)):
+                return same if isinstance(same, Respelled) else None
+            cell = amounts[0] if len(amounts := self._amounts(cell)) == 1 else cell
+        elif inner is None and self.is_unchanged(column, cell, written):
+            return Respelled.of(written, cell) if isinstance(written, str) else None
         if is_blank(cell):
             return Edit(None)
-        kind, typed = reader.kind(path), cell
-        if kind == "date":
-            cell = self._day(cell, written)
-        elif kind in NUMBERS and isinstance(cell, str):
-            if self._is_same_amount(cell, written):
-                return None
-            cell = amounts[0] if len(amounts := self._amounts(cell)) == 1 else cell
-        elif self.is_unchanged(column, cell, written):
-            if isinstance(written, str):
-                self.respelled = [(written, cell)]
-            return None
         try:
             value = reader.value(cell if kind else shown or cell, path)
         except ColumnError as error:
@@ -130,7 +164,7 @@ class SavedCells:
         if len(readings) != 2 or order is None:
             return cell
         if self._orders[order] == 1 and readings[order] == written:  # It is its own only witness.
-            self.respelled = [(written, cell)]
+            return Respelled(written, cell, readings[1 - order])
         return readings[order]
 
     def _amounts(self, text: str) -> list[Decimal]:
@@ -139,7 +173,8 @@ class SavedCells:
         locale = "en_US" if has_point else "de_DE" if self._has_decimal_commas else self._locale
         return amounts_in(text, locale)
 
-    def _is_same_amount(self, text: str, written: Any) -> bool:
+    def _same_amount(self, text: str, written: Any) -> Respelled | bool:
+        """Return whether a cell has the amount that was written, or that it may have."""
         if type(written) not in (int, float):
             return False
         # Where the comma is the decimal mark, a spreadsheet takes our 1.125 for 1125.
@@ -148,11 +183,11 @@ class SavedCells:
             self._has_decimal_commas and is_respelled(text, str(written)) and text.count(".") == 2
         )
         if is_a_day or (is_grouped and text.replace(".", "") == str(written).replace(".", "")):
-            self.respelled = [(str(written), text)]
-            return True
+            return Respelled.of(written, text)
         amounts, is_scientific = self._amounts(text), bool(re.search(r"\d[eE][-+]\d", text))
         is_same = any(is_rounded(each, Decimal(str(written)), is_scientific) for each in amounts)
         is_same |= is_scientific and abs(written) < 1e300 and float(written) in map(float, amounts)
         if is_same and len(amounts) > 1:
-            self.respelled = [(str(written), text)]
-        return is_same
+            other = max(amounts, key=lambda each: abs(each - Decimal(str(written))))
+            return Respelled(str(written), text, f"[{other}]")
+        return is_same or (not self._has_decimal_commas and is_retyped(text, str(written)))
