@@ -76,7 +76,8 @@ def test_a_number_that_could_go_on_is_cut_short_too(batch):
 
 
 def test_what_the_grammar_does_not_enforce_is_caught_by_the_check(batch):
-    schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2}
+    one = {"type": "integer", "minimum": 1, "maximum": 1}
+    schema = {"type": "array", "items": one, "minItems": 2, "maxItems": 2}
     result = batch.run(prompt="a", json_schema={**schema, "uniqueItems": True})
     assert (result.error.code, result.text, result.parsed) == ("constraint_failed", "[1, 1]", None)
 

@@ -17,7 +17,8 @@ from tests.models import THINK
 from tests.support import EOS, PERSON, wait_for
 
 BARE = {"prompt": "a", "show_schema": False}
-PAIR = {"items": {"enum": [1, 2]}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+ONE_OR_TWO = {"type": "integer", "minimum": 1, "maximum": 2}
+PAIR = {"items": ONE_OR_TWO, "minItems": 2, "maxItems": 2, "uniqueItems": True}
 NEVER = {**PAIR, "minItems": 3, "maxItems": 3}
 
 

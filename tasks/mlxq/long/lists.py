@@ -1,5 +1,7 @@
 """Joins the lists that the parts of a text gave, without what their overlap has repeated."""
 
+import json
+
 from mlxq.long.support import Said
 
 
@@ -11,6 +13,18 @@ def made_up(lists: list[Said]) -> list[Said]:
     found = {said: [item.is_in_text for item in said.items] for said in lists}
     is_copied = any(map(all, found.values()))
     return [said for said, items in found.items() if is_copied and not any(items)]
+
+
+def each_once(lists: list[Said]) -> list[Said]:
+    """Return each choice where it first comes, from the part that supports it best.
+
+    Choices are compared exactly, since "card" and "card lost" may cite the same words.
+    """
+    items: dict[str, Said] = {}
+    for item in (item for said in lists for item in said.items):
+        key = json.dumps(item.value, sort_keys=True)
+        items[key] = max(items.get(key, item), item, key=lambda each: each.support)
+    return list(items.values())
 
 
 def joined(lists: list[Said], are_unique: bool) -> list[Said]:
@@ -31,7 +45,8 @@ def joined(lists: list[Said], are_unique: bool) -> list[Said]:
                 before[item] = len(items)
                 items.append(item)
                 seen.add(item.spelling)
-    return items
+    # An item that was cut off may have been replaced by one that the list has already.
+    return list({item.spelling: item for item in items}.values()) if are_unique else items
 
 
 def _twins(items: list[Said], before: dict[Said, int]) -> dict[Said, int]:

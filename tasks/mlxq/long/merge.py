@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from mlxq.long.lists import joined, made_up
+from mlxq.long.lists import each_once, joined, made_up
 from mlxq.long.support import Part, Said
 from mlxq.result import Candidate, Citation, Path, Printed, leaves_of, pointer_of
 from mlxq.schemas import Subschemas, list_of, listed_values, named_types
@@ -67,12 +67,15 @@ class Merge:
     def _items(self, lists: list[Said], path: Path) -> list[Any]:
         nodes = self._subschemas.at(path)
         # A choice is the model's own judgement, which no text needs to spell out.
-        dropped = [] if listed_values(self._subschemas.at((*path, 0))) else made_up(lists)
+        choices = listed_values(inner := self._subschemas.at((*path, 0)))
+        dropped = [] if choices else made_up(lists)
         if shown := list({each.spelling: each for each in dropped}.values()):
             self.disagreements[pointer_of(path)] = [e.candidate for e in shown[:MAX_CANDIDATES]]
         left_out = set(dropped)
         kept = [each for each in lists if each not in left_out]
-        items = joined(kept, are_unique=any(node.get("uniqueItems") for node in nodes))
+        are_unique = any(node.get("uniqueItems") for node in nodes)
+        is_set = choices and (are_unique or (_are_labels(inner) and not _means_repeats(nodes)))
+        items = each_once(kept) if is_set else joined(kept, are_unique)
         return [self._take(item, (*path, index)) for index, item in enumerate(items)]
 
     def _best(self, said: list[Said], path: Path) -> Any:
@@ -100,6 +103,24 @@ class Merge:
         self.citations[pointer_of(path)] = None
         self.confidence[pointer_of(path)] = min((each.confidence for each in said), default=0)
         return value
+
+
+def _are_labels(nodes: list[dict[str, Any]]) -> bool:
+    """Return whether a value can only be a listed string or null."""
+    branches = [
+        branch
+        for node in nodes
+        for branch in list_of(node.get("anyOf")) + list_of(node.get("oneOf"))
+        if isinstance(branch, dict) and not listed_values([branch])
+    ]
+    are_strings = all(isinstance(value, str | None) for value in listed_values(nodes))
+    return are_strings and named_types(branches) <= {"null"}
+
+
+def _means_repeats(nodes: list[dict[str, Any]]) -> bool:
+    """This is the rule by which a worker's grammar lets a list repeat a label."""
+    counts = (node.get(keyword, 0) for node in nodes for keyword in ("minItems", "minContains"))
+    return any(node.get("uniqueItems") is False for node in nodes) or any(n > 1 for n in counts)
 
 
 def _is_union(nodes: list[dict[str, Any]]) -> bool:

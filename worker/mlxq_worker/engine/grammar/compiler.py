@@ -20,6 +20,7 @@ from mlxq.helpers import OverLimit
 from mlxq.job import Job
 from mlxq_worker.engine.grammar.constraint import Grammar
 from mlxq_worker.engine.grammar.sandbox import Sandbox
+from mlxq_worker.engine.grammar.sets import SetGrammar
 from mlxq_worker.engine.prompt.tool_format import ToolFormat
 from mlxq_worker.engine.prompt.vocabulary import Vocabulary
 from mlxq_worker.engine.turns import Caller, FairPool
@@ -114,6 +115,7 @@ class Compiler:
             entry.compiling.set_exception(error.with_traceback(None))
         else:
             entry.nbytes = grammar.compiled.memory_size_bytes + len(source)
+            entry.nbytes += grammar.sets.probed.memory_size_bytes if grammar.sets else 0
             self._trim()
             entry.compiling.set_result(grammar)
 
@@ -123,16 +125,16 @@ class Compiler:
             if len(source.encode()) > MAX_SOURCE_BYTES:
                 raise OverLimit(f"has more than {MAX_SOURCE_BYTES >> 20} MiB of text")
             asked = self.sandbox.call("loosen", name, source) if is_copied else source
-            text, is_slow, forces = self.sandbox.call("compile", name, asked)
+            text, is_slow, forces, probed, sets = self.sandbox.call("compile", name, asked)
         except UnicodeEncodeError:
             raise JobError("schema_refused", f"{name} holds half of a surrogate pair") from None
         except OverLimit as limit:
             message = f"{name} is past a limit: to compile, it {limit}. Make it smaller or simpler"
             raise JobError("schema_refused", message) from None
         build = self._xgrammar.compile_regex if name == "regex" else self._xgrammar.compile_grammar
-        return Grammar(
-            name, source, build(text), forces, is_slow, None if asked == source else asked
-        )
+        copying = None if asked == source else asked
+        of_sets = SetGrammar.of(probed, sets) if sets else None
+        return Grammar(name, source, build(text), forces, is_slow, copying, of_sets)
 
     def _trim(self) -> None:
         with self._lock:

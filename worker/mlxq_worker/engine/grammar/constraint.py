@@ -12,6 +12,7 @@ from mlxq.errors import JobError
 from mlxq_worker.engine.grammar import endings, repeats
 from mlxq_worker.engine.grammar.cursor import Cursor
 from mlxq_worker.engine.grammar.lookahead import Lookahead
+from mlxq_worker.engine.grammar.sets import SetGrammar, Sets, Written
 from mlxq_worker.engine.prompt.vocabulary import Bitmask, Vocabulary
 
 MAX_SECONDS = 2
@@ -29,6 +30,7 @@ class Grammar:
     """Whether its masks have been slow. If so, masks.py fills them outside the steps."""
     copying: str | None = None
     """If the answer has its numbers and dates as printed, this is the schema that it follows."""
+    sets: SetGrammar | None = None
 
 
 class Constraint:
@@ -44,11 +46,13 @@ class Constraint:
         self._ahead = Lookahead(self.matcher, grammar.forces_text)
         self._is_json = grammar.field in ("json_schema", "tools")
         self._cursor = Cursor()
+        self._sets = Sets(grammar.sets) if grammar.sets else None
 
     def fork(self) -> "Constraint":
         fork = copy.copy(self)
         fork.matcher = self.matcher.fork()
         fork._ahead = Lookahead(fork.matcher, self.grammar.forces_text)  # noqa: SLF001
+        fork._sets = self._sets and self._sets.fork()  # noqa: SLF001
         return fork
 
     def allows(self, token: int) -> bool:
@@ -65,10 +69,19 @@ class Constraint:
     def is_in_number(self) -> bool:
         return self._cursor.is_in_number
 
+    @property
+    def held(self) -> bytes:
+        """The text that has been accepted, but is not yet part of the answer."""
+        return self._sets.held if self._sets else b""
+
     def repeating_tokens(self) -> frozenset[int]:
-        """Return the tokens that the grammar allows, but that would lead to a key a second time."""
-        pieces = repeats.repeating_pieces(self._cursor, self._ahead)
-        return frozenset(token for piece in pieces for token in self._vocabulary.spelled(piece))
+        """Return the tokens that the grammar allows, but that would repeat a key or a choice."""
+        pieces, starts = self._sets.banned() if self._sets else ([], [])
+        pieces += repeats.repeating_pieces(self._cursor, self._ahead)
+        vocabulary = self._vocabulary
+        return frozenset[int]().union(
+            *map(vocabulary.spelled, pieces), *map(vocabulary.starting_with, starts)
+        )
 
     def instead_of(self, chosen: int, wish: int, after_number: int | None) -> int:
         """Return the token to write within a value, if the mask has removed the model's `wish`.
@@ -92,9 +105,12 @@ class Constraint:
         return chosen
 
     def closed_if_full(self, token: int) -> int:
-        """Return a token that closes an object, in place of one that asks for a key too many."""
-        piece = self._vocabulary.pieces[token]
-        text = repeats.closed_if_full(piece, self._cursor, self._ahead) if self._is_json else piece
+        """Return a token that closes an object or a set, in place of one that asks for too much."""
+        text = piece = self._vocabulary.pieces[token]
+        if self._sets:
+            text = self._sets.mended(text)
+        if self._is_json:
+            text = repeats.closed_if_full(text, self._cursor, self._ahead)
         return token if text == piece else self._vocabulary.first_token(text, token)
 
     def mask(self) -> Bitmask:
@@ -105,19 +121,20 @@ class Constraint:
         self.mask_seconds = time.thread_time() - start
         return allowed.ravel()
 
-    def accept(self, token: int) -> bool:
+    def accept(self, token: int) -> Written | None:
+        """Move on by a token, or return None if the grammar does not allow it."""
         if self.mask_seconds > MAX_SECONDS:
             message = f"it takes more than {MAX_SECONDS} seconds to find the tokens that it allows"
             raise JobError("schema_refused", f"{self.grammar.field} is past a limit: {message}")
         if token in self._vocabulary.marker_tokens or not self._vocabulary.pieces[token]:
-            return False
+            return None
         if not self.matcher.accept_token(token):
-            return False
+            return None
         self._before = self._vocabulary.pieces[token]
         if self._is_json:
             self._cursor = self._cursor.after(self._before)
         self.mask_ahead = None
-        return True
+        return self._sets.accept(self._before) if self._sets else Written(self._before)
 
     def is_closed(self) -> bool:
         """Return whether the answer is complete and the grammar allows nothing more."""

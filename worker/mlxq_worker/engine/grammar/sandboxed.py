@@ -58,10 +58,14 @@ class Functions:
         info = core.TokenizerInfo(raw, 0, None, eos or None, False)
         self._compiler = core.GrammarCompiler(info, 2, False, -1, False)
 
-    def compile(self, field: str, text: str) -> tuple[str, bool, bool]:
-        """Return xgrammar's input, whether its masks are slow, and whether to force text."""
+    def compile(self, field: str, text: str) -> tuple[str, bool, bool, str, list[list[str]]]:
+        """Return xgrammar's input, whether its masks are slow, and whether to force text.
+
+        The `probed` and the `sets` of its `Ebnf` follow.
+        """
+        sets, probed = list[list[str]](), ""
         if field in ("json_schema", "tools"):
-            text, forced = (
+            text, forced, sets, probed = (
                 Calls(text).to_ebnf() if field == "tools" else to_ebnf(read_document(text))
             )
         elif field == "regex":
@@ -81,7 +85,7 @@ class Functions:
         if grammar.memory_size_bytes() > MAX_COMPILED_BYTES:
             limit = f"{MAX_COMPILED_BYTES >> 20} MiB"
             raise JobError("schema_refused", f"{field} compiles to more than the limit of {limit}")
-        return text, self._is_slow(grammar), forces
+        return text, self._is_slow(grammar), forces, probed, sets
 
     def check(self, field: str, text: str, answer: str) -> dict[str, Any]:
         if field == "tools":

@@ -150,7 +150,8 @@ class Generation:
     def banned(self) -> frozenset[int]:
         """Return the tokens that may not come next.
 
-        Under a budget, closed thinking cannot reopen. No key may come twice in one object.
+        Under a budget, closed thinking cannot reopen. No key may come twice in one object, and no
+        choice in a set that is too short to close.
         """
         is_over = self.thinking.phase in (Phase.CLOSED, Phase.ANSWER)
         if is_over and self._job.thinking_budget is not None:
@@ -193,7 +194,8 @@ class Generation:
         elif constraint and not self.is_prose:
             if choice.wish is not None:
                 other = constraint.instead_of(token, choice.wish, choice.after_number)
-                token = token if self._job.logit_bias.get(other, 0) < 0 else other
+                is_unwanted = self._job.logit_bias.get(other, 0) < 0 or other in self._repeating
+                token = token if is_unwanted else other
             token = constraint.closed_if_full(token)
         return token
 
@@ -235,9 +237,11 @@ class Generation:
         self._record_logprob(choice)
 
         constraint = self.binding
-        if constraint and not self.thinking.is_opening and constraint.accept(token):
+        if constraint and not self.thinking.is_opening and (written := constraint.accept(token)):
             self.thinking.release()
-            self.text.add(self._vocabulary.pieces[token])
+            if written.drops_repeat:
+                self.decisions = [d for d in self.decisions if d.offset <= len(self.text.raw)]
+            self.text.add(written.text)
             if constraint.is_closed() or self.text.is_stopped:
                 self.finish = "stop"
         else:
@@ -270,4 +274,5 @@ class Generation:
             kept = [(pieces[t], share) for t, share in options.items() if t not in aside]
             total = 1 - sum(options.get(t, 0) for t in aside)
             masked = [(pieces[t], share) for t, share in overruled.items()]
-            self.decisions.append(Decision(len(self.text.raw), kept, total, masked))
+            offset = len(self.text.raw) + len(self.constraint.held if self.constraint else b"")
+            self.decisions.append(Decision(offset, kept, total, masked))

@@ -121,6 +121,12 @@ class Vocabulary:
         # Tokens for single bytes have the lowest ids, and a model sees them only as a last resort.
         return max(next(filter(None, found), [default]))
 
+    def starting_with(self, text: bytes) -> list[int]:
+        tokens, pieces = cast(list[int], self._by_piece), self.pieces
+        start = bisect.bisect_left(tokens, text, key=pieces.__getitem__)
+        found = itertools.takewhile(lambda token: pieces[token].startswith(text), tokens[start:])
+        return list(map(int, found))
+
     def _spelled(self, piece: bytes) -> list[int]:
         tokens, key = cast(list[int], self._by_piece), self.pieces.__getitem__
         start = bisect.bisect_left(tokens, piece, key=key)

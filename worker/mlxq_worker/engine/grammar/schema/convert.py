@@ -7,11 +7,13 @@ separators make the text between values forced, and their spaces are what models
 from collections.abc import Callable, Iterator
 
 from mlxq_worker.engine.grammar.schema import terms
+from mlxq_worker.engine.grammar.schema.choices import set_choices
 from mlxq_worker.engine.grammar.schema.document import Document, SchemaRefused, Subschema, refuse
 from mlxq_worker.engine.grammar.schema.numbers import numbers
 from mlxq_worker.engine.grammar.schema.objects import Objects
 from mlxq_worker.engine.grammar.schema.patterns import is_exact
 from mlxq_worker.engine.grammar.schema.rules import (
+    Comma,
     Ebnf,
     Repeat,
     Rule,
@@ -111,23 +113,28 @@ class Converter:
 
     def _arrays(self, shape: Shape) -> Iterator[list[Symbol]]:
         least, most = shape.limits("Items")
-        if most is not None and least > most:
-            return
         layouts = [_layout(part) for part in shape.parts]
         fixed = max((len(first) for first, _ in layouts), default=0)
         fixed = max(1, fixed if most is None else min(fixed, most))
-
-        def item(place: int) -> Rule:
-            return self.value(item_schemas(shape, place, self._is_loose), [])
-
         # After a tuple, a model adds items only where the schema describes or demands them.
         is_tuple = any(first for first, _ in layouts) and not any(rest for _, rest in layouts)
+        has_rest = not is_tuple or least > fixed
+        places = [item_schemas(shape, place, self._is_loose) for place in range(fixed + 1)]
+        items, commas = [self.value(nodes, []) for nodes in places], [Comma()] * len(places)
+        if choices := set_choices(shape, places[: fixed + has_rest]):
+            count = len(set().union(*choices))
+            most = count if most is None else min(most, count)
+            for place, texts in enumerate(choices):
+                items[place] = Rule([[literal(text)] for text in texts], items[place].reason)
+                commas[place] = Comma(choices=tuple(texts))
+        if most is not None and least > most:
+            return
         room = None if most is None else max(0, most - fixed)
         need = max(0, least - fixed)
-        later = Rule([[literal(", "), item(fixed)]])
+        later = Rule([[commas[fixed], items[fixed]]])
         rest = Rule([[Repeat(later, need, need if is_tuple else room)]])
         for place in reversed(range(fixed)):
-            way: list[Symbol] = [*[literal(", ")] * bool(place), item(place), rest]
+            way: list[Symbol] = [*[commas[place]] * bool(place), items[place], rest]
             rest = Rule([way] * (most != 0) + [[]] * (place >= least))
         yield [literal("["), rest, literal("]")]
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 MAX_SHORTEST = 100_000
 """An alternative that needs more characters than this is dropped, as no job could finish it."""
+PROBE = "\x01"
+"""JSON never holds this character as it is."""
 
 
 @dataclass(eq=False)
@@ -24,6 +26,16 @@ class Rule:
 class Terminal:
     ebnf: str
     length: int = 1
+
+
+@dataclass(frozen=True)
+class Comma(Terminal):
+    """The comma between the items of an array."""
+
+    ebnf: str = '", "'
+    length: int = 2
+    choices: tuple[str, ...] | None = None
+    """If the array is a set, this has the JSON of each choice for the next item."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,11 @@ def json_literal(value: Any) -> Terminal:
     return literal(json.dumps(value, ensure_ascii=False))
 
 
+def probe(number: int | None = None) -> str:
+    """Return the text that stands for the comma of a numbered set, or of any other array."""
+    return f"{PROBE}{number};"
+
+
 class Unsatisfiable(Exception):
     pass
 
@@ -52,6 +69,10 @@ class Ebnf(NamedTuple):
     text: str
     most_forced: int
     """About the most characters that the grammar can force in a row."""
+    sets: list[list[str]]
+    """The choices of each set, by its number."""
+    probed: str
+    """If there are sets, this is the grammar with a probe allowed in place of each `Comma`."""
 
 
 def write(root: Rule) -> Ebnf:
@@ -59,9 +80,25 @@ def write(root: Rule) -> Ebnf:
     shortest = _shortest(root)
     if root not in shortest:
         raise Unsatisfiable(_reason(root, shortest))
+    text, order = _text(root, shortest, None)
+    ways = [way for rule in order for way in rule.alternatives]
+    lengths = (_length(way, shortest) for way in ways)
+    commas = (symbol for way in ways for symbol in way if isinstance(symbol, Comma))
+    sets = dict.fromkeys(comma.choices for comma in commas if comma.choices is not None)
+    probed = _text(root, shortest, {each: n for n, each in enumerate(sets)})[0] if sets else ""
+    return Ebnf(text, max(n for n in lengths if n <= MAX_SHORTEST), [*map(list, sets)], probed)
+
+
+def _text(
+    root: Rule, shortest: dict[Rule, int], sets: dict[tuple[str, ...], int] | None
+) -> tuple[str, list[Rule]]:
+    """Return the EBNF and its rules. It has probes if the sets' numbers are given."""
     names, order, lines = {root: "root"}, [root], []
 
     def spell(symbol: Symbol) -> str:
+        if isinstance(symbol, Comma) and sets:
+            number = None if symbol.choices is None else sets[symbol.choices]
+            return f"({symbol.ebnf} | {literal(probe(number)).ebnf})"
         if isinstance(symbol, Terminal):
             return symbol.ebnf
         if isinstance(symbol, Repeat):
@@ -80,8 +117,7 @@ def write(root: Rule) -> Ebnf:
         budget = "" if rule.most_characters is None else f"[max_chars={rule.most_characters}]"
         ahead = r' (="\"")' if rule.is_in_string else ""
         lines.append(f"{names[rule]}{budget} ::= {body}{ahead}")
-    lengths = (_length(way, shortest) for rule in order for way in rule.alternatives)
-    return Ebnf("\n".join(lines), max(length for length in lengths if length <= MAX_SHORTEST))
+    return "\n".join(lines), order
 
 
 def _needs(way: list[Symbol]) -> set[Rule]:
