@@ -18,7 +18,7 @@ class Decision(NamedTuple):
     item: str | None = None
     """The id of an item of the list at `path`."""
     inner: Path = ()
-    """The field within that item."""
+    """The field within that item. A note that was typed in a run's column has its export here."""
     value: Any = None
     """The right value, the new item, an `Approval`, or a `Note`, which None removes."""
     after: str | None = None

@@ -56,12 +56,12 @@ def review(
 ) -> Review:
     """Apply a row's decisions in order. `finish` brings an earlier answer's evidence up to date."""
     found, by_field = Review(answer, answer), defaultdict(list)
-    notes: dict[tuple[Path, str | None], Decision] = {}
+    notes: dict[tuple[Path, str | None, Path], Decision] = {}
     approval, waiting = None, set()
     for each in made:
         decision = each.decision
         if decision.kind == "note":
-            notes[decision.path, decision.item] = decision
+            notes[decision.path, decision.item, decision.inner] = decision
         elif decision.kind == "approve":
             approval = each if each.applies else approval
             found.has_lapsed = not each.applies and Approval(*decision.value).is_approved

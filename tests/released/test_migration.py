@@ -112,3 +112,13 @@ def test_no_row_is_approved_with_a_field_that_it_never_had(enter):
     enter("corrected_csv")
     wider = SHOP | {"schema": SHOP["schema"] + ", town?"}
     assert mlxq.extract("in.csv", "out.csv", update=True, **wider).tally.approved == 0
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_what_was_typed_in_the_runs_columns_before_the_upgrade_is_kept(enter, suffix):
+    enter(f"corrected_{suffix}")
+    name = read_table(output := f"out.{suffix}")[1]["id"]
+    edit_table(output, {1: {"error": "ask Bob"}})
+    mlxq.extract("in.csv", output, **SHOP)
+    assert [each for each in read_table(output)[0] if each.endswith("_note")] == ["error_note"]
+    assert f"{name}|ask Bob" in cells(output, "id", "error_note")

@@ -1,5 +1,6 @@
 """Records what each table showed, so that an edit is a cell that differs from it."""
 
+import functools
 import json
 import re
 import secrets
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from mlxq.text import as_text
 from mlxq_bulk.answer import Answer, encoded
 from mlxq_bulk.database.database import Database
 from mlxq_bulk.database.view import Entry
@@ -45,6 +47,18 @@ class Layout(BaseModel):
             p if whole is None or p[: len(whole)] != whole else whole for p in self.fields.values()
         )
         return list(map(list, dict.fromkeys(paths)))
+
+    def marks_in(self, names: list[str], values: list[Any]) -> dict[str, Any]:
+        """Return those of a line's cells that are recorded since only the run fills them."""
+        return {
+            name: value if isinstance(value, int | float) else as_text(value)
+            for name, value in zip(names, values, strict=False)
+            if value is not None and name in self._recorded
+        }
+
+    @functools.cached_property
+    def _recorded(self) -> set[str]:
+        return {name for mark, name in self.marks.items() if mark not in (ID, APPROVED, "item")}
 
 
 class Export(BaseModel):
@@ -88,6 +102,8 @@ class LineId(NamedTuple):
 class Shown(NamedTuple):
     id: int
     review: Review
+    marks: list[dict[str, Any]]
+    """Each line's cells in the columns that the run fills. It is empty if they are not known."""
 
 
 class Exports:
@@ -116,33 +132,30 @@ class Exports:
         for entry in entries:
             answer = entry.review.base.encode() if entry.is_decided or not entry.stored else None
             decided = _decided(entry.review) if entry.is_decided else None
-            batch.append((entry.id, export.number, answer or entry.stored, decided))
+            yield entry  # The writer adds its marks.
+            marks = encoded(entry.marks) if entry.marks else None
+            batch.append((entry.id, export.number, answer or entry.stored, decided, marks))
             if len(batch) == _BATCH:
                 self._record(batch)
-            yield entry
         self._record(batch)
 
     def shown(self, export: Export, row_id: int) -> Shown | None:
         """Return how a row looked in an export, or None if that is not known."""
         query = """
-            SELECT id, answer, decided FROM shown WHERE row = ? AND export <= ?
+            SELECT id, answer, decided, marks FROM shown WHERE row = ? AND export <= ?
             ORDER BY export DESC, id DESC LIMIT 1
         """
-        for shown_id, stored, decided in self._db.execute(
+        for shown_id, stored, decided, marks in self._db.execute(
             query, [row_id, export.number]
         ).fetchall():
-            base = Answer.decode(stored)
-            if decided is None:
-                return Shown(shown_id, Review(base, base))
-            output, mark, items, notes = json.loads(decided)
-            notes = [Decision("note", (name,), item, value=note) for name, item, note in notes]
-            return Shown(shown_id, Review(base, Answer(output), mark, items, notes))
+            return Shown(shown_id, _review(stored, decided), json.loads(marks or "[]"))
         return None
 
     def _record(self, batch: list[tuple[Any, ...]]) -> None:
         query = """
-            INSERT INTO shown SELECT NULL, ?1, ?2, ?3, ?4 WHERE (?3, ?4) IS NOT (
-                SELECT answer, decided FROM shown WHERE row = ?1 AND export <= ?2
+            INSERT INTO shown SELECT NULL, ?1, ?2, ?3, ?4, ?5 WHERE (?3, ?4, ?5) IS NOT (
+                SELECT answer, decided, iif(?5 IS NULL, NULL, marks) FROM shown
+                WHERE row = ?1 AND export <= ?2
                 ORDER BY export DESC, id DESC LIMIT 1
             )
         """
@@ -151,6 +164,17 @@ class Exports:
         batch.clear()
 
 
+def _review(answer: bytes, decided: bytes | None) -> Review:
+    base = Answer.decode(answer)
+    if decided is None:
+        return Review(base, base)
+    output, mark, items, stored = json.loads(decided)
+    notes = [
+        Decision("note", (name,), item, tuple(inner), note) for name, item, note, *inner in stored
+    ]
+    return Review(base, Answer(output), mark, items, notes)
+
+
 def _decided(review: Review) -> bytes:
-    notes = [(each.path[0], each.item, each.value) for each in review.notes]
+    notes = [(each.path[0], each.item, each.value, *each.inner) for each in review.notes]
     return encoded([review.answer.output, review.mark, review.items, notes])

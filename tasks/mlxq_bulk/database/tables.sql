@@ -71,7 +71,8 @@ CREATE TABLE shown (
     row INTEGER NOT NULL,
     export INTEGER,       -- It is NULL if the row was seen elsewhere than in a table.
     answer BLOB NOT NULL, -- The model's answer.
-    decided BLOB          -- What a person's decisions had made of it, if there were any.
+    decided BLOB,         -- What a person's decisions had made of it, if there were any.
+    marks BLOB            -- Each line's cells in the columns that the run fills, if it could be edited.
 );
 CREATE INDEX shown_by_row ON shown (row, export);
 

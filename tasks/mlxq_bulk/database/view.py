@@ -4,8 +4,8 @@ import functools
 import json
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from mlxq.text import as_text
 from mlxq_bulk.answer import Answer, not_run
@@ -53,6 +53,8 @@ class Entry:
     """The answer of the run's present setup, if the row has one."""
     review: Review
     is_decided: bool
+    marks: list[dict[str, Any]] = field(default_factory=list)
+    """An editable table adds each line's cells in the columns that the run fills."""
 
     @property
     def answer(self) -> Answer:

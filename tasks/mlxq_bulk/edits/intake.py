@@ -175,18 +175,20 @@ class _Intake:
         count = len(theirs.intersection(reader.own) - export.layout.own.keys() - {APPROVED}) << 32
         for row_id, _, lines in self._matching.rows():
             shown = Exports(self._db).shown(export, row_id)
-            found = reader.decisions(shown.review, lines, deletes=False) if shown else None
+            found = reader.decisions(shown, lines, deletes=False) if shown else None
             if found and (entry := self._view.of(row_id)):
                 made = self._view.decisions(entry.lasting, entry.id, entry.row)
                 found = sift(found, made, export.number)[0]
-            count += 1 << 32 if found is None else sum(each.kind != "note" for each in found)
+            # A cell in one of the run's columns counts too, though it is kept as a note.
+            edits = [each for each in found or () if each.kind != "note" or each.inner]
+            count += 1 << 32 if found is None else len(edits)
         return count
 
     def _take(
         self, row_id: int, reader: RowEdits, shown: Shown, lines: list[Line], undoes: bool
     ) -> None:
         db, view, number = self._db, self._view, reader.export.number
-        found = reader.decisions(shown.review, lines, deletes=any(line.has_id for line in lines))
+        found = reader.decisions(shown, lines, deletes=any(line.has_id for line in lines))
         earlier = """
             SELECT 1 FROM decisions WHERE export = ?
             AND lasting = (SELECT coalesce(lasting, id) FROM rows WHERE id = ?)

@@ -8,9 +8,11 @@ from mlxq.errors import SetupError
 from mlxq.text import as_text, folded
 from mlxq_bulk import formulas
 from mlxq_bulk.cells import APPROVALS, CellReader, is_blank
-from mlxq_bulk.database.exports import APPROVED, ID, Export
+from mlxq_bulk.database.exports import APPROVED, ID, Export, Shown
 from mlxq_bulk.decisions import Approval, Decision, Path, is_equal, items_of
+from mlxq_bulk.edits.earlier_saves import cell_of
 from mlxq_bulk.edits.matching import Line, Notice, item_number
+from mlxq_bulk.edits.remarks import remarks_in
 from mlxq_bulk.edits.saved_cells import Respelled, SavedCells, is_same_text, meant
 from mlxq_bulk.edits.saved_table import SavedLine, SavedTable
 from mlxq_bulk.fields import value_at, with_value
@@ -71,9 +73,9 @@ class RowEdits:
                     name, self._reader.kind(path), line.saved.cells.get(name, ""), written
                 )
 
-    def decisions(self, shown: Review, lines: list[Line], deletes: bool) -> list[Decision]:
+    def decisions(self, recorded: Shown, lines: list[Line], deletes: bool) -> list[Decision]:
         """Raises `SetupError` if the lines contradict each other."""
-        items = self._items(shown)
+        items = self._items(shown := recorded.review)
         kept, added, found = self._sorted_out(lines, items)
         ids: dict[int, str | None] = {line.saved.number: item for item, line in kept.items()}
         for line in added:
@@ -87,7 +89,10 @@ class RowEdits:
         if deletes:
             found += (Decision("delete", self._whole or (), i) for i in items if i not in kept)
         found += self._shared_edits(shown, lines)
-        return found + list(self._notes(shown, lines, ids, list(items)))
+        found += self._notes(shown, lines, ids, list(items))
+        deleted = {each.item for each in found if each.kind == "delete"}
+        ids = {number: item for number, item in ids.items() if item not in deleted}
+        return found + self._remarks(recorded.marks, lines, ids, list(items))
 
     def covers(self, decision: Decision, items: set[str | None]) -> bool:
         """Return whether the table still has the cell of an earlier save's decision."""
@@ -289,7 +294,7 @@ class RowEdits:
             place_notes(shown.notes, items),
             {item: at for at, item in enumerate(items)},
         )
-        given: dict[tuple[str, str | None], list[tuple[SavedLine, Any]]] = {}
+        given: dict[tuple[Any, ...], list[tuple[SavedLine, Any]]] = {}
         for number, line in enumerate(each.saved for each in lines):
             item = ids.get(line.number)
             at = places.get(item) if item else None if items else 0
@@ -300,8 +305,8 @@ class RowEdits:
                     self.formulas[name] = None
                 own = Decision("note", (name,), item)
                 for each in self._note_edits(line, column, note, before, own):
-                    given.setdefault((name, each.item), []).append((line, each.value))
-                    self._require_agreement(given[name, each.item][-2:], name)
+                    given.setdefault(cell_of(each), []).append((line, each.value))
+                    self._require_agreement(given[cell_of(each)][-2:], name)
                     yield each
 
     def _note_edits(
@@ -319,8 +324,35 @@ class RowEdits:
             if not (new := self._plain_edit(line, column, note.cell, earlier.cell)):
                 return
             note = note._replace(value=Note.of(new[0]).value)
-        yield from (each._replace(value=None) for each in before if each.item != own.item)
+        yield from (each._replace(value=None) for each in before if cell_of(each) != cell_of(own))
         yield own._replace(value=note if note.formula or not is_blank(note.cell) else None)
+
+    def _remarks(
+        self,
+        marks: list[dict[str, Any]],
+        lines: list[Line],
+        ids: dict[int, str | None],
+        items: list[str],
+    ) -> list[Decision]:
+        """Make notes of what was typed in the run's columns. They replace no other table's."""
+        places = {item: at for at, item in enumerate(items)}
+        found: dict[tuple[str, str | None], list[Decision]] = {}
+        for number, line in enumerate(each.saved for each in lines if marks):
+            item = ids.get(line.number)
+            at = places.get(item or "")
+            shown = marks if at is None else marks[at : at + 1]  # A new line may be any one's copy.
+            for column in remarks_in(line, self.export, shown, self._cells):
+                name, note = (
+                    f"{column}_note",
+                    self._note(line, column, number if at is None else at),
+                )
+                self._notice(
+                    f"{line.label}, where {column} has {as_text(line.cells[column])!r:.60}",
+                    f"the run fills that column, so what was typed is kept in the column {name!r}",
+                )
+                own = Decision("note", (name,), item, (str(self.export.number),), note)
+                found.setdefault((name, item), []).append(own)
+        return [same[0]._replace(value=joined(same)) for same in found.values()]
 
     def _note(self, line: SavedLine, column: str, number: int) -> Note:
         cell, formula = line.cells.get(column), line.formulas.get(column)

@@ -1,23 +1,31 @@
 """Records what the last tables of a run of version 1 showed, with the corrections that they had."""
 
+import contextlib
+import copy
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from mlxq.files import digest_of_file
+from mlxq.result import pointer_of
 from mlxq.text import folded
-from mlxq_bulk.answer import Answer
+from mlxq_bulk.answer import DOUBT, Answer, Evidence
 from mlxq_bulk.database.answers import digest_of
 from mlxq_bulk.database.exports import APPROVED, Export, Exports, Layout
 from mlxq_bulk.database.view import Entry, View
-from mlxq_bulk.fields import fields_of
+from mlxq_bulk.decisions import with_field
+from mlxq_bulk.fields import Field, fields_of, value_at
 from mlxq_bulk.migration import corrections
 from mlxq_bulk.migration.folder import OldFolder, OldLayout, OldLine, read_json
 from mlxq_bulk.migration.inference import inferred_schema
 from mlxq_bulk.plans.extraction import ExtractionPlan
-from mlxq_bulk.reviewed import review
+from mlxq_bulk.reviewed import Review, review
 from mlxq_bulk.rows import Row
-from mlxq_bulk.template import find_columns
+from mlxq_bulk.tally import Tally
+from mlxq_bulk.template import ColumnError, find_columns
 from mlxq_bulk.writers import free_name
+from mlxq_bulk.writers.contents import Contents
+from mlxq_bulk.writers.table import Table
 
 _FIRST_MARKS = ("error", "cut_off", "lowest_confidence", "not_in_source")
 
@@ -71,17 +79,41 @@ class OldTables:
             for row_id, row, line in self._rows(self._old.lines(lines)):
                 columns.update(row.cells)
                 made = view.decisions(row_id, row_id, row)
-                found = review(Answer.decode(line), made, fields, lambda answer: answer)
+                answer = Answer.decode(line)
+                if old is None and isinstance(self._plan, ExtractionPlan):
+                    with contextlib.suppress(
+                        ColumnError
+                    ):  # 7766342 cited only as it wrote a table.
+                        answer = self._plan.cited(answer, row)
+                found = review(answer, made, fields, lambda answer: answer)
+                if not (old and old.exploded is not None):
+                    found.answer = _with_whole_lists(found, fields)
                 yield Entry(0, row_id, row_id, row, line, found, bool(made))
 
         schema = self._schema(old)
         fields = fields_of(schema)
         exports.save(export)
         if isinstance(self._plan, ExtractionPlan):
-            export.lines = sum(1 for _ in exports.recording(export, entries()))
+            recorded = functools.partial(exports.recording, export, entries())
+            export.lines = sum(1 for _ in self._table(self._plan, old, schema, recorded).lines())
             export.layout = self._layout(old, list(columns), schema)
         exports.save(export)
         return export
+
+    def _table(
+        self,
+        plan: ExtractionPlan,
+        old: OldLayout | None,
+        schema: dict[str, Any] | None,
+        entries: Callable[[], Iterator[Entry]],
+    ) -> Table:
+        """Return a table with every column that the run may have filled, to record their cells."""
+        plan, asked = copy.copy(plan), {"json_schema": schema, "confidence": True, "cite": True}
+        plan.job = plan.job.model_copy(update=asked)
+        tally = Tally(0, ambiguous=1, split=1, truncated=1, disputed=1, redone=1, edited=1)
+        explode = Field(old.exploded, list) if old and old.exploded is not None else None
+        contents = Contents(entries, tally, self._db.state.columns, is_editable=True)
+        return Table(plan, DOUBT, explode, contents)
 
     def _schema(self, old: OldLayout | None) -> dict[str, Any] | None:
         schema = self._plan.settings().get("schema")
@@ -123,3 +155,13 @@ class OldTables:
             own=own,
             json_schema=schema,
         )
+
+
+def _with_whole_lists(found: Review, fields: list[Field]) -> Answer:
+    """In version 1, a list that was corrected in one cell lost the evidence of all its items."""
+    answer = found.answer
+    for each in fields:
+        if (pointer := pointer_of(each.path)) in found.items:
+            value = value_at(answer.output, each.path)
+            answer = with_field(answer, each, value, [Evidence("edited", pointer)])
+    return answer

@@ -94,6 +94,8 @@ class Table:
                     [*cells, *[cell(source) for cell in self._cells]], dict(formats), place=index
                 )
                 self._mark(line, answer)
+                if self._contents.is_editable:
+                    entry.marks.append(self.layout.marks_in(self._names, line.values))
                 for name in self.layout.own.values():
                     own = notes and notes[(item or 1) - 1].get(name)
                     note = joined(own) if own else Note(formula=filled.get(name))
