@@ -10,16 +10,18 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from mlxq.result import pointer_of
 from mlxq.text import as_text
-from mlxq_bulk.answer import Answer, encoded
+from mlxq_bulk.answer import Answer, Failure, encoded
 from mlxq_bulk.database.database import Database
 from mlxq_bulk.database.view import Entry
-from mlxq_bulk.decisions import Decision
+from mlxq_bulk.decisions import Decision, Path
 from mlxq_bulk.reviewed import Review
 
 ID, APPROVED = "mlxq_id", "approved"
 _ID = re.compile(r"\s*([a-z]{5})(\d{1,9})-(\d{1,18})(?:-(\w+))?\s*")
 _BATCH = 512
+_ERASED = Failure(code="pruned", message="the text of this answer has been pruned")
 
 
 class Layout(BaseModel):
@@ -105,6 +107,11 @@ class Shown(NamedTuple):
     marks: list[dict[str, Any]]
     """Each line's cells in the columns that the run fills. It is empty if they are not known."""
 
+    @property
+    def is_erased(self) -> bool:
+        """Whether its answer has been pruned, so that only its notes are known."""
+        return self.review.base.error == _ERASED
+
 
 class Exports:
     def __init__(self, db: Database) -> None:
@@ -150,6 +157,18 @@ class Exports:
         ).fetchall():
             return Shown(shown_id, _review(stored, decided), json.loads(marks or "[]"))
         return None
+
+    def erase_answer(self, shown_id: int, lists: Iterable[Path]) -> None:
+        """Keep only a person's notes of what a row showed, and the ids of these lists' items."""
+        query = "SELECT answer, decided FROM shown WHERE id = ?"
+        before, nothing = (
+            _review(*self._db.execute(query, [shown_id]).fetchone()),
+            Answer(error=_ERASED),
+        )
+        items = {pointer_of(path): before.item_ids(path) for path in lists}
+        decided = _decided(Review(nothing, nothing, None, items, before.notes))
+        update = "UPDATE shown SET answer = ?, decided = ?, marks = NULL WHERE id = ?"
+        self._db.execute(update, [nothing.encode(), decided, shown_id])
 
     def _record(self, batch: list[tuple[Any, ...]]) -> None:
         query = """

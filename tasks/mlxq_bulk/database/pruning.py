@@ -4,7 +4,9 @@ import logging
 import time
 
 from mlxq_bulk.database.database import Database
+from mlxq_bulk.database.erased import link_pruned
 from mlxq_bulk.database.lineage import has_version_in_input
+from mlxq_bulk.database.view import View
 
 log = logging.getLogger("mlxq.bulk")
 
@@ -12,13 +14,13 @@ KEPT_DAYS = 90
 _LASTING = "coalesce(rows.lasting, rows.id)"
 
 
-def prune(db: Database, is_asked: bool, began: float) -> None:
+def prune(view: View, is_asked: bool, began: float) -> None:
     """Remove the dropped rows, the unused answers and the copies of tables that are old enough.
 
     If it `is_asked`, they go whatever their age, and so do the decisions about dropped rows.
     A copy that was made since the command `began` stays, as nobody can have looked at it yet.
     """
-    before = time.time() - (0 if is_asked else KEPT_DAYS * 86_400)
+    db, before = view.db, time.time() - (0 if is_asked else KEPT_DAYS * 86_400)
     decided = "id IN (SELECT row FROM decisions)"
     needed = f"{decided} AND {has_version_in_input(_LASTING)}" if is_asked else decided
     with db.holding_still(), db.transaction():
@@ -32,6 +34,7 @@ def prune(db: Database, is_asked: bool, began: float) -> None:
             "DELETE FROM setups WHERE used < ? AND id != ?", [before, db.state.setup]
         ).rowcount
         if rows or setups or is_asked:
+            link_pruned(view)
             _remove(db)
     copies, spared = 0, None
     for pattern in ("edited-*", *("set-aside-*", "corrections-*") * is_asked):
@@ -55,8 +58,10 @@ def prune(db: Database, is_asked: bool, began: float) -> None:
 
 
 def _remove(db: Database) -> None:
-    for table in ("shown", "decisions"):
-        db.execute(f"DELETE FROM {table} WHERE row IN pruned")
+    db.execute("INSERT INTO pruned SELECT id FROM erased WHERE row IN pruned")
+    db.execute("DELETE FROM erased WHERE row IN pruned")
+    db.execute("DELETE FROM shown WHERE row IN pruned AND row NOT IN (SELECT id FROM erased)")
+    db.execute("DELETE FROM decisions WHERE row IN pruned")
     db.execute("DELETE FROM answers WHERE row IN pruned OR setup NOT IN (SELECT id FROM setups)")
     db.execute("DELETE FROM rows WHERE id IN pruned")
     files = "SELECT json_extract(extra, '$.file[0]') FROM rows WHERE file IS NOT NULL"

@@ -23,6 +23,14 @@ CREATE INDEX rows_by_name ON rows (name) WHERE name IS NOT NULL;
 CREATE INDEX rows_by_file ON rows (file, page) WHERE file IS NOT NULL;
 CREATE INDEX dropped_rows ON rows (dropped) WHERE dropped IS NOT NULL;
 
+-- A pruned version of a row that the run still has. An open table may have its id.
+CREATE TABLE erased (
+    id INTEGER PRIMARY KEY,
+    row INTEGER NOT NULL,  -- The version that stands for it.
+    columns TEXT NOT NULL  -- The columns in which that version has the same cells, as JSON.
+);
+CREATE INDEX erased_by_row ON erased (row);
+
 -- The rows of the input as it now is, in order. A row that --append keeps has a place below 0.
 CREATE TABLE places (
     place INTEGER PRIMARY KEY,

@@ -13,6 +13,7 @@ from mlxq.result import pointer_of
 from mlxq.text import folded
 from mlxq_bulk.cells import APPROVALS
 from mlxq_bulk.database.database import Database
+from mlxq_bulk.database.erased import standing_for
 from mlxq_bulk.database.exports import APPROVED, ID, Export, Exports, Shown
 from mlxq_bulk.database.lineage import row_of
 from mlxq_bulk.database.view import Entry, View, has_same_text
@@ -32,6 +33,7 @@ log = logging.getLogger("mlxq.bulk")
 
 _ROWS_TO_LEARN_FROM = 2000
 _EXPORTS_TO_TRY = 5
+_MOST_NAMES = 100
 _TAKEN = {
     "correct": "corrected cell(s)",
     "add": "new item(s)",
@@ -79,6 +81,11 @@ def take_edits(
     return saved
 
 
+def listed(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return "; ".join(names[:_MOST_NAMES]) + f"; and {more:,} more" * (more > 0)
+
+
 def conflict(path: Path) -> SetupError:
     return SetupError(
         f"{path} exists already, and is not as this run left it; move it away, or choose another "
@@ -93,6 +100,8 @@ class _Intake:
         self._db, self._view, self._exports, self._locale = db, view, exports, locale
         self._notices: dict[str, tuple[str, int]] = {}
         self._taken: Counter[str] = Counter()
+        self._returning: list[str] = []
+        """The items whose lines are missing from a table that has no ids, and so deletes none."""
         self._table = SavedTable(path, exports)
         self._cells = SavedCells(self._table.is_csv, self._table.has_semicolons, locale)
         self._matching = Matching(db, self._table, exports, self._cells, self._notice)
@@ -102,15 +111,20 @@ class _Intake:
         matching, table = self._matching, self._table
         matching.identify()
         for row_id, export, lines in itertools.islice(matching.rows(), _ROWS_TO_LEARN_FROM):
-            if shown := Exports(self._db).shown(export, row_id):
+            if (shown := Exports(self._db).shown(export, row_id)) and not shown.is_erased:
                 self._reader(export).learn(shown.review, lines)
         if not matching.has_ids:
             self._choose_export()
         for row_id, export, lines in matching.rows():
-            if shown := Exports(self._db).shown(export, row_id):
-                self._take(row_id, self._reader(export), shown, lines, undoes)
-            else:
+            shown, row_id = Exports(self._db).shown(export, row_id), standing_for(self._db, row_id)
+            if not shown:
                 self._notice(lines[0].saved.label, "its row was not in that table, and is not kept")
+            elif shown.is_erased:
+                self._take_notes(row_id, self._reader(export), shown, lines)
+            else:
+                self._take(row_id, self._reader(export), shown, lines, undoes)
+                if not matching.has_ids and export.layout.exploded is not None:
+                    self._note_missing_items(row_id, self._reader(export), shown, lines)
         if table.has_title:
             self._notice("above its header", "the next table will not have what stands there")
         rows, export = array("q"), matching.export
@@ -140,6 +154,12 @@ class _Intake:
         for message, (label, count) in self._notices.items() if has_notices else ():
             more = f" The same holds in {count - 1:,} more place(s)." * (count > 1)
             log.warning("%s, %s: %s.%s", path, label, message, more)
+        if self._returning and has_notices:
+            log.warning(
+                "%s has no %s, so its missing lines delete nothing, and these items come back: %s."
+                " To delete them, remove their lines from the table that this command writes.",
+                *(path, ID, listed(self._returning)),
+            )
 
     def _notice(self, label: str, message: str) -> None:
         first, count = self._notices.get(message, (label, 0))
@@ -163,9 +183,15 @@ class _Intake:
                 "so it may be an earlier table. Its earlier answers are not taken for corrections"
             )
             self._notice(f"which has no {ID}", f"it has answers from before the last run, {cause}")
-        if latest.layout.exploded is not None and ID in latest.layout.marks:
-            self._notice(
-                f"which has no {ID}", "an item's missing line is not taken for its deletion"
+
+    def _note_missing_items(
+        self, row_id: int, reader: RowEdits, shown: Shown, lines: list[Line]
+    ) -> None:
+        if numbers := reader.missing_items(shown.review, lines):
+            place = self._db.value("SELECT label FROM places WHERE row = ?", row_id)
+            items, label = ", ".join(map(str, numbers)), lines[0].saved.label
+            self._returning.append(
+                f"item {items} of the document in {label}" + f" (the input's {place})" * bool(place)
             )
 
     def _differences(self, export: Export) -> int:
@@ -217,6 +243,15 @@ class _Intake:
             view.decide(row_id, shown.id, self._fresh(notes, row_id, shown), number)
         if not is_current and edits:
             self._notice(label, "its row has another text by now, so its edits wait")
+
+    def _take_notes(self, row_id: int, reader: RowEdits, shown: Shown, lines: list[Line]) -> None:
+        """An answer that was pruned with its text cannot be told from a correction."""
+        view, number = self._view, reader.export.number
+        cause = "its row has another text by now, and this one has been pruned"
+        self._notice(lines[0].saved.label, f"{cause}, so only your own columns are kept")
+        if (found := reader.notes(shown.review, lines)) and (entry := view.of(row_id)):
+            new, _ = sift(found, view.decisions(entry.lasting, entry.id, entry.row), number)
+            view.decide(row_id, shown.id, self._fresh(new, row_id, shown), number)
 
     def _check_corrections(
         self, entry: Entry, shown: Shown, new: list[Decision], label: str

@@ -11,7 +11,9 @@ from mlxq.errors import SetupError
 from mlxq.text import as_text, whole_text
 from mlxq_bulk.cells import is_blank
 from mlxq_bulk.database.database import Database
+from mlxq_bulk.database.erased import erased
 from mlxq_bulk.database.exports import ID, Export, Exports, LineId
+from mlxq_bulk.database.lineage import row_of
 from mlxq_bulk.database.stored_rows import restored
 from mlxq_bulk.decisions import items_of
 from mlxq_bulk.edits.finder import Finder
@@ -104,14 +106,18 @@ class Matching:
             SELECT number, row, export, line, extra, cells FROM saved LEFT JOIN rows ON id = row
             WHERE number > :after AND row IS NOT NULL ORDER BY number
         """
-        for number, _, export, stored, extra, cells in db.pages(query, 0):
+        for number, row_id, export, stored, extra, cells in db.pages(query, 0):
             line, layout = pickle.loads(stored), self._exports[export].layout
-            if cells is None:
+            columns = [name for name in layout.inputs if name in line.cells]
+            if cells is not None:
+                own = restored("", extra, cells).cells
+            elif version := erased(db, row_id):
+                own = row_of(db, version.row).cells
+                columns = [name for name in columns if name in version.columns]
+            else:
                 self._notice(line.label, "its row has been pruned, so it is not kept")
                 db.execute("DELETE FROM saved WHERE number = ?", [number])
                 continue
-            own = restored("", extra, cells).cells
-            columns = [name for name in layout.inputs if name in line.cells]
             if not all(self._agrees(name, line.cells[name], own.get(name)) for name in columns):
                 db.execute("UPDATE saved SET is_odd = 1 WHERE number = ?", [number])
                 odd.append(number)
@@ -133,6 +139,8 @@ class Matching:
             )
             return
         columns = [name for name in layout.inputs if name in line.cells]
+        if version := erased(db, row_id):
+            row_id, columns = version.row, [name for name in columns if name in version.columns]
         key = self._finder.key(
             line.cells, columns, is_short=item_number(line, self._exports[export]) > 1
         )

@@ -94,6 +94,18 @@ class RowEdits:
         ids = {number: item for number, item in ids.items() if item not in deleted}
         return found + self._remarks(recorded.marks, lines, ids, list(items))
 
+    def notes(self, shown: Review, lines: list[Line]) -> list[Decision]:
+        """Return only the edits of a person's own columns, for which no answer is needed."""
+        items = [] if self._whole is None else shown.item_ids(self._whole)
+        ids = {line.saved.number: self._item_of(line, items) for line in lines}
+        return list(self._notes(shown, lines, ids, items))
+
+    def missing_items(self, shown: Review, lines: list[Line]) -> list[int]:
+        """Return the numbers of the items that have no line."""
+        ids = list(self._items(shown))
+        found = {self._item_of(line, ids) for line in lines}
+        return [at for at, item in enumerate(ids, start=1) if item not in found and len(ids) > 1]
+
     def covers(self, decision: Decision, items: set[str | None]) -> bool:
         """Return whether the table still has the cell of an earlier save's decision."""
         if decision.kind == "correct" and decision.item:

@@ -111,7 +111,7 @@ class Run:
             if self._has_other_rows and before.setup and self._source.format == "folder":
                 notices.say_what_became_of_files(self.view)
             name_other_edits(db, output.path)
-            pruning.prune(db, options.prune, self._began)
+            pruning.prune(self.view, options.prune, self._began)
         if self._source.has_changed():
             db.save(has_input_changed=True)
             log.warning(

@@ -108,6 +108,7 @@ def start_afresh(db: Database, output: Path) -> None:
             *(f"{count:,}", aside, output, FILE, output),
         )
     with db.holding_still(), db.transaction():
-        for table in ("places", "rows", "answers", "parts", "exports", "shown", "decisions"):
+        of_rows = ("places", "rows", "erased")
+        for table in (*of_rows, "answers", "parts", "exports", "shown", "decisions"):
             db.execute(f"DELETE FROM {table}")
         db.save(**dict(type(db.state)()))
