@@ -12,7 +12,7 @@ import pytest
 import mlxq
 from mlxq_bulk.database.exports import Exports
 from tests.bulk.test_resume import Killed
-from tests.released.run_scenes import ORDER, SHOP, edit_table, read_table, save_table
+from tests.released.run_scenes import ORDER, PAGE, SHOP, edit_table, read_table, save_table
 from tests.released.test_runs import CORRECTED, cells, corrected
 
 
@@ -122,3 +122,45 @@ def test_what_was_typed_in_the_runs_columns_before_the_upgrade_is_kept(enter, su
     mlxq.extract("in.csv", output, **SHOP)
     assert [each for each in read_table(output)[0] if each.endswith("_note")] == ["error_note"]
     assert f"{name}|ask Bob" in cells(output, "id", "error_note")
+
+
+@pytest.mark.parametrize("is_refused_first", [False, True])
+def test_a_file_that_was_renamed_before_the_upgrade_keeps_its_corrections(enter, is_refused_first):
+    enter("pages")
+    Path("in/b.pdf").rename("in/z.pdf")
+    if is_refused_first:
+        with pytest.raises(mlxq.SetupError, match="--update"):
+            mlxq.extract("in", "out.csv", **PAGE)
+    mlxq.extract("in", "out.csv", update=True, **PAGE)
+    assert cells("out.csv", "file", "name", "total")[2:] == ["z.pdf|Birch|21", "z.pdf|Cypress|30"]
+
+
+def test_a_file_that_shares_only_a_page_gets_no_correction(enter):
+    enter("pages")
+    Path("in/b.pdf").unlink()
+    Path("in/z.txt").write_text("Birch 20\fElm 50")
+    mlxq.extract("in", "out.csv", update=True, **PAGE)
+    assert cells("out.csv", "file", "name", "total")[2:] == ["z.txt|Birch|20", "z.txt|Elm|50"]
+
+
+def test_each_file_that_cannot_be_recognised_is_named_and_its_work_waits(enter, caplog):
+    enter("pages")
+    Path("in/b.pdf").rename("b.pdf")
+    Path("in/c.pdf").rename("in/z.pdf")  # It has no text to be known by.
+    mlxq.extract("in", "out.csv", update=True, **PAGE)
+    assert "under a new name: b.pdf; c.pdf." in caplog.text
+    Path("b.pdf").rename("in/b.pdf")
+    Path("in/z.pdf").rename("in/c.pdf")
+    mlxq.update("out.csv")
+    assert cells("out.csv", "name", "total")[1:] == ["Birch|21", "Cypress|30", "Typed|5"]
+
+
+def test_each_item_whose_line_was_deleted_before_the_upgrade_is_named(enter, caplog):
+    """That release said that such a line comes back, so deleting it may have meant nothing."""
+    enter("exploded")
+    save_table("out.xlsx", [row for row in read_table("out.xlsx") if row["items.name"] != "cup"])
+    mlxq.extract("in.csv", "out.xlsx", **ORDER)
+    assert "item 1 of the document in row 2 (the input's line 2); item 1 of the" in caplog.text
+    save_table("out.xlsx", read_table("out.xlsx")[1:])
+    mlxq.update("out.xlsx")
+    assert cells("out.xlsx", "items.name")[:3] == ["ink", "pad", "cup"]

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,13 +12,17 @@ from mlxq.text import as_text, folded
 from mlxq_bulk.database import lineage
 from mlxq_bulk.database.database import Database
 from mlxq_bulk.database.stored_rows import file_and_page, label_of, name_of, restored, stored
-from mlxq_bulk.rows import Row
+from mlxq_bulk.rows import FileFacts, Row
 
 ROOM = 12
 """Places are this many bits apart, so that a document's pages fit once it is converted."""
 FIRST = -(1 << 62)
 """It comes before every place."""
 _FILE_NAME = "json_extract(CAST(cells AS TEXT), '$.file')"
+_HAS_ONLY_A_NAME = """
+    file IS NOT NULL AND json_extract(extra, '$.file[0]') || json_extract(extra, '$.file[1]') = ''
+"""
+"""Such a row has no bytes or text on record, so it is known by its cells alone."""
 
 
 class StagedInput:
@@ -101,6 +106,9 @@ class StagedInput:
 
     def _replace_places(self) -> None:
         db, first = self._db, self._db.state.next_row
+        same = "SELECT digest FROM staged WHERE cells = rows.cells"
+        which = f"{_HAS_ONLY_A_NAME} AND EXISTS ({same})"
+        db.execute(f"UPDATE OR IGNORE rows SET digest = ({same}) WHERE {which}")
         # SQLite builds an index far faster than it adds rows to one in random order.
         indexes = ["places_by_row", *["rows_by_digest"] * (first == 1)]
         creations = [db.value("SELECT sql FROM sqlite_master WHERE name = ?", n) for n in indexes]
@@ -207,6 +215,10 @@ def drop_archived(db: Database, patterns: list[str]) -> None:
 def add_row(db: Database, row: Row, occurrence: int = 1) -> int:
     """Return the id of a row, which is added as a dropped one if the run has never had it."""
     (digest, extra, cells), (file, page) = stored(row), file_and_page(row)
+    if row.file and row.file.digest and not row.file.text_digest:
+        known = f"UPDATE OR IGNORE rows SET digest = ? WHERE file = ? AND {_HAS_ONLY_A_NAME}"
+        by_name = file_and_page(replace(row, file=FileFacts()))[0]
+        db.execute(f"{known} AND cells = ?", [digest, by_name, cells])
     find = "SELECT id FROM rows WHERE digest = ? AND occurrence = ?"
     if (row_id := db.value(find, digest, occurrence)) is None:
         row_id = db.state.next_row

@@ -29,12 +29,12 @@ from mlxq_bulk.database.kept import Documents, Parts
 from mlxq_bulk.database.stored_rows import label_of, restored, stored
 from mlxq_bulk.database.view import IS_DECIDED, View
 from mlxq_bulk.edits.intake import conflict, take_edits
-from mlxq_bulk.migration import corrections
+from mlxq_bulk.migration import corrections, renames
 from mlxq_bulk.migration.folder import OldFolder, OldLine, is_due, read_json
 from mlxq_bulk.migration.tables import OldTables
 from mlxq_bulk.plans.extraction import ExtractionPlan
 from mlxq_bulk.readers.source import Source
-from mlxq_bulk.rows import Row, digest
+from mlxq_bulk.rows import FileFacts, Row, digest
 from mlxq_bulk.runner import Model, job_id_of
 from mlxq_documents.conversions import Converted, Document
 from mlxq_documents.pages import Page
@@ -71,6 +71,8 @@ def migrate(view: View, output: Path, command: Command | None) -> bool:
             saved = take_edits(db, view, output, exports, view.plan.job.locale, undoes=True)
             if saved.export.layout.marks.get(APPROVED) not in saved.frame.columns:
                 db.execute("DELETE FROM decisions WHERE json_extract(json, '$[0]') = 'approve'")
+        if command:
+            renames.name_the_missing(view)
         if corrections.OF_ITEMS in view.own_columns():
             message = (
                 "%s has a column %r with a cell for each item. It is kept as %r, and approves"
@@ -114,6 +116,7 @@ class _Migration:
         self._answers = Answers(view.db)
         self._digests = digests_of(view.plan.settings())
         self._has_files = bool(command and command.source.format == "folder")
+        self._renamed: dict[bytes, FileFacts] = {}
 
     def run(self) -> None:
         db, old, command = self._db, self._old, self._command
@@ -125,6 +128,8 @@ class _Migration:
             self._take_documents(command)
         with db.transaction(is_durable=True):
             self._read_input()
+            if self._has_files:
+                self._renamed = renames.files_of(old.lines(), self._present())
             of_input = {name: settings.pop(name) for name in _OF_THE_INPUT if name in settings}
             self._is_same_input = bool(
                 command and of_input["input"] == digest_of(command.source.digest)
@@ -193,7 +198,9 @@ class _Migration:
         for found in self._db.execute(query, [digest(line.input)]).fetchall():
             if shown.items() <= (row := restored(*found)).shown.items():
                 return row
-        return corrections.old_row(line.input, self._has_files, shown)
+        row = corrections.old_row(line.input, self._has_files, shown)
+        row.file = self._renamed.get(digest(line.input), row.file)
+        return row
 
     def _take_lines(self, setup: Setup) -> int:
         db, columns, count, are_present = self._db, dict[str, Any](), 0, True
@@ -203,7 +210,7 @@ class _Migration:
             columns |= row.cells
             are_present &= bool(row.file and row.file.digest)
         db.state.columns = list(columns)
-        if self._command and are_present and not self._old.state.ids_follow_rows:
+        if self._command and are_present and not (self._renamed or self._old.state.ids_follow_rows):
             # 7766342 knew a folder by its files' texts, and not by their bytes.
             db.state.input["input"] = digest_of(self._command.source.digest)
         return count
