@@ -191,13 +191,13 @@ def test_each_tool_has_its_own_rule_for_a_parameter(batch, monkeypatch, form, ca
         assert generation.text.value == call % (name, given)
 
 
-def test_a_real_model_ends_its_lists():
-    schema = record(tags=list_of(["card", "card lost", "fee", "transfer", "refund"], minItems=1))
+def test_a_real_model_that_repeats_itself_ends_its_list():
     real = Stepper(str(smol_folder()))
+    fields = {"prompt": "Tag each word: fee fee fee fee", "show_schema": False, "max_tokens": 30}
+    schemas = (list_of(minItems=1, uniqueItems=False), list_of(minItems=1))
     try:
-        texts = ["My card, my card! Where is my card?", "A fee, a fee and another fee."]
-        jobs = [real.add(prompt=f"Tag each word: {t}", json_schema=schema) for t in texts]
-        for result in real.finish(*jobs):
-            assert len(tags := result.parsed["tags"]) == len(set(tags))
+        repeating, once = real.finish(*(real.add(**fields, json_schema=s) for s in schemas))
     finally:
         real.close()
+    assert repeating.text.count('"fee"') > 1
+    assert once.parsed == ["fee"]
