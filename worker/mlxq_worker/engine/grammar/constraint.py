@@ -119,7 +119,7 @@ class Constraint:
         start = time.thread_time()
         self.matcher.fill_next_token_bitmask(allowed)
         self.mask_seconds = time.thread_time() - start
-        return allowed.ravel()
+        return allowed.ravel() & self._vocabulary.known  # xgrammar may set bits past the last id.
 
     def accept(self, token: int) -> Written | None:
         """Move on by a token, or return None if the grammar does not allow it."""

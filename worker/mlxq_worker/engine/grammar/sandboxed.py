@@ -53,7 +53,7 @@ def bare_xgrammar() -> Any:
 class Functions:
     def __init__(self, pieces: list[str], eos: list[int]) -> None:
         self._core = core = bare_xgrammar()
-        self._words = -(-len(pieces) // 32)
+        self._size = len(pieces)
         raw = [piece.encode("latin-1") for piece in pieces]
         info = core.TokenizerInfo(raw, 0, None, eos or None, False)
         self._compiler = core.GrammarCompiler(info, 2, False, -1, False)
@@ -113,13 +113,15 @@ class Functions:
     def _is_slow(self, grammar: Any) -> bool:
         """Time the masks on a random walk. A grammar that hangs or crashes early does so here."""
         matcher = self._core.GrammarMatcher(grammar, None, False, -1, None)
-        mask, choose = np.empty((1, self._words), np.int32), random.Random(0).choice
+        mask, choose = np.empty((1, -(-self._size // 32)), np.int32), random.Random(0).choice
         times: list[float] = []
         while len(times) < TRIAL_TOKENS and sum(times) < TRIAL_SECONDS:
             start = time.thread_time()
             matcher.fill_next_token_bitmask(mask, 0, False)
             times.append(time.thread_time() - start)
-            allowed = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little"))
+            # xgrammar may set the bits of the last word that are past the vocabulary.
+            bits = np.unpackbits(mask.view(np.uint8), count=self._size, bitorder="little")
+            allowed = np.flatnonzero(bits)
             if len(allowed):
                 matcher.accept_token(int(allowed[choose(range(len(allowed)))]), False)
             if not len(allowed) or matcher.is_terminated():

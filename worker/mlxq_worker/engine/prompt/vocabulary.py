@@ -4,12 +4,14 @@ import bisect
 import functools
 import itertools
 import secrets
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
 import xgrammar
 from numpy.typing import NDArray
 
+from mlxq.errors import JobError
 from mlxq_worker.engine.prompt.markers import Markers
 from mlxq_worker.engine.prompt.tool_format import ToolFormat
 
@@ -28,20 +30,30 @@ _SPLIT_TOKENS = 32
 
 class Vocabulary:
     def __init__(self, tokenizer: Any, size: int) -> None:
-        """`size` is the width of the model's head, which is often past the tokenizer's end."""
+        """`size` is the width of the model's head, which may end before or after the tokenizer."""
         self._tokenizer = tokenizer
         self.hf_tokenizer = tokenizer._tokenizer  # noqa: SLF001 (mlx-lm has no public way to it)
         self.size = size
         self.eos = frozenset(token for token in tokenizer.eos_token_ids if token < size)
-        self.markers = Markers.of(tokenizer)
+        markers = Markers.of(tokenizer)
+        self.markers = markers if markers and max(markers.tokens) < size else None
 
+        ids = tokenizer.get_vocab().values()
         info = xgrammar.TokenizerInfo.from_huggingface(
-            self.hf_tokenizer, vocab_size=size, stop_token_ids=sorted(self.eos) or None
+            self.hf_tokenizer,
+            vocab_size=max(size, max(ids) + 1),
+            stop_token_ids=sorted(self.eos) or None,
         )
         self.adds_leading_space = info.add_prefix_space
-        self.pieces = info.decoded_vocab
+        pieces = info.decoded_vocab
+        self.pieces = pieces[:size]
         """The bytes that each token adds. A control token adds none, unless tool calls use it."""
         added = tokenizer.added_tokens_decoder
+        self._lacking = {
+            token: added[token].content.encode() if token in added else piece
+            for token, piece in enumerate(pieces[size:], size)
+        }
+        """The text of each token that the tokenizer has and the model lacks."""
         control = {token for token, entry in added.items() if entry.special} | self.eos
         self.marker_tokens = frozenset(self.markers.tokens & added.keys() if self.markers else ())
         """The tokens that serve only to open or close thinking."""
@@ -61,7 +73,7 @@ class Vocabulary:
         ]
 
         known = np.zeros(-(-size // 32) * 32, dtype=np.uint8)
-        known[[token for token in tokenizer.get_vocab().values() if token < size]] = 1
+        known[[token for token in ids if token < size]] = 1
         self.known: Bitmask = np.packbits(known, bitorder="little").view(np.int32)
         self.is_padded = not known[:size].all()
 
@@ -74,9 +86,12 @@ class Vocabulary:
         self._line_break = len(self.encode("\n"))
 
     def encode(self, text: str, special_tokens: bool = False) -> list[int]:
+        """Return a text's tokens. One that the model lacks is spelled with those that it has."""
         tokens: list[int] = self._tokenizer.encode(
             text, add_special_tokens=special_tokens, verbose=False
         )
+        if self._lacking and max(tokens, default=0) >= self.size:
+            return [part for token in tokens for part in self._within_head(token)]
         return tokens
 
     def quoted(self, text: str) -> str:
@@ -127,6 +142,18 @@ class Vocabulary:
         found = itertools.takewhile(lambda token: pieces[token].startswith(text), tokens[start:])
         return list(map(int, found))
 
+    def _within_head(self, token: int) -> Iterator[int]:
+        if token < self.size:
+            yield token
+        rest = self._lacking.get(token, b"")
+        while rest:
+            if (first := self.first_token(rest, -1)) < 0:
+                name = self._tokenizer.convert_ids_to_tokens(token)
+                message = f"the model lacks its tokenizer's token {name!r}; leave that text out"
+                raise JobError("invalid_job", message)
+            yield first
+            rest = rest.removeprefix(self.pieces[first])
+
     def _spelled(self, piece: bytes) -> list[int]:
         tokens, key = cast(list[int], self._by_piece), self.pieces.__getitem__
         start = bisect.bisect_left(tokens, piece, key=key)
@@ -145,7 +172,7 @@ class Vocabulary:
         start = len(tokens)
         while rest and start:
             start -= 1
-            piece = self.pieces[tokens[start]] if tokens[start] < self.size else b""
+            piece = self.pieces[tokens[start]]
             if not piece or not rest.endswith(piece):
                 return ()
             rest = rest[: -len(piece)]
