@@ -9,6 +9,7 @@ from mlxq.result import Result, leaves_of, pointer_of
 TEXT = "My card is gone. The card lost its chip. There was a fee on the card."
 SPANS = [(0, 40), (17, len(TEXT))]
 LABELS = {"enum": ["card", "card lost", "fee"]}
+BOOL = {"type": "boolean"}
 
 
 def merged(rule, *values, confidences=(0.9, 0.9)):
@@ -39,3 +40,22 @@ def test_a_choice_that_several_parts_give_comes_once(items, keywords):
 def test_a_list_that_means_its_repeats_keeps_them(keywords):
     rule = {"type": "array", "items": LABELS, **keywords}
     assert merged(rule, ["card"], ["fee", "card"]).answer == {"a": ["card", "fee", "card"]}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    "rule",
+    [BOOL, {"type": ["boolean", "null"]}, {"anyOf": [BOOL, {"type": "null"}]}],
+)
+def test_one_true_beats_a_surer_false(rule, step):
+    merge = merged(rule, *[False, True][::step], confidences=[0.99, 0.6][::step])
+    assert (merge.answer, merge.confidence) == ({"a": True}, {"/a": 0.6})
+    assert [each.value for each in merge.disagreements["/a"]] == [True, False]
+
+
+def test_a_nested_bool_is_true_if_one_part_says_so():
+    rule = {"anyOf": [{"properties": {"b": BOOL, "c": BOOL}}, {"type": "null"}]}
+    values = {"b": False, "c": False}, {"b": True, "c": None}
+    merge = merged(rule, *values, confidences=(0.99, 0.6))
+    assert merge.answer == {"a": {"b": True, "c": False}}
+    assert list(merge.disagreements) == ["/a/b"]

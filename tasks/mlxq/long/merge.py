@@ -84,6 +84,9 @@ class Merge:
             alike[each.spelling].append(each)
         bests = {max(group, key=lambda each: each.support): len(group) for group in alike.values()}
         ranked = sorted(bests, key=lambda each: (each.support, bests[each]), reverse=True)
+        if all(isinstance(each.value, bool) for each in ranked):
+            # A part that lacks the clause answers false, however sure it is.
+            ranked.sort(key=lambda each: not each.value)
         if len(ranked) > 1:
             self.disagreements[pointer_of(path)] = [e.candidate for e in ranked[:MAX_CANDIDATES]]
         return self._take(ranked[0], path)
