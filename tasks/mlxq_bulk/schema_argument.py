@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from mlxq.errors import SetupError
 from mlxq.files import read_json
 from mlxq.schemas import schema_of
+from mlxq_bulk.stray_marks import check_choices, check_name, check_type
 
 SchemaArgument = str | Path | dict[str, Any] | type[BaseModel]
 
@@ -88,6 +89,7 @@ def _from_short_form(text: str) -> dict[str, Any]:
             raise SetupError(f"--schema: an object needs a name and a colon, unlike {field!r}")
         if not name or name in properties:
             raise SetupError(f"--schema: each field needs a name of its own, unlike {field!r}")
+        check_name(name)
         ways = [way for way in _split(kind, "|") if way.strip() not in ("None", "null")]
         is_optional |= len(ways) < len(_split(kind, "|"))
         rule = _rule(name, "|".join(ways).strip() or "str")
@@ -104,8 +106,11 @@ def _rule(name: str, kind: str) -> dict[str, Any]:
     if re.fullmatch(r"\{.*\}", kind, re.DOTALL) and len(_split(kind, "|")) == 1:
         return _from_short_form(kind[1:-1])
     if "|" in kind and "{" not in kind:
-        return {"enum": list(dict.fromkeys(filter(None, map(str.strip, kind.split("|")))))}
+        choices = list(dict.fromkeys(filter(None, map(str.strip, kind.split("|")))))
+        check_choices(name, choices)
+        return {"enum": choices}
     if kind.lower() not in _TYPES:
+        check_type(name, kind)
         raise SetupError(
             f"--schema: {name} has the unknown type {kind!r}. The types are str, int, float, bool, "
             "date, choices such as a|b and objects such as {a, b:int}, with [] after one for a "
