@@ -53,6 +53,12 @@ class _MemoryStore:
         self.revoked: list[str] = []
 
     def send(self, job_id: str, job: AnyJob, **options: Any) -> None:
+        for name in ("link", "link_error"):
+            if options.get(name):
+                raise AssertionError(
+                    f"the fake runs no Celery tasks, so it cannot honour {name}. Test the linked "
+                    "task by itself, or use a real worker"
+                )
         self.jobs.append(job)
         if not self._answers:
             raise AssertionError(f"the fake has no answer left for job {len(self.jobs)}")
@@ -86,6 +92,9 @@ class _MemoryStore:
 
 def _result(job_id: str, job: AnyJob, answer: Answer) -> Result:
     if isinstance(answer, Result):
+        is_text = answer.text and answer.finish_reason == "stop" and not answer.tool_calls
+        if is_text and isinstance(job, Job):
+            _require_possible(job, answer.text)
         return answer.model_copy(update={"id": job_id})
     if isinstance(answer, JobError):
         return Result.refusal(job_id, "fake", answer)
@@ -97,6 +106,7 @@ def _result(job_id: str, job: AnyJob, answer: Answer) -> Result:
     if isinstance(answer, BaseModel):
         answer = answer.model_dump(mode="json", by_alias=True)
     text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+    _require_possible(job, text)
     parsed = None if job.json_schema is None else json.loads(text)
     said = {"text": text, "parsed": parsed, "metadata": job.metadata}
     if job.cite:
@@ -104,6 +114,40 @@ def _result(job_id: str, job: AnyJob, answer: Answer) -> Result:
             text if job.choices else parsed, job.source_text, job.locale
         )
     return Result(id=job_id, model="fake", finish_reason="stop", **said)
+
+
+def _require_possible(job: Job, text: str) -> None:
+    """Refuse an answer that the job's constraint would keep a model from writing."""
+    if job.choices is not None and text not in job.choices:
+        problem = f"is not among the choices {job.choices!r:.200}"
+    elif job.regex is not None and not _may_match(job.regex, text):
+        problem = f"does not match the regex {job.regex!r:.200}"
+    elif job.json_schema is not None and not _is_json(text):
+        problem = "is not JSON, and the job has a schema"
+    else:
+        return
+    raise AssertionError(
+        f"the fake's answer {text!r:.200} {problem}, so no worker could give it. Give one that "
+        "fits, or a JobError to test a failure"
+    )
+
+
+def _may_match(pattern: str, text: str) -> bool:
+    """A worker reads ECMAScript's patterns, so one that `re` cannot read is not checked."""
+    # In ECMAScript, \w and \d are ASCII and \s is not.
+    flags = re.DOTALL if r"\s" in pattern.lower() else re.DOTALL | re.ASCII
+    try:
+        return "[:" in pattern or re.fullmatch(pattern, text, flags) is not None
+    except (re.error, ValueError):
+        return True
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.dumps(json.loads(text), allow_nan=False)
+    except ValueError:
+        return False
+    return True
 
 
 def _words(result: Result) -> list[Entry]:

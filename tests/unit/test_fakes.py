@@ -1,9 +1,10 @@
 import asyncio
 
+import celery
 import pydantic
 import pytest
 
-from mlxq import JobError, JobRevoked
+from mlxq import JobError, JobRevoked, Result
 from mlxq.testing import FakeAsyncClient, FakeClient
 
 
@@ -45,3 +46,39 @@ def test_vectors_are_answers_too():
     client = FakeClient([0.5, 1.0], [[1.0], [2.0]])
     assert (client.embed("a"), client.embed(["b", "c"])) == ([0.5, 1.0], [[1.0], [2.0]])
     assert [job.input for job in client.jobs] == [["a"], ["b", "c"]]
+
+
+@pytest.mark.parametrize(
+    ("answer", "fields", "message"),
+    [
+        ("maybe", {"choices": ["yes", "no"]}, "'maybe' is not among the choices"),
+        (lambda job: "maybe", {"choices": ["yes", "no"]}, "not among"),
+        (Result(id="", model="m", finish_reason="stop", text="b"), {"choices": ["a"]}, "not among"),
+        ("12 eggs", {"regex": r"\d+"}, "does not match the regex"),
+        ("José", {"regex": r"\w+"}, "does not match"),
+        ("Rex", {"schema": Pet}, "is not JSON"),
+        ({"a": float("nan")}, {"schema": {"type": "object"}}, "is not JSON"),
+    ],
+)
+def test_an_answer_that_no_worker_could_give_is_refused(answer, fields, message):
+    with pytest.raises(AssertionError, match=message):
+        FakeClient(answer).generate("a", **fields)
+    with pytest.raises(AssertionError, match=message):
+        list(FakeClient(answer).map(["a"], **fields))
+    with pytest.raises(AssertionError, match=message):
+        asyncio.run(FakeAsyncClient(answer).submit("a", **fields))
+
+
+def test_an_answer_that_fits_its_constraint_is_given():
+    client = FakeClient("no", "a\nb", "José")
+    assert client.generate("a", choices=["yes", "no"]).text == "no"
+    assert client.generate("a", regex="a.b").text == "a\nb"
+    assert client.generate("a", regex=r"\p{L}+").text == "José"
+
+
+@pytest.mark.parametrize("name", ["link", "link_error"])
+def test_a_link_is_refused_since_it_would_never_run(name):
+    client = FakeClient("a")
+    with pytest.raises(AssertionError, match=f"cannot honour {name}\\."):
+        client.submit("a", **{name: celery.signature("app.save")})
+    assert not client.jobs
