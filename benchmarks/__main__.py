@@ -39,6 +39,7 @@ class Section(StrEnum):
     http = auto()
     schemas = auto()
     values = auto()
+    questions = auto()
     scans = auto()
     images = auto()
     vision = auto()

@@ -254,9 +254,14 @@ class Sections:
         if self.against:
             with checked_out(self.against):
                 typed[f"typed, at {self.against}"] = values.run(workload, is_typed=True)
-        typed["typed"] = values.run(workload, is_typed=True)
-        typed["typed, as printed"] = cited = values.run(workload, True, **values.AS_PRINTED)
+        typed["as_printed=false"] = values.run(workload, is_typed=True, as_printed=False)
+        typed["plain Celery, no option"] = values.run(workload, is_typed=True)
+        typed["extract, no locale"] = values.by_extract(workload)
+        typed["locale=en_GB"] = cited = values.run(workload, True, **values.IN_BRITAIN)
         values.report(workload, copied, typed, cited)
+
+    def questions(self) -> None:
+        values.questions(self.workloads.model)
 
     def scans(self) -> None:
         if folder := self._beside("receipts"):

@@ -3,17 +3,26 @@
 The rows' `gold` has a `date` and a `total` as they are printed, with the day first.
 """
 
+import json
+import math
 import re
+import tempfile
+from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from dateutil import parser
 
+import mlxq
 from benchmarks import through_queue
+from benchmarks.questions import Question, printed, worked_out
 from benchmarks.report import console, print_table
 from benchmarks.workload import Workload
 
 TYPED = {"date": {"type": "string", "format": "date"}, "total": {"type": "number"}}
-AS_PRINTED = {"as_printed": True, "locale": "en_GB", "cite": True}
+IN_BRITAIN = {"locale": "en_GB", "cite": True}
+
+_OUTCOMES = ("right", "right, marked", "wrong, marked", "wrong", "failed")
 
 Results = list[dict[str, Any]]
 
@@ -24,6 +33,41 @@ def run(workload: Workload, is_typed: bool, **fields: Any) -> Results:
     with through_queue.serving(workload.model) as app:
         jobs = [{**job, "json_schema": schema, **fields} for job in workload.jobs]
         return [handle.get() for handle in [through_queue.send(app, job) for job in jobs]]
+
+
+def by_extract(workload: Workload) -> Results:
+    """Run the same jobs as the rows of `mlxq.extract`, with no locale."""
+    job = workload.jobs[0]
+    options = {name: job[name] for name in ("system", "show_schema", "max_tokens")}
+    schema = {**job["json_schema"], "properties": job["json_schema"]["properties"] | TYPED}
+    rows = [{"text": each["prompt"]} for each in workload.jobs]
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "out.jsonl")
+        mlxq.extract(rows, output, schema=schema, model=workload.model, **options)
+        lines = map(json.loads, output.read_bytes().splitlines())
+        return [line | {"parsed": line["output"]} for line in lines]
+
+
+def questions(model: str) -> None:
+    """Compare the default with typed numbers, on numbers to work out and on amounts to copy."""
+    rows = []
+    with through_queue.serving(model) as app:
+        for name, asked in {"worked out": [*worked_out()], "printed": [*printed()]}.items():
+            for way, fields in {"as_printed=false": {"as_printed": False}, "default": {}}.items():
+                before = through_queue.statistics_of(app)["pool"]["retries"]
+                handles = [through_queue.send(app, each.job | fields) for each in asked]
+                counts = Counter(map(_outcome, asked, (handle.get() for handle in handles)))
+                twice = through_queue.statistics_of(app)["pool"]["retries"] - before
+                rows.append([f"{name}, {way}", *(str(counts[n]) for n in _OUTCOMES), str(twice)])
+    print_table(["", *_OUTCOMES, "generated twice"], rows)
+
+
+def _outcome(question: Question, result: dict[str, Any]) -> str:
+    if result["error"]:
+        return "failed"
+    is_right = math.isclose(result["parsed"][question.key], question.right)
+    is_marked = any(each["ambiguous"] for each in (result["printed"] or {}).values())
+    return ("right" if is_right else "wrong") + ", marked" * is_marked
 
 
 def report(workload: Workload, copied: Results, typed: dict[str, Results], cited: Results) -> None:

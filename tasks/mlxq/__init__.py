@@ -7,13 +7,14 @@ if TYPE_CHECKING:
     from mlxq.client.asynchronous import AsyncClient, AsyncHandle
     from mlxq.client.blocking import Client, Handle
     from mlxq.client.extracted import Extracted
-    from mlxq.errors import GaveUp, JobError, SetupError
+    from mlxq.errors import AmbiguousValueWarning, GaveUp, JobError, SetupError
     from mlxq.events import Event
     from mlxq.job import EmbedJob, Job
     from mlxq.result import JobRevoked, Result
     from mlxq_api.bulk import export, extract, update
 
 __all__ = [
+    "AmbiguousValueWarning",
     "AsyncClient",
     "AsyncHandle",
     "Client",
@@ -36,7 +37,7 @@ _MODULES = {
     "mlxq.client.asynchronous": ("AsyncClient", "AsyncHandle"),
     "mlxq.client.blocking": ("Client", "Handle"),
     "mlxq.client.extracted": ("Extracted",),
-    "mlxq.errors": ("GaveUp", "JobError", "SetupError"),
+    "mlxq.errors": ("AmbiguousValueWarning", "GaveUp", "JobError", "SetupError"),
     "mlxq.events": ("Event",),
     "mlxq.job": ("EmbedJob", "Job"),
     "mlxq.result": ("JobRevoked", "Result"),

@@ -14,6 +14,7 @@ Code = Literal[
     "context_exceeded",
     "cut_short",
     "constraint_failed",
+    "value_unreadable",
     "timeout",
     "engine_error",
     "worker_crashed",
@@ -41,6 +42,10 @@ class JobError(Exception):
             return error
         log.error("job %s: %s raised", job_id, activity, exc_info=error)
         return JobError("engine_error", f"{activity} raised {type(error).__name__}")
+
+
+class AmbiguousValueWarning(UserWarning):
+    """An instance has a value that could not be read for certain, and has no place to mark it."""
 
 
 class SetupError(Exception):

@@ -1,6 +1,8 @@
 """A job: everything that a producer can ask of one generation, or of one embedding."""
 
 import difflib
+import itertools
+import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -213,7 +215,7 @@ class Job(_TaskFields):
 
     confidence: bool = False
     cite: bool = False
-    as_printed: bool = False
+    as_printed: bool | None = None
     locale: Annotated[str, Field(max_length=64), AfterValidator(_known_locale)] | None = None
     stream: bool = False
     tools: list[Tool] = []
@@ -228,6 +230,8 @@ class Job(_TaskFields):
 
     mlxq.long sets these three fields, because a producer has no tokenizer and no validator.
     """
+    refused: int = Field(default=0, ge=0, le=MAX_ITEMS["messages"])
+    """So many of the last user messages only refuse an earlier answer. `retries` sets it."""
 
     @property
     def conversation(self) -> list[Message]:
@@ -258,10 +262,24 @@ class Job(_TaskFields):
         return self.temperature == 0 or self.top_k == 1 or self.top_p == 0 or self.min_p == 1
 
     @property
+    def reads_as_printed(self) -> bool:
+        """Whether its dates and amounts are copied and converted, as they are by default."""
+        is_possible = self.json_schema is not None and not self.callable_tools
+        return is_possible and self.as_printed is not False
+
+    @property
     def source_text(self) -> str:
         """The text that citations point into: the prompt, or else the last user message."""
         said = (each.text for each in reversed(self.messages or []) if each.role == "user")
-        return self.prompt or next(said, None) or ""
+        return self.prompt or next(itertools.islice(said, self.refused, None), None) or ""
+
+    @property
+    def copied_text(self) -> str:
+        """The text that values are copied from. A last message with no digit only asks for them."""
+        if re.search(r"\d", text := self.source_text) or self.shown_images:
+            return text
+        said = [each.text for each in self.messages or () if each.role != "assistant"]
+        return "\n".join([self.system or "", *(said or [text])])
 
     def with_source_text(self, text: str, **changes: Any) -> Self:
         if self.messages is None:

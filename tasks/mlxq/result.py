@@ -88,13 +88,39 @@ class Citation(BaseModel):
     quote: str
 
 
+REASONS = {
+    "order": "its day and its month may be in either order",
+    "decimal_mark": "its separator may mark decimals or thousands",
+    "sign": "it may be positive or negative",
+    "scale": "what stands beside it may be a scale or a unit",
+    "era": "its century or its calendar is not certain",
+    "language": "one of its words has different meanings in different languages",
+    "no_year": "it has no year, and the text does not settle one",
+    "no_day": "it names a month and no day",
+    "zone": "its time zone is not certain",
+    "qualified": "something beside it may change its value",
+    "miscopied": "the model wrote it in another way than the text prints it",
+    "not_in_source": "the text does not hold this date",
+    "rewritten": "it could not be read, so the model worked its value out",
+    "unreadable": "it could not be read, so its value is null",
+}
+"""Why a value is marked as ambiguous. Each code has the words that a message uses for it."""
+
+
 class Printed(BaseModel):
-    """A number, a date or a time as the model copied it."""
+    """A number, a date or a time as its text prints it."""
 
     text: str
     readings: list[Any]
     """Each valid value that the text has under some locale. The answer has the first."""
     ambiguous: bool = False
+    reason: str | None = None
+    """If the value is ambiguous, this is a key of `REASONS`. An earlier release stored none."""
+
+    @property
+    def doubt(self) -> str:
+        """A sentence's end that says why the value is marked. It quotes nothing of the answer."""
+        return REASONS.get(self.reason or "", "it has several readings")
 
 
 class Candidate(BaseModel):
@@ -129,6 +155,8 @@ class Result(BaseModel):
     confidence: dict[str, float] | None = None
     citations: dict[str, Citation | None] | None = None
     printed: dict[str, Printed] | None = None
+    retries: int = 0
+    """How many earlier answers were refused, and shown to the model together with the reason."""
     parts: list[tuple[int, int]] | None = None
     """The start and the end of each part, if the source text was too long for one job."""
     disagreements: dict[str, list[Candidate]] | None = None
@@ -137,6 +165,11 @@ class Result(BaseModel):
     """An embedding job has a vector for each input, and the places of the inputs that were cut."""
     skipped_inputs: int = 0
     metadata: Any = None
+
+    @property
+    def ambiguous(self) -> dict[str, Printed]:
+        """The values that are marked, by JSON Pointer."""
+        return {at: each for at, each in (self.printed or {}).items() if each.ambiguous}
 
     @property
     def ran_to_its_end(self) -> bool:

@@ -35,6 +35,7 @@ def rounds_of(job: Job, retries: int, refusal: Callable[[Result], object]) -> Ro
     while len(results) <= retries and isinstance(error := refusal(results[-1]), ValidationError):
         job = asking_again(job, results[-1], error)
         results = results + (yield [job])
+        results[-1] = results[-1].model_copy(update={"retries": job.refused})
     return results
 
 

@@ -21,12 +21,12 @@ def problems_of(error: ValidationError) -> list[str]:
 
 def asking_again(job: Job, result: Result, error: ValidationError) -> Job:
     """Return a job that shows the model its answer, and what is wrong with it."""
-    printed = {pointer: each.text for pointer, each in (result.printed or {}).items()}
+    printed = {at: each.text for at, each in (result.printed or {}).items() if each.readings}
     answer = json.dumps(with_leaves(result.parsed, printed), ensure_ascii=False)
     request = "\n".join(
         ["That answer was refused.", *problems_of(error), "Answer again, and correct it."]
     )
-    job = job.model_copy(update={"split": None})
+    job = job.model_copy(update={"split": None, "refused": job.refused + 1})
     if job.raw:
         return job.model_copy(update={"prompt": f"{job.prompt}{answer}\n\n{request}\n\n"})
     turns = [

@@ -27,6 +27,7 @@ class Citation(TypedDict):
 class Printed(TypedDict):
     text: str
     readings: list[Any]
+    reason: NotRequired[str]
 
 
 class Candidate(TypedDict):
@@ -67,6 +68,7 @@ class Answer:
     citations: dict[str, Citation | None] | None = None
     disagreements: dict[str, list[Candidate]] | None = None
     not_in_source: list[str] | None = None
+    retries: int | None = None
     redone: bool | None = None
     edited: list[str] | None = None
     deleted_items: int | None = None
@@ -95,7 +97,7 @@ class Answer:
 
     @property
     def is_cut_off(self) -> bool:
-        """Whether it is a text that stopped at `max_tokens`, and was kept."""
+        """Whether it is a text or a list that stopped at `max_tokens`, and was kept."""
         return self.finish_reason == "length" and not self.error
 
     @property

@@ -61,7 +61,7 @@ def amounts_in(text: str, locale: str | None) -> list[Decimal]:
     if not (found := re.fullmatch(r"([-+(]?)\s*([\d.,'\u2019\s]+?)\s*([-)]?)", bare)):
         return []
     sign = -1 if found[1] in ("-", "(") or found[3] else 1
-    return [sign * Decimal(str(each)) for each in read(found[2], "number", locale).likely]
+    return [sign * Decimal(str(each)) for each in read(found[2], "number", locale).stated]
 
 
 def unguarded(cell: Any) -> Any:
@@ -138,7 +138,7 @@ class CellReader:
             )
         found = read(text, kind, self._locale)
         says_more = kind == "date" and text[: found.start] + text[found.end :].strip(".")
-        return [] if self._is_strict and says_more else found.likely
+        return [] if self._is_strict and says_more else found.stated
 
     def _kind(self, path: Path) -> str | None:
         return next(filter(None, map(kind_of, self._subschemas.at(path))), None)

@@ -46,6 +46,6 @@ def is_same(answer: Any, known: Any, kind: type | None, locale: str | None) -> b
             return own == day.isoformat()
         readings = read(
             as_text(known), "date" if kind is datetime.date else "number", locale
-        ).likely
+        ).stated
         return readings == [own if kind is datetime.date else answer]
     return own == (as_text(TRUTHS.get(text, text)) if kind is bool else text)

@@ -17,10 +17,15 @@ class Tally:
     ran: int = 0
     """`to_run` and `ran` count only the rows of this invocation."""
     cut_off: int = 0
-    """How many answers with no constraint stopped at `max_tokens`."""
+    """How many texts or lists stopped at `max_tokens`, and were kept."""
     seconds: float = 0
     ambiguous: int = 0
-    """How many values have several readings, between which no locale has chosen."""
+    need_locale: int = 0
+    """How many values are in doubt, and how many of those a locale would settle."""
+    not_in_source: int = 0
+    """How many values should have been copied from their text, which does not hold them."""
+    retried: int = 0
+    """How many rows were asked for again, because a class refused their first answer."""
     split: int = 0
     truncated: int = 0
     disputed: int = 0
@@ -51,6 +56,12 @@ class Tally:
         self.duplicates += bool(answer.duplicate_of)
         self.cut_off += answer.is_cut_off
         self.ambiguous += len(answer.ambiguous or ())
+        reasons = (
+            answer.printed[at].get("reason") for at in answer.ambiguous or () if answer.printed
+        )
+        self.need_locale += sum(each in (None, "order", "decimal_mark") for each in reasons)
+        self.not_in_source += len(answer.not_in_source or ())
+        self.retried += bool(answer.retries)
         self.truncated += bool(answer.truncated)
         self.split += bool(answer.parts and not answer.truncated)
         self.disputed += bool(answer.disagreements)

@@ -55,7 +55,7 @@ def test_corrections_survive_sorting_an_update_a_redo_and_other_settings(run, ru
     run("in.csv", None, path.name, update=True, schema="name, on:date", prompt="A {text}")
     assert column(path, "name")[1:] == ["Elm", "A Dune!", "A Ash!"]
     assert str(read(path)[3]["on"]).startswith("2026-03-05")
-    assert set(read(path)[0]) == {
+    assert set(read(path)[0]) - {"not_in_source"} == {
         "id",
         "text",
         "name",

@@ -47,6 +47,7 @@ def test_it_returns_the_same_kind_with_typed_columns_and_leaves_nothing(kind, ca
     assert (type(found), rows_of(frame)) == (type(frame), ROWS)
     first, failed, _ = rows_of(found)
     assert str(first.pop("on")).startswith(str(DAY))
+    assert first.pop("not_in_source") == "n_extracted, on"
     assert first == {**ROWS[0], "n_extracted": 1, "ok": True, "tags": ["a"], "error": None}
     assert (type(first["n_extracted"]), failed["ok"]) == (int, None)
     assert "prompt is empty" in failed["error"]
@@ -201,4 +202,5 @@ def test_any_iterable_of_rows_is_read():
         [Record("ab")],
     ]
     for rows in sources:
-        assert mlxq.extract(rows, schema="n:int") == [{"text": "ab", "n": 2, "error": None}]
+        (row,) = mlxq.extract(rows, schema="n:int")
+        assert row == {"text": "ab", "n": 2, "error": None, "not_in_source": "n"}

@@ -81,7 +81,7 @@ def test_an_excel_table_grows_with_the_rows(path):
     book.save(path)
     mlxq.update(path)
     (table,) = openpyxl.load_workbook(path).active.tables.values()
-    assert (table.ref, table.column_names[-1]) == ("A1:H4", "edited")
+    assert (table.ref, table.column_names[-1]) == ("A1:I4", "edited")
 
 
 def test_a_copy_of_the_sheet_is_left_as_it_is(path):

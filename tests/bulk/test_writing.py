@@ -36,7 +36,8 @@ ANSWER = {
     "place": {"town": "Ely"},
 }
 HEADER = ["Name", "text", "name_extracted", "stars", "price", "day", "tags", "place.town", "error"]
-HEADER += ["approved", "mlxq_id"]
+HEADER += ["not_in_source", "approved", "mlxq_id"]
+INVENTED = "name_extracted, price, day, place.town"
 INPUT = "Name,text\n007,=1+1\n-5,bad\n"
 
 
@@ -55,12 +56,12 @@ def test_a_workbook_has_typed_cells_and_no_formula(reviews, tmp_path):
     sheet = sheet_of(tmp_path / "out.xlsx")
     assert [list(row[:-2]) for row in sheet.values] == [
         HEADER[:-2],
-        ["007", "=1+1", "=A1", 4, 2, datetime.datetime(2026, 1, 2), '["a"]', "Ely", None],
-        ["-5", "bad", *[None] * 6, "cut_short: oh"],
+        ["007", "=1+1", "=A1", 4, 2, datetime.datetime(2026, 1, 2), '["a"]', "Ely", None, INVENTED],
+        ["-5", "bad", *[None] * 6, "cut_short: oh", None],
     ]
     assert {cell.data_type for cell in sheet[2][:3]} == {"s"}
-    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", "A1:K3")
-    assert (sheet["K1"].value, sheet.column_dimensions["K"].hidden) == ("mlxq_id", True)
+    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", "A1:L3")
+    assert (sheet["L1"].value, sheet.column_dimensions["L"].hidden) == ("mlxq_id", True)
 
 
 def test_a_csv_guards_what_would_be_a_formula_and_says_so(reviews, tmp_path, caplog):
@@ -68,7 +69,7 @@ def test_a_csv_guards_what_would_be_a_formula_and_says_so(reviews, tmp_path, cap
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         header, first, second = csv.reader(file)
     assert (header, second[0]) == (HEADER, "-5")
-    assert first[:-2] == ["007", "'=1+1", "'=A1", "4", "2", "2026-01-02", '["a"]', "Ely", ""]
+    assert first[:-3] == ["007", "'=1+1", "'=A1", "4", "2", "2026-01-02", '["a"]', "Ely", ""]
     assert "2 cell(s) would open as formulas" in caplog.text
 
 

@@ -164,7 +164,7 @@ RECEIPT = record(date=DATE, total=NUMBER)
 
 def test_values_are_copied_as_printed_converted_and_cited(wanting):
     text = "Birch Cafe, 25.12.2018, total 9,50 EUR"
-    asked = {"json_schema": RECEIPT, "as_printed": True, "cite": True, "confidence": True}
+    asked = {"json_schema": RECEIPT, "cite": True, "confidence": True}
     result = wanting('{"date": "25.12.2018", "total": "9,50 EUR"}', prompt=text, **asked)
     assert result.parsed == json.loads(result.text) == {"date": "2018-12-25", "total": 9.5}
     assert result.citations["/total"].model_dump() == {"start": 30, "end": 34, "quote": "9,50"}
@@ -172,16 +172,34 @@ def test_values_are_copied_as_printed_converted_and_cited(wanting):
     assert min(result.confidence.values()) > 0.9
 
 
-def test_the_model_is_shown_the_schema_that_it_has_to_follow(batch):
-    typed = batch.add(prompt="a", json_schema=RECEIPT, as_printed=True, max_tokens=1)
-    plain = batch.add(prompt="a", json_schema=record(date=STRING, total=STRING), max_tokens=1)
-    assert prompt_of(typed) == prompt_of(plain)
+def test_the_model_is_shown_a_date_as_a_string_and_a_number_as_a_number(batch):
+    for prompt in ("Total 5", "Total 5,00"):
+        typed = batch.add(prompt=prompt, json_schema=RECEIPT, max_tokens=1)
+        plain = record(date=STRING, total=NUMBER)
+        assert prompt_of(typed) == prompt_of(
+            batch.add(prompt=prompt, json_schema=plain, max_tokens=1)
+        )
+
+
+def test_a_number_may_be_quoted_only_if_its_text_has_an_amount_that_json_lacks(wanting):
+    asked = {"json_schema": record(total=NUMBER), "instead": ("5", " ")}
+    assert (
+        wanting('{"total": "5,50"}', prompt="Total 5,50", **asked).printed["/total"].text == "5,50"
+    )
+    assert not wanting('{"total": "5.50"}', prompt="Total 5.50", **asked).printed
+
+
+def test_as_printed_false_gives_the_typed_grammar(wanting):
+    asked = {"prompt": "Total (5.50)", "json_schema": record(total=NUMBER)}
+    assert wanting('{"total": 5.50}', **asked).parsed == {"total": -5.5}
+    result = wanting('{"total": 5.50}', as_printed=False, **asked)
+    assert (result.parsed, result.printed) == ({"total": 5.5}, None)
 
 
 @pytest.mark.parametrize(("locale", "date"), [(None, "2021-04-03"), ("en_US", "2021-03-04")])
 def test_without_a_locale_a_value_is_marked_as_ambiguous(wanting, locale, date):
-    asked = {"json_schema": record(date=DATE, count=INTEGER), "as_printed": True, "locale": locale}
-    result = wanting('{"date": "03/04/21", "count": "1.250"}', **asked)
+    asked = {"json_schema": record(date=DATE, count=INTEGER), "locale": locale}
+    result = wanting('{"date": "03/04/21", "count": "1,250"}', prompt="03/04/21: 1,250", **asked)
     assert result.parsed == {"date": date, "count": 1250}
     assert [each.ambiguous for each in result.printed.values()] == [locale is None, False]
 
@@ -192,18 +210,38 @@ def test_the_model_works_out_only_the_values_that_cannot_be_converted(wanting):
         **record(lines={"type": "array", "items": {"$ref": "#/$defs/line"}}),
         "$defs": {"line": line},
     }
-    copied = [{"on": "25.12.2018", "count": "two dozen"}, {"on": "1 May 2019", "count": "n/a"}]
-    typed = [{"on": "2018-12-25", "count": 24}, {"on": "2019-05-01", "count": None}]
+    copied = [{"on": "25.12.2018", "count": "a score"}, {"on": "1 May 2019", "count": "n/a"}]
+    typed = [{"on": "2018-12-25", "count": 20}, {"on": "2019-05-01", "count": None}]
     texts = json.dumps({"lines": copied}), json.dumps({"lines": typed}).replace("2018", "2512")
-    result = wanting(*texts, json_schema=schema, as_printed=True, confidence=True)
+    prompt = "25.12.2018, a score at 1,50. 1 May 2019."
+    result = wanting(*texts, prompt=prompt, json_schema=schema, confidence=True)
     assert result.parsed == {"lines": typed}
-    assert [*result.printed] == ["/lines/0/on", "/lines/1/on"]
+    assert {at: each.reason for at, each in result.ambiguous.items()} == {
+        "/lines/0/count": "rewritten"
+    }
     assert min(result.confidence.values()) > 0.9
 
 
-def test_an_answer_that_is_invalid_once_converted_is_written_afresh(wanting):
-    schema = {"type": "array", "items": NUMBER, "uniqueItems": True}
-    result = wanting('["5", "5.00"]', "[5, 6]", json_schema=schema, as_printed=True)
-    assert (result.parsed, result.printed) == ([5, 6], {})
-    result = wanting('["5", "5.00"]', "[5, 5]", json_schema=schema, as_printed=True)
-    assert result.error.code == "constraint_failed"
+def test_a_second_try_that_contradicts_its_copy_fails_with_a_code_of_its_own(wanting):
+    texts = '{"on": "16 Ventôse 1999"}', '{"on": "1649-03-16"}'
+    result = wanting(*texts, prompt="Signed 16 Ventôse 1999", json_schema=record(on=DATE))
+    assert (result.error.code, result.parsed) == ("value_unreadable", None)
+
+
+def test_an_answer_that_is_invalid_once_converted_is_written_afresh_and_marked(wanting):
+    asked = {
+        "prompt": "5,00",
+        "json_schema": {"type": "array", "items": NUMBER, "uniqueItems": True},
+    }
+    result = wanting('["5", "5,00"]', "[5, 6]", **asked)
+    assert (result.parsed, [*result.ambiguous]) == ([5, 6], ["/1"])
+    assert wanting('["5", "5,00"]', "[5, 5]", **asked).error.code == "constraint_failed"
+
+
+def test_an_answer_that_is_cut_short_has_its_finished_values_converted(wanting):
+    schema = record(on=DATE, names={"type": "array", "items": STRING})
+    text = json.dumps({"on": "25.12.2018", "names": [f"name {n}" for n in "abcdefghijkl"]})
+    result = wanting(text, prompt="25.12.2018", json_schema=schema, confidence=True, max_tokens=30)
+    assert result.error.code == "cut_short"
+    assert result.text.startswith('{"on": "2018-12-25", "names": ["name a"')
+    assert min(result.confidence["/on"], result.confidence["/names/0"]) > 0.9

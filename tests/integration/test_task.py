@@ -60,6 +60,7 @@ def test_the_result_has_every_key_of_the_contract(system):
         "confidence": None,
         "citations": None,
         "printed": None,
+        "retries": 0,
         "parts": None,
         "disagreements": None,
         "embeddings": None,

@@ -29,6 +29,12 @@ def quote(value, text):
         (1250, "1.250 pieces", "1.250"),
         (450, "PAINT 2 450.00", "450.00"),
         (-5, "rebate -5.00", "-5.00"),
+        (-7250, "Net (7,250) for the year", "(7,250)"),
+        (-72.5, "Rebate -€ 72,50", "-€ 72,50"),
+        (7200000, "CA 7,2 M€", "7,2 M€"),
+        (12, "\u200fI bought twelve eggs", "twelve"),
+        ("1999-03-16", "on the 16th day of March, 1999.", "16th day of March, 1999"),
+        ("1999-03-16", "the sixteenth of March 1999", "sixteenth of March 1999"),
         (2, "sizes 1,2,3", "2"),
         (1200000, "about 1.2 million", "1.2 million"),
         (2018, "on 25.12.2018", "25.12.2018"),
@@ -49,6 +55,12 @@ def test_a_value_is_cited_in_the_spelling_that_its_source_has(value, text, expec
         (5, "15.00, 5.25 and 0.5"),
         (12, "on 25/12/2018"),
         (-5, "5 pieces"),
+        *((45, text) for text in ("Rebate -45.00", "Net (45.00)", "45.00-", "$45 million", "45k")),
+        ("45.00", "Rebate -45.00"),
+        *((1, text) for text in ("Page: 1 / 1", "Page 1 of 2", "Tax id 12-1-9", "A1", "ref AB-1")),
+        *((7, text) for text in ("on 15/07", "at 7:15", "7 May 2020", "17714/7/T0382")),
+        (234.56, "1 234,56"),
+        *(("12", text) for text in ("on 25/12/2018", "at 12:30", "INV-12")),
         (500, "5.00"),
         ("5.00", "15.00 or 500"),
         ("5", "5.25"),
@@ -76,3 +88,31 @@ def test_of_several_places_the_one_after_the_key_or_beside_its_neighbours_is_cit
     citations = citations_of({"total": 8, "items": items}, text, None)
     lines = {pointer: text.count("\n", 0, at.start) for pointer, at in citations.items()}
     assert list(lines.values()) == [4, 1, 1, 2, 2]
+
+
+def lines_cited(items, text):
+    citations = citations_of(items, text, None).values()
+    return [at and text.count("\n", 0, at.start) for at in citations]
+
+
+def test_an_items_numbers_are_cited_on_its_own_line_or_not_at_all():
+    text = "Table 1\nGuests 7\nTea 2 7.00\nCake 4.00\nPie 1 7.00\nService 1"
+    items = [{"qty": 1, "name": "Pie", "amount": 7}, {"qty": 1, "name": "Cake", "amount": 7}]
+    assert lines_cited(items, text) == [4, 4, 4, None, 3, None]
+
+
+def test_an_item_may_go_on_over_lines_of_figures_or_of_its_own_fields():
+    items = [{"name": "Tea", "qty": 2, "price": 3}, {"name": "Pie", "qty": 3, "price": 2}]
+    assert lines_cited(items, "Tea\n2 x 3.00\nPie\n3 x 2.00") == [0, 1, 1, 2, 3, 3]
+    blocks = "Name: Tea\nQty: 2\nPrice: 3\n\nName: Pie\nQty: 3\nPrice: 2"
+    assert lines_cited(items, blocks) == [0, 1, 2, 4, 5, 6]
+
+
+def test_of_two_lines_with_one_name_an_item_gets_that_with_its_figures():
+    items = [{"name": "Tea", "price": 5}, {"name": "Tea", "price": 4}]
+    assert lines_cited(items, "Tea 4.00\nTea 5.00") == [1, 1, 0, 0]
+
+
+def test_only_a_year_is_cited_at_a_date():
+    citations = citations_of({"year": 2018, "total": 2018}, "on 25.12.2018", None)
+    assert (citations["/year"].quote, citations["/total"]) == ("25.12.2018", None)

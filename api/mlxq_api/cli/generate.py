@@ -64,8 +64,8 @@ def generate(
         failure = result.error
         say(f"mlxq: {failure.code}: {failure.message}" if failure else "mlxq: the job was revoked")
         raise typer.Exit(1)
-    for pointer, printed in (result.printed or {}).items():
-        if printed.ambiguous:
-            say(f"mlxq: {printed.text!r} at {pointer} is ambiguous; --locale settles it")
+    for pointer, printed in result.ambiguous.items():
+        cure = "; --locale settles it" * (printed.reason in ("order", "decimal_mark"))
+        say(f"mlxq: {printed.text!r} at {pointer} is ambiguous, since {printed.doubt}{cure}")
     if result.finish_reason == "length":
         say(f"mlxq: the answer was cut off after {result.usage.completion_tokens} tokens")

@@ -134,9 +134,9 @@ JOB = {
     "cite": flag(bool, "Say where the text holds each value.", "--cite", default=False),
     "as_printed": flag(
         bool,
-        "Have numbers, dates and times copied as printed, and then convert them.",
+        "Read numbers, dates and times as the text prints them.",
         "--as-printed/--no-as-printed",
-        show_default="on in extract",
+        show_default="on",
     ),
     "locale": flag(str, "How the text writes 03/04/21 and 1.250, such as de_DE or en_US."),
     "system": flag(str, "The system message."),

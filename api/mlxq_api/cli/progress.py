@@ -74,10 +74,11 @@ def finish(
     if tally.cut_off:
         say(f"{tally.cut_off:,} answer(s) were cut off before their end; see {max_tokens}")
     if tally.ambiguous:
-        say(
-            f"{tally.ambiguous:,} value(s) are marked as ambiguous, as 03/04/21 or 1.250 would be. "
-            "Add --locale, such as en_US or de_DE, to settle them without running the model again"
-        )
+        say(f"{tally.ambiguous:,} value(s) are marked as ambiguous{_advice(tally)}")
+    if tally.not_in_source:
+        say(f"{tally.not_in_source:,} value(s) are not in their text; see not_in_source")
+    if tally.retried:
+        say(f"{tally.retried:,} answer(s) were refused at first, and asked for again; see retries")
     if tally.truncated:
         say(f"{tally.truncated:,} text(s) were truncated, and are marked{cure_for_cuts}")
     if tally.split:
@@ -89,6 +90,18 @@ def finish(
         say(f"{tally.rows - tally.done:,} have not run yet: resume without --retry-failed")
     if tally.failed or tally.done < tally.rows:
         raise typer.Exit(1)
+
+
+def _advice(tally: Tally) -> str:
+    if not tally.need_locale:
+        return "; the output says why"
+    which = (
+        f"the {tally.need_locale:,} that are" if tally.need_locale < tally.ambiguous else "those"
+    )
+    return (
+        f". Add --locale, such as en_US or de_DE, to settle {which} like 03/04/21 or 1.250 "
+        "without running the model again"
+    )
 
 
 def _line(tally: Tally) -> str:

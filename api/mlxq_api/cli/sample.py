@@ -14,7 +14,7 @@ from mlxq_bulk.template import cells_for
 from mlxq_bulk.writers.explode import exploded
 
 _NOTES = {
-    "ambiguous": "ambiguous: see --locale",
+    "ambiguous": "ambiguous",
     "not_in_source": "not in source",
     "disagreements": "the parts disagree",
 }

@@ -4,7 +4,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from mlxq.result import Citation, Result
+from mlxq.result import Citation, Printed, Result
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -22,6 +22,21 @@ class Extracted(BaseModel, Generic[M]):
     @property
     def citations(self) -> dict[str, Citation | None]:
         return self.result.citations or {}
+
+    @property
+    def printed(self) -> dict[str, Printed]:
+        """How the text prints each value that was converted."""
+        return self.result.printed or {}
+
+    @property
+    def ambiguous(self) -> dict[str, Printed]:
+        """The values that could not be read for certain."""
+        return self.result.ambiguous
+
+    @property
+    def retries(self) -> int:
+        """How often the model was asked again, because the class refused its answer."""
+        return self.result.retries
 
 
 def answer_class(schema: type[BaseModel]) -> type[BaseModel]:

@@ -75,8 +75,8 @@ class Question(Work[Any]):
                 how.long_texts.check(job)
                 job = how.long_texts.first_job(job, 0, len(job.source_text))
                 *earlier, result = yield from rounds_of(job, how.retries, self._refusal)
-                if earlier and job.cite and not result.error:
-                    # The worker has looked in the last message, which is ours.
+                if earlier and job.cite and job.raw and not result.error:
+                    # The worker has looked in the whole prompt, with the refused answers.
                     result.citations = citations_of(result.parsed, job.source_text, job.locale)
             else:
                 (result,) = yield [job]
@@ -86,7 +86,7 @@ class Question(Work[Any]):
 
     def _refusal(self, result: Result) -> BaseException | None:
         try:
-            value_of(result, self._schema, has_succeeded=True)
+            value_of(result, self._schema, has_succeeded=True, warns=False)
         except JobError as failure:
             return failure.__cause__
         return None

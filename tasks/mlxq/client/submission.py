@@ -1,6 +1,11 @@
 """Turns a client's arguments into a job and Celery's options, and a result into a value."""
 
+import inspect
+import itertools
+import traceback
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any, cast
 
 from celery.canvas import Signature
@@ -17,7 +22,7 @@ from pydantic import (
 
 from mlxq.celery_internals.calls import custom_headers
 from mlxq.client.extracted import Extracted, answer_class
-from mlxq.errors import Code, JobError
+from mlxq.errors import AmbiguousValueWarning, Code, JobError
 from mlxq.frames import column_names, library_of, rows_of
 from mlxq.images import url_of
 from mlxq.job import AnyJob, EmbedJob, Job, refusal_of
@@ -135,7 +140,7 @@ def _with_image_urls(fields: Mapping[str, Any], takes_text_as_path: bool) -> Map
     return {**fields, "images": urls}
 
 
-def value_of(result: Result, schema: Schema, has_succeeded: bool) -> Any:
+def value_of(result: Result, schema: Schema, has_succeeded: bool, warns: bool = True) -> Any:
     """Return what `get` gives, or raise. Under `on_error="return"` a failed job also succeeds."""
     if result.finish_reason == "revoked":
         raise JobRevoked(result)
@@ -149,11 +154,28 @@ def value_of(result: Result, schema: Schema, has_succeeded: bool) -> Any:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         message = f"{answer_class(schema).__name__} refuses the answer at {place!r}"
         raise JobError("constraint_failed", message) from error
-    return (
-        schema.model_construct(value=value, result=result)
-        if issubclass(schema, Extracted)
-        else value
-    )
+    if issubclass(schema, Extracted):
+        return schema.model_construct(value=value, result=result)
+    if warns:
+        _warn_of_marks(result, schema.__name__)
+    return value
+
+
+def _warn_of_marks(result: Result, name: str) -> None:
+    """The warning points at the caller's own line. It may reach a log, so it quotes no value."""
+    if marks := [f"{at} is ambiguous, since {each.doubt}" for at, each in result.ambiguous.items()]:
+        package, more = (
+            str(Path(__file__).parents[1]),
+            f", and {len(marks) - 3} more" * bool(marks[3:]),
+        )
+        files = (
+            frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())
+        )
+        level = 1 + sum(
+            1 for _ in itertools.takewhile(lambda file: file.startswith(package), files)
+        )
+        message = f"{name}: {'; '.join(marks[:3])}{more}. Extracted[{name}] has the readings"
+        warnings.warn(message, AmbiguousValueWarning, stacklevel=level)
 
 
 def ids_of(job: Any) -> Iterator[str]:
@@ -178,7 +200,7 @@ def inputs_of(given: Any) -> Iterable[Any]:
         return (row[names[0]] for row in rows_of(given, names))
     if {"prompt", "messages"}.isdisjoint(names) or not set(names) <= Job.model_fields.keys():
         raise ValueError(
-            f"map takes a frame with one column, or whose columns are a job's fields, and this has "
+            "map takes a frame with one column, or whose columns are a job's fields, and this has "
             f"{', '.join(names[:20])}. Give it one column, or use mlxq.extract(frame, prompt=...)"
         )
     return ({k: v for k, v in row.items() if v is not None} for row in rows_of(given, names))

@@ -24,6 +24,12 @@ def _loosened(given: Any, resolver: Any, within: tuple[int, ...]) -> dict[str, A
     node = plain_schema(given, resolver)
     members = node.get("properties")
     loose = {key: rule for key, rule in node.items() if key not in _OF_THE_WHOLE}
+    if node.get("minItems") not in (
+        None,
+        0,
+        1,
+    ):  # It is what lets a list of choices have one twice.
+        loose.setdefault("uniqueItems", False)
     if isinstance(members, dict) and id(members) not in within:
         within = (*within, id(members))
         loose["properties"] = {

@@ -8,12 +8,33 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from mlxq.result import Candidate, Citation, Path, Result, leaves_of, pointer_of
-from mlxq.values.citations import citations_of, is_labelled
-from mlxq.values.places import Place
+from mlxq.result import Candidate, Citation, Path, Result, leaves_of, pointer_of, with_leaves
+from mlxq.values import Conventions
+from mlxq.values.citations import citations_of
+from mlxq.values.labels import is_label_of
+from mlxq.values.rereading import is_open, reread
+from mlxq.values.source import Source
 
 AFTER_KEY = 3
 """A value's confidence counts this many times if it stands after a word of its key."""
+
+
+@functools.lru_cache(maxsize=8)
+def _conventions(text: str, locale: str | None) -> Conventions:
+    return Source(text, locale).conventions
+
+
+def _in_whole_text(result: Result, text: str, locale: str | None) -> Result:
+    """The other parts of a text may settle the order of a date, its year, or a decimal mark."""
+    printed = {
+        at: reread(each, _conventions(text, locale), may_be_new=True)
+        for at, each in (result.printed or {}).items()
+        if is_open(each)
+    }
+    if not printed:
+        return result
+    parsed = with_leaves(result.parsed, {at: each.readings[0] for at, each in printed.items()})
+    return result.model_copy(update={"parsed": parsed, "printed": (result.printed or {}) | printed})
 
 
 class Part:
@@ -21,7 +42,7 @@ class Part:
         self, text: str, span: tuple[int, int], result: Result, locale: str | None
     ) -> None:
         """`text` is the whole text, in which the part's citations count."""
-        self.text, self.result = text, result
+        self.text, self.result = text, (result := _in_whole_text(result, text, locale))
         start, end = span
         self.end = end
         self.citations = {
@@ -115,9 +136,7 @@ class Said:
         text = self.part.text
         *above, own = text[max(0, at.start - 60) : at.start].split("\n")
         before = re.sub(r".*\d", "", f"{''.join(above[-1:])} {own}")
-        return any(
-            is_labelled(each, Place("", len(each), len(each)), key) for each in (own, before)
-        )
+        return is_label_of(key, own) or is_label_of(key, before)
 
     @property
     def candidate(self) -> Candidate:

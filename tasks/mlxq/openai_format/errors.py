@@ -9,6 +9,7 @@ _STATUSES = {
     "revoked": 410,
     "too_large": 413,
     "constraint_failed": 422,
+    "value_unreadable": 422,
     "engine_error": 500,
     "worker_crashed": 500,
     "timeout": 504,

@@ -1,31 +1,32 @@
 """Finds where its source holds each leaf of an answer. The model has no part in it."""
 
-import bisect
-import contextlib
-import datetime
-import functools
+import itertools
 import re
-from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable, Mapping
-from decimal import Decimal
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from mlxq.result import Citation, leaves_of, pointer_of
-from mlxq.values import Found
-from mlxq.values.dates import find_dates, find_times
-from mlxq.values.numbers import find_numbers
-from mlxq.values.places import MAX_PLACES, Place, Places
-from mlxq.values.printed import read
-from mlxq.values.words import Span, Words
+from mlxq.result import Citation, Path, leaves_of, pointer_of
+from mlxq.values.index import Index
+from mlxq.values.labels import REACH, is_label_of
+from mlxq.values.places import MAX_PLACES, Place
 
-MAX_GAP = 11
-"""A date and a time are cited as one if at most this many characters are between them."""
+MAX_STARTS = 4
+"""An item is tried at so many places of its most telling value."""
 
-_ISO = re.compile(
-    r"(?P<date>\d{4}-\d\d-\d\d)?T?(?P<time>\d\d:\d\d(:\d\d(\.\d+)?)?)?(Z|[+-]\d\d:\d\d)?"
-)
 
-_Moment = tuple[datetime.date | None, datetime.time | None]
+class _Leaf(NamedTuple):
+    path: Path
+    value: Any
+
+    @property
+    def key(self) -> str:
+        return next((key for key in reversed(self.path) if isinstance(key, str)), "")
+
+    @property
+    def item(self) -> Path | None:
+        """The path of the innermost item of a list that the leaf is, or is in."""
+        ends = [at + 1 for at, key in enumerate(self.path) if isinstance(key, int)]
+        return self.path[: ends[-1]] if ends else None
 
 
 def citations_of(answer: Any, text: str, locale: str | None) -> dict[str, Citation | None]:
@@ -40,142 +41,109 @@ def find_places(
     answer: Any, texts: Mapping[str, str], locale: str | None
 ) -> dict[str, Place | None]:
     """Return, by JSON Pointer, the place of each leaf in one of several named texts."""
-    taken: set[Place] = set()
-    sources = {name: _Source(name, text, locale, taken) for name, text in texts.items()}
-    found: dict[str, Place | None] = {}
-    last: Place | None = None
-
-    def rank(place: Place, near: Place | None, label: str) -> tuple[bool | int, ...]:
-        """Prefer a place that no leaf has taken, near the list's last leaf, or after the key."""
-        distance = sources[place.source].distance(near, place) if near else 0
-        return place in taken, distance, not is_labelled(texts[place.source], place, label)
-
-    for path, value in leaves_of(answer):
-        label = next((key for key in reversed(path) if isinstance(key, str)), "")
-        near = last if any(isinstance(key, int) for key in path) else None
-        found[pointer_of(path)] = None
-        for find in (_Source.exact, _Source.inexact):
-            places, room = list[Place](), MAX_PLACES + len(taken)
-            for source in sources.values():
-                if room > 0 and (own := find(source, value)):
-                    room -= own.read(room)
-                    places += own.around(near.start) if near else own.first()
-            if places:
-                last = min(places, key=functools.partial(rank, near=near, label=label))
-                found[pointer_of(path)] = last
-                taken.add(last)
-                break
-    return found
+    leaves = [_Leaf(*pair) for pair in leaves_of(answer)]
+    search = _Search(texts, locale)
+    found: dict[Path, Place | None] = {}
+    items: list[tuple[Place, list[_Leaf]]] = []
+    for item, group in itertools.groupby(leaves, lambda leaf: leaf.item):
+        if item is None:
+            found |= {leaf.path: search.take(leaf, None) for leaf in group}
+        elif anchor := search.anchor(own := list(group)):
+            found[anchor[0].path] = anchor[1]
+            items.append((anchor[1], [leaf for leaf in own if leaf is not anchor[0]]))
+    for anchor_place, others in items:
+        found |= {leaf.path: search.take(leaf, anchor_place, len(others)) for leaf in others}
+    return {pointer_of(leaf.path): found.get(leaf.path) for leaf in leaves}
 
 
-def is_labelled(text: str, place: Place, key: str) -> bool:
+def _is_labelled(text: str, place: Place, key: str) -> bool:
     """Return whether a word of a field's key comes shortly before a place, on its line."""
-    before = f"{place.source} {text[max(0, place.start - 60) : place.start]}".rpartition("\n")[2]
-    return any(word in before.casefold() for word in re.findall(r"[^\W_]{3,}", key.casefold()))
+    before = text[max(0, place.start - REACH) : place.start]
+    return is_label_of(key, before) or ("\n" not in before and is_label_of(key, place.source))
 
 
-class _Source:
-    """A text, which is searched for its words, numbers and dates only once one is needed."""
+class _Search:
+    """Gives each item of a list the line of its most telling value. Its others stay near."""
 
-    def __init__(self, name: str, text: str, locale: str | None, taken: Container[Place]) -> None:
-        self._name = name
-        self._text = text
-        self._locale = locale
-        self._taken = taken
-        self._places: dict[Hashable, Places] = {}
+    def __init__(self, texts: Mapping[str, str], locale: str | None) -> None:
+        self._texts = texts
+        self._taken: set[Place] = set()
+        self._indexes = {
+            name: Index(name, text, locale, self._taken) for name, text in texts.items()
+        }
+        self._lines_of_items: set[tuple[str, int]] = set()
+        self._last: Place | None = None
 
-    def exact(self, value: Any) -> Places | None:
-        if type(value) in (int, float):
-            number = Decimal(str(value))
-            return self._shared(number, self._numbers.get(number, ()))
-        if isinstance(value, str):
-            return self._shared(("exact", value), self._words.exact(value))
+    def anchor(self, leaves: list[_Leaf]) -> tuple[_Leaf, Place] | None:
+        """Take the place of an item's most telling value, at which most of the others stand too."""
+        by_length = sorted(leaves, key=lambda e: (not isinstance(e.value, str), -len(str(e.value))))
+        for leaf in by_length:
+            starts, near = list[Place](), self._last
+            while len(starts) < (MAX_STARTS if leaves[1:] else 1):
+                places = [each for each in self._ranked(leaf, near, starts) if each not in starts]
+                if not places or (starts and places[0] in self._taken):
+                    break
+                starts.append(near := places[0])
+                if self._company(near, leaves) == len(leaves):
+                    break
+            if starts:
+                self._last = best = max(starts, key=lambda place: self._company(place, leaves))
+                self._taken.add(best)
+                self._lines_of_items.add(self._line(best))
+                return leaf, best
         return None
 
-    def inexact(self, value: Any) -> Places | None:
-        """Return the places of a string in another spelling."""
-        if not isinstance(value, str) or not value:
-            return None
-        if (iso := _ISO.fullmatch(value)) and (iso["date"] or iso["time"]):
-            with contextlib.suppress(ValueError):
-                return self._of_moment(iso["date"], iso["time"])
-            return None
-        spans: Iterable[Span]
-        if re.fullmatch(r"-?\d[\d.,]*[.,]\d+", value):
-            numbers = read(value, "number", self._locale).likely
-            spans = (span for each in numbers for span in self._numbers.get(Decimal(str(each)), ()))
-        else:
-            spans = self._words.inexact(value)
-        return self._shared(("inexact", value), spans)
+    def take(self, leaf: _Leaf, anchor: Place | None, reach: int = 0) -> Place | None:
+        """A number is in many places by chance, so an item's has to be among the item's lines."""
+        places = self._ranked(leaf, anchor)
+        if anchor and not isinstance(leaf.value, str):
+            places = [each for each in places if self._is_near(each, anchor, leaf.key, reach)]
+            places.sort(key=lambda each: self._line(each) != self._line(anchor))
+        if places:
+            self._taken.add(places[0])
+        return places[0] if places else None
 
-    def distance(self, last: Place, place: Place) -> int:
-        """Another line counts as further, and an earlier line or another text as further still."""
-        gap, is_here = abs(place.start - last.start), last.source == self._name
-        if is_here and self._line(last) == self._line(place):
-            return gap
-        return 1000 + gap + (0 if is_here and place.start > last.start else len(self._text))
+    def _ranked(self, leaf: _Leaf, near: Place | None, past: Sequence[Place] = ()) -> list[Place]:
+        """Prefer a place that no leaf has taken, near another, or after a word of the key."""
+        places: list[Place] = []
+        for find in (Index.exact, Index.inexact):
+            room = MAX_PLACES + len(self._taken)
+            for index in self._indexes.values():
+                if room > 0 and (own := find(index, leaf.value, leaf.key)):
+                    room -= own.read(room)
+                    places += own.around(near.start + bool(past)) if near else own.first()
+            if places:
+                break
 
-    def _line(self, place: Place) -> int:
-        return bisect.bisect_left(self._line_ends, place.start)
+        def rank(place: Place) -> tuple[bool | int, ...]:
+            distance = self._indexes[place.source].distance(near, place) if near else 0
+            text = self._texts[place.source]
+            return place in self._taken, distance, not _is_labelled(text, place, leaf.key)
 
-    def _shared(self, key: Hashable, spans: Iterable[Span]) -> Places:
-        """`spans` must be lazy or ready, since only the first leaf with a key reads them."""
-        if key not in self._places:
-            self._places[key] = Places(self._name, spans, self._taken)
-        return self._places[key]
+        return sorted(places, key=rank)
 
-    def _of_moment(self, date: str | None, time: str | None) -> Places:
-        day = datetime.date.fromisoformat(date) if date else None
-        clock = datetime.time.fromisoformat(time) if time else None
-        # The date alone will do if the time stands elsewhere, or is midnight.
-        is_apart = day and (day, clock) not in self._moments
-        if is_apart and ((None, clock) in self._moments or clock == datetime.time()):
-            clock = None
-        return self._shared((day, clock), self._moments.get((day, clock), ()))
+    def _company(self, place: Place, leaves: list[_Leaf]) -> int:
+        """Count the values of an item that stand on a place's line."""
+        line = self._line(place)
+        return sum(line in map(self._line, self._ranked(leaf, place)) for leaf in leaves)
 
-    @functools.cached_property
-    def _line_ends(self) -> list[int]:
-        return [match.start() for match in re.finditer("\n", self._text)]
+    def _is_near(self, place: Place, anchor: Place, key: str, reach: int) -> bool:
+        """An item may go on over lines that have figures alone, or that name its fields."""
+        if place.source != anchor.source:
+            return len(self._lines_of_items) == 1  # A row's other cells can describe one item.
+        index = self._indexes[place.source]
+        own, line = index.line(anchor.start), index.line(place.start)
+        if line == own:
+            return True
+        between = range(line, own) if line < own else range(own + 1, line + 1)
+        if len(between) > reach + 1 or any(
+            (place.source, n) in self._lines_of_items for n in between
+        ):
+            return False
+        has_words = re.search(r"[^\W\d]{4}|^\s*[^\W\d][a-z]{2}", index.text_of_line(line))
+        has_no_figures = not re.search(r"\d", index.text_of_line(own))
+        is_next = len(between) == 1 and (not has_words or (has_no_figures and line > own))
+        return is_next or _is_labelled(self._texts[place.source], place._replace(source=""), key)
 
-    @functools.cached_property
-    def _words(self) -> Words:
-        return Words(self._text)
-
-    @functools.cached_property
-    def _dates(self) -> list[Found[datetime.date]]:
-        return find_dates(self._text, self._locale)
-
-    @functools.cached_property
-    def _moments(self) -> dict[_Moment, list[Span]]:
-        """The spans of each date, of each time, and of each date with a time beside it."""
-        spans: dict[_Moment, list[Span]] = defaultdict(list)
-        times = [
-            (each.start, each.end, clock.replace(tzinfo=None))
-            for each in find_times(self._text, self._dates)
-            for clock in each.likely
-        ]
-        for start, end, clock in times:
-            spans[None, clock].append((start, end))
-        for date in self._dates:
-            first = bisect.bisect_left(times, date.start - MAX_GAP, key=lambda time: time[1])
-            last = bisect.bisect_right(times, date.end + MAX_GAP, key=lambda time: time[0])
-            for day in {*date.likely, *date.unlikely}:
-                spans[day, None].append((date.start, date.end))
-                for start, end, clock in times[first:last]:
-                    spans[day, clock].append((min(start, date.start), max(end, date.end)))
-        return spans
-
-    @functools.cached_property
-    def _numbers(self) -> dict[Decimal, list[Span]]:
-        """A part of a date is no number, except for its year. A dash may be no minus."""
-        spans = defaultdict(list)
-        in_dates: set[int] = set()
-        for date in self._dates:
-            if not self._text[date.start : date.end].isdecimal():
-                in_dates.update(range(date.start, date.end))
-                spans[Decimal(date.likely[0].year)].append((date.start, date.end))
-        for each in find_numbers(self._text, self._locale, with_parts=True):
-            if each.end - 1 not in in_dates:
-                for value in {*each.likely, *map(abs, each.likely), *each.unlikely}:
-                    spans[value].append((each.start, each.end))
-        return spans
+    def _line(self, place: Place) -> tuple[str, int]:
+        return place.source, self._indexes[place.source].line(place.start)

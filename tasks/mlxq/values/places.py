@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from mlxq.values.words import Span
+from mlxq.values import Span
 
 MAX_PLACES = 64
 """A value is cited at the best of its first so many places, and one more for each that is taken."""

@@ -1,24 +1,43 @@
-"""Converts a number, a date or a time from the way it is printed to its value in JSON."""
+"""Reads a short text, such as a model's copy or a cell, as one number, date or time."""
 
 import datetime
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from mlxq.values import Found
-from mlxq.values.dates import find_dates, find_times
-from mlxq.values.numbers import find_numbers
+import regex
+
+from mlxq.values import CHOICES, Conventions, Found
+from mlxq.values.dates import Day, find_dates
+from mlxq.values.locales import language_of
+from mlxq.values.numbers import Number, find_numbers
+from mlxq.values.plain import WORD, Plain
+from mlxq.values.times import Clock, find_times
+from mlxq.values.vocabulary import meaning_of
 
 NUMBERS = ("number", "integer")
 FORMATS = ("date", "time", "date-time", "time-local", "date-time-local")
 MAX_LENGTH = 200
 
-_WIDE_MARKS = str.maketrans("\uff0e\uff0c\uff0d\uff0f\uff1a", ".,-/:")
-_IN_WORDS = re.compile(
-    r"[\xbc-\xbe\u2150-\u215e]|\b(half|quarter|noon|midday)\b|#DIV/", re.IGNORECASE
+_SAYS_MORE = re.compile(r"(?i)\b(?:half|halb|demie?|quarter|thirds?|no one|not)\b|#[A-Z]+[/!?]")
+"""A text that has one of these cannot be read from its digits."""
+_BOUNDS = re.compile(
+    r"(?i)\b(?:less|more|fewer|greater) than|\b(?:up to|at least|at most|over|under)\b"
 )
-"""A text that has one of these says more than its digits do."""
+_SHIFTS = re.compile(
+    r"(?i)\b(?:after|before|ago|past|till|next|last|weeks?|days|months?|years|eve)\b"
+)
+F = TypeVar("F", bound=Found[Any])
+
+
+class Moment(NamedTuple):
+    """The date and the time of a text. Either may be missing."""
+
+    text: Plain
+    day: Day | None
+    clock: Clock | None
 
 
 def kind_of(schema: Any) -> str | None:
@@ -32,53 +51,111 @@ def kind_of(schema: Any) -> str | None:
     return schema["format"] if types == {"string"} and schema.get("format") in FORMATS else None
 
 
-def read(text: str, kind: str, locale: str | None) -> Found[Any]:
-    """Return the values that a text can stand for. There are none unless it holds exactly one."""
-    nothing, text = Found[Any](0, len(text), []), text.translate(_WIDE_MARKS)
-    if len(text) > MAX_LENGTH or _IN_WORDS.search(text):
-        return nothing
+def read(text: str, kind: str, conventions: Conventions | str | None) -> Found[Any]:
+    """Return the JSON values that a text can stand for. There are none unless it holds exactly one.
+
+    `conventions` may also be the name of a locale.
+    """
+    if not isinstance(conventions, Conventions):
+        conventions = Conventions(conventions)
     if kind in NUMBERS:
-        number = _only(find_numbers(text, locale))
-        return _spelled(number, lambda value: _json_number(value, kind)) if number else nothing
-    dates = find_dates(text, locale)
-    date = _only(dates)
+        return number_as_json(read_number(text, conventions), kind)
+    return moment_as_json(read_moment(text, kind, conventions), kind)
+
+
+def read_number(text: str, conventions: Conventions) -> Number | None:
+    for plain in _spellings(text, conventions):
+        if number := _only(find_numbers(plain.text, conventions)):
+            rest = plain.text[: number.start] + "\0" + plain.text[number.end :]
+            has_more = _BOUNDS.search(rest) or any(map(str.isnumeric, re.sub(r"[\d²³]", "", rest)))
+            if has_more:
+                return replace(number, reason="qualified")
+            # A dash or brackets around all of it are a sign, whatever else stands within them.
+            if re.fullmatch(r"-.*|\(.*\0.*\)|.*\0.*[^/.,=]-", rest.strip()) and not number.reason:
+                both = [sign * abs(each) for sign in (-1, 1) for each in number.likely]
+                return replace(number, likely=both, reason="sign")
+            return number
+    return None
+
+
+def read_moment(text: str, kind: str, conventions: Conventions) -> Moment | None:
+    """A text is read only if each of its numbers belongs to its date or to its time."""
+    best, locale = None, conventions.locale
+    for plain in _spellings(text, conventions):
+        days = find_dates(plain.text, conventions, is_copy=kind.startswith("date"))
+        if any(each.has_year for each in days) or kind.startswith("time"):  # 13.12 is then a time.
+            days = [d for d in days if d.has_year or "." not in plain.text[d.start : d.end]]
+        clocks = find_times(plain.text, days, locale)
+        day, clock = _only(days), _only(clocks)
+        rest = _without(plain.text, [*days, *clocks])
+        is_whole = (day or not days) and (clock or not clocks or kind == "date")
+        if (
+            not is_whole
+            or re.search(r"\d", rest)
+            or not (day if kind.startswith("date") else clock)
+        ):
+            continue
+        # A label may come first. Any other word that no language puts in a date is not understood.
+        words = regex.findall(WORD, rest.rpartition(":")[2])
+        is_known = all(meaning_of(word, "filler", locale) for word in words)
+        if clock and not is_known and clock.likely[0].hour <= 12:
+            clock = replace(clock, reason="qualified")
+        if _SHIFTS.search(rest.rpartition(":")[2]):
+            day, clock = (each and replace(each, reason="qualified") for each in (day, clock))  # type: ignore[assignment]
+        if best is None or (best.day and best.day.reason in ("no_day", "no_year")):
+            best = Moment(plain, day, clock)
+    return best
+
+
+def number_as_json(number: Found[Decimal] | None, kind: str) -> Found[Any]:
+    return _spelled(number, lambda value: [_json_number(value, kind)])
+
+
+def moment_as_json(moment: Moment | None, kind: str) -> Found[Any]:
+    """A date with no time is at midnight. A format that demands a zone has UTC by default."""
+    if moment is None:
+        return Found(0, 0, [])
+    day, clock, has_zone = moment.day, moment.clock, not kind.endswith("-local")
     if kind == "date":
-        return _spelled(date, datetime.date.isoformat) if date else nothing
-    time = _only(find_times(text, dates))
-    if time is None and date and not re.search(r"\d", text[: date.start] + text[date.end :]):
-        time = Found(0, 0, [datetime.time()] if kind.startswith("date") else [])
-    if time is None or not time.likely:
-        return nothing
-    clock = _json_time(time.likely[0], has_zone=not kind.endswith("-local"))
+        return _spelled(day, lambda date: [date.isoformat()])
+    times = [_json_time(each, has_zone) for each in (clock.likely if clock else [datetime.time()])]
+    doubt = clock.reason if clock and (has_zone or clock.reason != "zone") else None
     if kind.startswith("time"):
-        return Found(time.start, time.end, [clock])
-    return _spelled(date, lambda day: f"{day}T{clock}") if date else nothing
+        return Found(0, 0, times, [], doubt)
+    found = _spelled(day, lambda date: [f"{date}T{time}" for time in times])
+    return replace(found, reason=doubt) if doubt and found.reason in (None, *CHOICES) else found
 
 
-def likely_readings(text: str, readings: list[Any], locale: str) -> list[Any]:
-    """Return those of a text's `readings` that are likely under a locale."""
-    kind = "date" if isinstance(readings[0], str) else "number"
-    likely = read(text, kind, locale).likely
-    # A date and time begins with its date, and only that depends on the locale.
-    return [
-        each
-        for value in likely
-        for each in readings
-        if value == (each[:10] if kind == "date" else each)
-    ]
+def _spellings(text: str, conventions: Conventions) -> Iterator[Plain]:
+    """Yield a text with its digits and then, if it spells numbers out, with those as digits too."""
+    if len(text) <= MAX_LENGTH and not _SAYS_MORE.search(text):
+        yield (plain := Plain(text))
+        for language in dict.fromkeys((language_of(conventions.locale), "en")):
+            if language and (spelled := Plain(text, language)).text != plain.text:
+                yield spelled
 
 
-def _only(found: Iterable[Found[Any]]) -> Found[Any] | None:
+def _without(text: str, found: Sequence[Found[Any]]) -> str:
+    for each in found:
+        text = text[: each.start] + " " * (each.end - each.start) + text[each.end :]
+    return text
+
+
+def _only(found: Iterable[F]) -> F | None:
     every = list(found)
-    return every[0] if every and all(each.likely == every[0].likely for each in every) else None
+    is_one = every and every[0].likely and all(each.likely == every[0].likely for each in every)
+    return every[0] if is_one else None
 
 
-def _spelled(found: Found[Any], spell: Callable[[Any], Any]) -> Found[Any]:
+def _spelled(found: Found[Any] | None, spell: Callable[[Any], list[Any]]) -> Found[Any]:
+    if found is None:
+        return Found(0, 0, [])
     likely, unlikely = (
-        [each for each in map(spell, values) if each is not None]
+        [each for value in values for each in spell(value) if each is not None]
         for values in (found.likely, found.unlikely)
     )
-    return Found(found.start, found.end, likely, unlikely)
+    is_settled = found.reason in CHOICES and len(likely) == 1
+    return Found(found.start, found.end, likely, unlikely, None if is_settled else found.reason)
 
 
 def _json_number(value: Decimal, kind: str) -> int | float | None:
@@ -89,6 +166,5 @@ def _json_number(value: Decimal, kind: str) -> int | float | None:
 
 
 def _json_time(time: datetime.time, has_zone: bool) -> str:
-    """A format that demands a zone gets UTC if the text names none."""
     zone = (time.tzinfo or datetime.UTC) if has_zone else None
     return time.replace(tzinfo=zone).isoformat().replace("+00:00", "Z")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from rapidfuzz import fuzz
 
+from mlxq.values import Span
 from mlxq.values.suffixes import Suffixes
 
 LEAST_SIMILARITY = 88
@@ -21,10 +22,11 @@ LEAST_INDEXED = 2000
 """A text of fewer letters and digits than this is read faster than it is looked up."""
 
 _KEPT = re.compile(r"[^\W_]|(?<=\d)[.,:/-](?=\d)")
+_IN_CODE = re.compile(
+    r"(?<=\d)(?=[/:-]\d|-[A-Z]\b)|(?<=\d[/:-])(?=\d)|(?<=[A-Z\d][A-Z][/-])(?=\d)|(?<=[A-Z][A-Z])(?=[/-]\d)"
+)
 _SPACED = 0x0E00
 """The scripts below this code point put spaces between their words."""
-
-Span = tuple[int, int]
 
 
 class Words:
@@ -104,10 +106,12 @@ class Words:
         return [place for place in places if not self._splits(place)]
 
     def _splits(self, place: int) -> bool:
-        """Return whether a place is within a word or a number."""
+        """Return whether a place is within a word, a number, a date or a code."""
         before, after = self._text[max(0, place - 2) : place], self._text[place : place + 2]
         if re.search(r"\d[.,]?\Z", before) and re.match(r"[.,]?\d", after):
             return before[-1].isdigit() or after[0].isdigit()
+        if _IN_CODE.match(self._text, place):
+            return True
         pair = before[-1:] + after[:1]
         return len(pair) == 2 and pair.isalpha() and ord(max(pair)) < _SPACED
 

@@ -60,12 +60,11 @@ class Setup:
     def marks_of(self, answer: Answer) -> int:
         if answer.error:
             return int(Mark.FAILED | (0 if answer.model else Mark.UNSENT))
-        is_counted = answer.is_cut_off or answer.ambiguous or answer.parts or answer.truncated
-        return (
-            int(Mark.COUNTED)
-            if is_counted or answer.redone or answer.model != self.model.name
-            else 0
+        has_marks = answer.ambiguous or answer.not_in_source or answer.is_cut_off or answer.retries
+        is_other = (
+            answer.parts or answer.truncated or answer.redone or answer.model != self.model.name
         )
+        return int(Mark.COUNTED) if has_marks or is_other else 0
 
 
 def tokens_of(answer: Answer, max_tokens: int | None) -> int | None:

@@ -4,12 +4,13 @@ Nothing here needs the model, so it can be applied to an answer that an earlier 
 """
 
 from dataclasses import replace
+from typing import Any
 
 from mlxq import result as results
 from mlxq.result import Result, leaves_of, pointer_of, with_leaves
 from mlxq.schemas import Subschemas, listed_values
 from mlxq.text import as_text
-from mlxq_bulk.answer import Answer, Candidate, Citation
+from mlxq_bulk.answer import Answer, Candidate, Citation, Printed
 from mlxq_bulk.rows import Row
 
 CONTEXT = 30
@@ -31,16 +32,34 @@ def cited(
         pointer: own.get(pointer) or (_citation(row, *at) if at else None)
         for pointer, at in find_places(output, cells, locale).items()
     }
-    # A choice or a yes or no is the model's own judgement, which no text needs to spell out.
-    missing = [
-        pointer
-        for path, value in leaves_of(output)
-        if citations[pointer := pointer_of(path)] is None
-        and type(value) in (str, int, float)
-        and str(value).strip()
-        and value not in listed_values(subschemas.at(path))
-    ]
-    return citations, missing
+    copied = _copied(answer, subschemas)
+    return citations, [pointer for pointer in copied if citations[pointer] is None]
+
+
+def not_in_source(
+    answer: Answer, cells: dict[str, str], subschemas: Subschemas, locale: str | None
+) -> list[str]:
+    """Return the copied leaves that no cell holds. It spares the search where it can."""
+    from mlxq.values.citations import find_places
+
+    copied, text = _copied(answer, subschemas), f" {' '.join(cells.values())} "
+    if all(isinstance(value, str) and f" {value} " in text for value in copied.values()):
+        return []
+    places = find_places(answer.output, cells, locale)
+    return [pointer for pointer in copied if places[pointer] is None]
+
+
+def _copied(answer: Answer, subschemas: Subschemas) -> dict[str, Any]:
+    """A choice or a yes or no is the model's own judgement, which no text needs to spell out."""
+    from mlxq.values.labels import is_copied
+
+    return {
+        pointer_of(path): value
+        for path, value in leaves_of(answer.output)
+        for nodes in [subschemas.at(path)]
+        if is_copied(next((key for key in path[::-1] if isinstance(key, str)), ""), value, nodes)
+        and value not in listed_values(nodes)
+    }
 
 
 def with_parts(
@@ -87,18 +106,34 @@ def _citation(row: Row, column: str, start: int, end: int) -> Citation:
     return found
 
 
-def under_locale(answer: Answer, locale: str) -> Answer:
-    """Return an answer whose values are read by a locale's conventions."""
-    from mlxq.values.printed import likely_readings
+def with_printed(answer: Answer, printed: dict[str, results.Printed]) -> Answer:
+    """Give an answer the leaves that are marked, or that another locale would read otherwise."""
+    kept: dict[str, Any] = {
+        at: each.model_dump(exclude={"ambiguous"}, exclude_none=True)
+        for at, each in printed.items()
+        if each.ambiguous or each.readings[1:]
+    }
+    ambiguous = sorted(at for at, each in printed.items() if each.ambiguous)
+    return replace(answer, printed=kept, ambiguous=ambiguous) if kept else answer
 
+
+def under_locale(answer: Answer, text: str, locale: str) -> Answer:
+    """Return an answer whose values are read by a locale, where their text leaves that open."""
+    from mlxq.values.rereading import reread
+    from mlxq.values.source import Source
+
+    conventions, changes = Source(text, locale).conventions, {}
     values = {pointer_of(path): value for path, value in leaves_of(answer.output)}
-    ambiguous, changes = set(answer.ambiguous or ()), {}
-    for pointer, printed in (answer.printed or {}).items():
-        likely = likely_readings(printed["text"], printed["readings"], locale)
-        if values.get(pointer) in printed["readings"] and len(likely) == 1:
-            changes[pointer] = likely[0]
-            ambiguous.discard(pointer)
-    return replace(answer, output=with_leaves(answer.output, changes), ambiguous=sorted(ambiguous))
+    printed, ambiguous = dict(answer.printed or {}), set(answer.ambiguous or ())
+    for at, stored in printed.items():
+        before = results.Printed(**stored, ambiguous=at in ambiguous)
+        if values.get(at) in before.readings and (now := reread(before, conventions)) is not before:
+            changes[at] = now.readings[0]
+            (ambiguous.add if now.ambiguous else ambiguous.discard)(at)
+            own = Printed(text=before.text, readings=before.readings)
+            printed[at] = own | {"reason": now.reason} if now.reason else own
+    output = with_leaves(answer.output, changes)
+    return replace(answer, output=output, printed=printed, ambiguous=sorted(ambiguous))
 
 
 def in_context(citation: Citation, text: str) -> str:

@@ -8,6 +8,7 @@ from mlxq.job import Job
 from mlxq.result import leaves_of, pointer_of, with_leaves
 from mlxq.text import as_json, as_text, folded
 from mlxq.values.citations import citations_of
+from mlxq.values.copies import has_printed_amounts
 from mlxq_bulk.cells import CellReader, is_blank
 from mlxq_bulk.fields import fields_of
 from mlxq_bulk.readers.answer_rows import AnswerRow, answer_rows, lists_of
@@ -94,14 +95,15 @@ class _Answers:
         if self._job.json_schema is None:
             return as_text(given)
         answer = self._reader.value(given, ())
-        if self._job.as_printed:  # Otherwise the examples would teach the model to convert.
+        if self._job.reads_as_printed:  # Otherwise the examples would teach the model to convert.
             citations = citations_of(answer, prompt, self._job.locale)
-            printed = {
-                pointer: citation.quote if (citation := citations[pointer]) else as_text(value)
-                for path, value in leaves_of(answer)
-                if value is not None and self._reader.kind(path)
-                for pointer in [pointer_of(path)]
-            }
+            printed = {}
+            for path, value in leaves_of(answer):
+                at = citations[pointer := pointer_of(path)]
+                # A number is in quotes only where the model will be free to put it in quotes.
+                is_copy = at and (isinstance(value, str) or has_printed_amounts(at.quote))
+                if at and is_copy and self._reader.kind(path):
+                    printed[pointer] = at.quote
             answer = with_leaves(answer, printed)
         return as_json(answer)
 

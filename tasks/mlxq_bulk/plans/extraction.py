@@ -17,9 +17,10 @@ from mlxq.schemas import Subschemas
 from mlxq.settings import MAX_JOB_BYTES
 from mlxq.text import as_json
 from mlxq.validators import problems_of
-from mlxq_bulk.answer import Answer, Failure, Printed
+from mlxq_bulk.answer import Answer, Failure
 from mlxq_bulk.fields import fields_of
 from mlxq_bulk.plans import evidence
+from mlxq_bulk.plans.cut_lists import keeping_cut_lists
 from mlxq_bulk.plans.plan import Plan, Task, answer_of
 from mlxq_bulk.rows import Row
 from mlxq_bulk.settings import RunSettings
@@ -88,14 +89,23 @@ class ExtractionPlan(Plan):
         if answer.error:
             return answer
         if self.job.locale and answer.printed:
-            answer = evidence.under_locale(answer, self.job.locale)
+            text = "\n".join(cells_for(self.template, row.seen).values())
+            answer = evidence.under_locale(answer, text, self.job.locale)
         if refusal := self._refusal(answer.output):
             return self._refused_by_class(answer, refusal)
         if answer.parts:
             answer = evidence.placed_in(answer, row, longest_cell(self.template, row.seen)[0])
         if self.job.cite or self.job.confidence or answer.citations is not None:
-            answer = self.cited(answer, row)
-        return answer
+            return self.cited(answer, row)
+        if self.job.json_schema is None or row.images:
+            return answer
+        cells = cells_for(self.template, row.seen)
+        missing = evidence.not_in_source(answer, cells, self._subschemas, self.job.locale)
+        return (
+            replace(answer, not_in_source=missing or None)
+            if missing or answer.not_in_source
+            else answer
+        )
 
     def cited(self, answer: Answer, row: Row) -> Answer:
         """Return the answer with `not_in_source` and, if it is to have them, its citations."""
@@ -134,20 +144,17 @@ class ExtractionPlan(Plan):
             job = self.first_job(row, prompt)
         except JobError as error:
             return self._refused(error, row)
-        results = yield from rounds_of(job, self._retries or 0, self._refusal_of)
+        rounds = rounds_of(job, self._retries or 0, self._refusal_of)
+        results, has_cut_list = yield from keeping_cut_lists(rounds)
         answer, result = answer_of(results), results[-1]
+        answer.retries = result.retries or None
         answer.confidence = result.confidence if self.job.confidence else None
         if answer.error:
             answer.error["message"] += self._cure(answer.error["code"], row)
         else:
             answer.output = result.text if self.job.json_schema is None else result.parsed
-            printed = (result.printed or {}).items()
-            if several := {at: each for at, each in printed if len(each.readings) > 1}:
-                answer.ambiguous = sorted(at for at, each in several.items() if each.ambiguous)
-                answer.printed = {
-                    at: Printed(text=each.text, readings=each.readings)
-                    for at, each in several.items()
-                }
+            answer = evidence.with_printed(answer, result.printed or {})
+            answer.finish_reason = "length" if has_cut_list else answer.finish_reason
         if result.parts:
             cell, long = longest_cell(self.template, row.seen), self.long_texts.long
             answer = evidence.with_parts(answer, result, row, cell, long == "truncate")
@@ -184,9 +191,11 @@ def _with_images(prompt: str, images: dict[str, str]) -> list[dict[str, Any]]:
         message = f"its {len(images):,} pages are too much for one job; see --per page"
         raise JobError("too_large", message)
     return [
-        {"type": "image_url", "image_url": {"url": images[piece]}}
-        if piece in images
-        else {"type": "text", "text": piece.strip()}
+        (
+            {"type": "image_url", "image_url": {"url": images[piece]}}
+            if piece in images
+            else {"type": "text", "text": piece.strip()}
+        )
         for piece in re.split(f"({'|'.join(map(re.escape, images))})", prompt)
         if piece.strip()
     ]

@@ -80,7 +80,7 @@ class Conditions:
         is_date = field.kind is datetime.date
         if not is_date and field.kind not in (int, float):
             raise SetupError(f"--redo: {field.name} is no number or date, so it takes = or !=")
-        readings = read(text, "date" if is_date else "number", locale).likely
+        readings = read(text, "date" if is_date else "number", locale).stated
         if len(readings) != 1:
             cause = "is ambiguous; give --locale" if readings else f"is no value of {field.name}"
             raise SetupError(f"--redo: {text!r} {cause}")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from mlxq.job import AnyJob
+from mlxq.job import AnyJob, Job
 from mlxq.result import Result
 from mlxq_bulk.runner import JobRunner, Model
 
@@ -61,7 +61,7 @@ class KeptResults:
         self.found = 0
 
     def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
-        name = f"{json.dumps(self._model.place)} {job.model_dump_json()}"
+        name = f"{json.dumps(self._model.place)} {_spelled(job)}"
         key = hashlib.sha256(name.encode()).hexdigest()
         # Two sampled jobs may be equal, and must not share a result.
         if not self._is_for_later and key not in self._found:
@@ -94,6 +94,13 @@ class KeptResults:
             if len({kept.fingerprint, self._model.fingerprint} - {None}) < 2:
                 return kept
         return None
+
+
+def _spelled(job: AnyJob) -> str:
+    """Stored keys are made of this, so it leaves out each field that was added after they were."""
+    if isinstance(job, Job):
+        job = job.model_copy(update={"as_printed": bool(job.as_printed)})
+    return job.model_dump_json(exclude={"refused"})
 
 
 def is_lasting(job: AnyJob, result: Result) -> bool:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from mlxq.result import REASONS
 from mlxq.text import as_text
 from mlxq_bulk import formulas
-from mlxq_bulk.answer import Answer, Candidate
+from mlxq_bulk.answer import Answer, Candidate, Printed
 from mlxq_bulk.database.exports import APPROVED, ID, Layout
 from mlxq_bulk.database.view import Entry
 from mlxq_bulk.decisions import items_of
@@ -138,12 +139,17 @@ class Table:
         marks: list[tuple[str, type, Any, Cell]] = [
             ("item", int, self._explode, lambda of: of.item),
             ("error", str, True, lambda of: of.answer.cause),
-            ("cut_off", bool, job.constraint is None, lambda of: of.answer.is_cut_off),
+            (
+                "cut_off",
+                bool,
+                job.constraint is None or tally.cut_off,
+                lambda of: of.answer.is_cut_off,
+            ),
             ("lowest_confidence", float, job.confidence, self._lowest),
             (
                 "not_in_source",
                 str,
-                job.confidence or job.cite,
+                job.confidence or job.cite or tally.not_in_source,
                 lambda of: self._named(of.answer.not_in_source),
             ),
         ]
@@ -152,6 +158,7 @@ class Table:
         marks += [(f"{n}_source", str, job.cite, self._source(f)) for n, f in pairs]
         marks += [
             ("ambiguous", str, tally.ambiguous, self._ambiguities),
+            ("retries", int, tally.retried, lambda of: of.answer.retries or 0),
             ("parts", int, tally.split, lambda of: len(of.answer.parts or "1")),
             ("truncated", bool, tally.truncated, lambda of: bool(of.answer.truncated)),
             ("disagreements", str, tally.disputed, self._disagreements),
@@ -227,7 +234,7 @@ class Table:
     def _mark(self, line: Line, answer: Answer) -> None:
         if answer.confidence or answer.ambiguous or answer.disagreements:
             line.doubtful = set(map(self._column_of, answer.doubts(self._doubt)))
-        if answer.not_in_source and (self._job.confidence or self._job.cite):
+        if answer.not_in_source:
             line.unsourced = set(map(self._column_of, answer.not_in_source))
         if answer.edited:
             line.edited = set(map(self._column_of, answer.edited))
@@ -264,8 +271,7 @@ class Table:
         notes = []
         for leaf in of.answer.ambiguous or ():
             printed = (of.answer.printed or {})[leaf]
-            first, second, *_ = printed["readings"]
-            notes.append(f"{self._named([leaf])}: {printed['text']} may be {first} or {second}")
+            notes.append(f"{self._named([leaf])}: {printed['text']}{_doubt(printed)}")
         return "; ".join(notes) or None
 
     def _disagreements(self, of: _Source) -> str | None:
@@ -290,6 +296,16 @@ def value_of(note: Note, entry: Entry) -> Any:
     """A formula has a value only if a spreadsheet computed it from the row's present answer."""
     is_stale = note.formula and note.computed_from != digest(entry.answer.output).hex()
     return None if is_stale else note.cell
+
+
+def _doubt(printed: Printed) -> str:
+    reason, readings = printed.get("reason"), " or ".join(map(str, printed["readings"][:2]))
+    why = (
+        ""
+        if reason in (None, "order", "decimal_mark")
+        else f" ({REASONS.get(reason or '', reason)})"
+    )
+    return f" may be {readings}{why}" if printed["readings"][1:] else why
 
 
 def _candidate(candidate: Candidate) -> str:

@@ -3,14 +3,17 @@
 import json
 import secrets
 from collections.abc import Callable
+from os.path import commonprefix
 from typing import Any
 
 from mlxq.errors import JobError
 from mlxq.helpers import OverLimit
+from mlxq.partial import PartialJson
 from mlxq.result import Citation, Printed, Result
-from mlxq_worker.engine.grammar.constraint import Constraint, Grammar
+from mlxq_worker.engine.grammar.constraint import Constraint
 from mlxq_worker.engine.grammar.sandbox import Sandbox
 from mlxq_worker.engine.output.confidence import confidence_of
+from mlxq_worker.engine.output.converter import Converter
 from mlxq_worker.engine.sequence import Copied, Sequence
 from mlxq_worker.engine.turns import FairPool
 
@@ -63,9 +66,10 @@ class Checker:
             self._retry(sequence)
             return
         except JobError as error:
-            if sequence.copied and sequence.copied.ask:  # The dictated values may be the cause.
-                sequence.copied = Copied()
-                self._retry(sequence)
+            if error.code == "value_unreadable":  # Another try would only make a value up.
+                result = self._failure(sequence, error)
+                result.text = sequence.copied.first.text if sequence.copied else result.text
+                sequence.future.set_result(result)
                 return
             # Another try can give another answer only if some token was drawn at random.
             if (
@@ -84,9 +88,7 @@ class Checker:
     def _result(self, sequence: Sequence, constraint: Constraint) -> Result:
         generation, job = sequence.generation, sequence.job
         if generation.finish == "length":
-            return sequence.result(
-                self._name, "length", None if generation.is_prose else _cut_short(sequence)
-            )
+            return self._unfinished(sequence)
         try:
             text = generation.text.raw.decode()
         except UnicodeDecodeError:
@@ -95,11 +97,10 @@ class Checker:
         result = sequence.result(self._name, "stop")
         if job.confidence:
             result.confidence = confidence_of(text, generation.decisions, is_json=not job.choices)
-        if grammar.copying:
-            text = self._converted(sequence, result, grammar, text)
+        if sequence.converter:
+            text = result.text = _converted(sequence, sequence.converter, result, text)
         elif grammar.field not in ("choices", "grammar"):
-            source = json.dumps(job.json_schema) if sequence.copied else grammar.source
-            found = self._sandbox.call("check", grammar.field, source, text)
+            found = self._sandbox.call("check", grammar.field, grammar.source, text)
             result.text = found["text"]
             result.tool_calls = [_call(*pair) for pair in found["calls"]]
         elif not (text in job.choices if job.choices else constraint.matches(text)):
@@ -108,26 +109,33 @@ class Checker:
             result.finish_reason = "tool_calls"
         elif job.json_schema is not None:
             result.parsed = json.loads(text)
-        if copied := sequence.copied:
-            result.printed = copied.printed
-            result.confidence = result.confidence and result.confidence | copied.confidence
         if job.cite:
             answer = json.dumps(text) if job.choices else text
-            found = self._sandbox.call("cite", "cite", answer, job.source_text, job.locale or "")
+            source, locale = job.source_text, job.locale or ""
+            found = self._sandbox.call("cite", "cite", answer, source, locale, reads=source)
             result.citations = {at: each and Citation(**each) for at, each in found.items()}
         return result
 
-    def _converted(self, sequence: Sequence, result: Result, grammar: Grammar, text: str) -> str:
-        locale = sequence.job.locale or ""
-        found = self._sandbox.call("convert", grammar.field, grammar.source, text, locale)
-        result.printed = {at: Printed(**each) for at, each in found["printed"].items()}
-        if "text" not in found:
-            sure = result.confidence or {} if found["ask"] else {}
-            kept = {at: share for at, share in sure.items() if at not in found["open"]}
-            sequence.copied = Copied(found["ask"], result.printed, kept)
-            raise _Unconverted
-        result.text = str(found["text"])
-        return result.text
+    def _unfinished(self, sequence: Sequence) -> Result:
+        """The values that were finished by then are converted, and have their confidence."""
+        generation, job, copied = sequence.generation, sequence.job, sequence.copied
+        result = sequence.result(
+            self._name, "length", None if generation.is_prose else _cut_short(sequence)
+        )
+        if (
+            job.confidence
+            and job.json_schema is not None
+            and (partial := PartialJson.of(result.text)).open
+        ):
+            closed = partial.closed(result.text)
+            kept = len(commonprefix([closed.encode(), result.text.encode()]))
+            decisions = [each for each in generation.decisions if each.offset < kept]
+            result.confidence = confidence_of(closed, decisions, is_json=True)
+        if sequence.converter and not (copied and not copied.ask):
+            text = copied.first.text if copied else result.text
+            found = sequence.converter.call("settled", text, 0, is_whole=False)
+            result.text, result.printed = found["text"], _printed(found)
+        return result
 
     def _unchecked(self, sequence: Sequence, field: str, error: Exception) -> Result:
         if isinstance(error, OverLimit):
@@ -137,6 +145,32 @@ class Checker:
 
     def _failure(self, sequence: Sequence, error: JobError) -> Result:
         return sequence.result(self._name, "error", error)
+
+
+def _converted(sequence: Sequence, converter: Converter, result: Result, text: str) -> str:
+    """Return an answer with its types, and give the result its marks. Raises `_Unconverted`."""
+    copied = sequence.copied
+    if copied is None:
+        found = converter.call("whole", text, None)
+    elif copied.ask:
+        found = converter.call("whole", copied.first.text, text)
+        result.confidence = result.confidence and result.confidence | (
+            copied.first.confidence or {}
+        )
+        result.reasoning = copied.first.reasoning
+    else:
+        found = converter.call("afresh", text, copied.first.model_dump()["printed"])
+    result.printed = _printed(found)
+    if "text" in found:
+        return str(found["text"])
+    sure = (result.confidence or {}).items()
+    result.confidence = {at: share for at, share in sure if at not in found["open"]}
+    sequence.copied = Copied(result, found["ask"])
+    raise _Unconverted
+
+
+def _printed(found: dict[str, Any]) -> dict[str, Printed]:
+    return {at: Printed(**each) for at, each in found["printed"].items()}
 
 
 def _call(name: str, arguments: str) -> dict[str, Any]:

@@ -158,8 +158,9 @@ class Loop:
         counts["sampled_tokens"] += 1
         counts["generated_tokens"] += added
         counts["forced_tokens"] += max(0, added - 1)
-        if sequence.feed:
-            sequence.feed.post(sequence.generation)
+        # A try that only rewrites some values adds nothing to the stream until it has ended.
+        if sequence.feed and not (sequence.copied and sequence.copied.ask):
+            sequence.feed.post(sequence.generation, None if sequence.copied else sequence.converter)
         if not sequence.generation.finish:
             self._model.footprint.require(sequence.length, self._cache_bytes)
 

@@ -65,6 +65,7 @@ class Masks:
                 bitmask[row] = constraint.mask_ahead.result()
         if quick := {row: each for row, each in bound.items() if not each.mask_ahead}:
             self._fill(quick, bitmask)
+        bitmask &= self._vocabulary.known  # xgrammar may set the bits past the vocabulary.
         words = bitmask.view(np.uint32)
         for row, generation in enumerate(generations):
             for token in generation.also_allowed():

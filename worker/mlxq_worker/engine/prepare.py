@@ -12,6 +12,7 @@ from mlxq_worker.engine.grammar.compiler import Compiler, Compiling
 from mlxq_worker.engine.grammar.schema.as_printed import copying_schema
 from mlxq_worker.engine.model.loading import Model
 from mlxq_worker.engine.model.vision.encoder import Request
+from mlxq_worker.engine.output.converter import Converter
 from mlxq_worker.engine.output.generation import Generation
 from mlxq_worker.engine.prompt.images import EncodedImage, PromptImages
 from mlxq_worker.engine.prompt.parts import TooLong, parts_of
@@ -94,7 +95,10 @@ class Preparer:
             elif prepared.set_running_or_notify_cancel():
                 prompt = self._prompt(job, work.images.result() if work.images else [])
                 sizes = self._vocabulary, self._context, self._forced_text
-                prepared.set_result(Generation(job, prompt, work.grammar.result(), *sizes))
+                if (grammar := work.grammar.result()) and grammar.copying:
+                    sandbox = self._compiler.sandbox
+                    work.sequence.converter = Converter(sandbox, grammar.source, work.job)
+                prepared.set_result(Generation(job, prompt, grammar, *sizes))
         except Exception as error:
             prepared.set_exception(error)
 
@@ -110,7 +114,7 @@ class Preparer:
         if (compiled := grammar.result()) and compiled.copying:
             job = job.model_copy(update={"json_schema": json.loads(compiled.copying)})
         if (shown := job.shown_schema) is not None:
-            shown = copying_schema(shown) if job.as_printed else shown
+            shown = copying_schema(shown) if job.reads_as_printed else shown
             job = job.model_copy(update={"json_schema": shown})
         return job
 

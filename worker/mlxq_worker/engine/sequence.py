@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from mlxq.errors import JobError
 from mlxq.job import Job
-from mlxq.result import Error, FinishReason, Printed, Result, Timing, Usage
+from mlxq.result import Error, FinishReason, Result, Timing, Usage
 from mlxq_worker.engine.prompt.images import ChunkImages
 from mlxq_worker.engine.prompt.parts import TooLong
 from mlxq_worker.engine.turns import Caller
 
 if TYPE_CHECKING:
+    from mlxq_worker.engine.output.converter import Converter
     from mlxq_worker.engine.output.feed import Feed
     from mlxq_worker.engine.output.generation import Generation
 
@@ -42,10 +43,10 @@ _NEXT = {
 class Copied:
     """What is kept of an answer as printed, while the model works out the values that are left."""
 
-    ask: dict[str, Any] | None = None
+    first: Result
+    """The result so far. Its text is the model's own, and its confidence lacks the open values."""
+    ask: dict[str, Any] | None
     """A schema that dictates the rest of the answer. With None, the model starts afresh."""
-    printed: dict[str, Printed] = field(default_factory=dict)
-    confidence: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -73,6 +74,8 @@ class Sequence:
     """This try's generation, once the helper threads have built it."""
     error: JobError | None = None
     tries: int = 1
+    converter: "Converter | None" = None
+    """It has one if its answer has dates or amounts to read as printed."""
     copied: Copied | None = None
     prompt_key: bytes = b""
     computed: int = 0

@@ -18,6 +18,7 @@ import xgrammar
 from mlxq.errors import JobError
 from mlxq.helpers import OverLimit
 from mlxq.job import Job
+from mlxq.values.copies import has_printed_amounts
 from mlxq_worker.engine.grammar.constraint import Grammar
 from mlxq_worker.engine.grammar.sandbox import Sandbox
 from mlxq_worker.engine.grammar.sets import SetGrammar
@@ -31,7 +32,7 @@ CACHE_ENTRIES = 1024
 REFUSAL_SECONDS = 60
 """A refusal is cached for this long, since a busy machine may have been its cause."""
 
-_AS_PRINTED = "as_printed"
+_DATES, _DATES_AND_AMOUNTS = "dates as printed", "dates and amounts as printed"
 
 Compiling = Future[Grammar | None]
 
@@ -77,7 +78,10 @@ class Compiler:
             nothing.set_result(None)
             return nothing
         source = _tools(job, self._tool_format) if name == "tools" else _source(job)
-        name = _AS_PRINTED if job.as_printed and name == "json_schema" else name
+        if job.reads_as_printed:
+            has_amounts = bool(job.shown_images) or has_printed_amounts(job.copied_text)
+            is_typed = '"number"' in source or '"integer"' in source
+            name = _DATES_AND_AMOUNTS if has_amounts and is_typed else _DATES
         key = name, hashlib.sha256(source.encode(errors="surrogatepass")).digest()
         with self._lock:
             entry = self._entries.get(key)
@@ -120,11 +124,13 @@ class Compiler:
             entry.compiling.set_result(grammar)
 
     def _build(self, name: str, source: str) -> Grammar:
-        is_copied, name = name == _AS_PRINTED, name.replace(_AS_PRINTED, "json_schema")
+        is_copied, quotes_numbers = name in (_DATES, _DATES_AND_AMOUNTS), name == _DATES_AND_AMOUNTS
+        name = "json_schema" if is_copied else name
         try:
             if len(source.encode()) > MAX_SOURCE_BYTES:
                 raise OverLimit(f"has more than {MAX_SOURCE_BYTES >> 20} MiB of text")
-            asked = self.sandbox.call("loosen", name, source) if is_copied else source
+            loose = self.sandbox.call("loosen", name, source, quotes_numbers) if is_copied else None
+            asked, copying = loose or (source, None)
             text, is_slow, forces, probed, sets = self.sandbox.call("compile", name, asked)
         except UnicodeEncodeError:
             raise JobError("schema_refused", f"{name} holds half of a surrogate pair") from None
@@ -132,7 +138,6 @@ class Compiler:
             message = f"{name} is past a limit: to compile, it {limit}. Make it smaller or simpler"
             raise JobError("schema_refused", message) from None
         build = self._xgrammar.compile_regex if name == "regex" else self._xgrammar.compile_grammar
-        copying = None if asked == source else asked
         of_sets = SetGrammar.of(probed, sets) if sets else None
         return Grammar(name, source, build(text), forces, is_slow, copying, of_sets)
 

@@ -29,7 +29,7 @@ class Grammar:
     is_slow: bool
     """Whether its masks have been slow. If so, masks.py fills them outside the steps."""
     copying: str | None = None
-    """If the answer has its numbers and dates as printed, this is the schema that it follows."""
+    """If the answer has its dates and amounts as printed, this is the schema that it is shown."""
     sets: SetGrammar | None = None
 
 

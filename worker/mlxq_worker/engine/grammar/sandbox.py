@@ -8,6 +8,7 @@ from mlxq.errors import JobError
 from mlxq.helpers import Died, Helper, OverLimit
 
 SECONDS = 8
+CHARACTERS_A_SECOND = 10_000
 MEMORY = 1 << 30
 KEPT_MEMORY = 256 << 20
 """A helper that has grown past this many bytes is not used again."""
@@ -29,15 +30,16 @@ class Sandbox:
         self._helpers: set[Helper] = set()
         self._is_closed = False
 
-    def call(self, function: str, *args: str) -> Any:
-        """Call a function in a helper.
+    def call(self, function: str, *args: Any, reads: str = "") -> Any:
+        """Call a function in a helper. It gets more time for a long source text that it `reads`.
 
         Raises `OverLimit`, or the `JobError` that the function raised.
         """
+        request, seconds = [function, *args], SECONDS + len(reads) // CHARACTERS_A_SECOND
         try:
-            return self._call(self._borrow(), function, args)
+            return self._call(self._borrow(), request, seconds)
         except Died:  # Something other than this call may have killed the helper.
-            return self._call(self._start(), function, args)
+            return self._call(self._start(), request, seconds)
 
     @property
     def nbytes(self) -> int:
@@ -69,9 +71,9 @@ class Sandbox:
             raise JobError("engine_error", "the process for constraints did not start") from None
         return helper
 
-    def _call(self, helper: Helper, function: str, args: tuple[str, ...]) -> Any:
+    def _call(self, helper: Helper, request: list[Any], seconds: int) -> Any:
         try:
-            reply = helper.ask([function, *args], SECONDS, MEMORY)
+            reply = helper.ask(request, seconds, MEMORY)
         except OverLimit:
             self._drop(helper)
             raise

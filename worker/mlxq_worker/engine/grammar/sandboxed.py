@@ -17,8 +17,10 @@ import numpy as np
 
 from mlxq.errors import Code, JobError
 from mlxq.values.citations import citations_of
-from mlxq_worker.engine.grammar.schema import as_printed, validate
+from mlxq_worker.engine.grammar.schema import validate
+from mlxq_worker.engine.grammar.schema.as_printed import copying_schema
 from mlxq_worker.engine.grammar.schema.calls import Calls
+from mlxq_worker.engine.grammar.schema.conversion import Conversion
 from mlxq_worker.engine.grammar.schema.convert import to_ebnf
 from mlxq_worker.engine.grammar.schema.document import read_document
 
@@ -31,7 +33,7 @@ xgrammar finds forced text in one call, which cannot be stopped and slows down w
 """
 TRIAL_TOKENS = 64
 TRIAL_SECONDS = 0.2
-ORPHAN_SECONDS = 60
+ORPHAN_SECONDS = 300
 """One call may use this much CPU time. The limit ends a helper whose worker has been killed."""
 
 _SOURCE_LOCATION = re.compile(r"^\[[\d:]+\] \S+:\d+: ")
@@ -93,18 +95,26 @@ class Functions:
         (validate.match_answer if field == "regex" else validate.parse_answer)(text, answer)
         return {"text": answer, "calls": []}
 
-    def loosen(self, field: str, text: str) -> str:
-        """Return the schema that has numbers and dates copied as strings, if it can be met."""
-        to_ebnf(read_document(text))
-        copying = json.dumps(as_printed.copying_schema(json.loads(text)), ensure_ascii=False)
-        try:
-            to_ebnf(read_document(copying))
-        except JobError:
-            return text
-        return copying
+    def loosen(self, field: str, text: str, quotes_numbers: bool) -> list[str] | None:
+        """Return the schema that lets a model copy its dates and amounts, and the one to show it.
 
-    def convert(self, field: str, text: str, answer: str, locale: str) -> dict[str, Any]:
-        return as_printed.convert_answer(text, answer, locale or None)
+        There are none if the schema has no number and no date.
+        """
+        to_ebnf(read_document(text))
+        schema = json.loads(text)
+        if copying_schema(schema, quotes_numbers=True) == schema:
+            return None
+        loose = [copying_schema(schema, quotes_numbers), copying_schema(schema)]
+        asked, shown = (json.dumps(each, ensure_ascii=False) for each in loose)
+        try:
+            to_ebnf(read_document(asked))
+        except JobError:
+            return [text, text]
+        return [asked, shown]
+
+    def convert(self, field: str, step: str, given: list[Any], argument: Any) -> Any:
+        """Run one of the methods of a `Conversion`."""
+        return getattr(Conversion(*given), step)(argument)
 
     def cite(self, field: str, answer: str, source: str, locale: str) -> dict[str, Any]:
         found = citations_of(json.loads(answer), source, locale or None)

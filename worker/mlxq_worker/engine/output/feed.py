@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from mlxq_worker.engine.output.converter import Converter
     from mlxq_worker.engine.output.generation import Generation
 
 PAUSE_SECONDS = 0.04
@@ -13,12 +14,12 @@ PAUSE_SECONDS = 0.04
 
 class Feed:
     def __init__(self) -> None:
-        self._generation: Generation | None = None
+        self._latest: tuple[Generation, Converter | None] | None = None
         self._has_news = threading.Event()
         self._is_closed = threading.Event()
 
-    def post(self, generation: "Generation") -> None:
-        self._generation = generation
+    def post(self, generation: "Generation", converter: "Converter | None") -> None:
+        self._latest = generation, converter
         self._has_news.set()
 
     def close(self, *_: object) -> None:
@@ -34,8 +35,10 @@ class Feed:
             self._has_news.clear()
             if self._is_closed.is_set():
                 return
-            if generation := self._generation:
+            if self._latest:
+                generation, converter = self._latest
                 # The text is read first, so that no reasoning arrives after it.
                 text = generation.settled_text()
-                yield generation.reasoning() or "", text
+                reasoning = generation.reasoning() or ""
+                yield reasoning, converter.settled(text) if converter else text
             self._is_closed.wait(PAUSE_SECONDS)

@@ -133,9 +133,7 @@ class Generation:
         return self.settled_text() if job.callable_tools and is_calling else text
 
     def settled_text(self) -> str:
-        """Return the text that the answer is sure to begin with. Any thread may call this."""
-        if self._job.as_printed and self.constraint and self._job.json_schema is not None:
-            return ""  # Its values are yet to be converted.
+        """Return the text that the model is sure to begin with. Any thread may call this."""
         text, form = self.text.settled(), self._vocabulary.tool_format
         if self._job.callable_tools and form.start_of_calls(self.text.value) is not None:
             text = self.text.value  # Once a call has begun, no stop string can come before it.

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from mlxq.errors import JobError
@@ -67,11 +67,12 @@ def _depth(value: Any) -> int:
 
 
 def _place(problem: Any) -> str:
-    """Return a problem's path in the answer. A key that the model made up is shown as `*`."""
-    named = set(problem.absolute_schema_path)
-    parts = (
-        part if isinstance(part, int) or part in named else "*" for part in problem.absolute_path
-    )
+    return shown_path(problem.absolute_path, set(problem.absolute_schema_path).__contains__)
+
+
+def shown_path(path: Iterable[str | int], is_named: Callable[[str], bool]) -> str:
+    """Return a path in the answer. A key that the schema does not name is shown as `*`."""
+    parts = (part if isinstance(part, int) or is_named(part) else "*" for part in path)
     return "".join(f"/{part}" for part in parts) or "its top level"
 
 
