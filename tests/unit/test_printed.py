@@ -51,10 +51,7 @@ READINGS = {
         **{"28/05/18": ["2018-05-28"], "03.04.21": ["2021-04-03"], "04/04/21": ["2021-04-04"]},
         **{"03/04/21": ["2021-04-03", "2021-03-04"], "2021-03-04": ["2021-03-04"]},
         **{"1er mars 75": ["1975-03-01"], "10:15 Mar 5, 2018": ["2018-03-05"]},
-        **{
-            text: []
-            for text in ("yesterday", "3 days after 1.1.18", "31/02/2018", "1.1.18 to 2.1.18")
-        },
+        **{text: [] for text in ("yesterday", "31/02/2018", "1.1.18 to 2.1.18")},
     },
     "time-local": {
         "8:10PM": ["20:10:00"],
@@ -154,6 +151,7 @@ def test_a_sign_and_a_scale_are_read_wherever_they_stand(text, locale, value):
             (text, None, "2019-04-07T00:00:00")
             for text in ("the 7TH DAY OF APRIL, 2019", "dom, 7 abr 2019")
         ),
+        ("04:05PM 560197 7.4.19", None, "2019-04-07T16:05:00"),
         ("令和元年5月1日", None, "2019-05-01T00:00:00"),
         ("108/04/07", "zh_TW", "2019-04-07T00:00:00"),
         ("the seventh of April, two thousand nineteen", None, "2019-04-07T00:00:00"),
@@ -180,6 +178,7 @@ def test_an_era_and_a_half_of_the_day_are_read_in_any_language(text, locale, val
         *((text, "number", "scale") for text in ("9m", "9 mil", "99p", "9 cents", "9.1T")),
         *((text, "number", "qualified") for text in (">9", "9+", "up to 9", "9²", "±9")),
         ("2/7", "date", "no_year"),
+        *((text, "date", "qualified") for text in ("3 days after 1.1.18", "1-3 May 2020")),
         ("March 2019", "date", "no_day"),
         ("Mar-24", "date", "no_day"),
         ("25/12/55", "date", "era"),

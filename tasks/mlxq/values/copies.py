@@ -148,11 +148,12 @@ class Copies:
             if words
             <= words_of(self._text[max(0, each.start - REACH) : each.start].split("\n")[-1])
         ]
-        if len(labelled) == 1:
+        if len({each.likely[0] for each in labelled}) == 1:
             return replace(labelled[0], likely=labelled[0].likely + values, reason="miscopied"), own
         is_labelled = any(self.holds(f"{word}:") for word in words)
         if dated or is_labelled or self.holds(str(values[0].year)):
-            return None, own._replace(day=replace(own.day, reason="not_in_source"))
+            others = [each.likely[0] for each in dated[:2]]
+            return None, own._replace(day=replace(own.day, unlikely=others, reason="not_in_source"))
         return None, own
 
     def _whole_day(self, own: Moment) -> Day | None:

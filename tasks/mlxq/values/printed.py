@@ -79,32 +79,38 @@ def read_number(text: str, conventions: Conventions) -> Number | None:
 
 
 def read_moment(text: str, kind: str, conventions: Conventions) -> Moment | None:
-    """A text is read only if each of its numbers belongs to its date or to its time."""
-    best, locale = None, conventions.locale
-    for plain in _spellings(text, conventions):
-        days = find_dates(plain.text, conventions, is_copy=kind.startswith("date"))
-        if any(each.has_year for each in days) or kind.startswith("time"):  # 13.12 is then a time.
-            days = [d for d in days if d.has_year or "." not in plain.text[d.start : d.end]]
-        clocks = find_times(plain.text, days, locale)
-        day, clock = _only(days), _only(clocks)
-        rest = _without(plain.text, [*days, *clocks])
-        is_whole = (day or not days) and (clock or not clocks or kind == "date")
-        if (
-            not is_whole
-            or re.search(r"\d", rest)
-            or not (day if kind.startswith("date") else clock)
-        ):
-            continue
-        # A label may come first. Any other word that no language puts in a date is not understood.
-        words = regex.findall(WORD, rest.rpartition(":")[2])
-        is_known = all(meaning_of(word, "filler", locale) for word in words)
-        if clock and not is_known and clock.likely[0].hour <= 12:
-            clock = replace(clock, reason="qualified")
-        if _SHIFTS.search(rest.rpartition(":")[2]):
-            day, clock = (each and replace(each, reason="qualified") for each in (day, clock))  # type: ignore[assignment]
-        if best is None or (best.day and best.day.reason in ("no_day", "no_year")):
-            best = Moment(plain, day, clock)
-    return best
+    """Prefer a spelling in which the date is whole, as "the fourth of May 2005" is in digits."""
+    moments = filter(
+        None, (_moment(each, kind, conventions) for each in _spellings(text, conventions))
+    )
+    return min(moments, key=lambda own: bool(own.day and own.day.reason), default=None)
+
+
+def _moment(plain: Plain, kind: str, conventions: Conventions) -> Moment | None:
+    days, locale = find_dates(plain.text, conventions, kind.startswith("date")), conventions.locale
+    if any(each.has_year and each.is_marked for each in days) or kind.startswith("time"):
+        # Beside a whole date, 13.12 is a time, and six digits are a number.
+        days = [
+            d
+            for d in days
+            if d.is_marked and (d.has_year or "." not in plain.text[d.start : d.end])
+        ]
+    clocks = find_times(plain.text, days, locale)
+    day, clock = _only(days), _only(clocks)
+    is_one = (day or not days) and (clock or not clocks or kind == "date")
+    if not (is_one and (day if kind.startswith("date") else clock)):
+        return None
+    # A label may come first. A long number is a code, but a short one may be part of the value.
+    rest = _without(plain.text, [*days, *clocks])
+    has_numbers, rest = re.search(r"(?<!\d)\d{1,4}(?!\d)", rest), rest.rpartition(":")[2]
+    is_changed = has_numbers or _SHIFTS.search(rest)
+    if day and is_changed:
+        day = replace(day, reason="qualified")
+    # A word that no language puts in a date may be a half of the day.
+    is_known = all(meaning_of(word, "filler", locale) for word in regex.findall(WORD, rest))
+    if clock and (is_changed or (not is_known and clock.likely[0].hour <= 12)):
+        clock = replace(clock, reason="qualified")
+    return Moment(plain, day, clock)
 
 
 def number_as_json(number: Found[Decimal] | None, kind: str) -> Found[Any]:

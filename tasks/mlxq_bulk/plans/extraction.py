@@ -163,6 +163,8 @@ class ExtractionPlan(Plan):
     def _cure(self, code: str, row: Row) -> str:
         if code in ("context_exceeded", "too_large") and not (self.long_texts.cuts or row.images):
             return ". See --long split, or --long truncate"
+        if code == "value_unreadable":
+            return ". To keep such a row's other fields, let that one be null, as in date:date?"
         if code == "cut_short" and self.long_texts.long == "split":
             return ". With a smaller --chunk-tokens, each part has less to say"
         return ""
