@@ -14,8 +14,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from mlxq_documents.formats import read_file
-from mlxq_documents.pages import MAX_CHARACTERS, Page, Unreadable, require_few_pages
+from mlxq_documents.pages import MAX_CHARACTERS, Options, Page, Unreadable, require_few_pages
+from mlxq_documents.reading import Reading
 
 
 def replies(path: str, digest: str, command: str | None, vision: bool) -> Iterator[dict[str, Any]]:
@@ -24,7 +24,7 @@ def replies(path: str, digest: str, command: str | None, vision: bool) -> Iterat
         data = Path(path).read_bytes()
         if hashlib.sha256(data).hexdigest() != digest:
             raise Unreadable("it changed during the run")
-        for found in read_file(path, data, command, vision=vision):
+        for found in Reading(Options(command, vision)).file(path, data):
             text = found[0].encode(errors="replace").decode().replace("\0", "").strip()
             text = re.sub(r"\r\n?", "\n", text)
             if not isinstance(found, Page):

@@ -8,7 +8,7 @@ from typing import Any
 from w3lib.encoding import html_to_unicode
 
 from mlxq_documents.kinds import kind_of
-from mlxq_documents.pages import ENCRYPTED, Page, Pages, ReadFile, Skipped, Unreadable
+from mlxq_documents.pages import ENCRYPTED, Page, Pages, Reader, Skipped, Unreadable
 from mlxq_documents.web import html_pages
 
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
@@ -16,7 +16,7 @@ _BODIES = ("text/plain", "text/html")
 _SEALED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 
 
-def mail_pages(data: bytes, read: ReadFile) -> Pages:
+def mail_pages(data: bytes, read: Reader) -> Pages:
     message: Any = email.message_from_bytes(
         data.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default
     )
@@ -41,7 +41,7 @@ def mail_pages(data: bytes, read: ReadFile) -> Pages:
     yield from _attached(attachments, read)
 
 
-def outlook_pages(data: bytes, read: ReadFile) -> Pages:
+def outlook_pages(data: bytes, read: Reader) -> Pages:
     from oxmsg import Message
 
     message = Message.load(data)
@@ -116,18 +116,13 @@ def _first_page(headers: dict[str, Any], bodies: list[str]) -> Page:
     return Page("\n\n".join(filter(None, map(str.strip, [top, *bodies]))))
 
 
-def _attached(files: Iterable[tuple[str, bytes]], read: ReadFile) -> Pages:
+def _attached(files: Iterable[tuple[str, bytes]], read: Reader) -> Pages:
     for name, data in files:
-        if kind_of(name, data) == "image":
-            from mlxq_documents.ocr import is_ornament
-
-            if is_ornament(data, if_unreadable=False):
-                continue
         title = f"Attachment: {name}\n"
         try:
-            for page in read(name, data):
+            for page in (read.picture if kind_of(name, data) == "image" else read.file)(name, data):
                 if isinstance(page, Page) and page.text.strip():
-                    page, title = page._replace(text=title + page.text), ""
+                    page, title = page.under(title), ""
                 yield page
         except Unreadable as cause:
             yield Skipped(f"{name}: {cause}")

@@ -1,11 +1,9 @@
 """Reads scans and photos with RapidOCR, whose models come in its package."""
 
 import functools
-import io
 import math
 import os
 import statistics
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,33 +11,11 @@ from PIL import Image
 
 from mlxq.images import on_white
 from mlxq_documents.layout import Box, in_reading_order
-from mlxq_documents.pages import Page, Pages
-from mlxq_documents.pictures import frames_of
+from mlxq_documents.pages import Page
 
 LONG_SIDE = 2000
 """A page is read at up to this many pixels along its long side."""
-LEAST_PICTURE = 200
-"""A picture within a document is taken for a logo if a side of it has fewer pixels."""
 _SURE = 0.85
-
-
-def image_pages(data: bytes) -> Pages:
-    return map(read_image, frames_of(data))
-
-
-def picture_pages(pictures: Iterable[bytes]) -> Pages:
-    """Read the pictures of a document that has no text, such as a scan that was pasted into it."""
-    for data in pictures:
-        if not is_ornament(data):
-            yield from image_pages(data)
-
-
-def is_ornament(data: bytes, if_unreadable: bool = True) -> bool:
-    try:
-        with Image.open(io.BytesIO(data)) as file:
-            return min(file.size) < LEAST_PICTURE or file.format == "WMF"
-    except OSError:
-        return if_unreadable
 
 
 def read_image(image: Image.Image) -> Page:

@@ -1,7 +1,7 @@
 """What a document's reader gives, and the limits on it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 MAX_BYTES = 512 << 20
 MAX_PAGES = 2000
@@ -16,15 +16,36 @@ SECONDS = 60
 ENCRYPTED = "it is encrypted or needs a password; save an unlocked copy"
 
 
+class Word(NamedTuple):
+    """Where a word stands in its page's text, and on the page as it is shown."""
+
+    start: int
+    end: int
+    left: float
+    top: float
+    right: float
+    bottom: float
+    """These are fractions of the page's width and height, from its top left corner."""
+    confidence: float | None = None
+    """How sure OCR was of the word, if OCR read it."""
+
+
 class Page(NamedTuple):
     text: str
     is_from_ocr: bool = False
     image: str = ""
     """Under `--vision`, a page that the model is to see has this URL and no text."""
+    words: Sequence[Word] = ()
+    """The page of a PDF or a scan has the box of each word, in the order of its text."""
+
+    def under(self, title: str) -> "Page":
+        """Return the page with some text before its own."""
+        moved = [w._replace(start=w.start + len(title), end=w.end + len(title)) for w in self.words]
+        return self._replace(text=title + self.text, words=moved)
 
 
 class Skipped(NamedTuple):
-    """An attachment that could not be read, and why."""
+    """Something of a file that its text leaves out. The note says what it is, and why."""
 
     note: str
 
@@ -34,8 +55,34 @@ class Unreadable(Exception):
 
 
 Pages = Iterator[Page | Skipped]
-ReadFile = Callable[[str, bytes], Pages]
-"""Reads a file, given its name and its bytes."""
+
+
+class Options(NamedTuple):
+    """The flags that decide what a file's text is."""
+
+    command: str | None = None
+    """`--convert`, which gets any file that no reader can read."""
+    vision: bool = False
+    ocr: str | None = None
+    """It is "always", "never", or None to use OCR where a page needs it."""
+    encoding: str | None = None
+    """That of any text which declares none."""
+
+
+class Reader(Protocol):
+    """What a format's reader needs for the files and the pictures that its own file holds."""
+
+    @property
+    def options(self) -> Options: ...
+
+    def file(self, name: str, data: bytes) -> Pages:
+        """Read a file of any format, one level deeper. Raises `Unreadable`."""
+
+    def ocr(self, digest: str, read: Callable[[], "Page"]) -> "Page":
+        """Return the text of the picture with this digest. A run calls `read` once for each."""
+
+    def picture(self, name: str, data: bytes) -> Pages:
+        """Yield the text in a picture, or why it is left out. One with no text yields nothing."""
 
 
 def require_few_pages(count: int) -> None:

@@ -13,7 +13,7 @@ from pypdfium2 import raw
 
 from mlxq.images import SHOWN_PIXELS
 from mlxq_documents.layout import Box, in_reading_order
-from mlxq_documents.pages import ENCRYPTED, Page, Pages, Unreadable, require_few_pages
+from mlxq_documents.pages import ENCRYPTED, Page, Pages, Reader, Unreadable, require_few_pages
 
 SHOWN_DPI = 150
 
@@ -27,7 +27,7 @@ _HYPHEN = "\x02"
 """PDFium gives this for a hyphen at the end of a line, and no line break after it."""
 
 
-def pdf_pages(data: bytes, vision: bool = False) -> Pages:
+def pdf_pages(data: bytes, read: Reader) -> Pages:
     try:
         document = pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:
@@ -44,7 +44,7 @@ def pdf_pages(data: bytes, vision: bool = False) -> Pages:
                 raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
                 page.close()
                 page = document[index]
-            yield _shown(page) if vision else _read(page, ticks)
+            yield _shown(page) if read.options.vision else _read(page, ticks)
             page.close()
 
 

@@ -9,15 +9,15 @@ import socket
 import pytest
 from PIL import Image
 
-from mlxq_documents.formats import read_file
 from mlxq_documents.pages import Page, Skipped, Unreadable
+from mlxq_documents.reading import Reading
 from tests import documents as make
 
 ROWS = ["Item Qty Price", "Rope 2 450.00", "Brass lamp 11 8.25"]
 
 
 def pages(name, data):
-    return list(read_file(name, data if isinstance(data, bytes) else data.encode(), None))
+    return list(Reading().file(name, data if isinstance(data, bytes) else data.encode()))
 
 
 def text(name, data):
