@@ -7,7 +7,7 @@ import pi_heif
 from PIL import Image, ImageSequence
 
 from mlxq.images import SHOWN_PIXELS, as_seen, on_white, url_of
-from mlxq_documents.pages import MAX_PIXELS, Page, Pages, Unreadable, require_few_pages
+from mlxq_documents.pages import MAX_PIXELS, Page, Unreadable, require_few_pages
 
 KEPT_BYTES = 1 << 20
 """A PNG or a JPEG of up to this size goes to the model as it is."""
@@ -28,7 +28,7 @@ def frames_of(data: bytes) -> Iterator[Image.Image]:
             yield as_seen(frame)
 
 
-def shown_pages(data: bytes) -> Pages:
+def shown_pages(data: bytes) -> Iterator[Page]:
     is_kept = len(data) <= KEPT_BYTES and data.startswith((b"\x89PNG", b"\xff\xd8"))
     for frame in frames_of(data):
         fits = frame.width * frame.height <= SHOWN_PIXELS["auto"]

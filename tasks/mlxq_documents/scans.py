@@ -2,10 +2,11 @@
 
 import hashlib
 import io
+from collections.abc import Iterator
 
 from PIL import Image
 
-from mlxq_documents.pages import Pages, Reader, Skipped, Unreadable
+from mlxq_documents.pages import Page, Pages, Reader, Skipped, Unreadable
 from mlxq_documents.pictures import frames_of, shown_pages
 
 LEAST_SIDES = 14, 60
@@ -13,7 +14,7 @@ LEAST_SIDES = 14, 60
 NO_OCR = "it is a picture, and --ocr never is given"
 
 
-def image_pages(data: bytes, read: Reader) -> Pages:
+def image_pages(data: bytes, read: Reader) -> Iterator[Page]:
     if read.options.vision:
         yield from shown_pages(data)
         return
@@ -31,11 +32,11 @@ def picture_pages(name: str, data: bytes, read: Reader) -> Pages:
         with Image.open(io.BytesIO(data)) as file:
             if is_too_small(*file.size):
                 return
-        yield from (page for page in image_pages(data, read) if page[0] or page[-2])
+        yield from (page for page in image_pages(data, read) if page.text or page.image)
     except Unreadable as cause:
         yield Skipped(f"{name}: {cause}")
     except (OSError, ValueError, SyntaxError):
-        yield Skipped(f"{name}: it is a picture in a format that mlxq cannot read")
+        yield Skipped(f"{name}: it is damaged, or is a kind of picture that mlxq cannot read")
 
 
 def is_too_small(width: float, height: float) -> bool:
