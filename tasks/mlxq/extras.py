@@ -12,6 +12,7 @@ _MODULES = {
     "documents": (
         *("docx2python", "inscriptis", "onnxruntime", "oxmsg", "pi_heif", "pptx", "psutil"),
         *("pypdfium2", "rapidocr", "striprtf", "w3lib"),
+        *("asn1crypto", "compressed_rtf", "tnefparse"),
     ),
     "api": (
         "fastapi",

@@ -1,5 +1,6 @@
 """Opens the files that a user names, with an error that says what is wrong with one."""
 
+import codecs
 import contextlib
 import hashlib
 import io
@@ -11,13 +12,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-from charset_normalizer import from_bytes
-
 from mlxq.errors import SetupError
 
 log = logging.getLogger(__name__)
 
 UTF8 = "utf_8_sig"
+DETECTED_BYTES = 16 << 20
+"""chardet is given this much of a file, so that a big table is not held in memory."""
+
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "cp932", "gb18030", "cp949"),
+)
+"""Among all the encodings that it knows, chardet misreads short Western text."""
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 @contextlib.contextmanager
@@ -61,17 +69,20 @@ def digest_of_file(path: Path) -> str | None:
     return None
 
 
-def encoding_of(file: BinaryIO) -> str:
-    """Return a file's encoding, judged by its first megabyte that is not plain ASCII."""
-    sample = next(
-        (block for block in iter(lambda: file.read(1 << 20), b"") if not block.isascii()), b""
-    )
-    while sample and (len(sample) % 2 or sample[-1] > 127) and (byte := file.read(1)):
-        sample += byte  # The sample must end at the end of a character.
-    # The library takes a table full of symbols for noise, and short UTF-8 for a code page.
-    matches = from_bytes(sample, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"])
-    names = [match.encoding for match in matches]
-    return UTF8 if "utf_8" in names or not names else names[0]
+def encoding_of(file: BinaryIO, given: str | None = None) -> str:
+    """Return a file's encoding. A byte-order mark comes before the one that is given."""
+    import chardet
+
+    start = file.read(4)
+    if given and not start.startswith(_MARKS):
+        return given
+    found = chardet.detect(
+        start + file.read(DETECTED_BYTES),
+        max_bytes=DETECTED_BYTES,
+        include_encodings=_ENCODINGS,
+        compat_names=False,
+    )["encoding"]
+    return UTF8 if found in (None, "utf-8", "utf-8-sig") else str(found)
 
 
 @contextlib.contextmanager
@@ -106,5 +117,10 @@ def _decode(data: bytes, name: str) -> str:
 
 
 def spelled(encoding: str) -> str:
-    names = {"utf_16": "UTF-16", "cp1252": "Windows-1252 (cp1252)"}
-    return names.get(encoding, encoding)
+    names = {
+        "cp1252": "Windows-1252",
+        "cp1251": "Windows-1251",
+        "cp932": "Shift JIS",
+        "cp949": "Korean",
+    }
+    return f"{names[encoding]} ({encoding})" if encoding in names else encoding.upper()

@@ -32,7 +32,7 @@ class InvalidBatch(Exception):
 def require_unicode(path: Path) -> None:
     """A code page could only be guessed, and a caller cannot be told of a guess or correct it."""
     with opened(path) as file:
-        if encoding_of(file) == "utf_16":
+        if encoding_of(file).startswith(("utf-16", "utf-32")):
             return
         file.seek(0)
         for number, line in enumerate(file, start=1):

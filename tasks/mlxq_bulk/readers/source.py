@@ -77,11 +77,9 @@ class Source:
         raise NotImplementedError
 
     def _encoding_of(self, path: Path) -> str:
-        if self._encoding:
-            return self._encoding
         with opened(path) as file:
-            encoding = encoding_of(file)
-        if encoding != UTF8:
+            encoding = encoding_of(file, self._encoding)
+        if encoding != UTF8 and not self._encoding:
             what = "it" if path == self.path else "a file in it"
             self._notice(f"{what} is not UTF-8, and is read as {spelled(encoding)}; see --encoding")
         return encoding
