@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from mlxq_documents.kinds import kind_of
+from mlxq_documents.kinds import is_text
 from mlxq_documents.pages import MAX_CHARACTERS, Unreadable
 
 
@@ -36,6 +36,6 @@ def _output(command: str, path: str) -> bytes:
             errors.seek(max(0, errors.tell() - 300))
             said = " ".join(errors.read().decode(errors="replace").split()) or "it said nothing"
             raise Unreadable(f"--convert ended with status {status}: {said}")
-    if kind_of("output.txt", output) != "text":
+    if not is_text("output.txt", output):
         raise Unreadable("--convert printed something that is not text")
     return output

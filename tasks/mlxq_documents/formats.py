@@ -1,28 +1,42 @@
 """Chooses the reader for a file's kind. Each library is imported only once a file needs it."""
 
-import io
-import zipfile
+import re
 
-from mlxq.files import encoding_of
+from mlxq_documents import archives
+from mlxq_documents.charsets import decoded
+from mlxq_documents.kinds import Kind
 from mlxq_documents.pages import ENCRYPTED, Page, Pages, Reader, Unreadable
 
 UNKNOWN = "mlxq does not know its format; see --convert"
 NAMES = {
-    **{"pdf": "a PDF", "image": "an image", "html": "a web page", "mail": "mail"},
-    **{"zip": "an Office file", "ole": "an Office file", "rtf": "RTF", "text": "text"},
+    **{"pdf": "a PDF", "image": "an image", "html": "a web page", "rtf": "RTF", "text": "text"},
+    **dict.fromkeys(("word", "slides", "xlsx", "workbook"), "an Office file"),
+    **dict.fromkeys(("mail", "mbox", "outlook", "winmail"), "mail"),
+    **dict.fromkeys(("zip", "gzip", "tar"), "an archive"),
+    "opendocument": "an OpenDocument file",
+}
+_REFUSED = {
+    "encrypted": ENCRYPTED,
+    "ole": f"it is damaged, or {UNKNOWN}",
+    "doc": "it is in Word's old format; save it as docx, or see --convert",
+    "ppt": "it is in PowerPoint's old format; save it as pptx, or see --convert",
+    "7z": "it is a 7z archive, which mlxq does not open; unpack it first",
+    "rar": "it is a RAR archive, which mlxq does not open; unpack it first",
 }
 
 
-def pages_of(kind: str, data: bytes, read: Reader) -> Pages:
+def pages_of(kind: Kind, name: str, data: bytes, read: Reader) -> Pages:
+    if kind in ("word", "slides", "opendocument", "xlsx", "workbook"):
+        archives.require_small_package(data, read)
     match kind:
         case "text":
-            return text_pages(data)
+            return text_pages(data, read)
         case "rtf":
-            from striprtf.striprtf import rtf_to_text
+            from mlxq_documents.office.rtf import rtf_pages
 
-            return iter([Page(rtf_to_text(data.decode("cp1252", "replace"), errors="replace"))])
+            return rtf_pages(data, read)
         case "pdf":
-            from mlxq_documents.pdf import pdf_pages
+            from mlxq_documents.pdf.document import pdf_pages
 
             return pdf_pages(data, read)
         case "image":
@@ -32,43 +46,47 @@ def pages_of(kind: str, data: bytes, read: Reader) -> Pages:
         case "html":
             from mlxq_documents.web import html_pages
 
-            return html_pages(data)
+            return html_pages(data, read)
+        case "word":
+            from mlxq_documents.office.word import word_pages
+
+            return word_pages(data, read)
+        case "slides":
+            from mlxq_documents.office.slides import slide_pages
+
+            return slide_pages(data, read)
+        case "opendocument":
+            from mlxq_documents.office.opendocument import opendocument_pages
+
+            return opendocument_pages(data, read)
+        case "xlsx" | "workbook":
+            from mlxq_documents.workbooks.document import workbook_pages
+
+            return workbook_pages(data, read)
         case "mail":
-            from mlxq_documents.mail import mail_pages
+            from mlxq_documents.mail.mime import mail_pages
 
             return mail_pages(data, read)
-        case "zip" | "ole":
-            return _office_pages(kind, data, read)
-    raise Unreadable(UNKNOWN)
+        case "mbox":
+            from mlxq_documents.mail.mbox import mbox_pages
+
+            return mbox_pages(data, read)
+        case "outlook":
+            from mlxq_documents.mail.outlook import outlook_pages
+
+            return outlook_pages(data, read)
+        case "winmail":
+            from mlxq_documents.mail.winmail import winmail_pages
+
+            return winmail_pages(data, read)
+        case "zip":
+            return archives.zip_pages(data, read)
+        case "gzip":
+            return archives.gzip_pages(name, data, read)
+        case "tar":
+            return archives.tar_pages(data, read)
+    raise Unreadable(_REFUSED.get(kind, UNKNOWN))
 
 
-def _office_pages(kind: str, data: bytes, read: Reader) -> Pages:
-    """Both kinds are containers, whose members show what they hold."""
-    import olefile
-
-    from mlxq_documents import mail, slides, word
-    from mlxq_documents.workbooks.document import workbook_pages
-
-    if kind == "ole":
-        members = {path[0] for path in olefile.OleFileIO(io.BytesIO(data)).listdir()}
-    else:
-        archive = zipfile.ZipFile(io.BytesIO(data))
-        members = {name.partition("/")[0] for name in archive.namelist()}
-        if "mimetype" in members and b".spreadsheet" in archive.read("mimetype"):
-            members.add("xl")
-    if "EncryptedPackage" in members:
-        raise Unreadable(ENCRYPTED)
-    if "word" in members:
-        return word.word_pages(data, read)
-    if "ppt" in members:
-        return slides.slide_pages(data, read)
-    if members & {"xl", "Workbook", "Book"}:
-        return workbook_pages(data, read)
-    if "__properties_version1.0" in members:
-        return mail.outlook_pages(data, read)
-    raise Unreadable(UNKNOWN)
-
-
-def text_pages(data: bytes) -> Pages:
-    text = io.TextIOWrapper(io.BytesIO(data), encoding_of(io.BytesIO(data))).read()
-    return map(Page, text.split("\f"))
+def text_pages(data: bytes, read: Reader) -> Pages:
+    return map(Page, re.sub(r"\r\n?", "\n", decoded(data, read)).split("\f"))

@@ -8,12 +8,18 @@ MAX_PAGES = 2000
 MAX_CHARACTERS = 32 << 20
 MAX_PIXELS = 200_000_000
 MAX_NESTING = 10
-"""Mail may be attached to mail up to this depth."""
+"""Archives and mail may hold each other up to this depth."""
+MAX_MEMBERS = 10_000
+MAX_UNPACKED = 1 << 30
+"""A file may hold this many files and bytes, with those of all the archives within it."""
 MEMORY = 3 << 30
 SECONDS = 60
 """By default, this is how long one page or one run of `--convert` may take."""
 
+EMPTY_CELL = "_"
 ENCRYPTED = "it is encrypted or needs a password; save an unlocked copy"
+TOO_DEEP = f"it holds files more than the limit of {MAX_NESTING} levels deep"
+TOO_MANY = f"it holds more than the limit of {MAX_MEMBERS:,} files; unpack it first"
 
 
 class Word(NamedTuple):
@@ -54,6 +60,10 @@ class Unreadable(Exception):
     """The message says what is wrong with the file."""
 
 
+class TooBig(Unreadable):
+    """An archive is over a limit, and so is any archive around it."""
+
+
 Pages = Iterator[Page | Skipped]
 
 
@@ -78,8 +88,11 @@ class Reader(Protocol):
     def file(self, name: str, data: bytes) -> Pages:
         """Read a file of any format, one level deeper. Raises `Unreadable`."""
 
-    def ocr(self, digest: str, read: Callable[[], "Page"]) -> "Page":
-        """Return the text of the picture with this digest. A run calls `read` once for each."""
+    def unpack(self, files: int, size: int) -> None:
+        """Count some files and their bytes before they are unpacked. Raises `TooBig`."""
+
+    def ocr(self, digest: str, read: Callable[[], str]) -> str:
+        """Return what OCR found in the picture with this digest. A run calls `read` once for it."""
 
     def picture(self, name: str, data: bytes) -> Pages:
         """Yield the text in a picture, or why it is left out. One with no text yields nothing."""

@@ -181,7 +181,6 @@ BAD = {
     "words.eml": (lambda: b"Just words", "no headers"),
     "empty.pdf": (lambda: b"", "it is empty"),
     "noise.txt": (lambda: random.Random(0).randbytes(900).replace(b"\0", b"a"), "see --convert"),
-    "a.zip": (lambda: make.zipped({"a.txt": "a"}), "see --convert"),
     "old.doc": (lambda: make.compound({"WordDocument": b"a" * 5000}), "see --convert"),
     "a.ps": (lambda: b"%!PS\n0 0 moveto", "see --convert"),
     "thick.pdf": (lambda: make.pdf(*[""] * 2001), "limit of 2,000 pages"),

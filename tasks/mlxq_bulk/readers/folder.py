@@ -16,8 +16,9 @@ from mlxq.extras import require
 from mlxq.files import opened, reading
 from mlxq_bulk.readers.source import ALL, Reuse, Source, digested
 from mlxq_bulk.rows import FileFacts, ReadOptions, Row
+from mlxq_documents import kinds
 from mlxq_documents.conversions import Conversions, Converted, Document, Kept
-from mlxq_documents.kinds import START, TEXT_SUFFIXES, kind_of
+from mlxq_documents.kinds import START, TEXT_SUFFIXES
 from mlxq_documents.pages import MAX_BYTES, SECONDS, Page
 
 AHEAD = 64
@@ -80,7 +81,7 @@ class Folder(Source):
         path, digest = self.path / name, ""
         try:
             with opened(path) as file:
-                is_text = kind_of(name, start := file.read(START), self._encoding) == "text"
+                is_text = kinds.is_text(name, start := file.read(START), self._encoding)
                 if (size := file.seek(0, io.SEEK_END)) > MAX_BYTES:
                     digest = f"{size} bytes"
                     raise SetupError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")

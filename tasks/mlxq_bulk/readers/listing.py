@@ -2,11 +2,14 @@
 
 import fnmatch
 import glob
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mlxq.errors import SetupError
+
+log = logging.getLogger("mlxq.bulk")
 
 
 def is_glob(given: str) -> bool:
@@ -20,7 +23,7 @@ def list_files(
     found = [_expanded(each) for each in given]
     root = Path(os.path.commonpath([folder for folder, _ in found]))
     own = target and target.resolve()
-    paths = sorted({path for _, paths in found for path in paths if path != own})
+    paths = sorted({path for _, paths in found for path in paths if not _is_at(path, own)})
     names = [path.relative_to(root).as_posix() for path in paths]
     patterns = [each.strip().lower() for several in include for each in several.split(",")]
     kept = [name for name in names if not patterns or any(_matches(name, p) for p in patterns)]
@@ -40,16 +43,47 @@ def _expanded(given: str) -> tuple[Path, list[Path]]:
         return path.parent.resolve(), [path.parent.resolve() / path.name]
     else:
         raise SetupError(f"cannot read {given}: No such file or directory")
-    paths = [each for each in folder.glob(pattern) if each.is_file() and _is_shown(each, folder)]
+    paths = list(_matching(folder, Path(pattern).parts, frozenset()))
     if is_glob(given) and not paths:
         raise SetupError(f"no file matches {given}")
     return folder, paths
 
 
-def _is_shown(path: Path, folder: Path) -> bool:
+def _matching(folder: Path, parts: Sequence[str], above: frozenset[Path]) -> Iterator[Path]:
+    """Yield the files that a glob's parts match. `Path.glob` would not follow links under `**`.
+
+    A broken link counts as a file, so that its row says what is wrong with it. `Path`'s own
+    checks would raise on a link to a place that may not be read.
+    """
+    real = folder.resolve()
+    if any(each.is_relative_to(real) for each in above):
+        log.warning("%s is left out, as it links to a folder that it is in", folder)
+        return
+    try:
+        paths = sorted(path for path in folder.iterdir() if _is_shown(path.name))
+    except OSError as error:
+        log.warning("%s is left out: %s", folder, error.strerror)
+        return
+    part, *rest = parts
+    if part == "**":
+        yield from _matching(folder, rest or ["*"], above)
+    for path in paths:
+        if part != "**" and not fnmatch.fnmatchcase(path.name, part):
+            continue
+        if os.path.isdir(path):  # noqa: PTH112
+            if following := parts if part == "**" else rest:
+                yield from _matching(path, following, above | {real})
+        elif part != "**" and not rest and (not os.path.exists(path) or path.is_file()):  # noqa: PTH110
+            yield path
+
+
+def _is_at(path: Path, place: Path | None) -> bool:
+    return place is not None and path.name == place.name and os.path.realpath(path) == str(place)
+
+
+def _is_shown(name: str) -> bool:
     """Office puts a file whose name starts with `~$` beside each one that it has open."""
-    parts = path.relative_to(folder).parts
-    return not any(part.startswith((".", "~$")) or part.endswith(".mlxq") for part in parts)
+    return not name.startswith((".", "~$")) and not name.endswith(".mlxq")
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -7,7 +7,6 @@ import os
 import shutil
 import sys
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,10 +17,10 @@ from mlxq.frames import library_of
 from mlxq_bulk.readers.folder import Folder
 from mlxq_bulk.readers.frame import FrameSource
 from mlxq_bulk.readers.listing import is_glob, list_files
-from mlxq_bulk.readers.source import Source
+from mlxq_bulk.readers.source import Source, codec_named
 from mlxq_bulk.readers.table_file import TableFile
 from mlxq_bulk.rows import ReadOptions
-from mlxq_documents.kinds import START, WORKBOOK_SUFFIXES, kind_of
+from mlxq_documents.kinds import WORKBOOK_SUFFIXES, Kind, kind_of
 
 FORMATS = ("csv", "jsonl", "json", "parquet", "xlsx", "lines", "document")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", *WORKBOOK_SUFFIXES)
@@ -61,10 +60,13 @@ def open_source(given: Input, how: ReadOptions, target: Path | None = None) -> I
             names = [str(path)]
         if len(names) == 1 and not (path.expanduser().exists() or is_glob(name)):
             raise SetupError(f"cannot read {name}: No such file or directory")
-        if len(names) == 1 and path.is_file() and not how.convert:
-            _refuse_database(path, name)
+        kind = _kind(path, how) if len(names) == 1 and path.is_file() else None
+        if kind == "database" and not how.convert:
+            raise SetupError(
+                f"{name} is a database. Export a table as CSV or Parquet, or {BY_FRAME}"
+            )
         source: Source
-        if len(names) > 1 or is_glob(names[0]) or path.is_dir() or _is_document(path, how):
+        if kind is None or _is_document(path, kind, how):
             source = Folder(*list_files(names, how.include or (), target), name, how)
         elif how.vision:
             raise SetupError(f"{name} is a table, and --vision is for PDFs, scans and photos")
@@ -78,29 +80,24 @@ def open_source(given: Input, how: ReadOptions, target: Path | None = None) -> I
         yield stack.enter_context(contextlib.closing(source))
 
 
-def _refuse_database(path: Path, name: str) -> None:
+def _kind(path: Path, how: ReadOptions) -> Kind:
     with opened(path) as file:
-        start = file.read(16)
-    if start == b"SQLite format 3\0" or (start[8:12] == b"DUCK" and b"\0" in start):
-        raise SetupError(f"{name} is a database. Export a table as CSV or Parquet, or {BY_FRAME}")
+        return kind_of(path.name, file, how.encoding and codec_named(how.encoding))
 
 
-def _is_document(path: Path, how: ReadOptions) -> bool:
+def _is_document(path: Path, kind: Kind, how: ReadOptions) -> bool:
     suffix = path.suffix.lower()
     if how.format or suffix in _TABLE_SUFFIXES:
         return how.format == "document"
-    with opened(path) as file:
-        kind = kind_of(path.name, start := file.read(START))
     if kind == "text":
         return (
             bool(how.per or how.convert)
             or suffix in (".md", ".markdown")
             or (how.is_long and _is_prose(path, how))
         )
-    if kind == "zip" and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return not any(name.startswith("xl/") for name in archive.namelist())
-    return kind != "unknown" or not (start.startswith(b"PAR1") or how.encoding)
+    if kind == "gzip" and Path(path.stem).suffix.lower() in _TABLE_SUFFIXES:
+        return False  # As one document, all of a table's rows would get one answer.
+    return kind not in ("xlsx", "workbook", "parquet") and not (kind == "unknown" and how.encoding)
 
 
 def _is_prose(path: Path, how: ReadOptions) -> bool:

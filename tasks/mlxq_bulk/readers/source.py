@@ -41,7 +41,7 @@ class Source:
         self._how = how
         self._is_quiet = False
         self._noticed: set[str] = set()
-        self._encoding = _named(how.encoding) if how.encoding else None
+        self._encoding = codec_named(how.encoding) if how.encoding else None
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows. A document that has yet to be converted has one that stands in for it."""
@@ -107,8 +107,9 @@ def digested(row: str) -> bytes:
     return row.encode(errors="surrogatepass") + b"\n"
 
 
-def _named(encoding: str) -> str:
+def codec_named(encoding: str) -> str:
     try:
+        "".encode(encoding)  # Some codecs, such as hex, are not for text.
         return UTF8 if codecs.lookup(encoding).name == "utf-8" else encoding
     except LookupError:
         raise SetupError(f"--encoding: there is no encoding named {encoding!r}") from None

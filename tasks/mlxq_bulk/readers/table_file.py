@@ -12,9 +12,10 @@ from mlxq_bulk.readers.delimited import delimited
 from mlxq_bulk.readers.jsons import lines_of_json, whole_json
 from mlxq_bulk.readers.source import Source
 from mlxq_bulk.rows import ReadOptions, Row
+from mlxq_documents.kinds import WORKBOOK_SUFFIXES, kind_of
 
 _BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
-_BY_MAGIC = {b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx", b"PAR1": "parquet"}
+_BY_KIND = dict.fromkeys(("xlsx", "workbook", "ole", "encrypted"), "xlsx") | {"parquet": "parquet"}
 """The format `xlsx` stands for any workbook."""
 
 
@@ -65,11 +66,16 @@ class TableFile(Source):
 
     def _format(self) -> str:
         with opened(self.path) as file:
-            magic = file.read(4)
-        if magic in _BY_MAGIC:
-            return _BY_MAGIC[magic]
-        if magic.startswith((b"\x1f\x8b", b"%PDF")):
-            raise SetupError("it is compressed or a PDF, and not a table")
+            # A table's name is no guide: many a "workbook" that is exported is CSV.
+            kind = kind_of("", file, self._encoding)
+        if kind in _BY_KIND:
+            return _BY_KIND[kind]
+        if kind == "zip" and self.path.suffix.lower() in WORKBOOK_SUFFIXES:
+            return "xlsx"  # Its reader says how it is damaged.
+        if kind in ("zip", "gzip", "7z", "rar", "tar"):
+            raise SetupError("it is compressed, and not a table; unpack it first")
+        if kind not in ("text", "unknown", "html", "mail", "mbox"):
+            raise SetupError("it is a PDF or another document, and not a table; see --format")
         with reading(self.path, self._encoding_of(self.path)) as file:
             start = file.read(4096).lstrip()
         by_suffix = _BY_SUFFIX.get(self.path.suffix.lower())
