@@ -17,6 +17,15 @@ _MONTH_ALONE = re.compile(r"(\[.*?\])?(m+\W+y+|y+\W+m+)(;@)?", re.IGNORECASE)
 _NOT_UNDERSTOOD = re.compile(r"\[[<>=].*|[/@A-Za-z]")
 """A condition, a fraction, or a word such as General."""
 
+_DAY_OR_TIME = r"yyyy\-mm\-dd;@"
+LOCAL_FORMATS = {
+    **dict.fromkeys([*range(27, 37), *range(50, 59), 71, 72, 73, 81], _DAY_OR_TIME),
+    **{32: "h:mm", 33: "h:mm:ss", 59: "0", 60: "0.00", 61: "#,##0", 62: "#,##0.00", 67: "0%"},
+    **{68: "0.00%", 74: "mmm-yy", 75: "h:mm", 76: "h:mm:ss", 77: "yyyy-mm-dd h:mm", 78: "mm:ss"},
+    **{79: "[h]:mm:ss", 80: "mm:ss.0"},
+}
+"""These stand for the built-in formats of East Asian and Thai locales, which files only number."""
+
 
 class Cell(NamedTuple):
     value: Any = None
@@ -29,6 +38,10 @@ class Cell(NamedTuple):
     def of(cls, value: Any, format: str) -> "Cell":
         if value is None or format == "General":
             return cls(value)
+        if isinstance(value, datetime.time) and format == _DAY_OR_TIME:
+            return cls(
+                value, "h:mm:ss"
+            )  # Some of Japan's formats for a day are China's for a time.
         if isinstance(value, datetime.timedelta):
             minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
             shown = f"{minutes // 60}:{minutes % 60:02}" + f":{seconds:02}" * (
@@ -46,6 +59,21 @@ class Sheet:
     is_visible: bool
     rows: Callable[[], Iterator[list[Cell]]]
     """Gives every row from the first, each up to its last cell that has a value."""
+
+
+def section_for(value: Any, format: str) -> list[str]:
+    """Return the tokens of the part of a format that applies to a value."""
+    sections = _split(format)
+    if isinstance(value, str | bool):
+        return sections[3] if len(sections) > 3 else ["@"]
+    if re.search(r"\[[<>=]", format):
+        return ["General"]
+    index = (1 if value < 0 else 0 if value else 2) if isinstance(value, int | float) else 0
+    return sections[index if index < len(sections) else 0]
+
+
+def is_blank(section: list[str]) -> bool:
+    return not any(token.startswith("[") or _literal(token).strip() for token in section)
 
 
 def _shown(number: float, format: str) -> str | None:
@@ -75,14 +103,20 @@ def _shown(number: float, format: str) -> str | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _sections(format: str) -> list[list[str]]:
-    """Return the tokens of the formats for a positive number, a negative one and zero."""
+def _split(format: str) -> list[list[str]]:
+    """Return the tokens of the formats for a positive number, a negative one, zero and text."""
     sections: list[list[str]] = [[]]
     for token in _TOKEN.findall(format):
         if token == ";":
             sections.append([])
         else:
             sections[-1].append(token)
+    return sections
+
+
+@functools.lru_cache(maxsize=1024)
+def _sections(format: str) -> list[list[str]]:
+    sections = [list(section) for section in _split(format)]
     # Where only its colour shows that a number is negative, the text needs a sign.
     if len(sections) > 1 and not re.search("[-(\u2212]|CR|DR", "".join(map(_literal, sections[1]))):
         sections[1].insert(0, "-")

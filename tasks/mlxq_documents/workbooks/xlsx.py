@@ -10,17 +10,23 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
-from xml.etree.ElementTree import fromstring, iterparse
+from xml.etree.ElementTree import Element, fromstring, iterparse
 
+from openpyxl.formula.tokenizer import TokenizerError
+from openpyxl.formula.translate import TranslatorError
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
 from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, WorkSheetParser
 from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.xml.constants import ARC_STYLE
 
-from mlxq_documents.workbooks.sheets import Cell, Sheet
+from mlxq_documents.workbooks.sheets import LOCAL_FORMATS, Cell, Sheet
 
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
+_ZEROS = (
+    "its formulas that hold 0 may never have been computed, and are read as 0;"
+    " open and save it in a spreadsheet to compute them"
+)
 
 
 def xlsx_sheets(file: BinaryIO, notice: Callable[[str], None]) -> list[Sheet]:
@@ -30,7 +36,10 @@ def xlsx_sheets(file: BinaryIO, notice: Callable[[str], None]) -> list[Sheet]:
         reader.read_strings()
         reader.read_workbook()
         found = list(reader.parser.find_sheets())
-    rows = functools.partial(_rows, reader, _number_formats(reader), notice)
+    is_stale = awaits_computing(fromstring(reader.archive.read(reader.parser.workbook_part_name)))
+    has_styles = ARC_STYLE in reader.valid_files
+    formats = number_formats(fromstring(reader.archive.read(ARC_STYLE))) if has_styles else {}
+    rows = functools.partial(_rows, reader, formats, is_stale, notice)
     return [
         Sheet(sheet.name, sheet.state == "visible", functools.partial(rows, link.target))
         for sheet, link in found
@@ -38,19 +47,36 @@ def xlsx_sheets(file: BinaryIO, notice: Callable[[str], None]) -> list[Sheet]:
     ]
 
 
-def _number_formats(reader: Any) -> dict[int, str]:
+def awaits_computing(workbook: Element) -> bool:
+    """XlsxWriter stores 0 for each formula, and asks the spreadsheet to compute them all.
+
+    openpyxl's own `calculation` cannot tell, since it has this flag wherever a file lacks it.
+    """
+    return any(
+        tag.get("fullCalcOnLoad") in ("1", "true") or tag.get("calcOnSave") in ("0", "false")
+        for tag in workbook.iterfind("{*}calcPr")
+    )
+
+
+def holds_zero(cell: Element) -> bool:
+    return cell.get("t", "n") == "n" and cell.findtext("{*}v") in ("0", "0.0")
+
+
+def unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
+
+
+def number_formats(styles: Element) -> dict[int, str]:
     """Return the number format of each style."""
-    if ARC_STYLE not in reader.valid_files:
-        return {}
-    styles = fromstring(reader.archive.read(ARC_STYLE))
     own = styles.iterfind("{*}numFmts/{*}numFmt")
-    codes = BUILTIN_FORMATS | {int(e.attrib["numFmtId"]): e.get("formatCode", "") for e in own}
+    codes = BUILTIN_FORMATS | LOCAL_FORMATS
+    codes |= {int(e.attrib["numFmtId"]): e.get("formatCode", "") for e in own}
     ids = (int(style.get("numFmtId", 0)) for style in styles.iterfind("{*}cellXfs/{*}xf"))
     return {style: codes.get(number) or "General" for style, number in enumerate(ids)}
 
 
 def _rows(
-    reader: Any, formats: dict[int, str], notice: Callable[[str], None], member: str
+    reader: Any, formats: dict[int, str], is_stale: bool, notice: Callable[[str], None], member: str
 ) -> Iterator[list[Cell]]:
     dates, spans = (
         {style for style, code in formats.items() if test(code)}
@@ -71,9 +97,9 @@ def _rows(
                 value, code = cell["value"], formats.get(cell["style_id"], "General")
                 formula = None
                 if tag.find(FORMULA_TAG) is not None:
-                    formula = parser.parse_formula(tag)  # Later cells may share it.
-                    if isinstance(formula, ArrayFormula):
-                        formula = f"{{{formula.text}}}"  # A spreadsheet shows it so.
+                    formula = _formula(parser, tag)
+                    if is_stale and holds_zero(tag):
+                        notice(_ZEROS)
                     if value is None and cell["data_type"] == "n":
                         notice("a formula that has never been computed is read as its own text")
                         value = formula.strip("{}") if isinstance(formula, str) else formula
@@ -91,9 +117,19 @@ def _rows(
                 last = number
 
 
+def _formula(parser: Any, cell: Element) -> Any:
+    try:
+        formula = parser.parse_formula(cell)  # Later cells may share it.
+    except (TokenizerError, TranslatorError, IndexError):  # openpyxl cannot move `#REF!A1`.
+        formula = f"={cell.findtext(FORMULA_TAG)}"
+    if isinstance(formula, ArrayFormula):
+        return f"{{{formula.text}}}"  # A spreadsheet shows it so.
+    return None if formula == "=" else formula
+
+
 def _value(value: Any, code: str) -> Any:
     if isinstance(value, str):
-        return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value)
+        return unescaped(value)
     if type(value) is int and re.fullmatch("00+", code):
         return str(value).zfill(len(code))  # A code such as 007 is text in the output too.
     if isinstance(value, datetime.datetime) and "h" not in code.lower():
