@@ -10,7 +10,7 @@ _MODULES = {
     "worker": ("mlx", "mlx_lm", "xgrammar", "jsonschema", "psutil"),
     "tables": ("openpyxl", "pyarrow", "python_calamine", "xlrd"),
     "documents": (
-        *("docx2python", "inscriptis", "onnxruntime", "oxmsg", "pi_heif", "pptx", "psutil"),
+        *("cssselect2", "inscriptis", "mammoth", "onnxruntime", "oxmsg", "pi_heif", "psutil"),
         *("pypdfium2", "rapidocr", "striprtf", "w3lib"),
         *("asn1crypto", "compressed_rtf", "tnefparse"),
     ),
