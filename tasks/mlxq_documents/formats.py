@@ -89,4 +89,4 @@ def pages_of(kind: Kind, name: str, data: bytes, read: Reader) -> Pages:
 
 
 def text_pages(data: bytes, read: Reader) -> Pages:
-    return map(Page, re.sub(r"\r\n?", "\n", decoded(data, read)).split("\f"))
+    return map(Page, re.sub(r"\r\n?", "\n", decoded(data, read).replace("\0", "")).split("\f"))

@@ -95,10 +95,12 @@ def _by_start(name: str, start: bytes, encoding: str | None) -> Kind:
     if kind := next(by_magic, None) or _by_suffix(name):
         return kind
     text = start.decode(encoding_of(io.BytesIO(start), encoding), errors="replace")
-    if "\0" in text or len(_CONTROL.findall(text)) > max(2, len(text) // 100):
+    if len(_CONTROL.findall(text)) > max(2, len(text) // 100):
         return "unknown"
     if PurePath(name).suffix.lower() in TEXT_SUFFIXES:
-        return "text"
+        return "text"  # Some exports leave a stray NUL.
+    if "\0" in text:
+        return "unknown"
     return next((kind for kind, opening in _BY_TEXT.items() if re.match(opening, text)), "text")
 
 

@@ -119,9 +119,9 @@ MBOX = (
 )
 
 
-@pytest.mark.parametrize("name", ["a.mbox", "Inbox"])
-def test_each_message_of_a_mailbox_is_a_page(name):
-    texts = [page.text for page in pages(name, MBOX)]
+@pytest.mark.parametrize(("name", "end"), [("a.mbox", b"\r"), ("Inbox", b"\n")])
+def test_each_message_of_a_mailbox_is_a_page(name, end):
+    texts = [page.text for page in pages(name, MBOX.replace(b"\n", end))]
     assert texts == ["Subject: One\n\nFrom here\n\nFrom there", "Subject: Two\n\nBye"]
 
 
@@ -180,3 +180,8 @@ def test_the_flag_decodes_only_what_declares_no_charset():
     files = {"a.txt": "Łódź".encode("cp1250"), "b.txt": "é".encode("utf-8-sig"), "c.eml": declared}
     found = pages("a.zip", zipped(files), encoding="cp1250")
     assert [page.text.split()[-1] for page in found] == ["Łódź", "é", "Счёт"]
+
+
+def test_a_stray_nul_does_not_cost_a_text_file(run, lines):
+    run("a.txt", b"Total 9.50\0\n", format="document")
+    assert lines()[0]["output"].strip() == "Total 9.50"

@@ -125,7 +125,7 @@ def test_text_in_a_word_document_stays_as_it_is():
     [
         ("a.html", '<meta charset="shift_jis"><p>請求書'.encode("shift_jis"), "請求書"),
         ("a.html", "<p>Café, £5".encode(), "Café, £5"),
-        ("a.html", "<p>Café, £5".encode("cp1252"), "Café, £5"),
+        ("a.html", "<p>The café asks £5".encode("cp1252"), "The café asks £5"),
         ("a.html", '<?xml version="1.0" encoding="utf-8"?><html><p>Café'.encode(), "Café"),
         ("a.rtf", rb"{\rtf1\ansi{\fonttbl{\f0 Arial;}}Caf\'e9}", "Café"),
         ("a.eml", "Subject: a\n\nCafé".encode(), "Subject: a\n\nCafé"),
@@ -256,7 +256,7 @@ def test_a_word_document_gives_what_word_shows():
     )
     runs = f"<w:r><w:noBreakHyphen/><w:t>450</w:t></w:r>{hidden}{moved}<w:r><w:t>Pay"
     data = make.edited(make.docx(), b"<w:r><w:t>Pay", runs.encode())
-    assert text("a.docx", data).endswith("-450chairPay <soon> & well.")
+    assert pages("a.docx", data)[0].text.endswith("-450chairPay <soon> & well.")
 
 
 def test_careless_mail_is_read_and_a_damaged_picture_is_named():

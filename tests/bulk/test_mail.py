@@ -91,6 +91,14 @@ def test_a_body_that_is_only_rtf_is_read(rtf):
     assert found.replace("|", " ").split() == ["Café&Co", "450"]
 
 
+def test_a_msg_shows_its_rich_body_and_not_the_plain_copy():
+    rtf = (
+        rb"{\rtf1\ansi\ansicpg65001\fromhtml1 \deff0{\fonttbl{\f0\fswiss\fcharset0 Arial;}}\f0 "
+        rb"{\*\htmltag64 <p hidden>}400{\*\htmltag72 </p>}650 \'c3\'a5}"
+    )
+    assert msg({BODY: "400 650 å", RTF: compressed_rtf.compress(rtf)}).startswith("650 å")
+
+
 def test_a_message_within_a_msg_is_read():
     inner = storage({BODY: "Older"}, "__attach_version1.0_#00000000/__substg1.0_3701000D/", 24)
     assert msg({BODY: "New"}, attached({0x3001: "Re"}), inner) == "New\nAttachment: Re\nOlder"

@@ -113,8 +113,9 @@ class Folder(Source):
         try:
             with reading(path, self._encoding_of(path)) as file:
                 text = file.read()
-            if "\0" in text:
+            if text.count("\0") > max(2, len(text) // 100):
                 raise UnicodeError
+            text = text.replace("\0", "")
         except (SetupError, UnicodeError) as error:
             text = ""
             problem = str(error) if type(error) is SetupError else "it is not text; see --encoding"

@@ -14,7 +14,8 @@ _HEADER = re.compile(rb"[\w-]+:")
 
 
 def mbox_pages(data: bytes, read: Reader) -> Pages:
-    messages = _messages(unmarked(data).lstrip())
+    data = unmarked(data).lstrip()
+    messages = _messages(data if b"\n" in data else data.replace(b"\r", b"\n"))
     require_few_pages(len(messages))
     read.unpack(len(messages), 0)
     for number, message in enumerate(messages, start=1):

@@ -77,6 +77,8 @@ def add_content(letter: Letter, message: Any, read: Reader) -> None:
                 letter.body += html_body(decoded_html(data, read, charset), read)
             else:
                 letter.body.append(Page(_plain(part, decoded(data, read, charset))))
+        elif part.get_content_maintype() == "multipart":  # It lacks the lines between its parts.
+            letter.body.append(Page(decoded(data, read)))
         elif part.get_content_subtype() not in _SIGNATURES:
             if charset and kind in (*_BODIES, "text/csv") and "ascii" not in charset:
                 data = codecs.BOM_UTF8 + decoded(data, read, charset).encode()

@@ -112,19 +112,23 @@ def _address(name: str, address: str) -> str:
 
 
 def _body(message: _Item, read: Reader) -> Pages:
+    """The plain text comes last, as it has lost the tables, and what was struck out or hidden."""
     data = message.data(c.PID_HTML).rstrip(b"\0")
     html = decoded_html(data, read, _charset(message.internet_page))
+    plain = message.text(c.PID_BODY)
     if (html := html or message.text(c.PID_BODY_HTML)).strip():
         yield from html_body(html, read)
-    elif text := message.text(c.PID_BODY):
-        yield Page(text)
     elif compressed := message.data(c.PID_RTF_COMPRESSED):
         try:
             rtf = compressed_rtf.decompress(compressed)
         except Exception:  # The library raises nothing narrower.
-            yield Skipped("the body: it is damaged")
+            yield Page(plain) if plain else Skipped("the body: it is damaged")
         else:
-            yield from rtf_body(rtf, read)
+            yield from (
+                [Page(plain)] if plain and b"\\fromtext" in rtf[:200] else rtf_body(rtf, read)
+            )
+    else:
+        yield Page(plain)
 
 
 def _attach(letter: Letter, attachment: _Item, read: Reader) -> None:

@@ -13,6 +13,8 @@ _TAG = re.compile(rb"\\\*\\htmltag\d* ?")
 
 def rtf_body(rtf: bytes, read: Reader) -> Pages:
     rtf = rtf.rstrip(b"\0")
+    if b"\\ansicpg65001" in rtf[:200]:  # It is all UTF-8, but striprtf would go by each font.
+        rtf = re.sub(rb"\\fcharset\d+ ?", b" ", rtf)
     if b"\\fromhtml1" not in rtf[:200]:
         return named("the body", read.file("body.rtf", rtf))
     # With its tags shown and its stand-ins for them removed, the RTF's text is the HTML.
