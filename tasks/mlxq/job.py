@@ -2,7 +2,6 @@
 
 import difflib
 import itertools
-import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -274,12 +273,11 @@ class Job(_TaskFields):
         return self.prompt or next(itertools.islice(said, self.refused, None), None) or ""
 
     @property
-    def copied_text(self) -> str:
-        """The text that values are copied from. A last message with no digit only asks for them."""
-        if re.search(r"\d", text := self.source_text) or self.shown_images:
-            return text
-        said = [each.text for each in self.messages or () if each.role != "assistant"]
-        return "\n".join([self.system or "", *(said or [text])])
+    def earlier_text(self) -> str:
+        """The system message and the other messages that are not the assistant's."""
+        source = self.source_text
+        said = (each.text for each in self.messages or () if each.role != "assistant")
+        return "\n".join(filter(None, [self.system, *(each for each in said if each != source)]))
 
     def with_source_text(self, text: str, **changes: Any) -> Self:
         if self.messages is None:

@@ -66,6 +66,8 @@ def test_an_openai_choice_carries_its_marks_whole_or_streamed(system):
         asked["messages"] = [{"role": "user", "content": UNSURE}]
         (choice,) = chat.create(**asked).choices
         chunks = [chunk.choices[0] for chunk in chat.create(**asked, stream=True)]
+        with chat.stream(**asked) as stream:
+            assert stream.get_final_completion().choices[0].message.printed == choice.printed
     assert json.loads(choice.message.content)["date"] == "2021-04-03"
     assert "".join(each.delta.content or "" for each in chunks) == choice.message.content
     assert choice.printed["/date"]["reason"] == chunks[-1].printed["/date"]["reason"] == "order"

@@ -51,7 +51,7 @@ def whole(schema, answer, source="", rewrite=None):
 
 def test_every_typed_leaf_of_a_class_is_copied_and_converted_and_no_other():
     schema = schema_of(Bill)
-    assert admits(copying_schema(schema, quotes_numbers=True), COPIED)
+    assert admits(copying_schema(schema, "dates and amounts"), COPIED)
     found = whole(schema, COPIED)
     assert json.loads(found["text"]) == {
         **COPIED,
@@ -63,7 +63,7 @@ def test_every_typed_leaf_of_a_class_is_copied_and_converted_and_no_other():
 
 def test_a_field_that_names_its_own_scale_is_left_to_the_model():
     schema = {"properties": {"sales_millions": {"type": "number"}}}
-    assert copying_schema(schema, quotes_numbers=True) == schema
+    assert copying_schema(schema, "dates and amounts") == schema
     found = whole(schema, {"sales_millions": 7.2}, "Sales 7,2 M€")
     assert (found["text"], found["printed"]) == ('{"sales_millions": 7.2}', {})
 
@@ -123,3 +123,10 @@ def test_a_model_that_found_no_value_is_not_asked_to_make_one_up(copy):
     assert (found["text"], found["printed"]) == ("[null]", {})
     with pytest.raises(JobError, match="found no value"):
         whole({"items": DATE}, [copy])
+
+
+def test_a_number_that_the_model_worked_out_in_quotes_is_asked_for_with_its_type():
+    asked = {"items": {"type": "number"}}, ["30"], "Tea 1,200.50 and cake 30.50"
+    assert whole(*asked)["open"] == ["/0"]
+    assert whole(*asked, [1231])["printed"]["/0"]["readings"] == [1231]
+    assert not whole(*asked, [30])["printed"]["/0"]["ambiguous"]

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from mlxq.values.copies import Copies
+from mlxq.values.copies.reading import Copies
 
 
 def reading(source, written, kind="number", key="total", locale=None):
@@ -27,6 +27,9 @@ def reading(source, written, kind="number", key="total", locale=None):
         ("Summe 7.250,10 EUR", 7.25, 7250.1),
         ("Summe 72,50 €", 72, 72.5),
         ("Summa 72 500,10 kr", 72, 72500.1),
+        ("Total 1.234,56 EUR", 1.2345600000000001, 1234.56),
+        ("Net loss of $(4.5) million", 4.5, -4_500_000),
+        ("Sales were $4.5\nmillion", 4.5, 4_500_000),
         ("Fee 45.00\nTotal: (45.00)", 45, -45),
     ],
 )
@@ -50,6 +53,17 @@ def test_a_copy_that_lost_its_sign_its_scale_or_its_end_gets_them_back_and_a_mar
         ("RICE (5KG) 9.00", 5, "weight"),
         ("within five (5) days", 5, "days"),
         ("VAT (20%): 4.00", 20, "vat"),
+        ("Rent $2,000. Two baths.", 2.0, "bathrooms"),
+        ("Subtotal $1,500.00, with a tenth on top", 150.0, "tax"),
+        ("Price $1,200.00 for 10 units", 120.0, "unit_price"),
+        ("Total $1,250. See pages 10,12", 1250, "total"),
+        ("Area: 85 m²", 85, "area"),
+        ("Lunch $12 T-shirt $20", 12, "lunch"),
+        ("Total:- 450.00", 450, "total"),
+        ("合計 ¥12,800-", 12800, "total"),
+        ("five hundred dollars ($500)", 500, "fee"),
+        ("Total 12. Limit 1×10⁻", 12, "total"),
+        ("Millions of people pay 12", 12, "total"),
         ("pages 3-4", 4, "pages"),
     ],
 )
@@ -64,7 +78,15 @@ def test_a_number_that_is_whole_or_worked_out_stays_as_the_model_wrote_it(source
         ("Balance 72.50 CR", 72.5, 72.5, "sign"),
         ("Total 7,250", 7250, 7250, "decimal_mark"),
         ("The fee ($500) is due", 500, 500, "sign"),
-        ("Figures in thousands\nTotal 725", 725, 725, "scale"),
+        *(
+            (f"{heading}\nTotal 725", 725, 725, "scale")
+            for heading in ("Figures in thousands", "($m)", "(USD millions)", "in TEUR", "£'000")
+        ),
+        *((f"Total 725\n{note}", 725, 725, "scale") for note in ("(単位:百万円)", "тыс. руб.")),
+        ("between 2 and 3 million", 2, 2, "scale"),
+        ("Balance 72.50 overdrawn", 72.5, 72.5, "sign"),
+        ("Blue widget ($12.99)", 12.99, 12.99, "sign"),
+        ("01/05/2021 -45.00", 45.0, 45, "miscopied"),
     ],
 )
 def test_a_place_that_is_ambiguous_marks_its_copy(source, written, value, reason):
@@ -82,6 +104,8 @@ def test_a_place_that_is_ambiguous_marks_its_copy(source, written, value, reason
         ("Statement of 31/07/2021\n06/07 Tea 4.20", "2023-07-06", "date", "2021-07-06"),
         ("15/12/2020 to 14/01/2021\n28/12 Tea", "28/12", "date", "2020-12-28"),
         ("Netto 7.250, MwSt. 12,50", "7.250", "number", 7250),
+        ("Summe 7.250,- €", "7.250", "number", 7250),
+        ("Datum (TT.MM.JJJJ): 06.07.2021", "06.07.2021", "date", "2021-07-06"),
         ("Net 7,250 and tax 12.50", "7,250", "number", 7250),
         ("Net 7.250 and tax 12.50", "7.250", "number", 7.25),
     ],
@@ -109,6 +133,8 @@ def test_a_date_with_no_year_keeps_its_day_and_its_month():
         ("H31.4.7", "31.4.7", "date", "2019-04-07"),
         ("On 25/12/2018", "25/12", "date", "2018-12-25"),
         ("Doors at 3:30 pm", "3:30", "time-local", "15:30:00"),
+        ("Open 2:00-4:00 PM", "2:00", "time-local", "14:00:00"),
+        ("From 9:00 PM for 12 hours", "9:00 AM", "time-local", "09:00:00"),
         ("Doors at 15:30 CET", "15:30", "time", "15:30:00+01:00"),
         ("25.12.2018 午後3:30", "25.12.2018", "date-time-local", "2018-12-25T15:30:00"),
     ],
@@ -122,3 +148,26 @@ def test_a_date_that_the_text_lacks_is_marked():
     due = reading("Date: 4 May 2005. Net 30.", "2005-06-03", "date", "due_date")
     assert due == ("2005-06-03", "not_in_source")
     assert reading("Make a person up.", "2005-06-03", "date", "born") == ("2005-06-03", None)
+
+
+@pytest.mark.parametrize(
+    ("source", "written", "key", "value"),
+    [
+        ("Paid 21 May 2020", "1 May 2020", "start", "2020-05-01"),
+        ("Due: 30 days from 1 May 2020", "2020-05-31", "due", "2020-05-31"),
+        ("Signed 1 May 2020. Renews on 3 June next year", "2021-06-03", "renewal", "2021-06-03"),
+        ("Paid 1 July 2023, due 15 February", "15 February", "due", "2023-02-15"),
+        ("the day after 1 May 2020", "1 May 2020", "date", "2020-05-01"),
+        ("DOB 25/12/38", "25/12/38", "dob", "1938-12-25"),
+    ],
+)
+def test_a_date_that_may_be_worked_out_is_kept_and_marked(source, written, key, value):
+    date, reason = reading(source, written, "date", key)
+    assert (date, bool(reason)) == (value, True)
+
+
+def test_the_document_may_be_in_an_earlier_message_but_an_examples_date_is_no_answer():
+    copies = Copies("Give me the 3 fields.", None, "Refund of 25.12.2018, total (4,310.00)")
+    assert copies.read(Decimal(4310), "number", "total").found.likely[0] == -4310
+    copies = Copies("Sold on 25.12.2018", None, "For example, 1 May 2020")
+    assert copies.read("1 May 2020", "date", "date").found.reason == "not_in_source"

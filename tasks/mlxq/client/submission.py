@@ -1,11 +1,9 @@
 """Turns a client's arguments into a job and Celery's options, and a result into a value."""
 
 import inspect
-import itertools
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Annotated, Any, cast
 
 from celery.canvas import Signature
@@ -162,20 +160,18 @@ def value_of(result: Result, schema: Schema, has_succeeded: bool, warns: bool = 
 
 
 def _warn_of_marks(result: Result, name: str) -> None:
-    """The warning points at the caller's own line. It may reach a log, so it quotes no value."""
-    if marks := [f"{at} is ambiguous, since {each.doubt}" for at, each in result.ambiguous.items()]:
-        package, more = (
-            str(Path(__file__).parents[1]),
-            f", and {len(marks) - 3} more" * bool(marks[3:]),
-        )
-        files = (
-            frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())
-        )
-        level = 1 + sum(
-            1 for _ in itertools.takewhile(lambda file: file.startswith(package), files)
-        )
-        message = f"{name}: {'; '.join(marks[:3])}{more}. Extracted[{name}] has the readings"
-        warnings.warn(message, AmbiguousValueWarning, stacklevel=level)
+    """Warn at the caller's line, for each answer. A log may get it, so it quotes no value."""
+    marks = [f"{at} is ambiguous, since {each.doubt}" for at, each in result.ambiguous.items()]
+    if not marks:
+        return
+    more = f", and {len(marks) - 3} more" * bool(marks[3:])
+    message = f"job {result.id}: {'; '.join(marks[:3])}{more}. Extracted[{name}] has the readings"
+    stack = list(traceback.walk_stack(inspect.currentframe()))
+    modules = [str(frame.f_globals.get("__name__")) for frame, _ in stack]
+    at = next((n for n, module in enumerate(modules) if not module.startswith("mlxq.")), 0)
+    # Unlike `warn`, this keeps no list of the messages so far, which would grow with each job.
+    file, line = stack[at][0].f_code.co_filename, stack[at][1]
+    warnings.warn_explicit(message, AmbiguousValueWarning, file, line, modules[at])
 
 
 def ids_of(job: Any) -> Iterator[str]:

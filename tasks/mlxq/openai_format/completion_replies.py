@@ -74,7 +74,9 @@ class ChatReply(_Choices[ChatBody]):
             for number, call in enumerate(result.tool_calls)
         ]
         chunks = [self._chunk(index, delta=delta) for delta in deltas]
-        return [*chunks, self._chunk(index, delta={}, **self._finish(result))]
+        # OpenAI's helper for streams drops a choice's other keys, but keeps those of its delta.
+        marks = {"printed": evidence_of(result)["printed"]} if result.ambiguous else {}
+        return [*chunks, self._chunk(index, delta=marks, **self._finish(result))]
 
     def _message(self, result: Result) -> Json:
         content = None if result.tool_calls and not result.text else result.text

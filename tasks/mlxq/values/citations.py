@@ -99,9 +99,16 @@ class _Search:
         if anchor and not isinstance(leaf.value, str):
             places = [each for each in places if self._is_near(each, anchor, leaf.key, reach)]
             places.sort(key=lambda each: self._line(each) != self._line(anchor))
+        elif anchor and places and self._is_anothers(places[0], anchor):
+            places = []
         if places:
             self._taken.add(places[0])
         return places[0] if places else None
+
+    def _is_anothers(self, place: Place, anchor: Place) -> bool:
+        """An item that leaves out its date shares that of an item above, but never of one below."""
+        is_below = place.source == anchor.source and self._line(place) > self._line(anchor)
+        return is_below and self._line(place) in self._lines_of_items
 
     def _ranked(self, leaf: _Leaf, near: Place | None, past: Sequence[Place] = ()) -> list[Place]:
         """Prefer a place that no leaf has taken, near another, or after a word of the key."""
@@ -140,10 +147,12 @@ class _Search:
             (place.source, n) in self._lines_of_items for n in between
         ):
             return False
-        has_words = re.search(r"[^\W\d]{4}|^\s*[^\W\d][a-z]{2}", index.text_of_line(line))
+        lines = [index.text_of_line(each) for each in between]
+        has_words = any(re.search(r"[^\W\d]{4}|^\s*[^\W\d][a-z]{2}", each) for each in lines)
         has_no_figures = not re.search(r"\d", index.text_of_line(own))
-        is_next = len(between) == 1 and (not has_words or (has_no_figures and line > own))
-        return is_next or _is_labelled(self._texts[place.source], place._replace(source=""), key)
+        is_next = len(between) == 1 and has_no_figures and line > own
+        is_labelled = _is_labelled(self._texts[place.source], place._replace(source=""), key)
+        return is_next or is_labelled or (not has_words and (line > own or len(between) == 1))
 
     def _line(self, place: Place) -> tuple[str, int]:
         return place.source, self._indexes[place.source].line(place.start)

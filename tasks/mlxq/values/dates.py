@@ -45,8 +45,14 @@ _INCOMPLETE = _compiled(
     r"(?P<y>(?:19|20)\d\d)[/-](?P<m>\d\d)(?![/.-]\d)",
 )
 _ONLY_IN_A_COPY = _compiled(r"(?P<a>\d\d?)(?P<mark>\s?[./-]\s?)(?P<b>\d\d?)(?![/.-]\d)")
+_SHIFTED = re.compile(
+    r"(?i)(?:\b(?:days?|weeks?|months?) (?:after|before|from|prior to)|음력|[农農旧][历曆暦]) ?\Z"
+)
+_IS_AHEAD = re.compile(r"(?i)\b(?:due|renew\w*|expir\w*|until|next|by)\b\D{0,12}\Z")
+_IS_CODE = re.compile(r"(?i)\b(?:code|ref|no|tel|phone|account|id|version)\b\W{0,3}\Z")
+_LEGEND = re.compile(r"(?i)\b(?:(?P<mdy>mm[./-]dd)|(?:dd|tt|jj)[./-]mm)[./-](?:yy|jj|aa)")
 _EAST_ASIAN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]")
-_OTHER_CALENDAR = re.compile(r"\s?(?:B\.?C\.?E?\b|A\.?H\b|v\. ?Chr|av\. J|هـ)")
+_OTHER_CALENDAR = re.compile(r"\s?(?:B\.?C\.?E?\b|A\.?H\b|B\.?S\b|E\.C\.|v\. ?Chr|av\. J|هـ)")
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,11 @@ def date_conventions_of(text: str, locale: str | None) -> Conventions:
     shown = defaultdict(set)
     is_east_asian = bool(_EAST_ASIAN.search(text))
     is_year_first = date_order(locale) == "ymd" if locale else is_east_asian
+    for match in _LEGEND.finditer(text):
+        shown["*"].add("mdy" if match["mdy"] else "dmy")
     for match in _THREE_PARTS.finditer(text):
+        if _IS_CODE.search(text[max(0, match.start() - 12) : match.start()]):
+            continue
         first, second, is_long = int(match["a"]), int(match["b"]), len(match["c"]) == 4
         may_be_year = not is_long and (is_year_first or ". " in match[0])
         is_sure = 0 < min(first, second) <= 12 < max(first, second) <= 31
@@ -134,7 +144,10 @@ def _day(
             more = dates_in(years, month, 1 if day is None else day)
         dates += more
     reason = "no_day" if day is None else reason or ("language" if months[1:] else None)
-    if _OTHER_CALENDAR.match(text, span[1]):
+    before, known = text[max(0, span[0] - 24) : span[0]], conventions.dates
+    if year is None and dates and known and dates[0] < known[0] and _IS_AHEAD.search(before):
+        dates, reason = dates + dates_in([dates[0].year + 1], months[0], day or 0), "no_year"
+    if _OTHER_CALENDAR.match(text, span[1]) or _SHIFTED.search(before):
         reason = "qualified"
     return Day(*span, dates, [], reason, year is not None, not spelled.replace(" ", "").isdecimal())
 

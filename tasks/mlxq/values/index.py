@@ -21,7 +21,7 @@ from mlxq.values.words import Words
 _ISO = re.compile(
     r"(?P<date>\d{4}-\d\d-\d\d)?T?(?P<time>\d\d:\d\d(:\d\d(\.\d+)?)?)?(Z|[+-]\d\d:\d\d)?"
 )
-_AMOUNT = re.compile(r"-?\d[\d.,]*[.,]\d\d?")
+_AMOUNT = re.compile(r"-?[$€\xa3]?\d[\d.,]*[.,]\d\d?(?: ?€)?")
 
 _Moment = tuple[datetime.date | None, datetime.time | None]
 
@@ -43,7 +43,8 @@ class Index:
             return self._shared((number, is_year), self._of_number(self._values, number, is_year))
         if isinstance(value, str):
             # As a string too, 45.00 is not -45.00.
-            spans = self._of_amount(value) if _AMOUNT.fullmatch(value) else self._words.exact(value)
+            spans = self._words.exact(value)
+            spans = self._with_sign_of(value, spans) if _AMOUNT.fullmatch(value) else spans
             return self._shared(("exact", value), spans)
         return None
 
@@ -93,6 +94,13 @@ class Index:
         if values:
             yield from values.numbers.get(number, ())
             yield from values.years.get(number, ()) if is_year else ()
+
+    def _with_sign_of(self, amount: str, spans: Iterable[Span]) -> Iterator[Span]:
+        ends = sorted(end for _, end in self._of_amount(amount))
+        for start, end in spans:
+            at = bisect.bisect(ends, start)
+            if at < len(ends) and ends[at] <= end + 1:
+                yield start, end
 
     def _of_amount(self, text: str) -> Iterator[Span]:
         for each in read(text, "number", self._locale).likely:

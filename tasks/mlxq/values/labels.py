@@ -42,8 +42,27 @@ _COMPOSED = {
     *("priority", "urgency", "severity", "reply", "response", "suggestion", "recommendation"),
 }
 _COMPUTED = {
-    *("count", "rating", "score", "stars", "confidence", "probability", "rank", "num", "sum"),
-    *("average", "mean", "difference", "many", "estimate", "estimated", "priority", "severity"),
+    *("count", "rating", "score", "stars", "confidence", "probability", "rank", "average", "mean"),
+    *("difference", "many", "estimate", "estimated", "priority", "severity"),
+}
+_MONEY = {
+    *("amount", "total", "subtotal", "price", "cost", "fee", "balance", "net", "gross", "value"),
+    *("revenue", "sales", "profit", "loss", "income", "salary", "rent", "budget", "payment", "due"),
+}
+_MEASURES = {
+    "kg",
+    "g",
+    "mg",
+    "km",
+    "cm",
+    "ml",
+    "l",
+    "lb",
+    "lbs",
+    "oz",
+    "hours",
+    "minutes",
+    "tonnes",
 }
 _YEARS = {"year", "years", "yr", "jahr", "année", "annee", "año", "ano", "anno", "jaar", "rok"}
 
@@ -57,7 +76,23 @@ def words_of(key: str) -> frozenset[str]:
 def is_label_of(key: str, before: str) -> bool:
     """Return whether the end of the text before a value has a word of a field's key."""
     line = before[-REACH:].rpartition("\n")[2].casefold()
-    return any(word in line for word in words_of(key) if len(word) > 2)
+    starts = tuple(re.findall(r"[^\W\d_]{4,}", line))  # A label may be short, as Temp is.
+    return any(word in line or word.startswith(starts) for word in words_of(key) if len(word) > 2)
+
+
+def names_money(key: str) -> bool:
+    return not _MONEY.isdisjoint(words_of(key))
+
+
+def names_a_measure(key: str) -> bool:
+    """Return whether a key names a unit, into which the model may have converted its number."""
+    return not _MEASURES.isdisjoint(words_of(key))
+
+
+def is_computed(key: str) -> bool:
+    """Return whether a key names a number that a model works out, such as a count or a rating."""
+    is_count = re.match(r"(?i)(n|no|num|number)[_ ]?of|(n|num)_|sum\Z", key)
+    return bool(is_count) or not _COMPUTED.isdisjoint(words_of(key))
 
 
 def names_a_unit(key: str, description: object = None) -> bool:
@@ -77,10 +112,7 @@ def is_copied(key: str, value: object, subschemas: list[dict[str, Any]]) -> bool
     words = words_of(key).union(*map(words_of, described))
     if not isinstance(value, str):
         is_bounded = any("minimum" in each and "maximum" in each for each in subschemas)
-        is_count = re.match(r"(?i)(n|no|number)_?of|n_", key) or (
-            words & _COMPUTED and type(value) is int
-        )
-        return not (is_bounded or is_count or words & {"average", "mean", "confidence", "score"})
+        return not (is_bounded or is_computed(key) or words & _COMPUTED)
     return words.isdisjoint(_COMPOSED) and not _is_prose(value)
 
 

@@ -14,7 +14,7 @@ MOST_FILLERS = 3
 """A month's name has up to this many words, and so many may stand between a date's parts."""
 
 _TOKEN = regex.compile(rf"(?P<time>\d\d?(?::\d\d)+)|(?P<number>\d+)|{WORD}")
-_JOINS = re.compile(r"[\s,./'\u2019\[\]()\xba\xb0\u0970\u05f3\u0f0b-]{0,4}")
+_JOINS = re.compile(r"[\s,./'\u2019\[\]()\xab\xbb\xba\xb0\u0970\u05f3\u0f0b-]{0,4}")
 _GOES_ON = re.compile(r"[.,:]\d|\s?(?i:[ap]\.?m\b|h\d|uhr|%)")
 
 Token = regex.Match[str]
@@ -132,6 +132,8 @@ def _date(
             return date(year, None)
     if r1 and text[span[1] : r1.start()].strip() in ("-", "'", "\u2019") and len(r1[0]) == 2:
         return date(r1, None)  # Mar-24 is how a spreadsheet shows a month.
+    if text[slice(*span)] == "may" and not is_copy:
+        return None
     for day in (l1, r1):
         is_on_line = day and "\n" not in text[min(day.start(), span[0]) : max(day.end(), span[1])]
         if (

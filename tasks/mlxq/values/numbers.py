@@ -13,7 +13,7 @@ from mlxq.values import Conventions, Found
 from mlxq.values.currencies import SIGN, marked_after, marked_before
 from mlxq.values.locales import decimal_mark, language_of
 from mlxq.values.plain import UNSPACED, sum_of
-from mlxq.values.scales import Scale, scale_of
+from mlxq.values.scales import Scale, distant_scale_of, scale_of
 from mlxq.values.signs import PLUS, is_japanese, sign_of
 
 MAX_DIGITS = 100
@@ -25,9 +25,9 @@ _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 _NUMBER = re.compile(
     rf"(?P<digits>\d+(?:[.,\u066b]\d+|[{_GAPS}]\d{{3}}(?!\d)|[{_GAPS[1:]}]\d\d(?=[{_GAPS}]\d))*"
     r"|(?<![^\s(:=$€\xa3+-])[.,]\d+)"
-    r"(?:[eE](?P<power>[+-]?\d\d?)\b"
-    rf"|\s?[x\xd7\xb7*]\s?10(?P<of_ten>\^-?\d\d?|[{_RAISED}]{{1,3}})"
-    r"|\s?(?P<fraction>[\xbc-\xbe\u2150-\u215e])"
+    r"(?:[eE](?P<power>[+-]?0?\d\d?)\b"
+    rf"|\s?[x\xd7\xb7*]\s?10(?P<of_ten>\^-?\d\d?|⁻?[{_RAISED[:-1]}]{{1,2}})"
+    r"|\s?(?P<fraction>[\xbc-\xbe\u2150-\u215e])| (?P<over>[1-7])/(?P<under>[2348])(?![\d/])"
     r"|(?<!\.\d\d)(?<!,\d\d)€(?P<cents>\d\d)(?![\d.,]))?"
 )
 _PART = re.compile(r"[^ ]+")
@@ -35,13 +35,20 @@ _ITEM = re.compile(r"[^,]+")
 _GROUPED = re.compile(r"\d*|[1-9]\d{0,2}(_\d{3})+|[1-9]\d?(_\d\d)+_\d{3}")
 """The whole part of a number: not grouped, grouped by threes, or grouped as in India."""
 _WITH_POINT = re.compile(r"(?<![A-Za-z])[$\xa3\xa5₹]-?\(?\Z")
-_BOUND = re.compile(rf"[<>≤≥\xb1]=?\s?(?:{SIGN}+\s?)?\Z")
+_NO_AMOUNT = re.compile(
+    r"(?i)(?:\b(?:pages?|pp|version|v|release|section|clause|article|no|nr|am|um|at|on)\b|§)[.:]?\s?\Z"
+)
+_NO_CENTS = re.compile(r"[.,:/]-")
+_CARD = re.compile(r"(?:\d{4} ){3}\d{4}")
+_BOUND = re.compile(rf"(?:[<>≤≥≦≧\xb1]=?|\+/-)\s?(?:{SIGN}+\s?)?\Z")
 _IN_CODE_BEFORE = regex.compile(
     rf"(?:\d[-/:_#]|\d\s/\s|[\p{{L}}--{UNSPACED}][-/_]|(?i:\bpage\b\D{{0,3}}(?:\d+ of )?)"
-    rf"|\d[A-Za-z]+|(?<![\p{{L}}\d])(?![xX]\Z)[A-Za-z]{{1,3}})\Z",
+    rf"|\d(?![xX]\Z)[A-Za-z時时]+|(?<![\p{{L}}\d])(?![xX]\Z)[A-Za-z]{{1,3}})\Z",
     regex.V1,
 )
-_IN_CODE_AFTER = re.compile(r"[-/:_]\d|\s/\s\d|-[A-Z]+\b|[/_][A-Z]*\d|(?![xX])[A-Za-z]+\d")
+_IN_CODE_AFTER = re.compile(
+    r"[-/:_]\d|\s/\s\d|-[A-Z]+\b|[/_][A-Z]*\d|(?![xX]|[ck]?m[23]\b)[A-Za-z]+\d|[時时]\d"
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,8 @@ class Number(Found[Decimal]):
     """Its digits and their separators, as they are printed."""
     has_currency: bool = False
     is_scaled: bool = False
+    bare: Decimal = Decimal()
+    """The likeliest value of its digits alone, with no sign and no scale."""
     is_piece: bool = False
     """Whether it is a piece of a date, a time, a code or a page's number."""
 
@@ -75,13 +84,14 @@ def find_numbers(text: str, conventions: Conventions, with_parts: bool = False) 
                     yield _number(text, inner, conventions)
 
 
-def decimal_mark_of(numbers: list[Number]) -> str | None:
+def decimal_mark_of(numbers: list[Number], text: str) -> str | None:
     """Return the decimal mark that all of a text's amounts show. A section's 4.2 shows none."""
     marks = {
         readings[0][0]
         for each in numbers
         if not each.is_piece and re.search(r"[.,]\d\d\Z|[.,]\d{3}[.,]", each.digits)
         if len(readings := _readings(each.digits)) == 1
+        if not _NO_AMOUNT.search(text[max(0, each.start - 12) : each.start])
     }
     return marks.pop() if len(marks) == 1 else None
 
@@ -105,7 +115,9 @@ def _number(text: str, match: re.Match[str], conventions: Conventions) -> Number
     before = marked_before(line, locale, has_cents=digits[-3:-2] in (".", ","))
     has_currency = SIGN in before[-6:]
     readings = {mark: _with_suffix(value, match) for mark, value in _readings(digits)}
-    scale = scale_of(text, start, end, has_currency, locale)
+    scale, last = scale_of(text, start, end, has_currency, locale), end
+    if scale.end == end and (distant := distant_scale_of(text, start, end, locale)):
+        scale, last = distant._replace(end=end), distant.end
     start, before = start - scale.before, before[: len(before) - scale.before]
     readings, scale = _compounded(text, readings, scale, locale)
     after = marked_after(text[scale.end : scale.end + REACH].partition("\n")[0], locale)
@@ -113,14 +125,19 @@ def _number(text: str, match: re.Match[str], conventions: Conventions) -> Number
     sign = sign_of(before, digits, after, language_of(locale) == "ja" or is_japanese(near))
 
     own = _own_mark(conventions) or ("." if "," in digits and _WITH_POINT.search(line) else None)
+    if _NO_CENTS.match(after):  # In 1.250,- the dash stands for the decimals.
+        own = next((mark for mark in readings if mark not in digits), own)
+    if after.startswith("%") and len(readings) > 1 and not own:  # A rate is seldom thousands.
+        own = next((mark for mark in readings if mark in digits), None)
     values = list(dict.fromkeys(readings.values()))
     chosen = [readings[own]] if own in readings else values
     reason = "decimal_mark" if len(chosen) > 1 else None
     reason = "scale" if scale.factors[1:] else "sign" if sign.signs[1:] else reason
-    is_bound = not sign.before and _BOUND.search(before)
+    has_cents = digits[-3:-2] in (".", ",")
+    is_bound = (not sign.before or before.endswith("+/-")) and _BOUND.search(before)
     if (
         is_bound
-        or re.match(rf"\+(?!\s?\d)|[{_RAISED}^]", after)
+        or re.match(rf"[{_RAISED}^]" if has_cents else rf"\+(?!\s?\d)|[{_RAISED}^]", after)
         or re.search(r"(?<![\w.])\.\.\Z", line)
     ):
         reason = "qualified"
@@ -131,17 +148,19 @@ def _number(text: str, match: re.Match[str], conventions: Conventions) -> Number
 
     number = Number(
         start - sign.before,
-        scale.end + sign.after,
+        max(last, scale.end + sign.after),
         likely := scaled(chosen),
         [value for value in scaled(values) if value not in likely],
         reason,
         digits,
         has_currency or SIGN in after[:3] or bool(regex.search(r"\p{Sc}", text[end : scale.end])),
         scale.factors != (1,) or scale.end > end,
+        next(iter(chosen), Decimal()),
     )
     is_joined = _IN_CODE_BEFORE.search(before) or _IN_CODE_AFTER.match(after)
-    is_amount = sign.signs != PLUS or number.has_currency or re.search(r"[.,]\d\d\Z", digits)
-    is_piece = (is_joined and not is_amount) or re.fullmatch(r"0\d{3,}", digits)
+    is_amount = sign.signs != PLUS or number.has_currency or re.search(r"[.,]", digits)
+    is_card = len(digits) == 4 and _CARD.search(text[max(0, start - 15) : end + 15])
+    is_piece = (is_joined and not is_amount) or is_card or re.fullmatch(r"0\d{3,}", digits)
     return replace(number, is_piece=True) if is_piece else number
 
 
@@ -150,6 +169,8 @@ def _with_suffix(value: Decimal, match: re.Match[str]) -> Decimal:
         return value.scaleb(
             int(unicodedata.normalize("NFKC", power).replace("\u2212", "-").lstrip("^"))
         )
+    if match["over"]:
+        return value + Decimal(match["over"]) / int(match["under"])
     if fraction := match["fraction"]:
         return value + Decimal(str(unicodedata.numeric(fraction)))
     return value + Decimal(match["cents"]).scaleb(-2) if match["cents"] else value

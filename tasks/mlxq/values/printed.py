@@ -21,13 +21,18 @@ NUMBERS = ("number", "integer")
 FORMATS = ("date", "time", "date-time", "time-local", "date-time-local")
 MAX_LENGTH = 200
 
-_SAYS_MORE = re.compile(r"(?i)\b(?:half|halb|demie?|quarter|thirds?|no one|not)\b|#[A-Z]+[/!?]")
+_SAYS_MORE = re.compile(
+    r"(?i)\b(?:half|halb|medi[oa]|(?:ten|hundred|thousand)ths?|demie?"
+    r"|quarter|thirds?|no one|not)\b"
+    r"|#[A-Z]+[/!?]"
+)
 """A text that has one of these cannot be read from its digits."""
 _BOUNDS = re.compile(
-    r"(?i)\b(?:less|more|fewer|greater) than|\b(?:up to|at least|at most|over|under)\b"
+    r"(?i)\b(?:less|more|fewer|greater) than"
+    r"|\b(?:up to|at least|at most|bis zu|over|under|or (?:more|less))\b"
 )
 _SHIFTS = re.compile(
-    r"(?i)\b(?:after|before|ago|past|till|next|last|weeks?|days|months?|years|eve)\b"
+    r"(?i)\b(?:after|before|prior|ago|past|till|next|last|weeks?|days|months?|years|eve)\b"
 )
 F = TypeVar("F", bound=Found[Any])
 
@@ -71,7 +76,7 @@ def read_number(text: str, conventions: Conventions) -> Number | None:
             if has_more:
                 return replace(number, reason="qualified")
             # A dash or brackets around all of it are a sign, whatever else stands within them.
-            if re.fullmatch(r"-.*|\(.*\0.*\)|.*\0.*[^/.,=]-", rest.strip()) and not number.reason:
+            if re.fullmatch(r"-.*|\(.*\0.*\)|.*\0.*[^/.,:=-]-", rest.strip()) and not number.reason:
                 both = [sign * abs(each) for sign in (-1, 1) for each in number.likely]
                 return replace(number, likely=both, reason="sign")
             return number
@@ -83,7 +88,7 @@ def read_moment(text: str, kind: str, conventions: Conventions) -> Moment | None
     moments = filter(
         None, (_moment(each, kind, conventions) for each in _spellings(text, conventions))
     )
-    return min(moments, key=lambda own: bool(own.day and own.day.reason), default=None)
+    return min([*moments][::-1], key=lambda own: bool(own.day and own.day.reason), default=None)
 
 
 def _moment(plain: Plain, kind: str, conventions: Conventions) -> Moment | None:
@@ -106,10 +111,12 @@ def _moment(plain: Plain, kind: str, conventions: Conventions) -> Moment | None:
     is_changed = has_numbers or _SHIFTS.search(rest)
     if day and is_changed:
         day = replace(day, reason="qualified")
-    # A word that no language puts in a date may be a half of the day.
+    # A word that no language puts in a date may be a half of the day, or a zone.
     is_known = all(meaning_of(word, "filler", locale) for word in regex.findall(WORD, rest))
-    if clock and (is_changed or (not is_known and clock.likely[0].hour <= 12)):
-        clock = replace(clock, reason="qualified")
+    if clock and (is_changed or not is_known):
+        hour = re.search(r"\d+", plain.text[clock.start : clock.end])
+        is_of_24 = hour and int(hour[0]) > 12 and not is_changed
+        clock = replace(clock, reason="zone" if is_of_24 else "qualified")
     return Moment(plain, day, clock)
 
 

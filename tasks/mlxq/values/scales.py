@@ -11,34 +11,18 @@ from mlxq.values.phrases import Phrase, phrase_after, phrase_before
 from mlxq.values.plain import UNSPACED
 from mlxq.values.vocabulary import meaning_of
 
-_OF_MONEY = {"k": 10**3, "m": 10**6, "mm": 10**6, "b": 10**9, "md": 10**9, "t": 10**12}
+OF_MONEY = {"k": 10**3, "m": 10**6, "mm": 10**6, "b": 10**9, "md": 10**9, "t": 10**12}
 _GLUED = regex.compile(
-    r"[^\S\n]?(?!T\$)(?P<scale>(?i:mds?|mrd|mio|[kmt]))\.?(?P<name>\p{Sc}|[A-Z]{3}\b|kr\b)"
+    r"[^\S\n]?(?!T\$)(?P<scale>(?i:mds?|mrd|mio|mn|[kmt]))\.?(?P<name>\p{Sc}|(?:[A-Z]{3}|kr|Ft)\b)"
 )
 _CURRENCY = re.compile(r"[^\S\n]?(?:[A-Z]{1,3}\$|B/)")
 """These currencies begin with a letter that could be a scale."""
 _BEFORE_CODE = re.compile(r"(?<!\w)(?P<scale>[kKMT])(?P<name>[A-Z]{3}|€)\s?[-(]?\Z")
-_LETTERS = re.compile(r"(?P<gap>[^\S\n]?)(?P<word>[A-Za-z]{1,2})(?![\w/])")
+_LETTERS = re.compile(r"(?P<gap>[^\S\n]?)(?P<word>[A-Za-z]{1,2})(?![\w/]|-[A-Za-z])")
 _CENTS = re.compile(r"[^\S\n]?(?:\xa2|(?i:cents?|centavos?|centimes?|pence|paise|ct)\b)|p\b")
-_HEADING = re.compile(
-    r"(?i)\b(?:in|en)\s(?:(?:[A-Z]{3}|[$€\xa3])\s)?(?P<word>[^\W\d]{3,12})"
-    r"|(?<![\d.,])[$€\xa3('\u2019]000s?(?![\d.,])"
-)
-_EVERYDAY = {
-    "min",
-    "bin",
-    "bill",
-    "mile",
-    "mano",
-    "kilu",
-    "tis",
-    "ma",
-    "dt",
-    "kt",
-    "kr",
-    "km",
-    "cr",
-}
+_FURTHER = regex.compile(r"(?:[)*_]{1,3} ?|-|[ \t]*\n[ \t]*| [A-Z]{3} )(?=(?P<word>[a-z]+))")
+_RANGE = regex.compile(r" ?(?:-|to|and|or|bis|et|[aà]) ?\p{Sc}?(?P<high>\d{1,3})(?:[.,]\d\d?)?")
+EVERYDAY = {*"min bin bill mile mano kilu tis ma dt kt kr km cr".split()}  # noqa: SIM905
 """These are scales in some language, but far more often words or units."""
 _INDIAN = re.compile(r"(?i)(?:₹|\brs\.?|\binr)\s?\Z")
 
@@ -57,7 +41,7 @@ def scale_of(text: str, start: int, end: int, has_currency: bool, locale: str | 
     glued = _GLUED.match(text, end)
     for code in (glued, _BEFORE_CODE.search(before)):
         if code and is_currency(code["name"], locale):
-            return Scale(_of_code(code["scale"].lower()), glued.end() if code is glued else end)
+            return Scale(of_code(code["scale"].lower()), glued.end() if code is glued else end)
     if _CURRENCY.match(text, end):
         return Scale((1,), end)
     if cents := _CENTS.match(text, end):
@@ -66,6 +50,10 @@ def scale_of(text: str, start: int, end: int, has_currency: bool, locale: str | 
     if plural := phrase is None and re.match(r" ?([A-Za-z]{3,})s\b", text[end : end + 12]):
         meaning = meaning_of(plural[1], "scale", locale, is_local=True)
         phrase = meaning and Phrase(end + plural.start(1), end + plural.end(), plural[1], meaning)
+    if (
+        phrase and not letters and re.fullmatch("[A-Za-z]{1,2}", phrase.text)
+    ):  # As in m² or T-shirt.
+        phrase = None
     stop = phrase.end if phrase else letters.end() if letters else end
     is_money = has_currency or marked_after(text[stop : stop + 12], locale).lstrip(". ")[:1] == SIGN
     if letters and stop == letters.end():
@@ -89,20 +77,22 @@ def scale_of(text: str, start: int, end: int, has_currency: bool, locale: str | 
     return Scale((1,), end)
 
 
-def heading_in(text: str, locale: str | None) -> tuple[int, int] | None:
-    """Return where a text first says that its figures are in thousands or so, and that factor."""
-    for match in _HEADING.finditer(text):
-        word = match["word"] or "thousand"
-        meaning = meaning_of(word, "scale", locale) or meaning_of(word[:-1], "scale", locale, True)
-        is_everyday = word.lower() in _EVERYDAY or (meaning and meaning.is_foreign and not word[4:])
-        if meaning and meaning.values[0] >= 1000 and not is_everyday:
-            return match.end(), meaning.values[0]
+def distant_scale_of(text: str, start: int, end: int, locale: str | None) -> Scale | None:
+    """Return a scale that stands past a bracket or a line's end, or after the end of a range."""
+    if further := _FURTHER.match(text, end):
+        is_word = len(further["word"]) > 3 or further[0].startswith(")")
+        scale = scale_of(text, start, further.end(), further[0].startswith(")"), locale)
+        return scale if is_word and scale.end > further.end() and scale.factors[0] > 1 else None
+    low = re.match(r"\d{1,3}(?!\d|[.,]\d{3})", text[start:end])
+    if low and (high := _RANGE.match(text, end)) and int(low[0]) <= int(high["high"]):
+        factor = scale_of(text, high.start("high"), high.end(), False, locale).factors[0]
+        return Scale((factor, 1), end) if factor > 1 else None
     return None
 
 
-def _of_code(letters: str) -> tuple[int, ...]:
+def of_code(letters: str) -> tuple[int, ...]:
     """In TEUR and tkr the letter means a thousand."""
-    return ({"k": 10**3, "t": 10**3, "m": 10**6, "mio": 10**6}.get(letters, 10**9),)
+    return ({"k": 10**3, "t": 10**3, "m": 10**6, "mio": 10**6, "mn": 10**6}.get(letters, 10**9),)
 
 
 def _of_word(phrase: Phrase, is_money: bool) -> tuple[int, ...]:
@@ -110,7 +100,7 @@ def _of_word(phrase: Phrase, is_money: bool) -> tuple[int, ...]:
     is_short = len(word) < (5 if word.isascii() else 3) and not regex.match(UNSPACED, word)
     if not (phrase.meaning.is_foreign and is_short):
         return factors
-    if word.lower() in _EVERYDAY and not (is_money and word.lower() == "bin"):
+    if word.lower() in EVERYDAY and not (is_money and word.lower() == "bin"):
         return (1,)
     if regex.fullmatch(r"[\p{Latin}\p{Cyrillic}]", word):
         return (1,)
@@ -135,7 +125,7 @@ def _of_letters(
         crore = (1, 10**7) if has_cents else (10**7,)
         return crore if key == "cr" else (10**5, 1) if has_cents else (10**5,)
     own = tuple(phrase.meaning.values) if phrase and not phrase.meaning.is_foreign else ()
-    english = (_OF_MONEY[key],) if key in _OF_MONEY else ()
+    english = (OF_MONEY[key],) if key in OF_MONEY else ()
     if not (factors := (own if locale else english or own) or english):
         return _of_word(phrase, is_money) if phrase and is_money else (1,)
     if is_glued and re.fullmatch(r"\d{6,}", digits):  # It is a code.

@@ -16,13 +16,19 @@ _WORD = re.compile(
     rf"\s*{_UNIT}\Z"
 )
 _OPENING = re.compile(rf"[(<]\s*{_UNIT}\Z")
-_CLOSING = re.compile(rf"\s*(?:{SIGN}+|%|(?P<word>[^\W\d]{{1,4}}\.?))?\s*[)>]")
+_CLOSING = re.compile(rf"\s*(?:{SIGN}+|%)?\s*[)>]%?")
 _TRAILING = re.compile(
     rf"(?:\s?(?:{SIGN}+|%))?(?P<gap>\s?)(?:-|\(-\))(?=\s*(?P<last>$|[|;])|\s|{SIGN}|[.,)](?!\d))"
 )
-_LEDGER = re.compile(rf"\s*{_UNIT}\(?(?i:cr|dr|od|credit|debit|soll|haben)\b\)?")
+_LEDGER = re.compile(
+    rf"\s*{_UNIT}\(?(?i:cr|dr|db|od|credit|debit|overdrawn|below zero|soll|haben)\b\)?"
+)
 _LEDGER_LETTER = re.compile(rf"\s*{_UNIT}[SHCD]\b")
 _LEDGER_BEFORE = re.compile(rf"\b(?:CR|DR|Cr|Dr)\.?\s*{_UNIT}\Z")
+_OF_ACCOUNTS = re.compile(
+    r"(?i)\b(?:net|total|amount|balance|loss|profit|income|result|earnings|cash|tax|due|refund|credit"
+    r"|discount|adjustment|change|margin|costs?|expenses?|deficit|variance|rebate|saldo|solde)"
+)
 _ENDS_NUMBER = re.compile(rf"\d[)%]?\s*{_UNIT}\Z")
 _JAPANESE = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]")
 
@@ -58,7 +64,11 @@ def sign_of(before: str, digits: str, after: str, in_japanese: bool) -> Sign:
         is_subtraction = _ENDS_NUMBER.search(before, 0, word.start())
         return Sign(PLUS_FIRST if is_subtraction else MINUS, len(word[0]))
     opening, closing = _OPENING.search(before), _CLOSING.match(after)
-    if opening and closing and (digits[-3:-2] in (".", ",") or not closing["word"]):
+    if (
+        opening
+        and closing
+        and ((is_amount and re.search("[.,]", digits)) or closing[0].count(SIGN) != 2)
+    ):
         outside = before[: opening.start()], after[closing.end() :]
         if (signs := _of_brackets(*outside, digits, is_amount, "%" in closing[0])) != PLUS:
             return Sign(signs, len(opening[0]), closing.end())
@@ -68,6 +78,8 @@ def sign_of(before: str, digits: str, after: str, in_japanese: bool) -> Sign:
     if ledger := _LEDGER_BEFORE.search(before):
         return Sign(PLUS_FIRST, len(ledger[0]))
     if dash := _TRAILING.match(after):
+        if in_japanese and not dash["gap"] and SIGN in before[-2:] + after[:1]:
+            return Sign()  # A receipt closes its amount so, that nobody can add a digit.
         if not dash["gap"] and (is_amount or dash["last"] is not None):
             return Sign(MINUS, 0, dash.end())
         if dash["last"] is not None:  # It may also be the next cell of a table, which is empty.
@@ -80,6 +92,8 @@ def _of_dash(dash: re.Match[str], is_amount: bool) -> tuple[int, ...]:
     lead, earlier = dash["lead"], dash.string[: dash.start("dash")]
     if lead == "-" or (_ENDS_NUMBER.search(earlier) and (dash["gap"] or not lead.isspace())):
         return PLUS
+    if lead == ":":  # India ends a label so.
+        return PLUS if dash["gap"] else MINUS_FIRST
     if not dash["gap"]:
         if lead.isalpha() and not is_japanese(lead):
             return MINUS_FIRST if is_amount else PLUS
@@ -97,6 +111,11 @@ def _of_brackets(
     """In accounts, brackets are a minus. In prose they hold an aside or a year."""
     if before[-1:].isdigit():  # It is a clause, as in 56(3).
         return PLUS
+    if re.search(
+        r"(?i)(?:dollars|euros|pounds|francs|rupees)\s\Z", before
+    ):  # As in "five hundred dollars ($500)".
+        return PLUS
+    is_apart = bool(re.search(r"(?:\s\s|\t|\.\.\s?)\Z", before) or _OF_ACCOUNTS.search(before))
     before, after = before.strip(), after.strip().lstrip(SIGN).lstrip()
     if not before and not after.strip("."):
         return MINUS
@@ -111,7 +130,16 @@ def _of_brackets(
     if is_percent:  # It may be a rate, or the share of the number before it.
         return PLUS if not is_cell and re.search(r"\d\D{0,12}\Z", before) else PLUS_FIRST
     if is_cell:
-        return MINUS if is_amount or follows_cell or len(digits) > 2 else PLUS_FIRST
+        is_figure = is_amount or len(digits) > 2
+        return (
+            MINUS
+            if follows_cell or (is_apart and is_figure)
+            else MINUS_FIRST
+            if is_figure
+            else PLUS_FIRST
+        )
+    if is_amount and re.search(r"[.,]\d{3}", digits):
+        return MINUS if is_apart else MINUS_FIRST
     if is_amount:
-        return MINUS_FIRST if re.search(r"[.,]\d{3}", digits) else PLUS_FIRST
+        return PLUS_FIRST
     return PLUS_FIRST if len(digits) > 2 else PLUS

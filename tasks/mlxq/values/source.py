@@ -7,14 +7,16 @@ from dataclasses import replace
 
 from mlxq.values import Conventions, Span
 from mlxq.values.dates import Day, date_conventions_of, find_dates
+from mlxq.values.headings import heading_scale_of
 from mlxq.values.locales import language_of
 from mlxq.values.numbers import Number, decimal_mark_of, find_numbers
 from mlxq.values.plain import Plain
-from mlxq.values.scales import heading_in
 from mlxq.values.times import Clock, find_times
 
 MAX_GAP = 11
 """A date and a time belong together if at most this many characters are between them."""
+
+_OF_THE_PAST = re.compile(r"(?i)\b(?:since|seit|depuis|born|birth|dob|founded|established)\b\D*\Z")
 
 
 class Source:
@@ -33,9 +35,11 @@ class Source:
     @functools.cached_property
     def conventions(self) -> Conventions:
         dates, numbers = self._first_dates, self._first_numbers
-        dated = (each.likely[0] for each in dates if _shows_year(each))
+        dated = (each.likely[0] for each in dates if _shows_year(each, self.plain.text))
         return replace(
-            self._ordered, decimal_mark=decimal_mark_of(numbers), dates=(*sorted(dated),)
+            self._ordered,
+            decimal_mark=decimal_mark_of(numbers, self.plain.text),
+            dates=(*sorted(dated),),
         )
 
     @functools.cached_property
@@ -56,8 +60,8 @@ class Source:
         if mark and any(is_open):
             numbers = self._numbers(self.conventions)
         numbers = [each for each in numbers if each.likely and not each.is_piece]
-        if heading := heading_in(self.plain.text, self.locale):
-            numbers = [self._under_heading(each, *heading) for each in numbers]
+        if numbers and (factor := heading_scale_of(self.plain.text, self.locale)):
+            numbers = [self._under_heading(each, factor) for each in numbers]
         return numbers
 
     def times_beside(self, day: Day) -> list[Clock]:
@@ -95,15 +99,20 @@ class Source:
             for each in find_numbers(text, conventions, with_parts=True)
         ]
 
-    def _under_heading(self, number: Number, start: int, factor: int) -> Number:
+    def _under_heading(self, number: Number, factor: int) -> Number:
         """A heading such as "in thousands" may or may not be meant for the field."""
         is_year = re.fullmatch(r"(19|20)\d\d", number.digits)
         is_share = self.plain.text[number.end - 2 : number.end + 2].count("%")
-        if number.start < start or number.is_scaled or is_year or is_share:
+        label = self.plain.text[max(0, number.start - 40) : number.start].rpartition("\n")[2]
+        if number.is_scaled or is_year or is_share or re.search(r"(?i)per share|\bEPS\b", label):
             return number
-        more = [value * factor for value in number.likely]
-        return replace(number, likely=number.likely + more, reason="scale")
+        both = [value * each for value in number.likely for each in (1, factor)]
+        return replace(number, likely=both, reason="scale")
 
 
-def _shows_year(day: Day) -> bool:
-    return day.has_year and day.is_marked and day.reason in (None, "order", "no_day")
+def _shows_year(day: Day, text: str) -> bool:
+    """A date of birth or of founding says nothing of when a text was written."""
+    is_past = _OF_THE_PAST.search(text[max(0, day.start - 24) : day.start])
+    return (
+        day.has_year and day.is_marked and day.reason in (None, "order", "no_day") and not is_past
+    )

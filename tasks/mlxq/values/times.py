@@ -2,8 +2,10 @@
 
 import datetime
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import regex
 
@@ -16,20 +18,21 @@ Clock = Found[datetime.time]
 
 _CLOCK = re.compile(
     r"(?<![\d:])(?<!\d[.,])(?P<hour>\d\d?)(?:"
-    r"(?P<mark>[:.]|\s?h\s?)(?P<minute>\d\d)(?:(?:[:.]|\s?min\s?)(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?(?!\d)"
+    r"(?P<mark>[:.u]|\s?h(?:eures?)?\s?)(?P<minute>\d\d)(?:(?:[:.]|\s?min\s?)(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?(?!\d)"
     r"|\s?(?P<unit>[時时点點시]|h\b|Uhr\b|o'clock)(?:\s?(?P<half>[半반])"
     r"|\s?(?P<minutes>\d\d?)(?!\d)\s?[分분]?(?:\s?(?P<seconds>\d\d?)\s?[秒초])?)?"
     r"|(?![\d:]|[.,]\d))"
 )
 _IN_WORDS = regex.compile(rf"\s(?P<hours>{WORD})\s(?P<minute>\d\d?)\s(?P<minutes>{WORD})")
 _ZONE = re.compile(
-    r"\.?\s?[(\[]?(?:(?:UTC|GMT)\s?(?P<offset>[+-]\d\d?(?::?\d\d)?)(?!\d)"
-    r"|(?P<bare>[+-](?:0\d|1[0-4]):?(?:00|30|45))(?![\d:])|(?P<name>Z|[A-Z]{2,5})\b)[)\]]?"
+    r"(?:\s?(?:Uhr|hrs?|h)\b)?\.?\s?[(\[]?(?:(?:UTC|GMT)\s?(?P<offset>[+-]\d\d?(?::?\d\d)?)(?!\d)"
+    r"|(?P<bare>[+-](?:0\d|1[0-4]):?(?:00|30|45)|\+[01]\d)(?![\d:])"
+    r"|(?P<name>Z|[A-Z]{2,5}|utc|gmt|ces?t|[ecp][sd]t)\b)[)\]]?"
 )
 _ZONES = {
     **{"Z": 0, "UTC": 0, "GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9},
     **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
-    **{"MEZ": 1, "MESZ": 2, "IST": 5.5},
+    **{"MEZ": 1, "MESZ": 2, "IST": 5.5, "MSK": 3},
 }
 _SHARED_NAMES = ("IST", "CST")
 """These name several zones. So may any name that only dateparser lists."""
@@ -51,9 +54,20 @@ def find_times(text: str, dates: Sequence[Found[datetime.date]], locale: str | N
         done = clocks[-1].end if clocks else 0
         if match.start() >= done and (clock := _clock(match, done, locale)):
             clocks.append(clock)
+    clocks = [_in_range(*pair, text) for pair in itertools.pairwise(clocks)] + clocks[-1:]
     taken = {at for each in clocks for at in range(each.start, each.end)}
     clocks += [each for each in _named_hours(text, locale) if each.start not in taken]
     return sorted(clocks, key=lambda clock: clock.start)
+
+
+def _in_range(first: Clock, second: Clock, text: str) -> Clock:
+    """In 2:00-4:00 PM, the half of the day is meant for both ends."""
+    is_range = re.fullmatch(
+        r"[\d:.]+\s?(?:-|to)\s?[1-9][\d:.]*\s?(?i:p\.?m)", text[first.start : second.end][:40]
+    )
+    if is_range and first.likely[0].hour + 12 <= second.likely[0].hour:
+        return replace(first, likely=[each.replace(hour=each.hour + 12) for each in first.likely])
+    return first
 
 
 def _clock(match: re.Match[str], done: int, locale: str | None) -> Clock | None:
@@ -116,7 +130,7 @@ def _zone(text: str, at: int) -> tuple[datetime.timezone | None, str | None, int
     """Return the zone that follows a time, the reason for any doubt, and where the zone ends."""
     if not (match := _ZONE.match(text, at)):
         return None, None, at
-    name, doubt = match["name"], None
+    name, doubt = (match["name"] or "").upper(), None
     if offset := match["offset"] or match["bare"]:
         # 09:00-10:00 is a range, unless the time has seconds or belongs to an ISO date.
         is_range = re.fullmatch(r"\s?-\d\d:\d\d", match[0]) and not re.search(

@@ -26,10 +26,20 @@ _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "su
 _FIXED_PERIODS = {"am": (0, 12), "pm": (12, 24), "noon": (12, 12), "midnight": (0, 0)}
 _UNLISTED: dict[Kind, dict[str, Any]] = {
     "scale": {
-        **{"dozen": 12, "hundred": 100, "百": 100, "十": 10, "백": 100, "십": 10, "tsd": 10**3},
+        **{
+            "dozen": 12,
+            "grand": 1000,
+            "hundred": 100,
+            "百": 100,
+            "十": 10,
+            "백": 100,
+            "십": 10,
+            "tsd": 10**3,
+        },
+        **{"\u0442\u0440": 10**3, "εκατ": 10**6},
         **dict.fromkeys(("lakh", "lac"), 10**5),
         **dict.fromkeys(("mn", "mln", "mio", "mill"), 10**6),
-        **dict.fromkeys(("bn", "bln", "mrd", "mld"), 10**9),
+        **dict.fromkeys(("bn", "bil", "bln", "mrd", "mld"), 10**9),
         **{"crore": 10**7, "tn": 10**12, "trn": 10**12},
     },
     "period": {"晚": (17, 24), "midday": (12, 12), "tonight": (17, 24)},

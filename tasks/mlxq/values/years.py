@@ -27,13 +27,22 @@ _THAI = re.compile(r"[\u0e00-\u0e7f]")
 def years_of(digits: str, around: str, locale: str | None) -> tuple[list[int], str | None]:
     """Return the years that some digits can stand for, and the reason for any doubt."""
     year, is_thai = int(digits), language_of(locale) == "th" or _THAI.search(around)
+    is_taiwan = locale and locale_of(locale).territory == "TW"
     if len(digits) <= 2:
         usual = year + (1900 if year > 68 else 2000)
+        if "年" in around and language_of(locale) in (
+            None,
+            "ja",
+            "zh",
+        ):  # It may have lost its era.
+            eras = ["民國"] if is_taiwan else ["令和"] * (year < 20) + ["平成"] * (year < 32)
+            others = [year + ERAS[era] for era in eras if language_of(locale) != "zh" or is_taiwan]
+            if others:
+                return [*others, usual] if is_taiwan else [usual, *others], "era"
         if is_thai:
             return [2500 + year - BUDDHIST, usual], "era"
         return ([usual, usual - 100], "era") if MAY_BE_PAST <= year <= 68 else ([usual], None)
     if len(digits) == 3:
-        is_taiwan = locale and locale_of(locale).territory == "TW"
         return [year + ERAS["民國"]], None if is_taiwan else "qualified"
     if 2400 <= year < 2700:
         return ([year - BUDDHIST], None) if is_thai else ([year - BUDDHIST, year], "era")

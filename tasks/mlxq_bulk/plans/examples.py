@@ -8,7 +8,7 @@ from mlxq.job import Job
 from mlxq.result import leaves_of, pointer_of, with_leaves
 from mlxq.text import as_json, as_text, folded
 from mlxq.values.citations import citations_of
-from mlxq.values.copies import has_printed_amounts
+from mlxq.values.copies.reading import has_printed_amounts
 from mlxq_bulk.cells import CellReader, is_blank
 from mlxq_bulk.fields import fields_of
 from mlxq_bulk.readers.answer_rows import AnswerRow, answer_rows, lists_of

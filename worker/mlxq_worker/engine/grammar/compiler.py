@@ -6,6 +6,7 @@ result, because xgrammar's serialized form grows with the square of the number o
 
 import hashlib
 import json
+import re
 import threading
 import time
 from collections import OrderedDict
@@ -18,7 +19,7 @@ import xgrammar
 from mlxq.errors import JobError
 from mlxq.helpers import OverLimit
 from mlxq.job import Job
-from mlxq.values.copies import has_printed_amounts
+from mlxq.values.copies.reading import has_printed_amounts
 from mlxq_worker.engine.grammar.constraint import Grammar
 from mlxq_worker.engine.grammar.sandbox import Sandbox
 from mlxq_worker.engine.grammar.sets import SetGrammar
@@ -32,7 +33,8 @@ CACHE_ENTRIES = 1024
 REFUSAL_SECONDS = 60
 """A refusal is cached for this long, since a busy machine may have been its cause."""
 
-_DATES, _DATES_AND_AMOUNTS = "dates as printed", "dates and amounts as printed"
+_DATES, _DATES_AND_AMOUNTS = "dates", "dates and amounts"
+"""What a model may copy under a schema, as schema/as_printed.py names it."""
 
 Compiling = Future[Grammar | None]
 
@@ -79,7 +81,8 @@ class Compiler:
             return nothing
         source = _tools(job, self._tool_format) if name == "tools" else _source(job)
         if job.reads_as_printed:
-            has_amounts = bool(job.shown_images) or has_printed_amounts(job.copied_text)
+            text = job.source_text if re.search(r"\d", job.source_text) else job.earlier_text
+            has_amounts = bool(job.shown_images) or has_printed_amounts(text)
             is_typed = '"number"' in source or '"integer"' in source
             name = _DATES_AND_AMOUNTS if has_amounts and is_typed else _DATES
         key = name, hashlib.sha256(source.encode(errors="surrogatepass")).digest()
@@ -124,12 +127,12 @@ class Compiler:
             entry.compiling.set_result(grammar)
 
     def _build(self, name: str, source: str) -> Grammar:
-        is_copied, quotes_numbers = name in (_DATES, _DATES_AND_AMOUNTS), name == _DATES_AND_AMOUNTS
-        name = "json_schema" if is_copied else name
+        how = name if name in (_DATES, _DATES_AND_AMOUNTS) else None
+        name = "json_schema" if how else name
         try:
             if len(source.encode()) > MAX_SOURCE_BYTES:
                 raise OverLimit(f"has more than {MAX_SOURCE_BYTES >> 20} MiB of text")
-            loose = self.sandbox.call("loosen", name, source, quotes_numbers) if is_copied else None
+            loose = self.sandbox.call("loosen", name, source, how) if how else None
             asked, copying = loose or (source, None)
             text, is_slow, forces, probed, sets = self.sandbox.call("compile", name, asked)
         except UnicodeEncodeError:

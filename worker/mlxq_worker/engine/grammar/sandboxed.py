@@ -18,7 +18,7 @@ import numpy as np
 from mlxq.errors import Code, JobError
 from mlxq.values.citations import citations_of
 from mlxq_worker.engine.grammar.schema import validate
-from mlxq_worker.engine.grammar.schema.as_printed import copying_schema
+from mlxq_worker.engine.grammar.schema.as_printed import Copying, copying_schema
 from mlxq_worker.engine.grammar.schema.calls import Calls
 from mlxq_worker.engine.grammar.schema.conversion import Conversion
 from mlxq_worker.engine.grammar.schema.convert import to_ebnf
@@ -95,16 +95,16 @@ class Functions:
         (validate.match_answer if field == "regex" else validate.parse_answer)(text, answer)
         return {"text": answer, "calls": []}
 
-    def loosen(self, field: str, text: str, quotes_numbers: bool) -> list[str] | None:
+    def loosen(self, field: str, text: str, how: Copying) -> list[str] | None:
         """Return the schema that lets a model copy its dates and amounts, and the one to show it.
 
         There are none if the schema has no number and no date.
         """
         to_ebnf(read_document(text))
         schema = json.loads(text)
-        if copying_schema(schema, quotes_numbers=True) == schema:
+        if copying_schema(schema, "dates and amounts") == schema:
             return None
-        loose = [copying_schema(schema, quotes_numbers), copying_schema(schema)]
+        loose = [copying_schema(schema, how), copying_schema(schema)]
         asked, shown = (json.dumps(each, ensure_ascii=False) for each in loose)
         try:
             to_ebnf(read_document(asked))

@@ -5,7 +5,7 @@ take it back. So dates and times become strings. Numbers keep their type, since 
 adds far better that way, but they may also be strings where a text has amounts that JSON lacks.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 from mlxq.values.labels import names_a_unit
 from mlxq.values.printed import NUMBERS, kind_of
@@ -20,35 +20,44 @@ _HOLD_NAMED_SCHEMAS = {
     "$defs",
     "definitions",
 }
-_COPY = r"^([0-9]{0,20}|[0-9]{0,20}[^0-9].*)$"
-"""A model that multiplies a scale out may go on writing zeros until `max_tokens`."""
+LONGEST_COPY = 80
+"""A model that multiplies a scale out may go on writing zeros, so a copy has to end here."""
+
+Copying = Literal["shown", "dates", "dates and amounts"]
 
 
-def copying_schema(schema: Any, quotes_numbers: bool = False, key: str = "") -> Any:
-    """Return a schema that takes a free string for each date and time, and perhaps each number."""
+def copying_schema(schema: Any, how: Copying = "shown", key: str = "") -> Any:
+    """Return a schema that takes a free string for each date and time, and perhaps each number.
+
+    The one that a model is shown says nothing of the numbers, or of the length of a copy.
+    """
     if isinstance(schema, list):
-        return [copying_schema(each, quotes_numbers, key) for each in schema]
+        return [copying_schema(each, how, key) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    if names_a_unit(key, schema.get("description")):
-        quotes_numbers = quotes_numbers and "properties" in schema
+    if (
+        how != "shown"
+        and "properties" not in schema
+        and names_a_unit(key, schema.get("description"))
+    ):
+        how = "dates"
     if kind := kind_of(schema):
-        named = schema.get("type", "string")
-        types = named if isinstance(named, list) else [named]
+        named, bound = (
+            schema.get("type", "string"),
+            {} if how == "shown" else {"maxLength": LONGEST_COPY},
+        )
         if kind not in NUMBERS:
             kept = {name: rule for name, rule in schema.items() if name not in KEYWORDS["string"]}
-            return kept | {"type": named}
-        return schema | {"type": [*types, "string"], "pattern": _COPY} if quotes_numbers else schema
+            return kept | {"type": named} | bound
+        types = [*named, "string"] if isinstance(named, list) else [named, "string"]
+        return schema | {"type": types} | bound if how == "dates and amounts" else schema
     copy = dict(schema)
     for keyword, rule in schema.items():
+        takes_strings = keyword in ("anyOf", "oneOf") and _offers_strings(rule)
         if keyword in _HOLD_NAMED_SCHEMAS and isinstance(rule, dict):
-            copy[keyword] = {
-                k: copying_schema(inner, quotes_numbers, k) for k, inner in rule.items()
-            }
-        elif keyword in _HOLD_SCHEMAS and not (
-            keyword in ("anyOf", "oneOf") and _offers_strings(rule)
-        ):
-            copy[keyword] = copying_schema(rule, quotes_numbers, key)
+            copy[keyword] = {name: copying_schema(inner, how, name) for name, inner in rule.items()}
+        elif keyword in _HOLD_SCHEMAS and not takes_strings:
+            copy[keyword] = copying_schema(rule, how, key)
     return copy
 
 

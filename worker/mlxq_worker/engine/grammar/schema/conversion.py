@@ -11,7 +11,7 @@ from typing import Any
 from mlxq.errors import JobError
 from mlxq.partial import Leaf, PartialJson
 from mlxq.result import Path, Printed, leaves_of, pointer_of, with_leaves
-from mlxq.values.copies import Copies
+from mlxq.values.copies.reading import Copies
 from mlxq_worker.engine.grammar.schema.convert import to_ebnf
 from mlxq_worker.engine.grammar.schema.document import Document, read_document
 from mlxq_worker.engine.grammar.schema.leaf_shapes import LeafShapes
@@ -23,12 +23,18 @@ _copies = functools.lru_cache(maxsize=16)(Copies)
 
 class Conversion:
     def __init__(
-        self, schema: str, text: str, source: str, locale: str | None, is_whole: bool
+        self,
+        schema: str,
+        text: str,
+        source: str,
+        locale: str | None,
+        is_whole: bool,
+        earlier: str = "",
     ) -> None:
         self._schema, self._text = schema, text
         self._answer = PartialJson.of(text, is_whole)
         self._shapes = LeafShapes(read_document(schema).root, self._answer)
-        self._copies = _copies(source, locale)
+        self._copies = _copies(source, locale, earlier)
         self._printed: dict[str, Printed] = {}
         self._changes: list[tuple[Leaf, Any]] = []
 
@@ -91,7 +97,12 @@ class Conversion:
     def _open_to_change(self, start: int) -> Iterator[tuple[Leaf, LeafValue]]:
         for leaf in self._answer.leaves:
             if leaf.start >= start and leaf.value is not None:
-                value = LeafValue(leaf, self._shapes.at(leaf.path), self._copies)
+                value = LeafValue(
+                    leaf,
+                    self._text[leaf.start : leaf.end],
+                    self._shapes.at(leaf.path),
+                    self._copies,
+                )
                 if value.may_change or (
                     self._answer.open
                     and value.may_be_read

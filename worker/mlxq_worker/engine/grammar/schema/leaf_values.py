@@ -8,9 +8,10 @@ from typing import Any
 from mlxq.partial import Leaf
 from mlxq.result import Printed
 from mlxq.values import CHOICES
-from mlxq.values.copies import Copies
+from mlxq.values.copies.reading import Copies
 from mlxq.values.labels import names_a_unit
 from mlxq.values.printed import FORMATS, NUMBERS
+from mlxq_worker.engine.grammar.schema.as_printed import LONGEST_COPY
 from mlxq_worker.engine.grammar.schema.shapes import KEYWORDS, Shape
 
 _SAYS_NONE = re.compile(
@@ -21,7 +22,9 @@ _SAYS_NONE = re.compile(
 
 
 class LeafValue:
-    def __init__(self, leaf: Leaf, shapes: list[Shape], copies: Copies) -> None:
+    def __init__(self, leaf: Leaf, spelling: str, shapes: list[Shape], copies: Copies) -> None:
+        self._spelling = spelling
+        self._worked_out: list[Any] | None = None
         self._leaf, self._shapes, self._copies = leaf, shapes, copies
         self._key = next((key for key in reversed(leaf.path) if isinstance(key, str)), "")
         self._kinds = [(shape, kind) for shape in shapes if (kind := _kind(shape))]
@@ -72,11 +75,16 @@ class LeafValue:
     def read(self) -> Printed | None:
         """Return the leaf's readings, or None if it has no valid one."""
         value = self._leaf.value
-        written = value if isinstance(value, str) else Decimal(repr(value))
+        written = value if isinstance(value, str) else Decimal(self._spelling)
+        if len(str(value)) >= LONGEST_COPY and not str(value).isdecimal():  # It was cut off.
+            return None
         likely, unlikely, text, reason = list[Any](), list[Any](), str(value), None
         for shape, kind in self._kinds:
             if isinstance(value, str) or kind in NUMBERS:
-                spelled, found = self._copies.read(written, kind, self._key)
+                spelled, found, is_own_work = self._copies.read(written, kind, self._key)
+                if is_own_work:  # A model works a number out better without the quotes.
+                    self._worked_out = found.likely
+                    return None
                 if (own := [*filter(shape.admits, found.likely)]) and not likely:
                     text, reason = spelled, found.reason
                 likely += own
@@ -95,7 +103,10 @@ class LeafValue:
         If it contradicts a copy that the source holds, it is dropped, and there are no readings.
         """
         text = str(self._leaf.value)
-        is_kept = value is not None and (not self._copies.holds(text) or self._agrees(text, value))
+        if value in (self._worked_out or ()):
+            return Printed(text=text, readings=[value])
+        is_copy = self._worked_out is None and self._copies.holds(text)
+        is_kept = value is not None and (not is_copy or self._agrees(text, value))
         reason = "rewritten" if is_kept else "unreadable"
         return Printed(text=text, readings=[value] * is_kept, ambiguous=True, reason=reason)
 
