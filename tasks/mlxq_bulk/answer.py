@@ -22,6 +22,8 @@ class Citation(TypedDict):
     end: int
     quote: str
     page: NotRequired[int]
+    boxes: NotRequired[list[list[float]]]
+    """Left, top, right and bottom, as fractions of the page."""
 
 
 class Printed(TypedDict):

@@ -85,6 +85,7 @@ class ReadOptions:
     convert: str | None = None
     convert_timeout: float | None = None
     vision: bool = False
+    ocr: str | None = None
     is_long: bool = False
     """Whether long texts are expected, which shows that a text file may be a document."""
 

@@ -60,6 +60,7 @@ class ReadSettings(Checked):
     convert: str | None = None
     convert_timeout: PositiveFloat | None = None
     vision: bool = False
+    ocr: str | None = None
 
     def read_options(self, is_long: bool = False) -> ReadOptions:
         if not (columns := columns_of(self.prompt)):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from mlxq_bulk.answer import Answer
+from mlxq_bulk.rows import Row
 
 
 @dataclass
@@ -43,12 +44,15 @@ class Tally:
     """How many rows have corrections, are approved, and have had an item deleted."""
     duplicates: int = 0
     """How many rows are of a file that repeats another."""
+    skipped: int = 0
+    """How many rows are of a document whose text leaves something out."""
     archived: int = 0
     """How many rows are no longer in the input, and are kept by `append`."""
     models: set[str] = field(default_factory=set)
 
-    def note(self, index: int, answer: Answer) -> None:
+    def note(self, index: int, answer: Answer, row: Row | None = None) -> None:
         self.done += 1
+        self.skipped += bool(row and row.file and row.cells.get("skipped"))
         self.redone += bool(answer.redone)
         self.edited += bool(answer.edited or answer.deleted_items)
         self.approved += bool(answer.approved)

@@ -11,13 +11,16 @@ from pydantic import BaseModel
 
 from mlxq.errors import SetupError
 from mlxq.extras import require
-from mlxq_documents.pages import MEMORY, Page
+from mlxq_documents.known_pictures import KnownPictures
+from mlxq_documents.pages import MEMORY, Options, Page, Word
 
 if TYPE_CHECKING:
     from mlxq.helpers import Helper
 
 PROCESSES = min(4, max(1, (os.cpu_count() or 1) // 3))
 """The other cores are left to the engine, and to whatever else the machine does."""
+CONVERTER = 2
+"""Raise this whenever a reader gives a better text, so that an update converts documents again."""
 _START_SECONDS = 60
 
 
@@ -41,7 +44,11 @@ class Converted(BaseModel):
     skipped: list[str] = []
     problem: str | None = None
     command: str | None = None
-    """The `--convert` of the run that converted it."""
+    ocr: str | None = None
+    encoding: str | None = None
+    """These are the flags of the run that converted it."""
+    converter: int = 1
+    """The `CONVERTER` that made it."""
     is_plain: bool = False
     """Whether the file was read as plain text, so that its one page is all that it holds."""
 
@@ -55,9 +62,10 @@ class Kept(Protocol):
 
 
 class Conversions:
-    def __init__(self, command: str | None, seconds: float) -> None:
+    def __init__(self, options: Options, seconds: float) -> None:
         self.kept: Kept = {}
-        self._command, self._seconds = command, seconds
+        self._options, self._seconds = options, seconds
+        self._pictures = KnownPictures()
         self._threads = ThreadPoolExecutor(PROCESSES, "mlxq-convert")
         self._started: dict[str, Future[None]] = {}
         self._helpers: dict[int, Helper] = {}
@@ -84,12 +92,15 @@ class Conversions:
         self._threads.shutdown(cancel_futures=True)
 
     def _convert(self, document: Document) -> None:
-        converted = Converted(command=self._command)
+        command, _, ocr, encoding = self._options
+        converted = Converted(command=command, ocr=ocr, encoding=encoding, converter=CONVERTER)
         try:
             require("documents")
             self._read(document, converted)
         except SetupError as error:
             converted.problem = " ".join(str(error).split())
+        finally:
+            self._pictures.settle(None)
         if converted.problem:
             converted.pages = []
         if not self._is_closed:  # Otherwise it was this process that killed the converter.
@@ -100,15 +111,21 @@ class Conversions:
 
         try:
             helper = self._helper()
-            reply = helper.ask(
-                [str(document.path), document.digest, self._command, document.vision],
-                self._seconds,
-                MEMORY,
-            )
+            limits = self._seconds, MEMORY
+            reply = helper.ask([str(document.path), document.digest, self._options], *limits)
             while "problem" not in reply:
-                converted.pages += [Page(*reply["page"])] if "page" in reply else []
-                converted.skipped += [reply["skipped"]] if "skipped" in reply else []
-                reply = helper.receive(self._seconds, MEMORY)
+                match reply:
+                    case {"picture": digest}:
+                        reply = helper.ask(self._pictures.claim(digest), *limits)
+                        continue
+                    case {"scan": scan}:
+                        self._pictures.settle(scan)
+                    case {"skipped": note}:
+                        converted.skipped.append(note)
+                    case {"page": [text, is_from_ocr, image, words]}:
+                        boxed = [Word(*each) for each in words]
+                        converted.pages.append(Page(text, is_from_ocr, image, boxed))
+                reply = helper.receive(*limits)
             converted.problem = reply["problem"]
         except OverLimit as limit:
             page = f"reading page {len(converted.pages) + 1}"

@@ -1,6 +1,7 @@
 """The program that a converter's process runs. It sends each page as soon as it has read it."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -9,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -18,29 +19,51 @@ from mlxq_documents.pages import MAX_CHARACTERS, Options, Page, Unreadable, requ
 from mlxq_documents.reading import Reading
 
 
-def replies(path: str, digest: str, command: str | None, vision: bool) -> Iterator[dict[str, Any]]:
+def replies(path: str, digest: str, read: Reading) -> Iterator[dict[str, Any]]:
     pages = characters = 0
+    notes = []
     try:
         data = Path(path).read_bytes()
         if hashlib.sha256(data).hexdigest() != digest:
             raise Unreadable("it changed during the run")
-        for found in Reading(Options(command, vision)).file(path, data):
-            text = found[0].encode(errors="replace").decode().replace("\0", "").strip()
-            text = re.sub(r"\r\n?", "\n", text)
+        for found in read.file(path, data):
             if not isinstance(found, Page):
-                yield {"skipped": text}
+                notes.append(_clean(found.note).strip())
+                yield {"skipped": notes[-1]}
                 continue
             require_few_pages(pages := pages + 1)
             # The mark stands for the image wherever rows are compared by their text.
-            text = f"[image {digest[:16]}, page {pages}]" if found.image else text
-            if (characters := characters + len(text)) > MAX_CHARACTERS:
+            mark = f"[image {digest[:16]}, page {pages}]"
+            page = found._replace(text=mark) if found.image else _trimmed(found)
+            if (characters := characters + len(page.text)) > MAX_CHARACTERS:
                 raise Unreadable(f"it has more than the limit of {MAX_CHARACTERS:,} characters")
-            yield {"page": [text, found.is_from_ocr, found.image]}
-        yield {"problem": None if characters else "it holds no text"}
+            yield {"page": page}
+        left_out = f", as this is left out: {'; '.join(notes):.500}" if notes else ""
+        yield {"problem": None if characters else f"it holds no text{left_out}"}
     except Unreadable as problem:
         yield {"problem": str(problem)}
     except OSError as error:
         yield {"problem": f"cannot read it: {error.strerror}"}
+
+
+def _clean(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text.encode(errors="replace").decode().replace("\0", ""))
+
+
+def _trimmed(page: Page) -> Page:
+    """Among words with boxes there is nothing to clean, so they all move alike."""
+    head = page.text[: page.words[0].start] if page.words else ""
+    shift = len(_clean(head).lstrip()) - len(head)
+    words = [each._replace(start=each.start + shift, end=each.end + shift) for each in page.words]
+    return page._replace(text=_clean(page.text).strip(), words=words)
+
+
+def _ocr(connection: Connection, digest: str, read: Callable[[], str]) -> str:
+    """The run's other converters may have read the same picture."""
+    connection.send_bytes(json.dumps({"picture": digest}).encode())
+    if (scan := json.loads(connection.recv_bytes())) is None:
+        connection.send_bytes(json.dumps({"scan": (scan := read())}).encode())
+    return str(scan)
 
 
 def _end_with(owner: int) -> None:
@@ -57,5 +80,7 @@ if __name__ == "__main__":
         connection.recv_bytes()
         connection.send_bytes(b"{}")
         while True:
-            for reply in replies(*json.loads(connection.recv_bytes())):
+            path, digest, options = json.loads(connection.recv_bytes())
+            reading = Reading(Options(*options), functools.partial(_ocr, connection))
+            for reply in replies(path, digest, reading):
                 connection.send_bytes(json.dumps(reply).encode())

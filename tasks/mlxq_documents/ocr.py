@@ -10,27 +10,28 @@ import numpy as np
 from PIL import Image
 
 from mlxq.images import on_white
-from mlxq_documents.layout import Box, in_reading_order
-from mlxq_documents.pages import Page
+from mlxq_documents.layout.boxes import Point
+from mlxq_documents.recognized import Line, Scan, Spot
 
 LONG_SIDE = 2000
 """A page is read at up to this many pixels along its long side."""
+LEAST_SIDE = 736
 _SURE = 0.85
 
 
-def read_image(image: Image.Image) -> Page:
-    image = on_white(image, LONG_SIDE**2 / 1.4)
+def recognize(image: Image.Image) -> Scan:
+    image, turns = on_white(image, LONG_SIDE**2 / 1.4), 0
+    if (zoom := min(3, LEAST_SIDE / min(image.size), LONG_SIDE / max(image.size))) > 1:
+        image = image.resize((round(image.width * zoom), round(image.height * zoom)))
     found = _lines(image)
-    tall = sum(math.dist(a, d) > 1.5 * math.dist(a, b) for _, _, (a, b, _, d) in found)
+    tall = sum(math.dist(a, d) > 1.5 * math.dist(a, b) for a, b, _, d in (e.corners for e in found))
     if tall > len(found) / 2:  # The page lies on its side.
-        found = _lines(image := image.rotate(90, expand=True))
-    if found and statistics.fmean(score for _, score, _ in found) < _SURE:
+        found, turns = _lines(image := image.rotate(90, expand=True)), 1
+    if found and statistics.fmean(line.confidence for line in found) < _SURE:
         turned = _lines(upside_down := image.rotate(180))
         if _weight(turned) > _weight(found):
-            found, image = turned, upside_down
-    found, angle = [line for line in found if line[1] >= 0.5 and line[0].strip()], _skew(image)
-    boxes = [Box.around(text.strip(), corners, angle) for text, _, corners in found]
-    return Page(in_reading_order(boxes), is_from_ocr=True)
+            found, image, turns = turned, upside_down, turns + 2
+    return Scan(lines=found, size=image.size, turns=turns, skew=_skew(image) if found else 0)
 
 
 def _skew(image: Image.Image) -> float:
@@ -46,16 +47,35 @@ def _skew(image: Image.Image) -> float:
     return max((math.radians(n / 4) for n in sorted(range(-40, 41), key=abs)), key=sharpness)
 
 
-def _lines(image: Image.Image) -> list[tuple[str, float, list[Any]]]:
-    """Return each line's text, its score and its corners, clockwise from the top left."""
-    found = _engine()(image, use_cls=False, text_score=0.0)
+def _lines(image: Image.Image) -> list[Line]:
+    found = _engine()(image, use_cls=False, text_score=0.0, return_word_box=True)
     if not getattr(found, "txts", None):
         return []
-    return list(zip(found.txts, found.scores, found.boxes.tolist(), strict=True))
+    gray, lines = image.convert("L"), []
+    for text, score, corners, words in zip(
+        found.txts, found.scores, found.boxes.tolist(), found.word_results, strict=False
+    ):
+        spots = [Spot(text=word, confidence=sure, corners=at) for word, sure, at in words if at]
+        marks = _marks(gray, corners)
+        lines.append(
+            Line(text=text.strip(), confidence=score, corners=corners, words=spots, marks=marks)
+        )
+    return lines
 
 
-def _weight(lines: list[tuple[str, float, list[Any]]]) -> int:
-    return sum(len(text) for text, score, _ in lines if score >= _SURE)
+def _marks(gray: Image.Image, corners: list[Point]) -> int:
+    """Count the letters in a line by the gaps between them. Dots are too low to count."""
+    a, b, c, d = corners
+    size = max(1, round(math.dist(a, b))), max(4, round(math.dist(a, d)))
+    levels = np.asarray(gray.transform(size, Image.Transform.QUAD, (*a, *d, *c, *b)), np.int16)
+    contrast = np.abs(levels - np.median(levels))[size[1] // 8 : -(size[1] // 8) or None]
+    ink = contrast > contrast.max() / 3
+    edges = np.flatnonzero(np.diff(ink.any(axis=0), prepend=False, append=False)).reshape(-1, 2)
+    return sum(int(ink[:, start:end].any(axis=1).sum() > size[1] / 4) for start, end in edges)
+
+
+def _weight(lines: list[Line]) -> int:
+    return sum(len(line.text) for line in lines if line.confidence >= _SURE)
 
 
 @functools.cache
@@ -68,6 +88,9 @@ def _engine() -> Any:
         params={
             "Global.log_level": "critical",
             "Global.max_side_len": 4 * LONG_SIDE,
+            # By default it enlarges a strip such as a letterhead many times over.
+            "Det.limit_side_len": 32,
+            "Det.max_candidates": 100_000,
             "EngineConfig.onnxruntime.intra_op_num_threads": threads,
         }
     )

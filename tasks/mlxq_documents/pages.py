@@ -1,5 +1,6 @@
 """What a document's reader gives, and the limits on it."""
 
+import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -43,6 +44,21 @@ class Page(NamedTuple):
     """Under `--vision`, a page that the model is to see has this URL and no text."""
     words: Sequence[Word] = ()
     """The page of a PDF or a scan has the box of each word, in the order of its text."""
+
+    def boxes(self, start: int, end: int) -> list[list[float]]:
+        """Return a box for each stretch of words on one line that a span of the text has."""
+        first = bisect.bisect_right(self.words, start, key=lambda word: word.end)
+        last = bisect.bisect_left(self.words, end, key=lambda word: word.start)
+        stretches: list[list[Word]] = []
+        for word in self.words[first:last]:
+            is_next = stretches and self.text[stretches[-1][-1].end : word.start] in ("", " ")
+            if not is_next:
+                stretches.append([])
+            stretches[-1].append(word)
+        sides = (list(zip(*(word[2:6] for word in each), strict=True)) for each in stretches)
+        return [
+            [min(left), min(top), max(right), max(bottom)] for left, top, right, bottom in sides
+        ]
 
     def under(self, title: str) -> "Page":
         """Return the page with some text before its own."""

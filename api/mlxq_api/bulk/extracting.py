@@ -195,7 +195,7 @@ def _sample(source: Any, rows: Source, call: Call, report: Report) -> Summary:
     report.add(sample.rows)
     tally, entries = Tally(len(sample.rows), ran=len(sample.rows), seconds=sample.seconds), []
     for number, row, answer in sample.rows:
-        tally.note(number, answer)
+        tally.note(number, answer, row)
         entries.append((number, Entry(number, 0, 0, row, None, Review(answer, answer), False)))
     columns = list({name: None for each in sample.rows for name in each.row.cells})
     frame = frame_of(

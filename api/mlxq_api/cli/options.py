@@ -119,6 +119,9 @@ READING = panel("Reading the input", READING)
 DOCUMENTS = {
     "include": flag(list[str], "Only the files that match, such as '*.pdf'.", metavar="PATTERN"),
     "per": flag(str, "What a row is.", metavar="file|page", show_default="file"),
+    "ocr": flag(
+        str, "Read all pages by OCR, or none.", metavar="always|never", show_default="where needed"
+    ),
     "convert": flag(
         str, "A command that prints the text of a file that mlxq cannot read.", metavar="COMMAND"
     ),

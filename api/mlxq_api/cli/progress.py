@@ -71,6 +71,8 @@ def finish(
     took = f" in {duration(tally.seconds)}" if tally.ran == tally.rows else ""
     succeeded = f"{tally.done - tally.failed:,} of {tally.rows:,} rows succeeded{took}"
     say(f"{succeeded}; the output is {output}")
+    if tally.skipped:
+        say(f"{tally.skipped:,} row(s) leave out something of their document; see skipped")
     if tally.cut_off:
         say(f"{tally.cut_off:,} answer(s) were cut off before their end; see {max_tokens}")
     if tally.ambiguous:

@@ -176,7 +176,9 @@ class View:
             if entry.is_done:
                 is_first = entry.answer.error and not tally.first_failure
                 before = "SELECT count(*) FROM places WHERE place < ?"
-                tally.note(db.value(before, entry.place) if is_first else 0, entry.answer)
+                tally.note(
+                    db.value(before, entry.place) if is_first else 0, entry.answer, entry.row
+                )
         tally.done += plain
         if plain:
             name = "SELECT name FROM models JOIN setups ON models.id = model WHERE setups.id = ?"

@@ -114,6 +114,13 @@ class ExtractionPlan(Plan):
         cells = cells_for(self.template, row.seen)
         citations, missing = evidence.cited(answer, row, cells, self._subschemas, self.job.locale)
         is_cited = self.job.cite or answer.citations is not None
+        for at in filter(None, citations.values()) if is_cited else ():
+            if (
+                "page" in at
+                and self.boxes_of
+                and (boxes := self.boxes_of(row, at["start"], at["end"]))
+            ):
+                at["boxes"] = boxes
         return replace(answer, citations=citations if is_cited else None, not_in_source=missing)
 
     def encode(self, answer: Answer) -> bytes:

@@ -1,7 +1,7 @@
 """A plan gives a row its jobs, and makes an answer of their results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 from mlxq.errors import JobError
@@ -27,6 +27,8 @@ class Plan(ABC):
     max_tokens: int | None = None
     reading = ""
     """The settings that `finish` applies. They need no model, so they can change after a run."""
+    boxes_of: Callable[[Row, int, int], list[list[float]]] | None = None
+    """It gives the boxes of a span of a document's text, once the plan has met its input."""
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:

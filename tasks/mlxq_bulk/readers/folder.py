@@ -17,10 +17,11 @@ from mlxq.files import opened, reading
 from mlxq_bulk.readers.source import ALL, Reuse, Source, digested
 from mlxq_bulk.rows import FileFacts, ReadOptions, Row
 from mlxq_documents import kinds
-from mlxq_documents.conversions import Conversions, Converted, Document, Kept
+from mlxq_documents.conversions import CONVERTER, Conversions, Converted, Document, Kept
 from mlxq_documents.kinds import START, TEXT_SUFFIXES
-from mlxq_documents.pages import MAX_BYTES, SECONDS, Page
+from mlxq_documents.pages import MAX_BYTES, SECONDS, Options, Page
 
+MOST_NOTES = 100
 AHEAD = 64
 """This many documents are converted ahead of the rows that are in flight."""
 
@@ -34,13 +35,16 @@ class Folder(Source):
         self._pending: collections.OrderedDict[str, Document] = collections.OrderedDict()
         self._reuse = ALL
         self._ahead = 1
-        self._conversions = Conversions(how.convert, how.convert_timeout or SECONDS)
+        options = Options(how.convert, how.vision, how.ocr, self._encoding)
+        self._conversions = Conversions(options, how.convert_timeout or SECONDS)
+        self._last_boxed: tuple[str, Converted | None] = "", None
 
     def settings(self) -> dict[str, Any]:
         given = {
             "per": self._how.per if self._how.per == "page" else None,
             "convert": self._how.convert,
             "vision": self._how.vision,
+            "ocr": self._how.ocr,
         }
         return {name: value for name, value in given.items() if value}
 
@@ -68,6 +72,20 @@ class Folder(Source):
         for following in itertools.islice(self._pending.values(), self._ahead - 1):
             self._conversions.start(following)
         return self._rows_of(name, self._conversions.get(document), document.digest)
+
+    def boxes(self, row: Row, start: int, end: int) -> list[list[float]]:
+        if not (row.file and row.pages and "ocr" in row.cells):
+            return []
+        key = Document(Path(row.cells["file"]), row.file.digest, self._how.vision).key
+        if key != self._last_boxed[0]:
+            self._last_boxed = key, self._conversions.kept.get(key)
+        converted, number = self._last_boxed[1], row.page_at(start)
+        offset = next(at for at, each in row.pages if each == number)
+        for page in converted.pages[number - 1 : number] if converted else ():
+            # An archived row may have the text of an earlier converter.
+            if row.cells["text"].startswith(page.text, offset):
+                return page.boxes(start - offset, end - offset)
+        return []
 
     def is_ready(self) -> bool:
         following = next(iter(self._pending.values()), None)
@@ -105,8 +123,13 @@ class Folder(Source):
         return [Row.of(name, cells | {"text": "…", "ocr": False}, file=facts)], row.json
 
     def _is_current(self, kept: Converted) -> bool:
-        has_command = self._reuse.other_commands or kept.command == self._how.convert
-        return has_command and (self._reuse.failures or not kept.problem)
+        how, reuse = self._how, self._reuse
+        if kept.converter < CONVERTER:
+            is_same = reuse.earlier_converters
+        else:
+            is_same = kept.encoding == self._encoding
+        has_flags = reuse.other_flags or (kept.command, kept.ocr) == (how.convert, how.ocr)
+        return is_same and has_flags and (reuse.failures or not kept.problem)
 
     def _as_text(self, name: str) -> Row:
         path, text, problem = self.path / name, "", None
@@ -138,8 +161,6 @@ class Folder(Source):
             return self._text_rows(row, digest)
         facts = FileFacts.of(digest, [page.text for page in converted.pages])
         pages = [(n, page) for n, page in enumerate(converted.pages, start=1) if page.text.strip()]
-        if converted.skipped:
-            self._notice("some attachments could not be read; the column `skipped` says why")
         is_per_page = self._how.per == "page"
         is_split = is_per_page and pages
         rows = []
@@ -148,7 +169,7 @@ class Folder(Source):
             cells |= {"page": group[0][0] if is_split else None} if is_per_page else {}
             cells["text"] = "\n\n".join(page.text for _, page in group)
             cells["ocr"] = any(page.is_from_ocr for _, page in group)
-            cells |= {"skipped": "; ".join(converted.skipped)} if converted.skipped else {}
+            cells |= {"skipped": _listed(converted.skipped)} if converted.skipped else {}
             starts = itertools.accumulate((len(page.text) + 2 for _, page in group), initial=0)
             numbered = tuple(zip(starts, (number for number, _ in group), strict=False))
             place = f"{name}, page {group[0][0]}" if is_split else name
@@ -158,9 +179,20 @@ class Folder(Source):
         return rows
 
 
+def _listed(notes: list[str]) -> str:
+    """A mailbox may leave out thousands of things, and a cell has to stay readable."""
+    notes = list(dict.fromkeys(notes))
+    more = f"; and {len(notes) - MOST_NOTES:,} more" * (len(notes) > MOST_NOTES)
+    return "; ".join(notes[:MOST_NOTES]) + more
+
+
 def _check(how: ReadOptions) -> None:
     if how.per not in (None, "file", "page"):
         raise SetupError("--per is file or page")
+    if how.ocr not in (None, "always", "never"):
+        raise SetupError("--ocr is always or never")
+    if how.ocr and how.vision:
+        raise SetupError("--ocr cannot go with --vision, which shows the pages to the model")
     if how.convert is None:
         return
     require("documents")

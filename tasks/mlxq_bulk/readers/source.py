@@ -20,8 +20,10 @@ class Reuse(NamedTuple):
     """Which of the documents that a run has read before it takes as they are."""
 
     failures: bool = True
-    other_commands: bool = True
-    """Those that were converted under another `--convert`."""
+    other_flags: bool = True
+    """Those that were converted under another `--convert` or `--ocr`."""
+    earlier_converters: bool = True
+    """Those that an earlier release converted. Only an update replaces them."""
     converts_text: bool = True
     """Whether `--convert` gets the text files, and not only those that could not be read."""
 
@@ -65,6 +67,10 @@ class Source:
     def convert(self, stand_in: Row) -> list[Row]:
         """Return the rows of a document that had yet to be converted."""
         return [stand_in]
+
+    def boxes(self, row: Row, start: int, end: int) -> list[list[float]]:
+        """Return where a span of a document's text stands on the page on which it begins."""
+        return []
 
     def is_ready(self) -> bool:
         """Return whether the next call of `convert` would return without waiting."""

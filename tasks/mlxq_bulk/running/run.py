@@ -123,15 +123,15 @@ class Run:
 
     def _stage(self) -> None:
         db, source, options = self._db, self._source, self._options
-        command = digests_of(source.settings()).get("convert")
-        is_other = bool(db.state.input) and command != db.state.input.get("convert")
+        flags, before = digests_of(source.settings()), db.state.input
+        is_other = bool(before) and any(flags.get(n) != before.get(n) for n in ("convert", "ocr"))
         self._has_other_command = is_other and not options.is_partial
         retries = options.retry_failed or (self._output.was_removed(db) and not options.update)
         # A command that a retry adds is meant for the files that failed.
         converts_text = not options.retry_failed or "convert" in db.state.input
-        source.keep_in(
-            self._documents, Reuse(not retries, not self._has_other_command, converts_text)
-        )
+        converts_again = options.update and not options.is_partial
+        reuse = Reuse(not retries, not self._has_other_command, not converts_again, converts_text)
+        source.keep_in(self._documents, reuse)
         key = self._settings.key if self._settings else []
         may_be_empty = bool(self._settings and self._settings.append and db.state.setup)
         self.input = StagedInput(db, survey(source, self._plan, may_be_empty), source.name, key)
@@ -301,6 +301,7 @@ class Run:
 
 def survey(source: Source, plan: Plan, may_be_empty: bool = False) -> Iterator[Row]:
     """Yield an input's rows, and raise `SetupError` if none of them can be run."""
+    plan.boxes_of = source.boxes
     is_usable, problem = may_be_empty, None
     for row in source.rows():
         plan.inspect(row)

@@ -1,0 +1,79 @@
+"""Follows the columns of a table down a page and on to the next, so that its gaps are marked."""
+
+from mlxq_documents.layout.boxes import Box
+from mlxq_documents.pages import EMPTY_CELL, Page
+
+LEAST_KEPT = 3
+"""A table of at least so many columns may go on after a gap, or on a later page."""
+
+_Span = tuple[float, float]
+
+
+class Columns:
+    """The columns are those of the fullest row so far, widened by the rows that fit them."""
+
+    def __init__(self) -> None:
+        self._spans: list[_Span] = []
+        self._kept: list[_Span] = []
+
+    def end(self) -> None:
+        """Note a wide gap or a page's end. The table goes on only if a later row lines up."""
+        self._spans = []
+
+    def cells(self, row: list[Box]) -> list[Page]:
+        """Return a row's texts from left to right, with a mark for each column that it skips."""
+        if len(row) >= len(self._spans) and _lines_up(row, self._kept):
+            self._spans = self._kept
+        places = _places(row, self._spans)
+        if places is None or len(row) > len(self._spans):
+            if len(row) >= len(self._spans):
+                self._spans = [(box.left, box.right) for box in row]
+                self._kept = self._spans if len(row) >= LEAST_KEPT else self._kept
+            return [box.page for box in row]
+        if len(row) > 1:
+            self._widen(row, places)
+        # The label of a total stands anywhere, so its place says nothing.
+        is_total = len(row) == 2 and places[1] == len(self._spans) - 1
+        if (
+            is_total
+            and places[1] - places[0] > 2
+            and not _is_aligned(row[0], self._spans[places[0]])
+        ):
+            return [box.page for box in row]
+        cells = {at: box.page for at, box in zip(places, row, strict=True)}
+        return [cells.get(at, Page(EMPTY_CELL)) for at in range(places[0], places[-1] + 1)]
+
+    def _widen(self, row: list[Box], places: list[int]) -> None:
+        spans = self._spans
+        for box, at in zip(row, places, strict=True):
+            is_after = at == 0 or box.left > spans[at - 1][1]
+            if is_after and (at + 1 == len(spans) or box.right < spans[at + 1][0]):
+                spans[at] = min(spans[at][0], box.left), max(spans[at][1], box.right)
+
+
+def _places(row: list[Box], spans: list[_Span]) -> list[int] | None:
+    """Return the column of each cell, or None if the row does not fit the columns."""
+    places: list[int] = []
+    for box in row:
+        gaps = [max(box.left, left) - min(box.right, right) for left, right in spans]
+        under = [at for at, gap in enumerate(gaps) if gap < 0]
+        if len(under) > 1:  # A long description may run on into the next column.
+            under = [at for at in under if abs(spans[at][0] - box.left) < box.height / 2]
+        elif not under:  # A number may be set to the right under a short heading.
+            under = [at for at, gap in enumerate(gaps) if gap < 2 * box.height]
+        if len(under) != 1 or (places and under[0] <= places[-1]):
+            return None
+        places += under
+    return places
+
+
+def _is_aligned(box: Box, span: _Span) -> bool:
+    sides = box.left - span[0], box.right - span[1], (box.left + box.right - sum(span)) / 2
+    return min(map(abs, sides)) < box.height / 2
+
+
+def _lines_up(row: list[Box], spans: list[_Span]) -> bool:
+    if not 1 < len(row) < len(spans) or not (places := _places(row, spans)):
+        return False
+    aligned = sum(_is_aligned(box, spans[at]) for box, at in zip(row, places, strict=True))
+    return aligned >= max(2, len(row) - 1)

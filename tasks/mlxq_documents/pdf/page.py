@@ -1,0 +1,140 @@
+"""Reads one page: the words that a reader sees, and the text in its pictures."""
+
+import math
+import statistics
+from collections import defaultdict
+
+from mlxq_documents.layout.boxes import Bounds, Box, corners_of, joined, overlap, word_of
+from mlxq_documents.layout.lines import in_reading_order
+from mlxq_documents.layout.tables import Columns
+from mlxq_documents.pages import Page, Reader
+from mlxq_documents.pdf import pictures
+from mlxq_documents.pdf.text_layer import GARBLED, Run, TextLayer
+from mlxq_documents.pdf.view import View
+from mlxq_documents.pdf.visibility import Visibility, has_marks
+
+NOT_READ = "a picture that was not read, since --ocr never is given"
+WATERMARK = 2.5, 110
+"""A watermark is this many times as high as the usual word, and crosses others or is this faint."""
+
+
+class PageReading:
+    def __init__(self, view: View, read: Reader, columns: Columns) -> None:
+        self._view, self._read, self._columns = view, read, columns
+        self.left_out: list[str] = []
+
+    def page(self, ticks: list[tuple[str, Bounds]]) -> Page:
+        """`ticks` are the marks for a form's boxes, which are only drawings on the page."""
+        view, ocr = self._view, self._read.options.ocr
+        layer, found = TextLayer(view), pictures.pictures_of(view)
+        characters = "".join(layer.characters.split())
+        is_garbled = len(GARBLED.findall(characters)) > len(characters) / 4
+        if ocr == "always" or (is_garbled and ocr != "never"):
+            return self._by_ocr()
+        scans = [each.bounds for each in found if overlap(each.bounds, (0, 0, *view.size)) > 0.3]
+        visibility = Visibility(view, layer, scans)
+        runs = [] if is_garbled else visibility.seen()
+        self.left_out += [cause for cause, count in visibility.left_out.items() if count]
+        self.left_out += ["text in a font that hides its characters"] * is_garbled
+        if not runs:
+            return self._by_ocr() if has_marks(view, (0, 0, *view.size)) else Page("")
+        self.left_out += ["a symbol that has no character"] * any(
+            GARBLED.search(r.text) for r in runs
+        )
+        runs = [run._replace(text=text) for run in runs if (text := GARBLED.sub("", run.text))]
+        main, *others = _by_direction(runs, self._watermarks(runs, visibility)) or [[]]
+        angle = _angle(main)
+        boxes = self._boxes(main) + [self._box(Run(0, 0, *tick, angle), angle) for tick in ticks]
+        for picture in pictures.worth_reading(view, found, runs, visibility.in_scans):
+            boxes += self._of_picture(picture, runs, angle)
+        pages = [in_reading_order(boxes, self._columns)]
+        return joined(pages + [in_reading_order(self._boxes(each)) for each in others], "\n\n")
+
+    def _by_ocr(self) -> Page:
+        if self._read.options.ocr == "never":
+            self.left_out.append(NOT_READ)
+            return Page("")
+        scan, place, _ = pictures.read_page(self._view, self._read)
+        self.left_out += [scan.left_out] if scan.left_out else []
+        page = in_reading_order(scan.boxes(place, self._view.size), self._columns)
+        return page._replace(is_from_ocr=True)
+
+    def _of_picture(self, picture: pictures.Picture, runs: list[Run], angle: float) -> list[Box]:
+        """A picture with text typed on it is a form, and joins that text. Any other is a block."""
+        if self._read.options.ocr == "never":
+            self.left_out.append(NOT_READ)
+            return []
+        view, turn = self._view, math.radians(angle)
+        scan, place, bounds = found = pictures.read_picture(view, picture, self._read)
+        self.left_out += [f"in a picture, {scan.left_out}"] if scan.left_out else []
+        if not (lines := list(pictures.visible_lines(view, found, runs))):
+            return []
+        (x0, y0), (x1, y1), *_ = found.corners(lines[0])
+        is_parallel = math.cos(math.atan2(y1 - y0, x1 - x0) - turn) > 0.95
+        is_form = (
+            sum(overlap(run.bounds, bounds, min) > 0.9 for run in runs) > 0
+            and abs(scan.skew) < 0.01
+        )
+        if is_parallel and (is_form or len(lines) == 1):
+            return [
+                Box.around(scan.page_of(each, place, view.size), found.corners(each), turn)
+                for each in lines
+            ]
+        text = in_reading_order(scan.boxes(place, view.size, lines))
+        box = Box.around(text, corners_of(bounds), turn)
+        return [box._replace(bottom=box.top + 1, stands_alone=True)]
+
+    def _watermarks(self, runs: list[Run], visibility: Visibility) -> set[Run]:
+        usual = statistics.median(run.height for run in runs) if runs else 0
+        large = [run for run in runs if run.height > WATERMARK[0] * usual]
+        return {
+            run
+            for run in large[:50]
+            if 0 < self._view.cut(visibility.ink, run.bounds).max(initial=0) < WATERMARK[1]
+            or any(
+                overlap(run.bounds, e.bounds, min) > 0.5 and e.height < run.height / 2 for e in runs
+            )
+        }
+
+    def _boxes(self, runs: list[Run]) -> list[Box]:
+        """Return the stretches of words that stand close together on a line."""
+        angle = _angle(runs)
+        groups: list[list[Box]] = []
+        for box in (self._box(run, angle) for run in runs):
+            last = groups[-1][-1] if groups else None
+            if (
+                last
+                and last.is_level_with(box)
+                and -box.height < last.gap_to(box) < 0.7 * box.height
+            ):
+                groups[-1].append(box)
+            else:
+                groups.append([box])
+        return list(map(_merged, groups))
+
+    def _box(self, run: Run, angle: float) -> Box:
+        page = Page(run.text, words=[word_of(run.text, 0, run.bounds, self._view.size)])
+        return Box.around(page, corners_of(run.bounds), math.radians(angle))
+
+
+def _merged(words: list[Box]) -> Box:
+    page = joined([each.page for each in words], " ")
+    left, right = min(each.left for each in words), max(each.right for each in words)
+    return words[0]._replace(page=page, left=left, right=right)
+
+
+def _angle(runs: list[Run]) -> float:
+    return statistics.median((run.angle + 45) % 360 - 45 for run in runs) if runs else 0
+
+
+def _by_direction(runs: list[Run], watermarks: set[Run]) -> list[list[Run]]:
+    """The page's own direction comes first, and then any other, such as a note in the margin."""
+    groups = defaultdict(list)
+    for run in runs:
+        is_square = abs((run.angle + 45) % 90 - 45) < 8
+        step = 90 if is_square else 5
+        groups[run in watermarks, round(run.angle / step) * step % 360].append(run)
+    return [
+        groups[key]
+        for key in sorted(groups, key=lambda key: (key[0], key[1] % 90 > 0, -len(groups[key])))
+    ]
