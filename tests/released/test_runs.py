@@ -251,7 +251,7 @@ def test_documents_keep_their_text_their_answers_and_what_was_typed_for_a_torn_o
     Path("in/e.txt").write_text("Elm 50")
     extract("in", "out.xlsx", update=True, **DOCUMENT)
     assert cells("out.xlsx", "file", "name", "total", "error") == [*expected, "e.txt|Elm|50|"]
-    assert model.asked == ["Elm 50"]
+    assert model.asked == ["Converted again 1", "Elm 50"]  # The torn file is converted again.
 
 
 def test_pages_keep_their_answers_and_their_corrections(enter, model):

@@ -77,8 +77,25 @@ def link_document(db: Database, ids: list[int]) -> None:
             """,
             row_id,
         )
-        if earlier:
+        if earlier := earlier or _under_another_name(db, row_id):
             db.execute("UPDATE rows SET lasting = ? WHERE id = ?", [earlier, row_id])
+
+
+def _under_another_name(db: Database, row_id: int) -> int | None:
+    """A file may be renamed and converted again in one update. Work on it follows its bytes."""
+    found: int | None = db.value(
+        f"""
+        SELECT coalesce(old.lasting, old.id) FROM rows AS own, rows AS old
+        WHERE own.id = ? AND own.lasting IS NULL AND old.id IN (SELECT row FROM decisions)
+        AND old.dropped IS NOT NULL AND old.page = own.page
+        AND json_extract(old.extra, '$.file[0]') = json_extract(own.extra, '$.file[0]')
+        AND json_extract(own.extra, '$.file[1]') != ''
+        AND NOT {has_version_in_input("coalesce(old.lasting, old.id)")}
+        ORDER BY old.id DESC
+        """,
+        row_id,
+    )
+    return found
 
 
 def _link_by_key(db: Database, first: int) -> None:

@@ -115,17 +115,18 @@ class Folder(Source):
         if is_text and is_plain:
             return self._text_rows(row, digest), row.json
         document = Document(path, digest, self._how.vision)
-        if (kept := self._conversions.kept.get(document.key)) and self._is_current(kept):
+        if (kept := self._conversions.kept.get(document.key)) and self._is_current(kept, is_text):
             return self._rows_of(name, kept, digest), row.json
         self._pending[name] = document
         cells = {"file": name, **({"page": 1} if self._how.per == "page" else {})}
         facts = FileFacts(digest, is_pending=True)
         return [Row.of(name, cells | {"text": "…", "ocr": False}, file=facts)], row.json
 
-    def _is_current(self, kept: Converted) -> bool:
+    def _is_current(self, kept: Converted, is_text: bool) -> bool:
+        """A text file is converted only by `--convert`, which no release of ours improves."""
         how, reuse = self._how, self._reuse
         if kept.converter < CONVERTER:
-            is_same = reuse.earlier_converters
+            is_same = reuse.earlier_converters or is_text
         else:
             is_same = kept.encoding == self._encoding
         has_flags = reuse.other_flags or (kept.command, kept.ocr) == (how.convert, how.ocr)

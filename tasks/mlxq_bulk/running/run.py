@@ -125,12 +125,12 @@ class Run:
         db, source, options = self._db, self._source, self._options
         flags, before = digests_of(source.settings()), db.state.input
         is_other = bool(before) and any(flags.get(n) != before.get(n) for n in ("convert", "ocr"))
-        self._has_other_command = is_other and not options.is_partial
+        self._has_other_flags = is_other and not options.is_partial
         retries = options.retry_failed or (self._output.was_removed(db) and not options.update)
         # A command that a retry adds is meant for the files that failed.
         converts_text = not options.retry_failed or "convert" in db.state.input
         converts_again = options.update and not options.is_partial
-        reuse = Reuse(not retries, not self._has_other_command, not converts_again, converts_text)
+        reuse = Reuse(not retries, not self._has_other_flags, not converts_again, converts_text)
         source.keep_in(self._documents, reuse)
         key = self._settings.key if self._settings else []
         may_be_empty = bool(self._settings and self._settings.append and db.state.setup)
@@ -210,9 +210,12 @@ class Run:
             setup = self._answers.setup_for(
                 self._answers.model_id(model), digests_of(self._plan.settings())
             )
-            if self._has_other_command:
-                stale = "DELETE FROM documents WHERE json_extract(converted, '$.command') IS NOT ?"
-                db.execute(stale, [self._source.settings().get("convert")])
+            if self._has_other_flags:
+                stale = """
+                    DELETE FROM documents WHERE json_extract(converted, '$.command') IS NOT ?
+                        OR json_extract(converted, '$.ocr') IS NOT ?
+                """
+                db.execute(stale, list(map(self._source.settings().get, ("convert", "ocr"))))
             if self._options.drop:
                 drop_archived(db, self._options.drop)
             if self._has_other_rows or changes or self._options.drop:

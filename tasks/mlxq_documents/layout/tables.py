@@ -32,13 +32,12 @@ class Columns:
             return [box.page for box in row]
         if len(row) > 1:
             self._widen(row, places)
-        # The label of a total stands anywhere, so its place says nothing.
-        is_total = len(row) == 2 and places[1] == len(self._spans) - 1
-        if (
-            is_total
-            and places[1] - places[0] > 2
-            and not _is_aligned(row[0], self._spans[places[0]])
-        ):
+        # The label of a total may stand anywhere, so its place says little.
+        gaps, is_total = (
+            places[-1] - places[0] - 1,
+            row[2:] == [] and places[-1] + 1 == len(self._spans),
+        )
+        if is_total and gaps > (3 if _is_aligned(row[0], self._spans[places[0]]) else 1):
             return [box.page for box in row]
         cells = {at: box.page for at, box in zip(places, row, strict=True)}
         return [cells.get(at, Page(EMPTY_CELL)) for at in range(places[0], places[-1] + 1)]

@@ -70,13 +70,13 @@ class View:
             return self.pixels()
 
     def pixels(self) -> Pixels:
-        pixels: Pixels = self.page.render(scale=self.scale, may_draw_forms=False).to_numpy()
+        pixels: Pixels = self._drawn(self.scale).to_numpy()
         return pixels[..., :3]
 
     def image(self, pixels: float) -> Image.Image:
         width, height = self.size
         scale = min((pixels / (width * height)) ** 0.5, 8000 / max(width, height))
-        image: Image.Image = self.page.render(scale=scale, may_draw_forms=False).to_pil()
+        image: Image.Image = self._drawn(scale).to_pil()
         return image
 
     def cut(self, pixels: NDArray[Any], bounds: Bounds) -> NDArray[Any]:
@@ -88,6 +88,10 @@ class View:
 
     def without_text(self) -> contextlib.AbstractContextManager[None]:
         return without(item.raw for item in self.objects.get(raw.FPDF_PAGEOBJ_TEXT, ()))
+
+    def _drawn(self, scale: float) -> Any:
+        """Annotations are part of the page by now, except for links, whose frames are no lines."""
+        return self.page.render(scale=scale, may_draw_forms=False, draw_annots=False)
 
     def _shown(self, x: float, y: float) -> Point:
         across, down = ctypes.c_int(), ctypes.c_int()
