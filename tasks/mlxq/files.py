@@ -21,7 +21,7 @@ DETECTED_BYTES = 16 << 20
 """chardet is given this much of a file, so that a big table is not held in memory."""
 
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "cp932", "gb18030", "cp949"),
 )
 """Among all the encodings that it knows, chardet misreads short Western text."""
@@ -82,7 +82,7 @@ def encoding_of(file: BinaryIO, given: str | None = None) -> str:
         include_encodings=_ENCODINGS,
         compat_names=False,
     )["encoding"]
-    return UTF8 if found in (None, "utf-8", "utf-8-sig") else str(found)
+    return UTF8 if found in (None, "ascii", "utf-8", "utf-8-sig") else str(found)
 
 
 @contextlib.contextmanager

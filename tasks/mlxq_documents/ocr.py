@@ -7,6 +7,7 @@ import statistics
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from mlxq.images import on_white
@@ -74,6 +75,22 @@ def _marks(gray: Image.Image, corners: list[Point]) -> int:
     return sum(int(ink[:, start:end].any(axis=1).sum() > size[1] / 4) for start, end in edges)
 
 
+def _without_overlaps(boxes: NDArray[Any]) -> tuple[NDArray[Any], list[int]]:
+    """Join the boxes on a line that share a letter, which would be read twice.
+
+    `boxes` is [box, corner, x or y]. This also returns the place that each new box had in it.
+    """
+    boxes, is_kept = boxes.copy(), np.ones(len(boxes), bool)
+    for at in np.argsort(-boxes[:, 0, 0]):
+        (left, _), (right, top), (_, bottom), _ = boxes[at]
+        height, lefts = bottom - top, boxes[:, 0, 0]
+        is_level = np.abs(boxes[:, [0, 3], 1] - (top, bottom)).max(axis=1) < height / 3
+        reaches = (lefts > left) & (lefts < right - height / 2) & (boxes[:, 1, 0] > right)
+        for other in np.flatnonzero(is_kept & is_level & reaches)[:1]:
+            boxes[at, 1:3], is_kept[other] = boxes[other, 1:3], False
+    return boxes[is_kept], np.flatnonzero(is_kept).tolist()
+
+
 def _weight(lines: list[Line]) -> int:
     return sum(len(line.text) for line in lines if line.confidence >= _SURE)
 
@@ -83,14 +100,24 @@ def _engine() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from rapidocr import RapidOCR
 
+    class Engine(RapidOCR):  # type: ignore[misc]
+        def detect_and_crop(self, image: Any, record: Any) -> Any:
+            _, found = super().detect_and_crop(image, record)
+            found.boxes, kept = _without_overlaps(found.boxes)
+            found.scores = [found.scores[at] for at in kept]
+            return self.crop_text_regions(image, found.boxes), found
+
     threads = min(3, os.cpu_count() or 1)
-    return RapidOCR(
+    return Engine(
         params={
             "Global.log_level": "critical",
             "Global.max_side_len": 4 * LONG_SIDE,
             # By default it enlarges a strip such as a letterhead many times over.
             "Det.limit_side_len": 32,
             "Det.max_candidates": 100_000,
+            # A tight box cuts the edges off letters, and a padded batch loses spaces.
+            "Det.unclip_ratio": 2.0,
+            "Rec.rec_batch_num": 1,
             "EngineConfig.onnxruntime.intra_op_num_threads": threads,
         }
     )

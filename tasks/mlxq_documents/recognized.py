@@ -9,7 +9,10 @@ from mlxq_documents.layout.boxes import Box, Point, bounds_of, word_of
 from mlxq_documents.pages import Page, Word
 
 LEAST_CONFIDENCE = 0.5
+SURE = 0.9
 OTHER_SCRIPT = "OCR cannot read its script. It reads Latin letters, Chinese and Japanese"
+
+_IDEOGRAPH = re.compile("[\u2e80-\u9fff]")
 
 Placing = Callable[[float, float], Point]
 """Gives the point of a page for one of a picture, whose sides both count from 0 to 1."""
@@ -30,8 +33,13 @@ class Line(Spot):
     @property
     def share_read(self) -> float:
         """OCR passes over the letters of a script that it lacks, and stays sure of the digits."""
-        read = len("".join(self.text.split())) + 2 * len(re.findall("[\u2e80-\u9fff]", self.text))
+        read = len("".join(self.text.split())) + 2 * len(_IDEOGRAPH.findall(self.text))
         return 1 if self.marks - read < 3 else read / self.marks
+
+    def without_ideographs(self) -> "Line":
+        words = [each for each in self.words if not _IDEOGRAPH.search(each.text)]
+        text = " ".join(_IDEOGRAPH.sub(" ", self.text).split())
+        return self.model_copy(update={"text": text, "words": words})
 
 
 class Scan(BaseModel):
@@ -43,8 +51,17 @@ class Scan(BaseModel):
 
     @property
     def read(self) -> list[Line]:
-        usable = (each for each in self.lines if each.text and each.confidence >= LEAST_CONFIDENCE)
-        return [] if self.is_other_script else [each for each in usable if each.share_read > 0.5]
+        if self.is_other_script:
+            return []
+        lines = [e for e in self.lines if e.confidence >= LEAST_CONFIDENCE and e.share_read > 0.5]
+        sure = "".join(line.text for line in lines if line.confidence >= SURE)
+        if 10 * len(_IDEOGRAPH.findall(sure)) < len(sure):
+            # On a Western page, doubtful ideographs are rows of asterisks or other ornaments.
+            lines = [
+                e.without_ideographs() if e.confidence < SURE and _is_ornament(e.text) else e
+                for e in lines
+            ]
+        return [line for line in lines if line.text]
 
     @property
     def is_other_script(self) -> bool:
@@ -91,3 +108,9 @@ class Scan(BaseModel):
     def _word(self, spot: Spot, at: int, place: Placing, size: Point) -> Word:
         bounds = bounds_of(place(*self.point(*corner)) for corner in spot.corners)
         return word_of(spot.text, at, bounds, size, round(spot.confidence, 3))
+
+
+def _is_ornament(text: str) -> bool:
+    """An ornament repeats a few shapes, unlike a sentence."""
+    found = _IDEOGRAPH.findall(text)
+    return len(found) > 2 and max(map(found.count, found)) >= len(found) / 2.5 > 1

@@ -37,7 +37,8 @@ class Columns:
             places[-1] - places[0] - 1,
             row[2:] == [] and places[-1] + 1 == len(self._spans),
         )
-        if is_total and gaps > (3 if _is_aligned(row[0], self._spans[places[0]]) else 1):
+        most = 3 if _is_aligned(row[0], self._spans[places[0]]) else 1
+        if is_total and (gaps > most or row[0].text.endswith(":")):
             return [box.page for box in row]
         cells = {at: box.page for at, box in zip(places, row, strict=True)}
         return [cells.get(at, Page(EMPTY_CELL)) for at in range(places[0], places[-1] + 1)]
