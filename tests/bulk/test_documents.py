@@ -6,12 +6,20 @@ import shlex
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
+import mlxq
 from mlxq.errors import SetupError
+from mlxq.files import read_json
 from mlxq_api.bulk import extract
+from mlxq_api.cli.main import app
 from mlxq_documents import conversions
 from mlxq_documents.conversions import Conversions
+from mlxq_documents.known_pictures import KnownPictures
+from mlxq_documents.pages import Page
 from tests import documents as make
+from tests.bulk.tables import column, edit
+from tests.documents_pdf.reading import paste, picture
 from tests.support import is_alive, stored, wait_for
 
 CONVERTER = """
@@ -253,3 +261,78 @@ def test_known_items_may_have_a_row_each_and_any_spelling(run, runner, folder, t
     )
     assert run("in", schema="items:{on:date}[]", gold=str(gold)).scores["items"].recall == 1
     assert "not in the input, such as b" in caplog.text
+
+
+@pytest.mark.parametrize("per", ["file", "page"])
+def test_a_citation_has_the_box_of_its_words(run, runner, lines, folder, per):
+    folder(a_pdf=make.pdf("Cover", "Net 8.00\nTotal 9.50"), b_txt="Total 9.50")
+    runner.answer = lambda job: {"total": 9.5}
+    run("in", schema="total:float", cite=True, per=per)
+    in_pdf, in_text = (at for each in lines() if (at := each["citations"]["/total"]))
+    (box,) = in_pdf["boxes"]
+    assert box == pytest.approx([90 / 595, 67 / 842, 113 / 595, 81 / 842], abs=0.005)
+    assert not in_text.get("boxes")
+
+
+def test_a_letterhead_is_read_once_in_a_run(run, lines, folder, monkeypatch):
+    scans, settle = [], KnownPictures.settle
+    monkeypatch.setattr(
+        KnownPictures, "settle", lambda self, scan: (scans.append(scan), settle(self, scan))
+    )
+
+    def letter(number):
+        def draw(canvas):
+            paste(canvas, picture(make.LETTER), 60, 740)
+            canvas.drawString(60, 700, f"Letter {number}")
+
+        return make.pdf(draw, draw)
+
+    folder(**{f"{number}_pdf": letter(number) for number in range(3)})
+    run("in")
+    assert [each["output"].count(make.LETTER) for each in lines()] == [2, 2, 2]
+    assert len(list(filter(None, scans))) == 1
+
+
+def test_an_update_converts_what_an_earlier_converter_made_and_keeps_its_decisions(
+    run, runner, folder, converted, table, monkeypatch
+):
+    def earlier(self, document, converted):
+        converted.converter, converted.pages = 1, [Page("Rent 815940")]
+
+    folder(a_pdf=make.pdf("Rent 940"))
+    runner.answer = lambda job: {"name": job.prompt, "kind": job.prompt}
+    with monkeypatch.context() as patch:
+        patch.setattr(Conversions, "_read", earlier)
+        run("in", output=table.name, schema="name, kind")
+    edit(table, {0: {"name": "Mine"}})
+    for _ in range(2):
+        mlxq.update(table)
+        assert (column(table, "name"), column(table, "kind")) == (["Mine"], ["Rent 940"])
+    assert converted == ["a.pdf"]
+
+
+def test_the_flags_reach_the_converter_and_an_update_keeps_them(run, lines, folder, tmp_path):
+    folder(a_zip=make.zipped({"a.txt": "Łódź".encode("cp1250")}), b_png=make.image(make.scan()))
+    run("in", ocr="never", encoding="cp1250")
+    folder(c_png=make.image(picture("New")))
+    mlxq.update(tmp_path / "out.jsonl")
+    text, *errors = said(lines()).values()
+    assert text.endswith("Łódź")
+    assert ["--ocr never" in error for error in errors] == [True, True]
+
+
+def test_the_closing_message_counts_the_rows_that_leave_something_out(
+    runner, folder, tmp_path, monkeypatch
+):
+    folder(a_eml=make.eml(plan_dwg=b"\0\1"), b_pdf=make.pdf("Whole"))
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        ended = CliRunner().invoke(app, ["extract", "in", "-o", "out.csv"])
+        assert "1 row(s) leave out something of their document" in ended.output
+
+
+def test_plain_ascii_is_read_with_no_notice(run, lines, tmp_path, caplog):
+    (schema := tmp_path / "schema.json").write_text('{"type": "string"}')
+    assert read_json(schema) == {"type": "string"}
+    assert run("in.csv", "text\nPlain\n").tally.done == 1
+    assert "UTF-8" not in caplog.text

@@ -11,7 +11,8 @@ from pypdfium2 import raw
 
 from mlxq_documents.layout.boxes import Bounds, Box, bounds_of, corners_of
 from mlxq_documents.pages import Page
-from mlxq_documents.pdf.view import View
+from mlxq_documents.pdf.overlays import sheets_of
+from mlxq_documents.pdf.view import View, without
 
 GARBLED = re.compile(r"[\x00-\x01\x03-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 
@@ -48,12 +49,19 @@ class Run(NamedTuple):
 
 class TextLayer:
     def __init__(self, view: View) -> None:
-        self._view, self._layer = view, view.page.get_textpage()
-        self._raw = self._layer.raw
-        codes = (raw.FPDFText_GetUnicode(self._raw, at) for at in range(self._layer.count_chars()))
-        self.characters = "".join(chr(min(code, 0x10FFFF)) for code in codes).replace(
-            "\ufffe", _HYPHEN
-        )
+        self._view, self._layers, sheets = view, list[Any](), sheets_of(view)
+        for sheet in sheets:
+            with without(item for other in sheets if other is not sheet for item in other):
+                self._layers.append(view.page.get_textpage())
+        self._places = [
+            (layer.raw, at) for layer in self._layers for at in range(layer.count_chars() + 1)
+        ]
+        # The place after a layer's last character has none, and parts it from the next layer.
+        codes = (raw.FPDFText_GetUnicode(*place) for place in self._places)
+        characters = [chr(min(code, 0x10FFFF)) for code in codes]
+        for end in itertools.accumulate(layer.count_chars() + 1 for layer in self._layers):
+            characters[end - 1] = "\n"
+        self.characters = "".join(characters).replace("\ufffe", _HYPHEN)
         self._rect, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
 
     def runs(self) -> Iterator[Run]:
@@ -80,11 +88,11 @@ class TextLayer:
         return Run(start, end, text, bounds, self._angle(start) if angle is None else angle)
 
     def bounds(self, at: int) -> Bounds:
-        raw.FPDFText_GetLooseCharBox(self._raw, at, rect := self._rect)
+        raw.FPDFText_GetLooseCharBox(*self._places[at], rect := self._rect)
         return self._view.bounds(rect.left, rect.bottom, rect.right, rect.top)
 
     def object_of(self, at: int) -> Any:
-        return raw.FPDFText_GetTextObject(self._raw, at)
+        return raw.FPDFText_GetTextObject(*self._places[at])
 
     def is_drawn(self, run: Run) -> bool:
         """Return whether a word is meant to leave ink, unlike those of a scan's OCR layer."""
@@ -100,9 +108,9 @@ class TextLayer:
 
     def _angle(self, at: int) -> float:
         """PDFium's own angle of a character counts the slant of italics too."""
-        raw.FPDFText_GetMatrix(self._raw, at, matrix := self._matrix)
+        raw.FPDFText_GetMatrix(*self._places[at], matrix := self._matrix)
         (x0, y0), (x1, y1) = self._view.point(0, 0), self._view.point(matrix.a, matrix.b)
-        is_reversed: bool = raw.FPDFText_GetFontSize(self._raw, at) < 0
+        is_reversed: bool = raw.FPDFText_GetFontSize(*self._places[at]) < 0
         return (math.degrees(math.atan2(y1 - y0, x1 - x0)) + 180 * is_reversed) % 360
 
     def _are_apart(self, first: int, second: int, angle: float, are_digits: bool) -> bool:

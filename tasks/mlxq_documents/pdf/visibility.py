@@ -1,6 +1,5 @@
 """Tells which words of a text layer a reader sees, by drawing the page with and without them."""
 
-import ctypes
 import itertools
 import re
 from collections import Counter, defaultdict
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mlxq_documents.layout.boxes import Bounds, overlap
+from mlxq_documents.pdf.overlays import address_of
 from mlxq_documents.pdf.strikes import Stretch, strikes_of
 from mlxq_documents.pdf.text_layer import Run, TextLayer
 from mlxq_documents.pdf.view import Pixels, View, difference, without
@@ -26,6 +26,7 @@ class Visibility:
     def __init__(self, view: View, layer: TextLayer, scans: list[Bounds]) -> None:
         """`scans` are the pictures that are large enough to have an OCR layer below them."""
         self._view, self._layer, self._scans = view, layer, scans
+        self._copies: dict[Run, list[Run]] = {}
         self.left_out = Counter[str]()
         """How many words were left out for each cause."""
         self.in_scans: list[Run] = []
@@ -68,9 +69,9 @@ class Visibility:
         for run in runs:
             x, y = (int(each // 50) for each in run.bounds[:2])
             cells = itertools.product([run.text], (x - 1, x, x + 1), (y - 1, y, y + 1))
-            if any(
-                overlap(run.bounds, e.bounds) > 0.6 for cell in cells for e in earlier.get(cell, ())
-            ):
+            near = (each for cell in cells for each in earlier.get(cell, ()))
+            if first := next((e for e in near if overlap(run.bounds, e.bounds) > 0.6), None):
+                self._copies.setdefault(first, []).append(run)
                 self.left_out[REPEATED] += 1
             else:
                 earlier[run.text, x, y].append(run)
@@ -80,22 +81,21 @@ class Visibility:
     def _sharing_a_place(self, runs: list[Run]) -> dict[Run, list[Run]]:
         """Return the words that lie over or under others, with those others."""
         first = np.zeros(self.ink.shape, np.int32)
-        shared = defaultdict(list)
+        shared = defaultdict[Run, list[Run]](list)
         for number, run in enumerate(runs, 1):
             place = self._view.cut(first, _body(run))
-            for other in np.unique(place[place > 0]) if place.any() else ():
-                if overlap(_body(run), _body(runs[other - 1]), min) > 0.3:
-                    shared[run].append(runs[other - 1])
-                    shared[runs[other - 1]].append(run)
+            tops = [runs[at - 1] for at in np.unique(place[place > 0])] if place.any() else []
+            below = (each for top in tops for each in (top, *shared.get(top, [])[-MOST_DRAWINGS:]))
+            for other in dict.fromkeys(below):
+                if overlap(_body(run), _body(other), min) > 0.3:
+                    shared[run].append(other)
+                    shared[other].append(run)
             place[...] = number
         return shared
 
     def _own_ink(self, shared: dict[Run, list[Run]]) -> dict[Run, Pixels]:
         """Draw the page again without some words, of which no two share a place."""
-        address = {
-            run: ctypes.cast(self._layer.object_of(run.start), ctypes.c_void_p).value
-            for run in shared
-        }
+        address = {run: address_of(self._layer.object_of(run.start)) for run in shared}
         rivals = defaultdict[int | None, set[int | None]](set)
         for run, others in shared.items():
             rivals[address[run]] |= {address[each] for each in others}
@@ -106,9 +106,8 @@ class Visibility:
                 chosen |= {address[run]} if chosen.isdisjoint(rivals[address[run]]) else set()
             if not (tried := [run for run in left if address[run] in chosen]):
                 break
-            with without(
-                self._layer.object_of(at) for run in tried for at in range(run.start, run.end)
-            ):
+            copies = (each for run in tried for each in (run, *self._copies.get(run, ())))
+            with without(self._layer.object_of(at) for e in copies for at in range(e.start, e.end)):
                 ink |= dict.fromkeys(tried, difference(self._view.whole, self._view.pixels()))
             left = [run for run in left if run not in ink]
         return ink

@@ -1,0 +1,95 @@
+"""The order in which a PDF's words are read, and the files and forms that it holds."""
+
+import pytest
+
+from mlxq_documents.layout.boxes import Box
+from mlxq_documents.layout.lines import in_reading_order
+from mlxq_documents.pages import Page, Unreadable
+from tests import documents as make
+from tests.documents_pdf.reading import by_hand, changed, read, rows, stream, words
+
+
+def test_a_table_keeps_its_columns_on_pages_that_lack_its_heading():
+    data = make.pdf(
+        lambda c: rows(c, ["Entry", "Out", "In", "Balance"], ["Rent", "70.00", "", "30.00"]),
+        lambda c: rows(c, ["Wages", "", "50.00", "80.00"], ["Refund", "", "5.00", "85.00"]),
+        lambda c: rows(c, ["Fee", "5.00", "", "80.00"]),
+    )
+    assert read(data)[0][1:] == [
+        *("Rent 70.00 _ 30.00", "Wages _ 50.00 80.00"),
+        *("Refund _ 5.00 85.00", "Fee 5.00 _ 80.00"),
+    ]
+
+
+def test_a_label_with_a_colon_has_no_empty_cells_before_its_value():
+    table = ["Item", "Qty", "Price"], ["Rope", "2", "9.00"], ["Total:", "", "18.00"]
+    assert read(make.pdf(lambda canvas: rows(canvas, *table)))[0][-1] == "Total: 18.00"
+
+
+def test_numbered_clauses_in_two_columns_are_read_column_by_column():
+    def draw(canvas):
+        for number in range(8):
+            x, y = 40 + 280 * (number // 4), 700 - 30 * (number % 4)
+            canvas.drawString(x, y, f"{number + 1}.")
+            canvas.drawString(x + 25, y, "The guest shall keep the room in")
+            canvas.drawString(x + 25, y - 14, f"good order as rule {number + 1} lays down")
+
+    lines = read(make.pdf(draw))[0]
+    assert [line[0] for line in lines[::2]] == [line.split()[4] for line in lines[1::2]]
+    assert [line[0] for line in lines[::2]] == list("12345678")
+
+
+def test_a_right_to_left_table_has_each_label_before_its_value():
+    cells = [("7.00", 50, 0), ("הנחה", 300, 0), ("9.00", 50, 14), ("סכום", 300, 14)]
+    boxes = [Box(Page(text), x, y, x + 40, y + 12) for text, x, y in cells]
+    assert in_reading_order(boxes).text == "הנחה  7.00\nסכום  9.00"
+
+
+@pytest.mark.parametrize("angle", [0, 35])
+def test_a_watermark_follows_the_table_that_it_crosses(angle):
+    def draw(canvas):
+        canvas.saveState()
+        canvas.translate(120, 660)
+        canvas.rotate(angle)
+        canvas.setFillGray(0.8)
+        canvas.setFontSize(60)
+        canvas.drawString(0, 0, "COPY")
+        canvas.restoreState()
+        rows(canvas, *make.TABLE)
+
+    assert read(make.pdf(draw)) == ([*map(" ".join, make.TABLE), "COPY"], [])
+
+
+@pytest.mark.parametrize("turn", [90, 180, 270])
+def test_a_tick_stays_by_its_label_on_a_turned_page(turn):
+    def draw(canvas):
+        rows(canvas, ["Paid"], ["Late"])
+        canvas.acroForm.checkbox(checked=True, x=100, y=699, size=12)
+        canvas.acroForm.checkbox(checked=False, x=100, y=681, size=12)
+
+    data = changed(make.pdf(draw), lambda document: document[0].set_rotation(turn))
+    assert read(data)[0] == ["Paid [x]", "Late [ ]"]
+
+
+@pytest.mark.parametrize("note", ["/Link", "/Square/C[1 0 0]"])
+def test_a_page_that_inherits_its_size_is_read_whole_despite_an_annotation(note):
+    content = words(60, 1150, "Top") + words(780, 40, "Corner")
+    data = by_hand(content, f"/Annots[<</Subtype{note}/Rect[5 5 20 20]>>]", size="0 0 842 1190")
+    assert read(data) == (["Top", "Corner"], [])
+
+
+def test_the_files_that_a_pdf_holds_follow_its_pages():
+    def attach(document):
+        files = {"bill.pdf": make.pdf("Due 8.40"), "bill.xml": b"<a/>", "plan.dwg": b"\0\1"}
+        for name, data in files.items():
+            document.new_attachment(name).set_data(data)
+
+    lines, notes = read(changed(make.pdf("Cover"), attach))
+    assert lines == ["Cover", "Attachment: bill.pdf", "Due 8.40"]
+    assert [note.partition(":")[0] for note in notes] == ["bill.xml", "plan.dwg"]
+
+
+def test_a_form_that_only_adobe_shows_is_refused():
+    catalog = "/NeedsRendering true/AcroForm<</Fields[]/XFA 5 0 R>>"
+    with pytest.raises(Unreadable, match="XFA form"):
+        read(by_hand(words(60, 700, "Please wait"), catalog=catalog, more=[stream("<xdp/>")]))
