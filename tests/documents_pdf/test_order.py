@@ -93,3 +93,54 @@ def test_a_form_that_only_adobe_shows_is_refused():
     catalog = "/NeedsRendering true/AcroForm<</Fields[]/XFA 5 0 R>>"
     with pytest.raises(Unreadable, match="XFA form"):
         read(by_hand(words(60, 700, "Please wait"), catalog=catalog, more=[stream("<xdp/>")]))
+
+
+@pytest.mark.parametrize("margin", [0, 25])
+def test_a_table_keeps_its_columns_past_a_footer_a_header_and_another_margin(margin):
+    xs = 60, 130, 300, 380, 460
+
+    def first(canvas):
+        rows(canvas, ["Day", "Entry", "Out", "In", "Balance"], xs=xs)
+        rows(canvas, ["Town Bank", "Branch 12", "Page 1"], xs=(60, 250, 510), top=40)
+
+    def second(canvas):
+        rows(canvas, ["A. Smith", "Account 77", "May"], xs=(60, 210, 420), top=780)
+        table = ["3", "Gift", "", "20.00", "70.00"], ["4", "Fee", "5.00", "", "65.00"]
+        rows(canvas, *table, xs=[x + margin for x in xs])
+
+    assert read(make.pdf(first, second))[0][-2:] == ["3 Gift _ 20.00 70.00", "4 Fee 5.00 _ 65.00"]
+
+
+def test_a_word_that_is_drawn_letter_by_letter_is_one_word():
+    def draw(canvas):
+        rows(canvas, *[["70.00"]] * 4)
+        for at, letter in enumerate(text := "1100 billion"):
+            canvas.drawString(300 + canvas.stringWidth(text[:at]), 700, letter)
+
+    assert read(make.pdf(draw))[0][0] == "70.00 1100 billion"
+
+
+@pytest.mark.parametrize("size", [10, 12])
+def test_a_raised_digit_stands_apart_though_it_is_hardly_smaller(size):
+    data = by_hand(f"BT/F 12 Tf 60 700 Td(Fee 500)Tj/F {size} Tf 4 Ts(1)Tj ET")
+    assert read(data)[0] == ["Fee 500 1"]
+
+
+def test_a_large_first_letter_leaves_its_lines_in_order():
+    def draw(canvas):
+        canvas.setFontSize(54)
+        canvas.drawString(60, 664, "T")
+        canvas.setFontSize(12)
+        rows(canvas, ["he guest shall pay"], ["on the first day"], ["of each month"], xs=[95])
+
+    assert read(make.pdf(draw))[0] == ["T he guest shall pay", "on the first day", "of each month"]
+
+
+def test_a_large_pale_amount_is_no_watermark():
+    def draw(canvas):
+        rows(canvas, ["Total"], [], [], ["Thank you for your order"])
+        canvas.setFillGray(0.6)
+        canvas.setFontSize(36)
+        canvas.drawString(200, 700, "365.00")
+
+    assert read(make.pdf(draw))[0] == ["Total 365.00", "Thank you for your order"]

@@ -1,5 +1,6 @@
 """Reads one page: the words that a reader sees, and the text in its pictures."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -90,7 +91,10 @@ class PageReading:
         return {
             run
             for run in large[:50]
-            if 0 < self._view.cut(visibility.ink, run.bounds).max(initial=0) < WATERMARK[1]
+            if (
+                0 < self._view.cut(visibility.ink, run.bounds).max(initial=0) < WATERMARK[1]
+                and not any(map(str.isdigit, run.text))
+            )
             or any(
                 overlap(run.bounds, e.bounds, min) > 0.5 and e.height < run.height / 2 for e in runs
             )
@@ -118,9 +122,19 @@ class PageReading:
 
 
 def _merged(words: list[Box]) -> Box:
-    page = joined([each.page for each in words], " ")
+    """The longest word gives the height, since the first may be an initial that spans lines."""
+    parts = [words[0].page]
+    for before, word in itertools.pairwise(words):
+        parts += [word.page] if _runs_on(before, word) else [Page(" "), word.page]
     left, right = min(each.left for each in words), max(each.right for each in words)
-    return words[0]._replace(page=page, left=left, right=right)
+    longest = max(words, key=lambda each: len(each.text))
+    return longest._replace(page=joined(parts, ""), left=left, right=right)
+
+
+def _runs_on(before: Box, word: Box) -> bool:
+    """PDFium may part the letters of a word if each is drawn by itself."""
+    steps = word.left - before.right, word.top - before.top, word.bottom - before.bottom
+    return max(map(abs, steps)) < word.height / 50
 
 
 def _angle(runs: list[Run]) -> float:

@@ -119,7 +119,9 @@ class TextLayer:
             Box.around(Page(""), corners_of(self.bounds(at)), turn) for at in (first, second)
         )
         small, large = sorted((one.height, other.height))
-        return not one.is_level_with(other) or (are_digits and small < 0.8 * large)
+        rise = abs(one.top + one.bottom - other.top - other.bottom) / 2
+        is_shifted = small < 0.8 * large or rise > 0.18 * large
+        return not one.is_level_with(other) or (are_digits and is_shifted)
 
 
 def _spelled(word: str) -> str:
