@@ -186,3 +186,22 @@ def test_one_note_names_all_the_pages_with_the_same_cause():
 
     _, (note,) = read(make.pdf("Plain", *[draw] * 12))
     assert note.startswith("pages 2, 3, 4, 5, 6, 7, 8, 9, 10, 11 and 2 more: text that is covered")
+
+
+@pytest.mark.parametrize(("size", "grey", "page"), [(6, 0, (3370, 2384)), (4, 0.9, (595, 842))])
+def test_small_type_is_read_whole_on_a_plan_and_in_pale_grey(size, grey, page):
+    def draw(canvas):
+        canvas.setFontSize(size)
+        canvas.setFillGray(grey)
+        canvas.drawString(100, 100, "Drawing no 1,111.10")
+
+    assert read(make.pdf(draw, pagesize=page)) == (["Drawing no 1,111.10"], [])
+
+
+def test_invisible_text_on_a_tables_rules_is_not_taken_for_an_ocr_layer():
+    def draw(canvas):
+        rows(canvas, ["Total", "77.10"])
+        canvas.grid([50, 190, 315, 400], [702, 730])
+        not_drawn(canvas)
+
+    assert read(make.pdf(draw)) == (["Total 77.10"], [HIDDEN])

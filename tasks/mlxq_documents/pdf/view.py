@@ -13,8 +13,10 @@ from pypdfium2 import raw
 
 from mlxq_documents.layout.boxes import Bounds, Point, bounds_of
 
-PIXELS = 900_000
-"""What is visible is judged on a picture of the page with this many pixels."""
+PIXELS = 900_000, 9_000_000
+"""What is visible is judged on a picture with so many pixels, and more if the text is small."""
+LETTER_PIXELS = 5
+"""The picture grows until nine in ten pieces of text are this high."""
 _FINE = 1 << 20
 
 Pixels = NDArray[np.uint8]
@@ -26,9 +28,6 @@ class View:
     def __init__(self, page: Any) -> None:
         self.page = page
         self.size: Point = page.get_size()
-        self.scale = min(
-            (PIXELS / max(1, self.size[0] * self.size[1])) ** 0.5, 8000 / max(self.size)
-        )
         origin, across, up = (self._shown(x, y) for x, y in ((0, 0), (100, 0), (0, 100)))
         steps = [
             round((end - start) / 100, 3)
@@ -36,6 +35,17 @@ class View:
             for start, end in zip(origin, to, strict=True)
         ]
         self._matrix = *steps, *origin
+
+    @functools.cached_property
+    def scale(self) -> float:
+        """The pixels to a point. A plan or a poster may have type as small as a letter's."""
+        least, most = ((each / max(1, self.size[0] * self.size[1])) ** 0.5 for each in PIXELS)
+        if least < 1:
+            texts = (item.get_bounds() for item in self.objects.get(raw.FPDF_PAGEOBJ_TEXT, ()))
+            sides = (min(right - left, high - low) for left, low, right, high in texts)
+            if heights := sorted(filter(None, sides)):
+                least = max(least, min(most, LETTER_PIXELS / heights[len(heights) // 10]))
+        return float(min(least, 8000 / max(self.size)))
 
     def point(self, x: float, y: float) -> Point:
         a, b, c, d, e, f = self._matrix

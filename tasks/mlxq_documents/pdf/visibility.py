@@ -116,12 +116,13 @@ class Visibility:
         """Yield the stretches of a word that leave ink. A word that is whole is its own stretch."""
         along = self._view.cut(ink, _body(run)).max(axis=1 - run.is_upright, initial=0) > FAINTEST
         gaps = np.diff(np.flatnonzero(np.concatenate([[True], along, [True]])))
+        has_letters = run.height * self._view.scale > 1  # Those of a smaller word are one blur.
         is_on_edge = min(run.bounds) < 0 or run.bounds[2] > self._view.size[0]
         if (
             along.any() and gaps.max() < 0.7 * run.height * self._view.scale and not is_on_edge
         ) or (self._layer.is_drawn(run) and self._layer.may_lack_glyphs(run)):
             yield run
-        elif self._view.cut(ink, run.bounds).max(initial=0) > FAINTEST:
+        elif has_letters and self._view.cut(ink, run.bounds).max(initial=0) > FAINTEST:
             yield from self._kept(
                 run, [self._has_ink(run, at, ink) for at in range(run.start, run.end)]
             )
@@ -133,7 +134,8 @@ class Visibility:
         left, top, right, bottom = _body(self._layer.run(at, at + 1, run.angle))
         x, y = ((right - left) / 5, 0) if run.is_upright else (0, (bottom - top) / 5)
         inner = left + x, top + y, right - x, bottom - y
-        return bool(self._view.cut(ink, inner).max(initial=0) > FAINTEST)
+        # The thin letters of a pale word leave less ink than the rest, and covered ones leave none.
+        return bool(self._view.cut(ink, inner).max(initial=0) > FAINTEST / 4)
 
     def _kept(self, run: Run, keeps: list[bool | None]) -> Iterator[Run]:
         """Yield the stretches of characters to keep. One that is None goes with the one before."""
@@ -152,7 +154,13 @@ class Visibility:
         )
         if self._layer.is_drawn(run) and not is_below:
             return False
-        return has_marks(self._view, run.bounds)
+        if any(overlap(run.bounds, each, min) > 0.5 for each in self._scans):
+            return has_marks(self._view, run.bounds)
+        # Letters change all along their line, unlike a table's rules or a cell's edge.
+        pixels = self._view.cut(self._view.backdrop, run.bounds)
+        pixels = pixels.swapaxes(0, 1) if run.is_upright else pixels
+        changes = difference(pixels[1:], pixels[:-1]).max(axis=1, initial=0) > FAINTEST
+        return bool(changes.sum() > len(changes) / 4)
 
     def _unstruck(self, run: Run, line: Stretch | None) -> Iterator[Run]:
         if line is None:
