@@ -12,7 +12,8 @@ from lxml import etree
 from w3lib.url import parse_data_uri
 
 from mlxq_documents.charsets import decoded_html
-from mlxq_documents.office.content import MAX_SPAN, Content
+from mlxq_documents.office.content import HIDDEN, MAX_SPAN, Content, omitted
+from mlxq_documents.office.numerals import numeral
 from mlxq_documents.office.package import whole
 from mlxq_documents.office.symbols import TICKED, UNTICKED
 from mlxq_documents.pages import EMPTY_CELL, Pages, Reader
@@ -55,7 +56,9 @@ def _spell_out(tree: Any, content: Content) -> None:
     """Write as text what a browser shows in other ways: a form's answers, and pictures."""
     for field in tree.xpath("//input[not(@type='hidden')]"):
         said = field.get("value", "")
-        if field.checkable:
+        if field.type == "password":
+            said = omitted(said, HIDDEN)
+        elif field.checkable:
             said = TICKED if field.checked else UNTICKED
         field.tail = f" {_CONTROLS.sub(' ', said)} {field.tail or ''}"
     for menu in tree.xpath("//select"):
@@ -63,8 +66,10 @@ def _spell_out(tree: Any, content: Content) -> None:
         menu.tail = f" {', '.join(each.text_content() for each in options)} {menu.tail or ''}"
         menu.drop_tree()
     etree.strip_elements(tree, "input", with_tail=False)
-    for label in tree.xpath("//svg//text"):
-        label.tag = "div"
+    for block in tree.xpath("//svg//text | //summary | //details | //dialog | //textarea"):
+        block.tag = "div"
+    for numbered in tree.xpath("//ol[@type or @reversed]"):
+        _number(numbered)
     for picture in tree.xpath("//img[starts-with(@src, 'data:')]"):
         data = b""
         with contextlib.suppress(ValueError):
@@ -75,6 +80,17 @@ def _spell_out(tree: Any, content: Content) -> None:
         ).strip():
             picture.attrib.clear()
             picture.tag, picture.text = "pre", text
+
+
+def _number(numbered: Any) -> None:
+    """inscriptis counts each list upwards and in digits, so clause b would be clause 2."""
+    items, step = numbered.findall("li"), -1 if "reversed" in numbered.attrib else 1
+    number = whole(numbered.get("start"), len(items) if step < 0 else 1) - step
+    for item in items:
+        number = whole(item.get("value"), number + step)
+        item.text = f"{numeral(number, numbered.get('type') or '1')}. {item.text or ''}"
+        item.tag = "div"
+    numbered.tag = "div"
 
 
 def _keep_columns(table: Any) -> None:

@@ -27,12 +27,17 @@ Style = dict[str, str]
 
 _ZERO = re.compile(r"(0+\.?0*|\.0+)([a-z]*|%)")
 _FAR = re.compile(r"-\d{4,}[a-z]+|-\d{3}(em|px)")
+_NO_AREA = re.compile(r"rect\(([01](px)?[, ]*){4}\)|inset\((50|100)%\)")
+_WIDTH = re.compile(r"\(\s*(min|max)-width\s*:\s*(\d+\.?\d*)(px|r?em)\s*\)")
+SCREEN_WIDTH = 1280
+"""A page is read as a window of so many pixels shows it."""
 _USED = re.compile(
     "display|visibility|opacity|color|background.*|text-(decoration.*|indent|shadow)|position|"
-    "left|top|overflow|(max-)?(height|width)|font(-size|-family)?|vertical-align"
+    "left|top|overflow|(max-|min-)?(height|width)|font(-size|-family)?|vertical-align|clip(-path)?|"
+    "-webkit-background-clip|color-scheme|animation(-name)?|padding-(top|bottom)"
 )
 _ATTRIBUTES = {
-    **{"color": "color", "text": "color", "face": "font-family"},
+    **{"color": "color", "text": "color", "face": "font-family", "size": "font-size"},
     **{"bgcolor": "background-color", "background": "background-image"},
 }
 _TAGS: dict[str, Style] = {
@@ -40,7 +45,11 @@ _TAGS: dict[str, Style] = {
     **{tag: {"color": "unknown"} for tag in ("a", "button", "input", "select", "textarea")},
     **{"sup": {"vertical-align": "super"}, "sub": {"vertical-align": "sub"}},
     "mark": {"background": "yellow"},
+    "svg": {"color": "unknown"},
 }
+_PAINTS_LETTERS = {"background-clip", "text-shadow"}
+_FADES_IN = {"animation", "animation-name"}
+_MAKES_ROOM = "min-height", "min-width", "padding-top", "padding-bottom"
 _HEIGHTS = {"super": 1, "top": 1, "text-top": 1, "sub": -1}
 
 
@@ -53,11 +62,12 @@ class _Look(NamedTuple):
     """No child can undo this."""
     is_invisible: bool = False
     is_tiny: bool = False
+    is_clear: bool = False
     font: str = ""
     height: int = 0
 
     def cause(self) -> str:
-        if self.is_invisible or self.is_tiny:
+        if self.is_invisible or self.is_tiny or self.is_clear:
             return HIDDEN
         return self.mark or BLENDED * blends(self.colour, self.background)
 
@@ -69,7 +79,9 @@ def remove_unseen(tree: Any, content: Content) -> None:
     looks = {None: _Look(WHITE if is_known else None)}
     for wrapper in cssselect2.ElementWrapper.from_html_root(tree).iter_subtree():
         element = wrapper.etree_element
-        looks[element] = _look(element, _style(wrapper, matcher), looks[element.getparent()])
+        style = _style(wrapper, matcher)
+        looks[element] = _look(element, style, looks[element.getparent()])
+        _part_boxes(element, style.get("display", ""))
     last = ""
     for element, side in _texts(tree):
         look = looks[element if side == "text" else element.getparent()]
@@ -85,6 +97,13 @@ def remove_unseen(tree: Any, content: Content) -> None:
     etree.strip_elements(tree, "unseen", with_tail=False)
 
 
+def _part_boxes(element: Any, display: str) -> None:
+    """Boxes that stand side by side need no space between them in the page's source."""
+    boxes = list(element) if display.endswith(("flex", "grid")) else []
+    for box in boxes + [element] * (display in ("inline-block", "table-cell")):
+        box.tail = f" {box.tail or ''}"
+
+
 def _texts(tree: Any) -> Iterator[tuple[Any, str]]:
     waiting = [(tree, "text")]
     while waiting:
@@ -94,10 +113,9 @@ def _texts(tree: Any) -> Iterator[tuple[Any, str]]:
 
 
 def _matcher(tree: Any) -> Any:
-    """Rules for print, or for some sizes of screen, do not count."""
     matcher = cssselect2.Matcher()
     for sheet in tree.xpath("//style"):
-        is_for_screen = sheet.get("media", "all").strip().lower() in ("all", "screen", "")
+        is_for_screen = _applies(sheet.get("media", "all"))
         rules = tinycss2.parse_stylesheet(sheet.text or "") if is_for_screen else []
         for rule in _for_screen(rules):
             if declarations := _declarations(rule.content):
@@ -112,10 +130,21 @@ def _for_screen(rules: list[Any]) -> Iterator[Any]:
     for rule in rules:
         if rule.type == "qualified-rule":
             yield rule
-        elif rule.type == "at-rule" and rule.lower_at_keyword == "media":
-            media = tinycss2.serialize(rule.prelude).strip()
-            if media in ("all", "screen", "only screen"):
-                yield from _for_screen(tinycss2.parse_rule_list(rule.content or []))
+        is_media = rule.type == "at-rule" and rule.lower_at_keyword == "media"
+        if is_media and _applies(tinycss2.serialize(rule.prelude)):
+            yield from _for_screen(tinycss2.parse_rule_list(rule.content or []))
+
+
+def _applies(media: str) -> bool:
+    """Rules for print, or for other sizes of screen, do not count."""
+
+    def holds(condition: str) -> bool:
+        if not (found := _WIDTH.fullmatch(condition.strip())):
+            return condition.strip() in ("all", "screen", "only screen", "")
+        limit = float(found[2]) * (1 if found[3] == "px" else 16)
+        return limit <= SCREEN_WIDTH if found[1] == "min" else limit >= SCREEN_WIDTH
+
+    return any(all(map(holds, query.split("and"))) for query in media.lower().split(","))
 
 
 def _declarations(source: Any) -> list[tuple[bool, str, str]]:
@@ -130,12 +159,18 @@ def _style(wrapper: Any, matcher: Any) -> Style:
     element = wrapper.etree_element
     style = {name: element.get(key) for key, name in _ATTRIBUTES.items() if element.get(key)}
     style = _TAGS.get(element.tag, {}) | style
-    if "hidden" in element.attrib:
+    if "hidden" in element.attrib or (element.tag == "dialog" and "open" not in element.attrib):
         style["display"] = "none"
-    found = [each for *_, pseudo, rule in matcher.match(wrapper) if not pseudo for each in rule]
+    rules = [(pseudo, each) for *_, pseudo, rule in matcher.match(wrapper) for each in rule]
+    found = [each for pseudo, each in rules if not pseudo]
     found += _declarations(element.get("style")) if element.get("style") else []
     for _, name, value in sorted(found, key=lambda each: each[0]):
-        style[{"background-color": "background"}.get(name, name)] = value
+        style[{"background-color": "background"}.get(name, name.removeprefix("-webkit-"))] = value
+    if "dark" in style.get("color-scheme", "") or any(
+        pseudo in ("before", "after") and name.startswith("background")
+        for pseudo, (_, name, _) in rules
+    ):
+        style["background-image"] = "unknown"
     return style
 
 
@@ -153,8 +188,9 @@ def _look(element: Any, style: Style, look: _Look) -> _Look:
     if size := style.get("font-size", style.get("font")):
         look = look._replace(is_tiny=bool(_ZERO.fullmatch(size)))
     if style.get("color", "inherit") != "inherit":
-        look = look._replace(colour=_colour(style["color"]))
-    if style.get("position") in ("absolute", "fixed"):
+        is_clear = style["color"] == "transparent" and not style.keys() & _PAINTS_LETTERS
+        look = look._replace(colour=_colour(style["color"]), is_clear=is_clear)
+    if style.get("position") in ("absolute", "fixed", "relative"):  # It may lie on a picture.
         look = look._replace(background=None)
     paint = style.get("background", style.get("background-color", "none"))
     if paint not in ("none", "transparent", "inherit"):
@@ -176,11 +212,12 @@ def _is_hidden(style: Style) -> bool:
     ]
     return (
         style.get("display") == "none"
-        or (style.get("color") == "transparent" and "background-clip" not in style)
-        or is_zero("opacity")
+        or (is_zero("opacity") and not style.keys() & _FADES_IN)
+        or any(_NO_AREA.fullmatch(style.get(name, "")) for name in ("clip", "clip-path"))
         or (
             style.get("overflow") == "hidden"
             and is_zero("height", "max-height", "width", "max-width")
+            and all(is_zero(name) for name in _MAKES_ROOM if name in style)
         )
         or any(_FAR.fullmatch(style.get(name, "")) for name in moves)
     )

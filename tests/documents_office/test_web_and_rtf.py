@@ -25,6 +25,10 @@ SHEET = (
         ('<span style="VISIBILITY: Hidden">400</span>', HIDDEN),
         ('<span style="font-size: 0px">400</span>', HIDDEN),
         ('<span style="position: absolute; left: -9999px">400</span>', HIDDEN),
+        ('<span style="color: transparent">400</span>', HIDDEN),
+        ('<span style="position: absolute; clip: rect(0, 0, 0, 0)">400</span>', HIDDEN),
+        ("<style>@media screen and (min-width: 40em) {b {display: none}}</style><b>4</b>", HIDDEN),
+        ("<input type=password value=400>", HIDDEN),
         ('<span style="color: #fff">400</span>', BLENDED),
         ('<span style="background: navy"><font color="#000080">400</font></span>', BLENDED),
     ],
@@ -43,10 +47,34 @@ def test_what_a_browser_does_not_show_is_left_out_and_named(html, note):
         '<div style="color: white"><a href="a">650</a></div>',
         '<link rel=stylesheet href="a.css"><p style="color: white">650',
         '<body style="opacity: 0">650\x01',
+        "<style>@media (min-width: 600px) {.gone {display: block}}</style><p class=gone>650",
+        "<style>@media (max-width: 600px) {p {display: none}}</style><p>650",
+        '<style>p::before {content: ""; background: navy}</style><p style="color: white">650',
+        '<style>:root {color-scheme: dark}</style><p style="color: white">650',
+        '<img src=a.png style="position: absolute"><p style="position: relative; color: white">650',
+        '<p style="color: transparent; background: red; -webkit-background-clip: text">650',
+        '<p style="color: transparent"><span style="color: black">650</span>',
+        '<p style="opacity: 0; animation: appear 1s forwards">650',
+        '<p style="height: 0; overflow: hidden; padding-bottom: 50%">650',
+        '<p style="font-size: 0"><font size=3>650</font>',
     ],
 )
 def test_text_that_may_be_visible_is_read(html):
     assert read("a.html", SHEET + html) == (["650"], [])
+
+
+@pytest.mark.parametrize(
+    ("html", "expected"),
+    [
+        ('<div style="display: flex"><span>2</span><span>450</span></div>', ["2 450"]),
+        ('<span style="display: inline-block; width: 5em">2</span>450', ["2 450"]),
+        ("<details open><summary>2</summary>450</details>", ["2", "450"]),
+        ("<ol type=a start=2><li>Rent<li value=5>Fee</ol>", ["b. Rent", "e. Fee"]),
+        ("<ol type=I reversed><li>Rent<li>Fee</ol>", ["II. Rent", "I. Fee"]),
+    ],
+)
+def test_boxes_stand_apart_and_lists_have_their_own_numbers(html, expected):
+    assert read("a.html", html) == (expected, [])
 
 
 def test_merged_and_nested_cells_keep_their_columns():
