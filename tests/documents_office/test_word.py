@@ -241,3 +241,20 @@ def test_a_picture_is_read_where_it_stands():
 def test_a_template_and_a_document_with_macros_are_read(name):
     data = make.edited(make.docx(), b"document.main+xml", b"template.main+xml")
     assert read(name, data)[0][0] == make.LETTER
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "<w:outline/>",
+        "<w:textOutline><w:solidFill/></w:textOutline>",
+        '<w:shd w:val="clear" w:fill="auto" w:themeFill="accent1"/>',
+    ],
+)
+def test_white_text_is_read_with_an_outline_and_on_a_colour_of_the_theme(settings):
+    assert lines(p(r("650", WHITE + settings))) == (["650"], [])
+
+
+def test_white_text_is_read_in_a_row_that_has_its_own_shading():
+    shaded = '<w:tr><w:tblPrEx><w:shd w:fill="000000"/></w:tblPrEx>'
+    assert lines(tbl(["Due", p(r("650", WHITE))]).replace("<w:tr>", shaded)) == (["Due | 650"], [])

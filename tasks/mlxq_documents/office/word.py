@@ -35,7 +35,7 @@ from mlxq_documents.office.package import (
 )
 from mlxq_documents.office.symbols import TICKED, UNTICKED, in_font
 from mlxq_documents.office.word_numbers import Numbering
-from mlxq_documents.office.word_styles import Styles, behind_run, has, setting, shaded
+from mlxq_documents.office.word_styles import Styles, behind_run, has, ink_of, setting, shaded
 from mlxq_documents.pages import Pages, Reader
 
 _SIGNS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
@@ -203,7 +203,7 @@ class _Document:
             return text  # A picture has no use for the colour or the lines of its run.
         if has(settings, "strike") or has(settings, "dstrike"):
             return omitted(text, STRUCK)
-        if blends(colour_of(setting(settings, "color")), behind_run(settings, place.background)):
+        if blends(ink_of(settings), behind_run(settings, place.background)):
             return omitted(text, BLENDED)
         height = {"superscript": 1, "subscript": -1}.get(setting(settings, "vertAlign"))
         # A position is in half points, and converted PDFs are full of small ones.
@@ -231,8 +231,9 @@ class _Document:
                 self.content.settled(STRUCK)
                 continue
             cells = [""] * min(whole(value(row, "trPr/gridBefore")), MAX_SPAN)
+            behind_row = shaded(first(row, "tblPrEx/shd"), behind)
             for cell in _within(row, "tc"):
-                inner = Place(place.part, shaded(first(cell, "tcPr/shd"), behind))
+                inner = Place(place.part, shaded(first(cell, "tcPr/shd"), behind_row))
                 if cell.xpath("tcPr/*[self::vMerge or self::hMerge][not(@val='restart')]"):
                     cells.append(self.content.settled(HIDDEN * _has_content(cell)))
                 else:

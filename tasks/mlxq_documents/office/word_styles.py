@@ -69,10 +69,20 @@ def setting(settings: Settings, tag: str) -> str:
 
 
 def shaded(shading: Element, behind: Colour | None) -> Colour | None:
-    """Return the background under a `shd` element, or None if it is a pattern."""
+    """Return the background under a `shd` element, or None if it is a pattern or not known."""
+    if shading.get("themeFill") and not colour_of(shading.get("fill")):
+        return None
     if (pattern := shading.get("val", "clear")) == "solid":
         return colour_of(shading.get("color"))
     return (colour_of(shading.get("fill")) or behind) if pattern in ("clear", "nil") else None
+
+
+def ink_of(run: Settings) -> Colour | None:
+    """Return the colour of a run's letters, or None if an effect may show them in any colour."""
+    is_plain = not any(has(run, tag) for tag in ("outline", "shadow", "emboss", "imprint"))
+    effects = (run.get(tag, NOTHING) for tag in ("textOutline", "textFill", "glow"))
+    is_painted = any(each.xpath("solidFill | gradFill | srgbClr | schemeClr") for each in effects)
+    return colour_of(setting(run, "color")) if is_plain and not is_painted else None
 
 
 def behind_run(run: Settings, behind: Colour | None) -> Colour | None:
