@@ -68,6 +68,20 @@ def test_a_shape_under_a_solid_rectangle_is_not_read():
     assert read("a.pptx", make.saved(deck.save)) == (["365.00"], notes)
 
 
+def test_a_rectangle_covers_in_any_colour_unless_it_is_transparent():
+    slide = blank(deck := Presentation())
+    covers = []
+    for top, text in enumerate(["Styled", "Darker", "Tinted"]):
+        box(slide, text, top=top + 0.2)
+        covers.append(slide.shapes.add_shape(MSO_SHAPE.RECTANGLE, *map(Inches, (0, top, 5, 1))))
+    for cover, brightness in zip(covers[1:], (-0.05, -0.5), strict=True):
+        cover.fill.solid()
+        cover.fill.fore_color.theme_color = MSO_THEME_COLOR.BACKGROUND_1
+        cover.fill.fore_color.brightness = brightness
+    data = make.edited(make.saved(deck.save), b'lumMod val="50000"', b'alpha val="50000"')
+    assert read("a.pptx", data) == (["Tinted"], ["a shape that another covers in 2 places"])
+
+
 def test_a_group_brings_its_shapes_onto_the_slide():
     group = blank(deck := Presentation()).shapes.add_group_shape()
     box(group, "Grouped", left=50)

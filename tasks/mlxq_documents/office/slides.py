@@ -78,7 +78,7 @@ class _Slide:
         self.covers = [
             (depth, shape.box)
             for depth, shape in self.painted
-            if shape.box and shape.element.xpath(_UPRIGHT) and self._fill(shape) and not is_animated
+            if shape.box and shape.element.xpath(_UPRIGHT) and _is_opaque(shape) and not is_animated
         ][-_MAX_COVERS:]
 
     def text(self, authors: dict[str, str]) -> str:
@@ -178,6 +178,14 @@ class _Slide:
 
 def _is_painted(shape: Shape) -> bool:
     return any(map(is_painted, (shape.element, *shape.models)))
+
+
+def _is_opaque(shape: Shape) -> bool:
+    """A shape with no fill of its own has that of its style, as a new rectangle does."""
+    own = shape.element.xpath("spPr/*[contains(name(), 'Fill')]")
+    fill = own[0] if own else first(shape.element, "style/fillRef")
+    is_filled = fill.tag in ("solidFill", "gradFill") or fill.get("idx", "0") != "0"
+    return shape.element.tag == "sp" and is_filled and not fill.xpath(".//alpha | .//alphaMod")
 
 
 def _label(styles: list[Element], level: int, counts: dict[int, int]) -> str:
