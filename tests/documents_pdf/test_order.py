@@ -144,3 +144,18 @@ def test_a_large_pale_amount_is_no_watermark():
         canvas.drawString(200, 700, "365.00")
 
     assert read(make.pdf(draw))[0] == ["Total 365.00", "Thank you for your order"]
+
+
+@pytest.mark.parametrize(("hang", "stretch"), [(0, 0), (20, 0), (20, 9)])
+def test_justified_clauses_with_hanging_numbers_and_short_ends_keep_their_columns(hang, stretch):
+    def draw(canvas):
+        for number in range(8):
+            x, y = 50 + 280 * (number // 4), 700 - 60 * (number % 4)
+            canvas.drawString(x - hang, y, f"1{number}. Rule")
+            canvas.drawString(x, y - 14, "The guest shall keep the room in", wordSpace=stretch)
+            canvas.drawString(x, y - 28, "good order as it says in the rule", wordSpace=stretch)
+            canvas.drawString(x, y - 42, f"above, 1{number}.")
+
+    lines = read(make.pdf(draw))[0]
+    assert lines[::4] == [f"1{number}. Rule" for number in range(8)]
+    assert lines[3::4] == [f"above, 1{number}." for number in range(8)]

@@ -56,9 +56,7 @@ def _markers(boxes: list[Box]) -> dict[int, Box]:
 
 def _blocks(boxes: list[Box]) -> Iterator[list[Box]]:
     """Yield the boxes, which are sorted from the top, in stretches with no columns of prose."""
-    edges = Counter(round(box.left / box.height) * box.height for box in filter(_is_prose, boxes))
-    for edge in sorted(edge for edge, count in edges.most_common(6) if count >= 3):
-        gutter = min((b.left for b in boxes if abs(b.left - edge) <= b.height), default=edge) - 1
+    for gutter in dict.fromkeys(_gutters(boxes)):
         groups = itertools.groupby(boxes, lambda box, x=gutter: box.left < x < box.right)  # type: ignore[misc]
         bands = [list(band) for _, band in groups]
         columns = [_columns(band, gutter) for band in bands]
@@ -70,11 +68,21 @@ def _blocks(boxes: list[Box]) -> Iterator[list[Box]]:
     yield boxes
 
 
+def _gutters(boxes: list[Box]) -> Iterator[float]:
+    """Yield where columns may begin. Headings and numbers may hang to the left of their lines."""
+    edges = Counter(round(box.left / box.height) * box.height for box in filter(_is_prose, boxes))
+    for edge in sorted(edge for edge, count in edges.most_common(6) if count >= 3):
+        for reach in (4, 1):
+            near = (b for b in boxes if -b.height <= edge - b.left <= reach * b.height)
+            yield min((b.left for b in near if reach == 1 or b.right > edge), default=edge) - 1
+
+
 def _columns(band: list[Box], gutter: float) -> list[list[Box]] | None:
     sides = [[b for b in band if b.right <= gutter], [b for b in band if b.right > gutter]]
     prose = [list(filter(_is_prose, side)) for side in sides]
     for side, lines in zip(sides, prose, strict=True):
-        if len(lines) < max(LEAST_COLUMN_LINES, 0.6 * len(side)):
+        ends = sum(itertools.starmap(_ends_paragraph, itertools.pairwise(side)))
+        if len(lines) < max(LEAST_COLUMN_LINES, 0.6 * (len(side) - ends)):
             return None
     # Short cells beside the lines show that these are the wrapped cells of a table.
     beside = (row for side in sides for row in rows_of(side) if len(row) > 1)
@@ -82,6 +90,11 @@ def _columns(band: list[Box], gutter: float) -> list[list[Box]] | None:
         return None
     narrow, wide = sorted(max(box.right - box.left for box in lines) for lines in prose)
     return sides if narrow > 0.7 * wide else None
+
+
+def _ends_paragraph(line: Box, last: Box) -> bool:
+    is_below = abs(last.left - line.left) < line.height > 2 * (last.top - line.bottom)
+    return is_below and last.text.endswith(".") and _is_prose(line) and not _is_prose(last)
 
 
 def _is_prose(box: Box) -> bool:

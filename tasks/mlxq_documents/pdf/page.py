@@ -4,6 +4,7 @@ import itertools
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Iterator
 
 from mlxq_documents.layout.boxes import Bounds, Box, corners_of, joined, overlap, word_of
 from mlxq_documents.layout.lines import in_reading_order
@@ -104,9 +105,11 @@ class PageReading:
         """Return the stretches of words that stand close together on a line."""
         angle = _angle(runs)
         groups: list[list[Box]] = []
-        for box in (self._box(run, angle) for run in runs):
+        boxes = [self._box(run, angle) for run in runs]
+        justified = set(_justified(boxes))
+        for at, box in enumerate(boxes):
             last = groups[-1][-1] if groups else None
-            if (
+            if at in justified or (
                 last
                 and last.is_level_with(box)
                 and -box.height < last.gap_to(box) < 0.7 * box.height
@@ -119,6 +122,23 @@ class PageReading:
     def _box(self, run: Run, angle: float) -> Box:
         page = Page(run.text, words=[word_of(run.text, 0, run.bounds, self._view.size)])
         return Box.around(page, corners_of(run.bounds), math.radians(angle))
+
+
+def _justified(words: list[Box]) -> Iterator[int]:
+    """Yield the place of each word that follows a stretched space.
+
+    The spaces of a justified line may be as wide as a table's gaps, but they are all alike.
+    """
+    gaps = [
+        word.left - before.right if before.is_level_with(word) else 0
+        for before, word in itertools.pairwise(words)
+    ]
+    for at in range(len(gaps) - 2):
+        (narrow, _, wide), height = sorted(gaps[at : at + 3]), words[at].height
+        if 0.6 * height < narrow < 3 * height and wide - narrow < height / 20:
+            texts = [each.text for each in words[at : at + 4]]
+            if sum(text.islower() and text[:2].isalpha() for text in texts) > 1:
+                yield from range(at + 1, at + 4)
 
 
 def _merged(words: list[Box]) -> Box:
