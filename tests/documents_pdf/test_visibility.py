@@ -3,7 +3,17 @@
 import pytest
 
 from tests import documents as make
-from tests.documents_pdf.reading import by_hand, changed, paste, picture, read, rows, stream, words
+from tests.documents_pdf.reading import (
+    FONT,
+    by_hand,
+    changed,
+    paste,
+    picture,
+    read,
+    rows,
+    stream,
+    words,
+)
 
 HIDDEN = "page 1: text that is covered or invisible"
 STRUCK = "page 1: struck-out text"
@@ -205,3 +215,12 @@ def test_invisible_text_on_a_tables_rules_is_not_taken_for_an_ocr_layer():
         not_drawn(canvas)
 
     assert read(make.pdf(draw)) == (["Total 77.10"], [HIDDEN])
+
+
+@pytest.mark.parametrize("flags", [2, 36])
+def test_a_stamp_that_is_hidden_or_only_for_print_is_left_out_and_named(flags):
+    stamp = f"<</Subtype/Stamp/F {flags}/Rect[60 600 260 620]/AP<</N 5 0 R>>>>"
+    look = stream(words(2, 5, "Void"), f"/Subtype/Form/BBox[0 0 200 20]{FONT}")
+    notes = f"/Annots[{stamp}<</Subtype/Square/C[1 0 0]/Rect[5 5 20 20]>>]"
+    data = by_hand(words(60, 700, "Paid"), notes, more=[look])
+    assert read(data) == (["Paid"], ["page 1: a hidden field or stamp"])

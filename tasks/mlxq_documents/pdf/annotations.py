@@ -9,17 +9,22 @@ from mlxq_documents.layout.boxes import Bounds
 from mlxq_documents.pdf.view import View
 
 _TICKED_FIELDS = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
+_UNSEEN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
+_WITH_TEXT = (raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT, raw.FPDF_ANNOT_STAMP)
 
 
 class Annotations:
     def __init__(self, document: Any, page: Any) -> None:
         self.ticks: list[tuple[str, Bounds]] = []
         self.files: list[Any] = []
-        self.has_comments = self.draws = False
+        self.has_comments = self.has_unseen = self.draws = False
         for index in range(raw.FPDFPage_GetAnnotCount(page)):
             note = raw.FPDFPage_GetAnnot(page, index)
-            if not raw.FPDFAnnot_GetFlags(note) & raw.FPDF_ANNOT_FLAG_HIDDEN:
+            if not (flags := raw.FPDFAnnot_GetFlags(note)) & _UNSEEN:
                 self._add(document, page, note)
+            else:  # Flattening would draw one that is only for print.
+                raw.FPDFAnnot_SetFlags(note, flags | raw.FPDF_ANNOT_FLAG_HIDDEN)
+                self.has_unseen |= raw.FPDFAnnot_GetSubtype(note) in _WITH_TEXT
             raw.FPDFPage_CloseAnnot(note)
 
     def _add(self, document: Any, page: Any, note: Any) -> None:

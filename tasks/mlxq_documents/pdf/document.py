@@ -53,7 +53,8 @@ def pdf_pages(data: bytes, read: Reader) -> Pages:
                 page = document[index]
             reading = PageReading(view := View(page), read, columns)
             yield _shown(view) if read.options.vision else reading.page(notes.ticks)
-            for cause in dict.fromkeys(reading.left_out + ["a comment"] * notes.has_comments):
+            causes = reading.left_out + ["a comment"] * notes.has_comments
+            for cause in dict.fromkeys(causes + ["a hidden field or stamp"] * notes.has_unseen):
                 left_out[cause].append(index + 1)
             files += notes.files
             page.close()
