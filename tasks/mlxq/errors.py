@@ -18,6 +18,7 @@ Code = Literal[
     "timeout",
     "engine_error",
     "worker_crashed",
+    "job_lost",
     "revoked",
 ]
 

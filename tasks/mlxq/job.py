@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import json
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -22,6 +23,7 @@ from pydantic_core import ErrorDetails
 from mlxq.errors import JobError
 from mlxq.images import MAX_IMAGES, checked_url
 from mlxq.names import EMBED_TASK, TASK
+from mlxq.settings import require_small
 
 CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
 
@@ -166,6 +168,10 @@ class _TaskFields(_Strict):
         """Return the task's keyword arguments, without the fields that have their defaults."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
+    def require_sendable(self) -> None:
+        """Raise `JobError` for a job that a worker would refuse for its size."""
+        require_small(len(json.dumps(self.fields())))
+
     @model_validator(mode="before")
     @classmethod
     def _null_means_default(cls, fields: Any) -> Any:
@@ -210,6 +216,8 @@ class Job(_TaskFields):
     on_error: Literal["raise", "return"] = "raise"
     model: FilledString | None = None
     tenant: Tenant | None = None
+    user: Tenant | None = None
+    shared_system: bool = False
     metadata: Any = None
 
     confidence: bool = False
@@ -278,6 +286,12 @@ class Job(_TaskFields):
         source = self.source_text
         said = (each.text for each in self.messages or () if each.role != "assistant")
         return "\n".join(filter(None, [self.system, *(each for each in said if each != source)]))
+
+    def checking(self, answer: Any) -> "Job":
+        """Return the job that validates an answer against this one's schema, for its caller."""
+        own = self.model_dump(include={"json_schema", "model", "tenant", "user", "shared_system"})
+        text = json.dumps(answer, ensure_ascii=False)
+        return Job(prompt="check", check=text, on_error="return", **own)
 
     def with_source_text(self, text: str, **changes: Any) -> Self:
         if self.messages is None:
@@ -381,6 +395,7 @@ class EmbedJob(_TaskFields):
     on_error: Literal["raise", "return"] = "raise"
     model: FilledString | None = None
     tenant: Tenant | None = None
+    user: Tenant | None = None
     metadata: Any = None
 
     @model_validator(mode="after")

@@ -143,6 +143,7 @@ class Result(BaseModel):
     model: str
     fingerprint: str | None = None
     """A digest of the weights and any adapter. It is None if no worker had the job."""
+    tenant: str | None = None
     text: str = ""
     reasoning: str | None = None
     parsed: Any = None
@@ -175,6 +176,11 @@ class Result(BaseModel):
     def ran_to_its_end(self) -> bool:
         """Whether the job generated to its end, so that a stream shows exactly this text."""
         return self.finish_reason in ("stop", "length", "tool_calls")
+
+    def facts(self) -> Self:
+        """Return the result without any of the job's own text or metadata."""
+        kept = ("id", "model", "fingerprint", "tenant", "finish_reason", "error", "usage", "timing")
+        return type(self)(**{name: getattr(self, name) for name in kept})
 
     @classmethod
     def refusal(cls, job_id: str, model: str, error: JobError) -> Self:

@@ -6,12 +6,18 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from mlxq.errors import SetupError
+from mlxq.errors import JobError, SetupError
 
 RESULT_SECONDS = 7 * 24 * 3600
 """How long a result is kept by default. A revoke is kept for at least this long."""
 MAX_JOB_BYTES = 16 << 20
 """The limit on a job's arguments as JSON. A million tokens of text take about a quarter of it."""
+
+
+def require_small(job_bytes: int) -> None:
+    if job_bytes > MAX_JOB_BYTES:
+        message = f"the job is {job_bytes / 2**20:.1f} MiB; the limit is {MAX_JOB_BYTES >> 20} MiB"
+        raise JobError("too_large", message)
 
 
 def _joined(names: Any) -> Any:
@@ -35,6 +41,7 @@ class Settings(BaseSettings):
     name: str | None = None
     alias: Annotated[str, BeforeValidator(_joined)] | None = None
     named_only: bool = False
+    show_text: bool = False
     wire_memory: bool = False
     tuning: Path | None = None
     max_batch: PositiveInt | None = None

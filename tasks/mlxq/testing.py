@@ -108,7 +108,7 @@ def _result(job_id: str, job: AnyJob, answer: Answer) -> Result:
     text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
     _require_possible(job, text)
     parsed = None if job.json_schema is None else json.loads(text)
-    said = {"text": text, "parsed": parsed, "metadata": job.metadata}
+    said = {"text": text, "parsed": parsed, "metadata": job.metadata, "tenant": job.tenant}
     if job.cite:
         said["citations"] = citations_of(
             text if job.choices else parsed, job.source_text, job.locale

@@ -25,7 +25,7 @@ BROKEN = JobError("engine_error", "the step raised")
 
 
 def generation(tokens, answer=1):
-    prompt = Prompt(**{**dict.fromkeys(Prompt.__annotations__), "tokens": tokens, "opening": 0})
+    prompt = Prompt(tokens, phase=None, opening=0)
     fields = {"prompt_length": len(tokens), "generated": 0, "finish": None, "answer": answer}
     return SimpleNamespace(prompt=prompt, tokens=list(tokens), **fields)
 

@@ -64,7 +64,7 @@ class _MessageOptions(BaseModel, strict=True, allow_inf_nan=False):
     link_error: _Links | None = None
 
 
-_OF_ANY_JOB = {*_SendOptions.model_fields, *_MessageOptions.model_fields, "tenant"}
+_OF_ANY_JOB = {*_SendOptions.model_fields, *_MessageOptions.model_fields, "tenant", "user"}
 
 
 def submission_of(
@@ -92,6 +92,7 @@ def submission_of(
     job = kind.parse(merged)
     try:
         job.model_dump_json()
+        job.require_sendable()
     except ValueError:
         raise JobError("invalid_job", "metadata or the schema is not JSON") from None
     return job, dict(options) | message_options

@@ -8,7 +8,6 @@
 Each round follows from the jobs and the results before it, so a run can resume between any two.
 """
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -79,9 +78,7 @@ def more_jobs(jobs: list[Job], results: list[Result]) -> list[Job]:
         return _part_jobs(job, job.split, [look.span for look in looks])
     if merge.missing:
         return []
-    answer = json.dumps(merge.answer, ensure_ascii=False)
-    own: dict[str, Any] = {"json_schema": job.json_schema, "model": job.model, "tenant": job.tenant}
-    return [Job(prompt="check", check=answer, on_error="return", **own)]
+    return [job.checking(merge.answer)]
 
 
 def whole_result(jobs: list[Job], results: list[Result]) -> Result:

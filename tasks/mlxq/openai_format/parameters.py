@@ -99,8 +99,8 @@ class Body(Part, extra="ignore"):
                 raise refusal(name, self._why_not(name))
             is_off = name in BUDGETS and value == -1
             yield self.renamed.get(name, name), name, None if is_off else value
-        if given.get("tenant") is None and self.user and isinstance(self.user, str):
-            yield "tenant", "user", _tenant_of(self.user)
+        if self.user and isinstance(self.user, str):
+            yield "user", "user", _short(self.user)
 
     def _why_not(self, name: str) -> str:
         return "mlxq does not support it; leave it out"
@@ -110,7 +110,7 @@ class GenerationBody(Body):
     passed_on = {
         *("temperature", "top_p", "min_p", "seed", "logit_bias", "stop", "presence_penalty"),
         *("frequency_penalty", "repetition_penalty", "show_schema", "confidence", "stream"),
-        *("tenant", "cite", "as_printed", "locale"),
+        *("tenant", "shared_system", "cite", "as_printed", "locale"),
     }
     renamed = dict.fromkeys(BUDGETS, "thinking_budget")
     hints = {
@@ -130,8 +130,8 @@ class GenerationBody(Body):
             yield field, f"structured_outputs.{name}", getattr(self.structured_outputs, field)
 
 
-def _tenant_of(user: str) -> str:
-    """OpenAI takes any string as `user`, so one that is no valid tenant is replaced by its hash."""
+def _short(user: str) -> str:
+    """OpenAI takes any string as `user`, so one that a job would refuse is replaced by its hash."""
     if len(user) <= MAX_TENANT_LENGTH and user.isprintable():
         return user
     return hashlib.sha256(user.encode(errors="surrogatepass")).hexdigest()

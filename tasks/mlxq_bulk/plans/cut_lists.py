@@ -3,7 +3,6 @@
 The list keeps its finished items. The job runs again with that list empty, for the fields after it.
 """
 
-import json
 from typing import Any, TypeVar
 
 from mlxq.job import Job
@@ -47,9 +46,7 @@ def _saved(job: Job, first: Result) -> Rounds[Result | None]:
     if not lists or results[-1].finish_reason == "revoked":
         return results[-1] if lists else None
     answer = with_leaves(results[-1].parsed, {pointer_of(at): own for at, own in lists.items()})
-    own: dict[str, Any] = {"json_schema": job.json_schema, "model": job.model, "tenant": job.tenant}
-    text = json.dumps(answer, ensure_ascii=False)
-    (checked,) = yield [Job(prompt="check", check=text, on_error="return", **own)]
+    (checked,) = yield [job.checking(answer)]
     if checked.error or checked.finish_reason == "revoked":
         return None if checked.error else checked
     # Each leaf has the evidence of the job that wrote it.

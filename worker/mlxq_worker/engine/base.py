@@ -57,6 +57,7 @@ class BaseEngine(ABC):
         self._lock = threading.Lock()
         self._live: dict[str, Future[Result]] = {}
         self._arrived: list[Any] = []
+        self._erased: set[str | None] = set()
         self._is_closed = False
         self._wake = threading.Event()
         self._step_began: float | None = None
@@ -104,6 +105,12 @@ class BaseEngine(ABC):
     def stop(self, job_id: str, reason: Reason = "revoked") -> None:
         """End a job at the next step. It need not have been submitted yet."""
         self._stops.set(job_id, reason)
+        self._wake.set()
+
+    def erase(self, tenant: str | None) -> None:
+        """Drop, before the next step, all that the caches hold of a tenant's ended jobs."""
+        with self._lock:
+            self._erased.add(tenant)
         self._wake.set()
 
     def drain(self) -> None:
@@ -155,6 +162,9 @@ class BaseEngine(ABC):
         """Return the statistics that change, with `running` and `waiting` among them."""
 
     @abstractmethod
+    def _erase(self, tenant: str | None) -> None: ...
+
+    @abstractmethod
     def _free(self) -> None: ...
 
     def _enqueue(self, job: Any, preparing: Future[Any]) -> None:
@@ -197,7 +207,10 @@ class BaseEngine(ABC):
             self._wake.clear()
             with self._lock:
                 arrived, self._arrived = self._arrived, []
+                erased, self._erased = self._erased, set()
                 is_closed = self._is_closed
+            for tenant in erased:
+                self._erase(tenant)
             self._step_began = time.monotonic()
             pause = self._step(arrived)
             self._step_began = None

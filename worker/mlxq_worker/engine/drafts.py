@@ -115,6 +115,9 @@ class Drafts:
             answer = _as_text(generation.tokens[generation.prompt_length - 1 :])
             history.answers = (history.answers + answer)[-HISTORY_TOKENS:]
 
+    def erase(self, tenant: str | None) -> None:
+        self._histories = {key: each for key, each in self._histories.items() if key[0] != tenant}
+
     def _history(self, sequence: Sequence) -> _History:
         constraint = sequence.generation.constraint
         key = sequence.job.tenant, hash(constraint and constraint.grammar.source)

@@ -70,6 +70,12 @@ class Engine(BaseEngine):
         # A sequence may be waiting for a reserved slot, which comes free by itself.
         return self._options.refill_seconds or None if scheduler.sequences else None
 
+    def _erase(self, tenant: str | None) -> None:
+        self._loop.erase(tenant)
+        self._compiler.erase(tenant)
+        if self._images:
+            self._images.erase(tenant)
+
     def _levels(self) -> dict[str, int]:
         images = self._images
         return {

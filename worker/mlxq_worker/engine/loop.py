@@ -75,6 +75,10 @@ class Loop:
             "prefix_bytes": scheduler.prefixes.nbytes,
         }
 
+    def erase(self, tenant: str | None) -> None:
+        self.scheduler.prefixes.erase(tenant)
+        self._planner.drafts.erase(tenant)
+
     def close(self) -> None:
         self._masks.close()
         self._checker.close()

@@ -22,10 +22,7 @@ from mlxq_worker.engine.turns import FairPool
 
 _SEAM_TOKENS = 8
 """A text may take this many more tokens within a prompt than by itself."""
-_STRAY_IMAGE = (
-    "the prompt does not have one place for each image: a system or assistant message spells the "
-    "model's own token for one, or its chat template leaves images out"
-)
+_STRAY_IMAGE = "the model's chat template does not give the prompt one place for each image"
 
 
 @dataclass

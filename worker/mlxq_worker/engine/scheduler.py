@@ -218,7 +218,8 @@ class Scheduler:
         if sequence.generation.finish:  # Its grammar forced the whole answer.
             self.finish(sequence)
             return
-        sequence.prompt_key = key_of(sequence.generation.prompt.identity)
+        prompt = sequence.generation.prompt
+        sequence.prompt_key = key_of(prompt.identity, sequence.job.tenant, prompt.shared)
         sequence.move_to(Status.WAITING)
         if sequence.tries == 1:
             self._reserved.release()

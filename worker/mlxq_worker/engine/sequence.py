@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.result import Error, FinishReason, Result, Timing, Usage
+from mlxq_worker.engine.cache.prefixes import NO_PROMPT, PromptKey
 from mlxq_worker.engine.prompt.images import ChunkImages
 from mlxq_worker.engine.prompt.parts import TooLong
 from mlxq_worker.engine.turns import Caller
@@ -77,7 +78,7 @@ class Sequence:
     converter: "Converter | None" = None
     """It has one if its answer has dates or amounts to read as printed."""
     copied: Copied | None = None
-    prompt_key: bytes = b""
+    prompt_key: PromptKey = NO_PROMPT
     computed: int = 0
     """How many of its tokens are in its cache."""
     cached: int = 0
@@ -103,7 +104,7 @@ class Sequence:
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.priority, self.job.tenant)
+        return Caller(self.priority, self.job.tenant, self.job.user)
 
     @property
     def seed(self) -> int:
@@ -144,6 +145,7 @@ class Sequence:
         result = Result(
             id=self.id,
             model=model,
+            tenant=self.job.tenant,
             finish_reason=reason,
             error=Error(code=error.code, message=error.message) if error else None,
             timing=Timing(first_token=first_token, total=now - start, queued=queued),

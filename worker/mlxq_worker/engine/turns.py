@@ -1,12 +1,12 @@
-"""Orders callers' work: by priority, and within one priority the tenants take turns."""
+"""Orders callers' work: by priority, then tenants in turn, and then each one's users in turn."""
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-REMEMBERED_TENANTS = 1024
+REMEMBERED = 2048
 
 T = TypeVar("T")
 
@@ -14,35 +14,47 @@ T = TypeVar("T")
 class Caller(NamedTuple):
     priority: int = 0
     tenant: str | None = None
+    user: str | None = None
+
+    @property
+    def group(self) -> Hashable:
+        """The users of one tenant share its turn."""
+        return self.priority, self.tenant
 
 
 class Turns:
-    """Remembers when each caller was last served."""
+    """Remembers when each caller, and each caller's group, was last served."""
 
     def __init__(self) -> None:
-        self._served: dict[Caller, int] = {}  # The caller that was served last comes last.
+        self._served: dict[Hashable, int] = {}  # The one that was served last comes last.
         self._count = 0
 
     def serve(self, caller: Caller) -> None:
         self._count += 1
-        self._served.pop(caller, None)
-        self._served[caller] = self._count
-        if len(self._served) > REMEMBERED_TENANTS:
-            del self._served[next(iter(self._served))]
+        for key in (caller, caller.group):
+            self._served.pop(key, None)
+            self._served[key] = self._count
+            if len(self._served) > REMEMBERED:
+                del self._served[next(iter(self._served))]
 
-    def rank(self, caller: Caller) -> tuple[int, float]:
+    def rank(self, caller: Caller) -> tuple[int, float, float]:
         """The lowest rank is next. A new caller goes ahead of only the one that was served last."""
-        return caller.priority, self._served.get(caller, self._count - 0.5)
+        of_group = self._served.get(caller.group, self._count - 0.5)
+        return caller.priority, of_group, self._served.get(caller, of_group - 0.5)
 
     def in_order(self, items: list[T], caller_of: Callable[[T], Caller]) -> list[T]:
         """Return the items in the order of their turns. One caller's items keep their order."""
-        rounds: Counter[Caller] = Counter()
+        rounds: Counter[Hashable] = Counter()
 
-        def place(item: T) -> tuple[float, ...]:
+        def among_users(item: T) -> tuple[float, ...]:
             rounds[caller := caller_of(item)] += 1
-            return caller.priority, rounds[caller], *self.rank(caller)
+            return rounds[caller], self.rank(caller)[2]
 
-        return sorted(items, key=place)
+        def among_tenants(item: T) -> tuple[float, ...]:
+            rounds[(caller := caller_of(item)).group] += 1
+            return caller.priority, rounds[caller.group], self.rank(caller)[1]
+
+        return sorted(sorted(items, key=among_users), key=among_tenants)
 
 
 class FairPool:
@@ -81,7 +93,9 @@ class FairPool:
 
     def _dispatch(self) -> None:
         while idle := self._size - len(self._running):
-            callers = [each for each in self._waiting if idle > 1 or each not in self._running]
+            # A tenant cannot get the last thread by naming another user.
+            busy = {*self._running, *(each.group for each in self._running if each.tenant)}
+            callers = [c for c in self._waiting if idle > 1 or busy.isdisjoint((c, c.group))]
             if not callers:
                 return
             caller = min(callers, key=self._turns.rank)

@@ -53,7 +53,7 @@ class EmbeddingEngine(BaseEngine):
     def _accept(
         self, job_id: str, job: EmbedJob, priority: int, future: Future[Result], **options: Any
     ) -> None:
-        caller, tokenize = Caller(priority, job.tenant), self._model.tokenize
+        caller, tokenize = Caller(priority, job.tenant, job.user), self._model.tokenize
         state = Embedding(job_id, job, caller, future, options["time_limit"], options["expires"])
         self._enqueue(state, self._threads.submit(caller, lambda: tokenize(job)))
 
@@ -68,6 +68,9 @@ class EmbeddingEngine(BaseEngine):
         self._turns.serve(in_turn[0].caller)
         self._compute(next_rows(in_turn, self._rows_for))
         return 0
+
+    def _erase(self, tenant: str | None) -> None:
+        """Nothing of a job is kept once it has ended."""
 
     def _rows_for(self, length: int) -> int:
         return min(self._step_tokens // length, self._model.rows_that_fit(length))

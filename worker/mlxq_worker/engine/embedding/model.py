@@ -33,6 +33,8 @@ class EmbeddingModel:
             self._stages = stages = read_stages(folder)
             self._network = load_network(folder, stages)
             loaded = AutoTokenizer.from_pretrained(folder)
+            if "message" in (stages.modalities or ()):
+                raise ValueError("it puts each text into a chat template, which mlxq does not")
         positions = stages.config.get("max_position_embeddings") or loaded.model_max_length
         self.max_tokens: int = stages.max_tokens or min(loaded.model_max_length, positions)
         # transformers' wrapper changes its settings in each call, which threads cannot share.
@@ -50,7 +52,8 @@ class EmbeddingModel:
         if self._device.has_kernels:
             cpu.tune_encoder(self._network, options.rounded_products)
         with explaining(self._source):
-            self.dimensions: int = self.embed([self._tokenizer.encode("a").ids]).shape[1]
+            vector = self.embed([self._tokenizer.encode("a").ids])
+        self.dimensions: int = self.shortened(vector, None).shape[1]
 
     def tokenize(self, job: EmbedJob) -> tuple[list[list[int]], list[int]]:
         """Return each input's tokens, and the places of the cut ones. It is thread-safe."""
@@ -100,7 +103,8 @@ class EmbeddingModel:
     def shortened(
         self, vectors: NDArray[np.float32], dimensions: int | None
     ) -> NDArray[np.float32]:
-        kept = vectors[:, :dimensions]
+        """As in sentence-transformers, a cut to the model's own length keeps the scale."""
+        kept = vectors[:, : dimensions or self._stages.dimensions]
         if dimensions and self._stages.normalises:
             kept = kept / np.maximum(np.linalg.norm(kept, axis=1, keepdims=True), 1e-12)
         return kept

@@ -25,6 +25,9 @@ def load_network(folder: Path, stages: Stages) -> Any:
     if (family := FAMILIES.get(kind := config.get("model_type", ""))) is None:
         known = ", ".join(FAMILIES)
         raise ValueError(f"its model_type is {kind!r}, and mlxq makes embeddings with {known}")
+    is_one_way = config.get("is_causal", family == "qwen3") or config.get("is_decoder", False)
+    if family != "gemma3_text" and is_one_way != (family == "qwen3"):
+        raise ValueError("its config.json changes which way attention looks, and mlx-vlm would not")
     is_gemma = family == "gemma3_text"
     if is_gemma and not (config.get("use_bidirectional_attention") and stages.has_dense):
         raise ValueError("mlx-vlm runs this family only with attention both ways and Dense stages")

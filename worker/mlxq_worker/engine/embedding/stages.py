@@ -18,6 +18,10 @@ class Stages:
     normalises: bool
     lowers_case: bool
     max_tokens: int | None
+    dimensions: int | None
+    """The length to which its vectors are cut, if it was saved with one."""
+    modalities: list[str] | None
+    """The kinds of input that it takes, if its files say."""
     prompts: dict[str, str]
     """The prefixes that a job may ask for by name, such as `query`."""
     default_prompt: str | None
@@ -49,6 +53,8 @@ def read_stages(folder: Path) -> Stages:
         normalises="Normalize" in paths,
         lowers_case=bool(own.get("do_lower_case")),
         max_tokens=own.get("max_seq_length"),
+        dimensions=shared.get("truncate_dim"),
+        modalities=list(own["modality_config"]) if own.get("modality_config") else None,
         prompts=shared.get("prompts") or {},
         default_prompt=shared.get("default_prompt_name"),
     )

@@ -39,8 +39,14 @@ _DATES, _DATES_AND_AMOUNTS = "dates", "dates and amounts"
 Compiling = Future[Grammar | None]
 
 
+_Key = tuple[str, bytes, str | None]
+"""A kind of constraint, its digest, and its tenant. The time of a compile would show a guess."""
+
+
 @dataclass
 class _Entry:
+    tenant: str | None
+    """The tenant whose job brought it. Under `shared_system` it serves the others too."""
     compiling: Compiling = field(default_factory=Future)
     nbytes: int = 0
     expires: float = float("inf")
@@ -66,7 +72,7 @@ class Compiler:
         self._threads = FairPool(3, "mlxq-compile")
         self._lock = threading.Lock()
         # The oldest comes first.
-        self._entries: OrderedDict[tuple[str, bytes], _Entry] = OrderedDict()
+        self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
         self.nbytes = 0
 
     def compile(self, job: Job, caller: Caller, is_stopped: Callable[[], bool]) -> Compiling:
@@ -85,22 +91,29 @@ class Compiler:
             has_amounts = bool(job.shown_images) or has_printed_amounts(text)
             is_typed = '"number"' in source or '"integer"' in source
             name = _DATES_AND_AMOUNTS if has_amounts and is_typed else _DATES
-        key = name, hashlib.sha256(source.encode(errors="surrogatepass")).digest()
+        digest = hashlib.sha256(source.encode(errors="surrogatepass")).digest()
+        key = name, digest, None if job.shared_system else job.tenant or ""
         with self._lock:
             entry = self._entries.get(key)
             if entry is None or time.monotonic() > entry.expires:
-                entry = self._entries[key] = _Entry()
+                entry = self._entries[key] = _Entry(job.tenant)
             if not entry.is_started:
                 entry.requests += 1
                 self._threads.submit(caller, lambda: self._start(key, entry, source, is_stopped()))
             self._entries.move_to_end(key)
         return entry.compiling
 
+    def erase(self, tenant: str | None) -> None:
+        with self._lock:
+            kept = ((key, each) for key, each in self._entries.items() if each.tenant != tenant)
+            self._entries = OrderedDict(kept)
+        self._trim()
+
     def close(self) -> None:
         self._threads.close()
         self.sandbox.close()
 
-    def _start(self, key: tuple[str, bytes], entry: _Entry, source: str, is_stopped: bool) -> None:
+    def _start(self, key: _Key, entry: _Entry, source: str, is_stopped: bool) -> None:
         with self._lock:
             entry.requests -= 1
             if entry.is_started:

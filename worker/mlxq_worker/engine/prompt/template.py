@@ -2,14 +2,16 @@
 
 import functools
 import inspect
+import itertools
 import json
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
 from mlxq.errors import JobError
-from mlxq.job import Job
+from mlxq.job import Job, Message
 from mlxq_worker.engine.prompt.chat import IMAGE, Chat, chat_of, described, in_parts
 from mlxq_worker.engine.prompt.images import PromptImages
 from mlxq_worker.engine.prompt.markers import Phase
@@ -17,7 +19,10 @@ from mlxq_worker.engine.prompt.vocabulary import Vocabulary
 
 _SWITCHES = ("enable_thinking", "thinking")
 """The variables by which templates turn thinking on and off."""
+_OF_TEXT = ("tools", "documents")
+"""The variables that hold a caller's text."""
 _ANY_CHAT = [{"role": "user", "content": "a"}]
+_ANY_TEXT = secrets.token_hex(8)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Prompt:
     opening: int
     """How many tokens come before the last message. A later job is most likely to share those."""
     images: PromptImages | None = None
+    shared: int = 0
+    """So many of the first tokens are an instruction that all tenants may share."""
 
     @property
     def identity(self) -> list[int]:
@@ -60,7 +67,7 @@ class Prompts:
         if job.thinking_budget == 0 and self._switch:
             variables[self._switch] = False
         if job.raw:
-            text, history, opening = job.prompt or "", "", ""
+            text, history, opening, instruction = job.prompt or "", "", "", ""
             self._refuse_if_huge(text)
             bos = self._tokenizer.bos_token
             special_tokens = bos is None or not text.startswith(bos)
@@ -68,6 +75,7 @@ class Prompts:
             chat = self._chat(job)
             if job.callable_tools and self._vocabulary.tool_format.is_native:
                 variables["tools"] = [{"type": "function", "function": f} for f in described(job)]
+            variables |= {n: self._quoted(variables[n]) for n in _OF_TEXT if n in variables}
             text = self._render(chat, variables, generation_prompt=True)
             self._refuse_if_huge(text)
             special_tokens = False
@@ -77,6 +85,7 @@ class Prompts:
             history = text[:-32] if without == text else history
             last = next(filter(None, map(str.strip, chat[-1]["content"].split(IMAGE))), "")
             opening = text[: max(0, text.rfind(last))]
+            instruction = self._instruction(job, variables) if job.shared_system else ""
         phase = Phase.ANSWER
         if markers:
             text = markers.opened(text)
@@ -84,7 +93,24 @@ class Prompts:
         if phase is Phase.UNDECIDED and not self._may_open_thinking(job):
             phase = Phase.ANSWER
         tokens = self._tokenize(expand(text), special_tokens)
-        return Prompt(tokens, phase, self._length_of(opening, tokens) if self._finds_opening else 0)
+        before_last = self._length_of(opening, tokens) if self._finds_opening else 0
+        shared = self._length_of(instruction, tokens) if instruction else 0
+        return Prompt(tokens, phase, before_last, shared=shared)
+
+    def _instruction(self, job: Job, variables: dict[str, Any]) -> str:
+        """Return what the template writes before the first message that is not the system's."""
+        leading = itertools.takewhile(lambda each: each.role == "system", job.conversation)
+        messages = [*leading, Message(role="user", content=_ANY_TEXT)]
+        chat = self._chat(job.model_copy(update={"messages": messages, "images": []}))
+        return self._render(chat, variables, generation_prompt=True).partition(_ANY_TEXT)[0]
+
+    def _quoted(self, value: Any) -> Any:
+        """Return a JSON value in which no text can become a control token."""
+        if isinstance(value, dict):
+            return {self._quoted(key): self._quoted(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(self._quoted, value))
+        return self._vocabulary.quoted(value) if isinstance(value, str) else value
 
     def _may_open_thinking(self, job: Job) -> bool:
         """Return whether the model may open thinking that its prompt has not opened.
@@ -142,10 +168,8 @@ class Prompts:
             raise JobError("invalid_job", f"chat_template_kwargs cannot set {reserved[0]!r}")
 
         system, chat = chat_of(job, self._vocabulary.tool_format)
-        quoted = [entry for entry in chat if entry["role"] in ("user", "tool")]
-        self._refuse_if_huge("".join(entry["content"] for entry in quoted))
-        for entry in quoted:
-            entry["content"] = self._vocabulary.quoted(entry["content"])
+        self._refuse_if_huge("".join([system or "", *(entry["content"] for entry in chat)]))
+        system, chat = self._quoted(system), self._quoted(chat)
         if system is None:
             return chat
         if self._takes_system or not chat:

@@ -23,6 +23,9 @@ from mlxq_worker.engine.turns import Caller, FairPool
 
 POLL_SECONDS = 0.1
 
+_Key = tuple[str | None, bytes]
+"""A tenant, and the digest of an image."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -52,7 +55,7 @@ class ImageEncoder:
         """How many images have been through the tower."""
         self._thread = FairPool(1, "mlxq-vision")
         self._changed = threading.Condition()
-        self._entries: dict[bytes, _Entry] = {}  # The least recently used comes first.
+        self._entries: dict[_Key, _Entry] = {}  # The least recently used comes first.
         self._serials = itertools.count(1)
         self._feature_bytes = self._tower_bytes = 0
         self._is_closed = False
@@ -76,7 +79,7 @@ class ImageEncoder:
 
     def encode(self, request: Request) -> Future[list[EncodedImage]]:
         """Raises `JobError` at once for an image whose header shows that it cannot be used."""
-        keys = [_key_of(image) for image in request.images]
+        keys = [(request.caller.tenant, _digest(image)) for image in request.images]
         with self._changed:
             # Such a job may hold the memory that the thread is waiting for, so it must not queue.
             if all(key in self._entries for key in keys):
@@ -87,6 +90,17 @@ class ImageEncoder:
             images.opened(image.url, number).close()
         return self._thread.submit(request.caller, lambda: self._encode(request, keys))
 
+    def erase(self, tenant: str | None) -> None:
+        """Drop a tenant's images, other than those that its running jobs hold."""
+
+        def erase() -> None:
+            with self._changed:
+                idle = [key for key, each in self._entries.items() if not each.jobs]
+                for key in (key for key in idle if key[0] == tenant):
+                    self._evict(key)
+
+        self._thread.submit(Caller(-1), erase)
+
     def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
@@ -94,7 +108,7 @@ class ImageEncoder:
             self._thread.submit(Caller(-1), mx.clear_streams).result()
             self._thread.close()
 
-    def _encode(self, request: Request, keys: list[bytes]) -> list[EncodedImage]:
+    def _encode(self, request: Request, keys: list[_Key]) -> list[EncodedImage]:
         def is_wanted() -> bool:
             return not (self._is_closed or request.is_stopped())
 
@@ -132,7 +146,7 @@ class ImageEncoder:
         _require(f"encoding image {number}", self.tower.activations(processed), self._tower_bytes)
         return processed
 
-    def _make_room(self, needed: dict[bytes, int], is_wanted: Callable[[], bool]) -> None:
+    def _make_room(self, needed: dict[_Key, int], is_wanted: Callable[[], bool]) -> None:
         """Evict images that no job holds, and wait for jobs to end, until the needed ones fit."""
         _require("keeping the job's images", sum(needed.values()), self._feature_bytes)
         room = self._feature_bytes - sum(needed.values())
@@ -143,16 +157,19 @@ class ImageEncoder:
                 for key, entry in others.items():
                     if excess > 0 and not entry.jobs:
                         excess -= entry.image.features.nbytes
-                        # An ended job may refer to the image until the garbage is collected.
-                        entry.image.features = entry.image.features[:0].copy()
-                        del self._entries[key]
+                        self._evict(key)
                 if not is_wanted():
                     raise CancelledError
                 if excess <= 0:
                     return
                 self._changed.wait(POLL_SECONDS)
 
-    def _hold(self, key: bytes, request: Request) -> EncodedImage:
+    def _evict(self, key: _Key) -> None:
+        """An ended job may refer to the image until the garbage is collected."""
+        image = self._entries.pop(key).image
+        image.features = image.features[:0].copy()
+
+    def _hold(self, key: _Key, request: Request) -> EncodedImage:
         def release(ended: Future[Any]) -> None:
             with self._changed:
                 entry.jobs.discard(ended)
@@ -165,7 +182,7 @@ class ImageEncoder:
         return entry.image
 
 
-def _key_of(image: ImageUrl) -> bytes:
+def _digest(image: ImageUrl) -> bytes:
     data = image.url.partition(",")[2].encode(errors="replace")
     return hashlib.sha256(data).digest() + bytes([image.detail == "low"])
 
