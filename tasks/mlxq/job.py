@@ -22,14 +22,13 @@ from pydantic_core import ErrorDetails
 
 from mlxq.errors import JobError
 from mlxq.images import MAX_IMAGES, checked_url
-from mlxq.names import EMBED_TASK, TASK
+from mlxq.names import EMBED_TASK, MAX_TENANT_LENGTH, TASK
 from mlxq.settings import require_small
 
 CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
 
 MAX_ITEMS = {"messages": 10_000, "stop": 256, "tools": 256, "images": MAX_IMAGES, "input": 2048}
 MAX_STOP_LENGTH = 1000
-MAX_TENANT_LENGTH = 256
 MIN_PART_TOKENS = 32
 
 # A length bound also makes pydantic refuse lone surrogates, which no tokenizer can take.

@@ -1,6 +1,7 @@
 """The names that producers and workers agree on: the task, the queues and the workers' own."""
 
 import os
+import re
 from pathlib import Path
 
 TASK = "mlxq.generate"
@@ -8,10 +9,15 @@ EMBED_TASK = "mlxq.embed"
 TASKS = (TASK, EMBED_TASK)
 QUEUE = "mlxq"
 RELAY_TASK = "mlxq.finish"
+ERASE_TASK = "mlxq.erase"
 DIRECT_HEADER = "mlxq_direct"
 """Marks a job whose sender reads its result from Redis, so that it need not be relayed."""
+SHOW_HEADER = "mlxq_show"
+"""Marks a job whose prompt and answer may appear in events, and so in Flower."""
 HIDDEN = "{...}"
 """What Flower and logs show in place of a job's fields."""
+HIDDEN_ARGUMENTS = "(...)"
+MAX_TENANT_LENGTH = 256
 BULK_PRIORITY = 9
 """Bulk runs have the lowest priority, so that live jobs go first."""
 
@@ -19,6 +25,12 @@ BULK_PRIORITY = 9
 def worker_name(model: str) -> str:
     """Return a worker's default name, which is the last part of its model's id or folder."""
     return Path(os.path.abspath(model)).name  # noqa: PTH100 (a link keeps its own name)
+
+
+def valid_name(name: object) -> str | None:
+    """Return a tenant's or a user's name as it is, or None if no job could have it."""
+    is_short = isinstance(name, str) and 0 < len(name) <= MAX_TENANT_LENGTH
+    return str(name) if is_short and not re.search("[\ud800-\udfff]", str(name)) else None
 
 
 def queue_of(name: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,6 +16,7 @@ from mlxq.errors import JobError
 from mlxq.events import Entry
 from mlxq.job import AnyJob, EmbedJob, Job
 from mlxq.result import Result
+from mlxq.store.records import taken_id
 from mlxq.store.states import JobStatus
 from mlxq.store.store import Cursor, Progress
 from mlxq.values.citations import citations_of
@@ -49,6 +51,7 @@ class _MemoryStore:
     def __init__(self, answers: list[Any]) -> None:
         self._answers = answers
         self._statuses: dict[str, JobStatus] = {}
+        self._tenants: dict[str, str | None] = {}
         self.jobs: list[Any] = []
         self.revoked: list[str] = []
 
@@ -59,6 +62,8 @@ class _MemoryStore:
                     f"the fake runs no Celery tasks, so it cannot honour {name}. Test the linked "
                     "task by itself, or use a real worker"
                 )
+        if self._tenants.setdefault(job_id, job.tenant) != job.tenant:
+            raise taken_id()
         self.jobs.append(job)
         if not self._answers:
             raise AssertionError(f"the fake has no answer left for job {len(self.jobs)}")
@@ -74,8 +79,10 @@ class _MemoryStore:
         self._statuses[job_id] = JobStatus("FAILURE" if has_failed else "SUCCESS", True, result)
 
     def poll(self, cursors: list[Cursor]) -> list[Progress]:
+        unknown = JobStatus("PENDING", False, is_ours=False)
         statuses = (
-            self._statuses.get(job_id, JobStatus("PENDING", False)) for job_id, _ in cursors
+            replace(self._statuses.get(job_id, unknown), tenant=self._tenants.get(job_id))
+            for job_id, _ in cursors
         )
         return [(status, _words(status.result) if status.result else []) for status in statuses]
 
@@ -88,6 +95,21 @@ class _MemoryStore:
 
     def forget(self, job_id: str) -> None:
         self._statuses.pop(job_id, None)
+
+    def why_missing(self, job_id: str, is_known: bool) -> None:
+        """No job gets lost here."""
+
+    def revoke_tenant(self, tenant: str) -> None:
+        own = [(i, self._statuses.get(i)) for i, each in self._tenants.items() if each == tenant]
+        self.revoke(job_id for job_id, status in own if status and not status.result)
+
+    def erase(self, job_ids: list[str]) -> None:
+        for job_id in job_ids:
+            self.forget(job_id)
+        self.revoke(job_ids)
+
+    def erase_tenant(self, tenant: str) -> None:
+        self.erase([job_id for job_id, each in self._tenants.items() if each == tenant])
 
 
 def _result(job_id: str, job: AnyJob, answer: Answer) -> Result:

@@ -49,6 +49,8 @@ class Row:
     file: FileFacts | None = None
     is_verbatim: bool = False
     """Whether `cells` were read from `json`, with each fraction as a `Decimal`."""
+    too_large: int = 0
+    """The size of a line that was too large to read. The row then has only its short cells."""
 
     @property
     def size(self) -> int:
@@ -88,6 +90,8 @@ class ReadOptions:
     ocr: str | None = None
     is_long: bool = False
     """Whether long texts are expected, which shows that a text file may be a document."""
+    longest_line: int | None = None
+    """Of a longer line of JSONL, only the short strings at its top level are read."""
 
 
 def digest(value: Any) -> bytes:

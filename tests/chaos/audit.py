@@ -92,6 +92,7 @@ class Audit:
 
     def _check_keys(self):
         for key in self._redis.scan_iter(count=1000):
-            is_celerys = key == b"celery" or key.startswith(b"_kombu.")
-            if not is_celerys and self._redis.ttl(key) == -1:
+            lasts = key == b"celery" or key.startswith(b"_kombu.")
+            lasts |= key.startswith(b"mlxq:v1:usage:")
+            if not lasts and self._redis.ttl(key) == -1:
                 self.problems.append(f"the key {key.decode()} is left, and never expires")

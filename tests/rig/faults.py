@@ -12,7 +12,7 @@ from mlxq import JobError, Result
 from mlxq.store import connection
 from mlxq.store.leases import Lease, Leases
 from mlxq.store.states import JobStates
-from mlxq.store.tenants import TenantSorter
+from mlxq.store.tenants.sorting import TenantSorter
 from mlxq_worker.consumer import worker
 from mlxq_worker.consumer.handlers import HANDLERS
 from mlxq_worker.engine import engine

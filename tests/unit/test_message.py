@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlxq.settings import MAX_JOB_BYTES
-from mlxq_worker.consumer.message import BadMessage, read_message
+from mlxq.store.message import BadMessage, read_message
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=5),

@@ -31,11 +31,15 @@ def now() -> int:
 
 class Record(BaseModel):
     prefix: ClassVar[str]
-    own_keys: ClassVar[set[str]] = {"version"}
+    own_keys: ClassVar[set[str]] = {"version", "tenant", "stamp"}
 
     version: Literal[1] = 1
     id: str
     created_at: int = Field(default_factory=now)
+    tenant: str | None = None
+    """The tenant of the key that made it. Without one it is the operator's."""
+    stamp: float | None = None
+    """No order about a tenant from before this time concerns it. The time is Redis's."""
 
     @property
     def kept_until(self) -> float:
@@ -80,7 +84,7 @@ class Problems(BaseModel):
 
 class BatchRecord(Record):
     prefix = "batch_"
-    own_keys = Record.own_keys | {"worker", "output_seconds"}
+    own_keys = Record.own_keys | {"worker", "output_seconds", "in_flight", "tokens_per_day"}
 
     object: Literal["batch"] = "batch"
     endpoint: str
@@ -106,6 +110,9 @@ class BatchRecord(Record):
     worker: str | None = None
     """The name of the workers that run it."""
     output_seconds: int = KEPT_SECONDS
+    in_flight: int | None = None
+    tokens_per_day: int | None = None
+    """These are the limits of the key that made it."""
 
     @property
     def ended_at(self) -> int | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import logging
 import os
 import time
@@ -10,13 +11,15 @@ from collections.abc import Iterator
 from typing import Literal
 
 from mlxq.names import BULK_PRIORITY
+from mlxq.openai_format.requests import BODIES, route_of
 from mlxq.settings import Settings
+from mlxq.store.records import Terms
 from mlxq.store.workers import WorkerRegister
 from mlxq_api.batches.records import BatchRecord, FileRecord, Problems, now, repeatable_token
-from mlxq_api.batches.storage import CONTENT, Storage
+from mlxq_api.batches.storage import CONTENT, TENANTS, Storage
 from mlxq_api.batches.validation import InvalidBatch, require_unicode, validate, worker_for
 from mlxq_bulk.answer import Answer, Failure
-from mlxq_bulk.plans.batch import BatchPlan
+from mlxq_bulk.plans.batch import LONGEST_LINE, BatchPlan
 from mlxq_bulk.readers.table_file import TableFile
 from mlxq_bulk.rows import ReadOptions, Row
 from mlxq_bulk.runner import job_id_of
@@ -35,7 +38,7 @@ _UNRUN = {
 
 
 def why_stopped(batch: BatchRecord, storage: Storage) -> Literal["cancelled", "expired"] | None:
-    if storage.cancelling_at(batch.id):
+    if storage.cancelling_at(batch.id) or not storage.batches.has(batch.id):
         return "cancelled"
     return "expired" if now() >= batch.expires_at else None
 
@@ -52,7 +55,7 @@ class BatchRun:
         self._workers = workers
         self._folder = storage.batches.folder(batch.id)
         self._lines = self._folder / "lines.jsonl"
-        self._plan = BatchPlan(notices_models=False)
+        self._plan = BatchPlan(notices_models=False, tenant=batch.tenant)
         self._tokens: Counter[str] = Counter()
         self._has_unrun = False
         self._saved = batch.model_copy(deep=True)
@@ -64,7 +67,8 @@ class BatchRun:
         try:
             if batch.status == "validating":
                 require_unicode(self._folder / CONTENT)
-                validate(batch, self._source())
+                tenants = validate(batch, self._source())
+                (self._folder / TENANTS).write_text(json.dumps(tenants))
                 batch.worker = worker_for(batch, self._workers)
                 batch.move_to("in_progress")
             elif batch.status == "finalizing":
@@ -82,11 +86,22 @@ class BatchRun:
                 path.unlink(missing_ok=True)
 
     def _source(self) -> TableFile:
-        return TableFile(self._folder / CONTENT, self._batch.id, ReadOptions(format="jsonl"))
+        how = ReadOptions(format="jsonl", longest_line=LONGEST_LINE)
+        return TableFile(self._folder / CONTENT, self._batch.id, how)
 
     def _find_worker(self) -> bool:
         self._batch.worker = self._batch.worker or worker_for(self._batch, self._workers)
         return bool(self._batch.worker)
+
+    def _runner(self) -> QueueRunner:
+        batch = self._batch
+        task = BODIES[route_of(batch.endpoint)].job_type.task
+        # The other half of a key's jobs in flight is left to its live requests.
+        in_flight = batch.in_flight and max(1, batch.in_flight // 2)
+        terms = Terms(True, None, in_flight, batch.tokens_per_day, batch.stamp)
+        follows_default = not batch.model and self._workers.has_served(task)
+        given = batch.worker, BULK_PRIORITY, self._is_stopped, task, terms, follows_default
+        return QueueRunner(self._settings, *given)
 
     def _run(self) -> None:
         """Write a line for each request that has none, in the order of the input."""
@@ -94,7 +109,7 @@ class BatchRun:
         counts = batch.request_counts
         counts.completed = counts.failed = 0
         with contextlib.ExitStack() as stack:
-            runner = QueueRunner(self._settings, batch.worker, BULK_PRIORITY, self._is_stopped)
+            runner = self._runner()
             stack.callback(runner.close)
             file = stack.enter_context(self._lines.open("a+b"))
             file.seek(size := 0)
@@ -191,6 +206,8 @@ class BatchRun:
         record = FileRecord(
             id=FileRecord.prefix + repeatable_token(made_at, name),
             created_at=made_at,
+            tenant=self._batch.tenant,
+            stamp=self._batch.stamp or self._batch.created_at,
             filename=name,
             purpose="batch_output",
             expires_at=made_at + self._batch.output_seconds,
@@ -199,6 +216,6 @@ class BatchRun:
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
-        if self._batch != self._saved:
+        if self._batch != self._saved and self._storage.batches.has(self._batch.id):
             self._storage.batches.save(self._batch)
             self._saved = self._batch.model_copy(deep=True)

@@ -18,6 +18,8 @@ R = TypeVar("R", bound=Record)
 
 CONTENT = "content.jsonl"
 """A file's bytes. A batch has a copy of its input, so that file can be deleted while it runs."""
+TENANTS = "tenants.json"
+"""In the folder of an operator's batch, the `custom_id`s of each tenant that its lines name."""
 _RECORD = "record.json"
 _CANCEL = "cancel"
 _ABANDONED_SECONDS = 24 * 3600
@@ -39,6 +41,9 @@ class Records(Generic[R]):
             path.name for path in self._root.glob("*") if self.id_pattern.fullmatch(path.name)
         )
 
+    def has(self, record_id: str) -> bool:
+        return (self.folder(record_id) / _RECORD).exists()
+
     def read(self, record_id: str) -> R | None:
         """Return None for any text that is not a live record's id, so a caller's is safe here."""
         record = self._stored(record_id)
@@ -47,7 +52,7 @@ class Records(Generic[R]):
     def add(self, record: R, fill: Callable[[BinaryIO], object]) -> R:
         """Store a record with the content that `fill` writes, unless its id is there already."""
         self._root.parent.mkdir(0o700, parents=True, exist_ok=True)
-        self._root.mkdir(exist_ok=True)
+        self._root.mkdir(0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._root, prefix=".") as scratch:
             (draft := Path(scratch) / "draft").mkdir()
             with (draft / CONTENT).open("wb") as file:
@@ -64,6 +69,11 @@ class Records(Generic[R]):
                     raise
                 return earlier
         return record
+
+    def make_private(self) -> None:
+        """Close a folder that an earlier release has left open to the machine's other users."""
+        with contextlib.suppress(OSError):
+            self._root.chmod(0o700)
 
     def save(self, record: R) -> None:
         _write(record, self.folder(record.id))
@@ -103,7 +113,7 @@ class Storage:
         self.batches = Records(root / "batches", BatchRecord)
 
     def ask_to_cancel(self, batch_id: str) -> None:
-        with contextlib.suppress(FileExistsError):
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
             (self.batches.folder(batch_id) / _CANCEL).touch(exist_ok=False)
 
     def cancelling_at(self, batch_id: str) -> int | None:

@@ -12,8 +12,10 @@ import time
 from mlxq.errors import SetupError
 from mlxq.files import locked_folder
 from mlxq.settings import Settings
-from mlxq.store.retry import is_outage
-from mlxq.store.workers import WorkerRegister
+from mlxq.store.retry import ignoring_outages, is_outage
+from mlxq.store.store import Store
+from mlxq.store.tenants.orders import Order, Orders
+from mlxq_api.batches.erasure import apply_orders
 from mlxq_api.batches.records import BatchRecord
 from mlxq_api.batches.run import BatchRun, why_stopped
 from mlxq_api.batches.storage import Storage
@@ -24,17 +26,20 @@ SCAN_SECONDS = 1
 SWEEP_SECONDS = 600
 RETRY_SECONDS = 2
 AT_ONCE = 4
-"""The most batches that one API runs for one model. Each has a window of jobs in Redis."""
+"""The most batches that one API runs for a model and a tenant. Each has a window of jobs."""
 
-Slot = tuple[str, str | None]
-"""A stage, and for running batches the model. Batches wait only for those with the same slot."""
+_ORDERS: tuple[Order, ...] = ("revoked", "erased")
+
+Slot = tuple[str, str | None, str | None]
+"""A stage, a tenant, and a running batch's model. A batch waits only for those in its slot."""
 
 
 class Supervisor:
-    def __init__(self, storage: Storage, settings: Settings, workers: WorkerRegister) -> None:
+    def __init__(self, storage: Storage, settings: Settings, store: Store) -> None:
         self._storage = storage
         self._settings = settings
-        self._workers = workers
+        self._workers, self._orders = store.workers, Orders(store.results)
+        self._has_new_files = threading.Event()
         self._wake = threading.Event()
         self._running: dict[str, Slot] = {}
         self._ended: set[str] = set()
@@ -43,6 +48,7 @@ class Supervisor:
     def start(self) -> None:
         """Nothing has to stop the threads, since a batch is safe wherever its process ends."""
         threading.Thread(target=self._scan_for_ever, name="mlxq-batches", daemon=True).start()
+        threading.Thread(target=self._obey_for_ever, name="mlxq-orders", daemon=True).start()
 
     def wake(self) -> None:
         self._wake.set()
@@ -61,6 +67,30 @@ class Supervisor:
                 self._report(str(self._storage.root), error)
             self._wake.wait(SCAN_SECONDS)
 
+    def _obey_for_ever(self) -> None:
+        """Apply each new order about a tenant, and all of them to a batch's new files."""
+        seen, noted_at = dict.fromkeys(_ORDERS, 0.0), -float("inf")
+        while True:
+            try:
+                with ignoring_outages():
+                    if time.monotonic() - noted_at > SWEEP_SECONDS:
+                        self._orders.note_folder(self._storage.root)
+                        noted_at = time.monotonic()
+                    latest = {
+                        order: max(
+                            self._orders.after(order, seen[order]).values(), default=seen[order]
+                        )
+                        for order in _ORDERS
+                    }
+                    if latest != seen or self._has_new_files.is_set():
+                        self._has_new_files.clear()
+                        seen = dict.fromkeys(seen, 0.0)  # If this fails, it is all done again.
+                        apply_orders(self._storage, self._orders)
+                        seen = latest
+            except Exception as error:
+                self._report("erasing", error)
+            time.sleep(SCAN_SECONDS / 4)
+
     def _scan(self) -> None:
         batches = self._storage.batches
         self._ended &= set(ids := batches.ids())
@@ -78,7 +108,7 @@ class Supervisor:
 
     def _slot(self, batch: BatchRecord) -> Slot:
         is_long = batch.status == "in_progress" and not why_stopped(batch, self._storage)
-        return ("running", batch.worker) if is_long else (batch.status, None)
+        return ("running", batch.tenant, batch.worker) if is_long else (batch.status, None, None)
 
     def _run(self, batch_id: str, lock: contextlib.ExitStack) -> None:
         has_moved = False
@@ -89,10 +119,13 @@ class Supervisor:
                     before = batch.status
                     BatchRun(batch, self._storage, self._settings, self._workers).advance()
                     has_moved = batch.status != before
+                    if batch.ended_at:
+                        self._has_new_files.set()
             self._problems.pop(batch_id, None)
         except Exception as error:
-            self._report(batch_id, error)
-            time.sleep(RETRY_SECONDS)
+            if self._storage.batches.has(batch_id):  # Otherwise it has been erased.
+                self._report(batch_id, error)
+                time.sleep(RETRY_SECONDS)
         del self._running[batch_id]
         if has_moved:
             self.wake()

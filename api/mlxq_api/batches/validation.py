@@ -1,5 +1,7 @@
 """Checks a batch's input as a whole. A request with a wrong parameter fails later, by itself."""
 
+import codecs
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,18 +37,23 @@ def require_unicode(path: Path) -> None:
         if encoding_of(file).startswith(("utf-16", "utf-32")):
             return
         file.seek(0)
-        for number, line in enumerate(file, start=1):
+        decoder, number = codecs.getincrementaldecoder("utf-8")(), 1
+        for piece in iter(lambda: file.readline(1 << 20), b""):  # A line may be very long.
             try:
-                line.decode()
+                decoder.decode(piece)
+                number += piece.endswith(b"\n")
             except UnicodeError:
                 message = f"line {number}: it is not UTF-8; save the file as JSON Lines in UTF-8"
                 problem = Problem(code="invalid_json_line", message=message, line=number)
                 raise InvalidBatch(problem) from None
 
 
-def validate(batch: BatchRecord, source: Source) -> None:
-    """Note the batch's model and its number of requests, or raise `InvalidBatch`."""
-    plan, count = BatchPlan(), 0
+def validate(batch: BatchRecord, source: Source) -> dict[str, list[str]]:
+    """Note the batch's model and its number of requests, or raise `InvalidBatch`.
+
+    Return the `custom_id`s of each tenant that its requests name.
+    """
+    plan, count, tenants = BatchPlan(), 0, defaultdict(list)
     problems: list[Problem] = []
     try:
         for count, row in enumerate(source.rows(), start=1):
@@ -56,6 +63,9 @@ def validate(batch: BatchRecord, source: Source) -> None:
             line = int(row.place.removeprefix("line "))
             for code, message, param in _problems(batch, plan, row):
                 problems.append(Problem(code=code, message=message, param=param, line=line))
+            match row.cells:
+                case {"custom_id": str(custom_id), "body": {"tenant": str(tenant)}}:
+                    tenants[tenant].append(custom_id)
             if len(problems) >= MAX_PROBLEMS:
                 break
     except SetupError:
@@ -65,6 +75,7 @@ def validate(batch: BatchRecord, source: Source) -> None:
         empty = Problem(code="empty_file", message="the file has no requests")
         raise InvalidBatch(*problems or [empty])
     batch.request_counts.total = count
+    return tenants
 
 
 def _problems(

@@ -1,6 +1,7 @@
 """`mlxq api`."""
 
 import logging
+import os
 import re
 import socket
 from pathlib import Path
@@ -42,7 +43,11 @@ def api(
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     log_to_terminal(logging.INFO, settings.log_format)
     folder = (settings.files or _usual_folder(celery)).expanduser().absolute()
-    app = make_api(celery, settings, Storage(folder))
+    os.umask(0o077)  # Every file that this process writes holds prompts or answers.
+    storage = Storage(folder)
+    storage.files.make_private()
+    storage.batches.make_private()
+    app = make_api(celery, settings, storage)
     log.info("files and batches are kept in %s", folder)
     log.info("ready: http://%s:%d/v1", f"[{host}]" if ":" in host else host, port)
     config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=10)

@@ -21,7 +21,7 @@ def batch(
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.runners import Where, take_options
     from mlxq_bulk.outputs.lines import LinesOutput
-    from mlxq_bulk.plans.batch import BatchPlan, task_of
+    from mlxq_bulk.plans.batch import LONGEST_LINE, BatchPlan, task_of
     from mlxq_bulk.readers.opening import open_source
     from mlxq_bulk.rows import ReadOptions
     from mlxq_bulk.writers.tables import SUFFIXES
@@ -30,7 +30,9 @@ def batch(
         raise SetupError(f"the output is JSONL: name it {output.with_suffix('.jsonl')}")
     where = take_options(Where, flags)
     with (
-        open_source(source, ReadOptions(("custom_id",), encoding=encoding)) as rows,
+        open_source(
+            source, ReadOptions(("custom_id",), encoding=encoding, longest_line=LONGEST_LINE)
+        ) as rows,
         showing_progress() as on_progress,
     ):
         task, lines = task_of(rows.rows()), LinesOutput(output)

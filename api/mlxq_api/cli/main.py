@@ -13,12 +13,15 @@ from mlxq_api.cli.export import export
 from mlxq_api.cli.extract import extract
 from mlxq_api.cli.flower import flower
 from mlxq_api.cli.generate import generate
+from mlxq_api.cli.keys import keys
 from mlxq_api.cli.service import service
-from mlxq_api.cli.status import result, revoke, status
+from mlxq_api.cli.status import result, status
+from mlxq_api.cli.stopping import forget, revoke
 from mlxq_api.cli.terminal import exit_now, say, show_notices
 from mlxq_api.cli.tune import tune
 from mlxq_api.cli.up import up
 from mlxq_api.cli.update import update
+from mlxq_api.cli.usage import usage
 from mlxq_api.cli.worker import worker
 from mlxq_api.network import raise_open_files_limit
 
@@ -31,9 +34,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _SERVERS, _RUNS = (up, worker, api), (extract, update, export, batch, embed, generate)
-for command in (*_SERVERS, *_RUNS, status, result, revoke, doctor, tune):
+for command in (*_SERVERS, *_RUNS, status, result, revoke, forget, usage, doctor, tune):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(flower)
+app.add_typer(keys, name="keys")
 app.add_typer(service, name="service")
 
 

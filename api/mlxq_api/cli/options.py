@@ -85,6 +85,7 @@ WORKER = {
     "name": flag(str, "It also reads the queue mlxq.NAME.", show_default="the model's last part"),
     "alias": flag(list[str], "Another name for the model, such as gpt-4o-mini.", metavar="NAME"),
     "named_only": flag(bool, "Read only mlxq.NAME, and not the shared queue.", "--named-only"),
+    "show_text": flag(bool, "Show prompts and answers in events and Flower.", "--show-text"),
     **BATCH,
     "wire_memory": flag(bool, "On a Mac, keep the model from being paged out.", "--wire-memory"),
     "result_expires": _seconds("How long results stay; 0 is for ever.", "7 days", int),

@@ -1,15 +1,16 @@
-"""`mlxq status`, `mlxq result` and `mlxq revoke`."""
+"""`mlxq status` and `mlxq result`."""
 
 import contextlib
 import json
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from mlxq.errors import JobError
 from mlxq_api.cli import options
+from mlxq_api.cli.connecting import connected
 from mlxq_api.cli.terminal import output, say, show_table
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def status(
     from mlxq.store.retry import retry_on_outage
     from mlxq.store.store import Store
 
-    with _connected(flags) as app:
+    with connected(flags) as app:
         store = Store(app)
         while True:
             overview = retry_on_outage(lambda: read_overview(store, scans_for_queues=True))
@@ -63,10 +64,13 @@ def result(
     """Print a job's state and its result, as JSON."""
     from mlxq import Client
 
-    with _connected(flags) as app:
+    with connected(flags) as app:
         handle, found = Client(app).job(job_id), None
-        with contextlib.suppress(TimeoutError):
-            found = handle.result(wait)
+        try:
+            with contextlib.suppress(TimeoutError):
+                found = handle.result(wait)
+        except JobError as lost:
+            say(f"mlxq: {lost.message}")
         state = handle.state()
     printed = {"id": job_id, "state": state, "result": found and found.model_dump()}
     print(json.dumps(printed, indent=2, ensure_ascii=False))
@@ -74,31 +78,6 @@ def result(
         say("It waits in a queue, has expired, or was never sent.")
     if not found or found.error or found.finish_reason == "revoked":
         raise typer.Exit(1)
-
-
-@options.with_flags(options.REDIS)
-def revoke(job_id: JobId, **flags: Any) -> None:
-    """Stop a job, wherever it is. No worker need be up."""
-    from mlxq import Client
-
-    with _connected(flags) as app:
-        handle = Client(app).job(job_id)
-        if (state := handle.state()) in ("SUCCESS", "FAILURE"):
-            say(f"{job_id} has ended already, as {state}")
-            raise typer.Exit(1)
-        handle.revoke()
-    is_unseen = state == "PENDING"
-    say(f"{job_id} is revoked" + ". No worker has taken a job with this id" * is_unseen)
-
-
-@contextlib.contextmanager
-def _connected(flags: dict[str, Any]) -> Iterator[Any]:
-    from mlxq.settings import read_settings
-    from mlxq.store.connection import celery_app, check_connection
-
-    with celery_app(read_settings(**flags)) as app:
-        check_connection(app)
-        yield app
 
 
 def _show(overview: "Overview") -> None:

@@ -13,11 +13,11 @@ from mlxq.store.diagnosis import (
     durability_problems,
     has_no_room,
     queues_on_server,
-    shared_queue_problem,
     wiring_of,
     workers_on_server,
 )
 from mlxq.store.store import Store
+from mlxq.store.workers import waiting_notice
 from mlxq_api.doctor import Finding
 from mlxq_api.doctor.app import check_app
 
@@ -67,8 +67,8 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
         yield Finding("warn", "workers", "none is running. Start one with `mlxq worker`")
     elif not problems:
         yield Finding("ok", "workers", f"{len(hostnames)} running, with the producer's settings")
-    if problem := shared_queue_problem(producer.workers.live()):
-        yield Finding("warn", "workers", problem)
+    for notice in filter(None, map(waiting_notice, producer.workers.live())):
+        yield Finding("warn", "workers", notice)
     yield from check_app(producer, settings, theirs)
 
 

@@ -21,6 +21,7 @@ from mlxq.errors import SetupError
 from mlxq.names import TASKS
 from mlxq.store.overview import read_overview
 from mlxq.store.store import Store
+from mlxq.store.task_events import TaskEvent, without_text
 from mlxq_api.flower.reconciler import RECONCILE_SECONDS, Reconciler
 from mlxq_api.network import is_loopback, listen
 
@@ -37,6 +38,7 @@ def serve(celery: Celery, host: str, port: int, arguments: list[str]) -> None:
         register_idle_task(celery, task)
     celery.control = _StoringControl(store)
     flower = Flower(capp=celery, options=options, mlxq_store=store, **settings)
+    _hide_sent_jobs(flower.events)
     routes = [("/broker", _BrokerView), ("/api/queues/length", _QueueLengths)]
     if options.url_prefix:
         routes = [rewrite_handler(route, options.url_prefix) for route in routes]
@@ -49,6 +51,17 @@ def serve(celery: Celery, host: str, port: int, arguments: list[str]) -> None:
         flower.io_loop.asyncio_loop.add_signal_handler(number, flower.stop)
     with contextlib.suppress(KeyboardInterrupt):
         flower.start()
+
+
+def _hide_sent_jobs(events: Any) -> None:
+    """Under `task_send_sent_event`, plain Celery's own event quotes a job's prompt."""
+    on_event = events.on_event
+
+    def hiding(event: TaskEvent) -> None:
+        is_sent_job = event.get("type") == "task-sent" and event.get("name") in TASKS
+        on_event(without_text(event) if is_sent_job else event)
+
+    events.on_event = hiding
 
 
 def _read_options(arguments: list[str]) -> None:

@@ -11,15 +11,16 @@ from starlette.responses import Response
 
 from mlxq.openai_format.errors import ApiError
 from mlxq.openai_format.parameters import Part
-from mlxq.openai_format.requests import route_of
+from mlxq.openai_format.requests import CHAT, route_of
 from mlxq.store.store import Store
 from mlxq_api.batches.records import KEPT_SECONDS, BatchRecord, now
 from mlxq_api.batches.storage import CONTENT, Storage
+from mlxq_api.http.callers import caller_of
 from mlxq_api.http.description import takes
 from mlxq_api.http.errors import PlainJson, invalid_parameter
-from mlxq_api.http.files import KeptSeconds, after_id, found, listing
+from mlxq_api.http.files import KeptSeconds, after_id, found, listing, stamp_of
 from mlxq_api.http.guard import json_body
-from mlxq_api.http.sending import earlier_token, token_for
+from mlxq_api.http.sending import claim_of, earlier_token
 
 Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]],
@@ -49,7 +50,7 @@ def routes(storage: Storage, store: Store, on_change: Callable[[], None]) -> API
             {"status": "cancelling", "cancelling_at": asked_at} if asked_at else {}
         )
 
-    @router.post("", openapi_extra=takes(NewBatch))
+    @router.post("", openapi_extra=takes(NewBatch, input_file_id="file-ID", endpoint=CHAT))
     async def create_a_batch(http: Request) -> Response:
         """Run an uploaded file's requests at the lowest priority."""
         try:
@@ -61,14 +62,22 @@ def routes(storage: Storage, store: Store, on_change: Callable[[], None]) -> API
             earlier := storage.batches.read(BatchRecord.prefix + token)
         ):
             return PlainJson(shown(earlier))  # Its input file may be gone by now.
-        if (file := found(storage.files, asked.input_file_id, "input_file_id")).purpose != "batch":
+        if (
+            file := found(http, storage.files, asked.input_file_id, "input_file_id")
+        ).purpose != "batch":
             message = "input_file_id: the file's purpose must be batch"
             raise ApiError(400, "invalid_parameter", message, "input_file_id")
+        await caller_of(http).require_tokens(store)
         with (storage.files.folder(file.id) / CONTENT).open("rb") as content:
-            token, created_at = await token_for(http, store, given), now()
+            key = caller_of(http).key
+            token, created_at = (await claim_of(http, store, given)).token, now()
             batch = BatchRecord(
                 id=BatchRecord.prefix + token,
                 created_at=created_at,
+                tenant=file.tenant,
+                stamp=await stamp_of(store),
+                in_flight=key and key.in_flight,
+                tokens_per_day=key and key.tokens_per_day,
                 expires_at=created_at + 3600 * int(asked.completion_window.removesuffix("h")),
                 output_seconds=asked.output_expires_after.seconds,
                 **asked.model_dump(exclude={"output_expires_after"}),
@@ -81,20 +90,22 @@ def routes(storage: Storage, store: Store, on_change: Callable[[], None]) -> API
 
     @router.get("")
     def list_batches(
-        after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20
+        http: Request, after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20
     ) -> Response:
         """List the batches, with the newest first."""
-        return listing(map(shown, after_id(storage.batches, after, is_newest_first=True)), limit)
+        return listing(
+            map(shown, after_id(http, storage.batches, after, is_newest_first=True)), limit
+        )
 
     @router.get("/{batch_id}")
-    def read_a_batch(batch_id: str) -> Response:
+    def read_a_batch(http: Request, batch_id: str) -> Response:
         """Give a batch's status and counts and, once it has ended, the ids of its files."""
-        return PlainJson(shown(found(storage.batches, batch_id)))
+        return PlainJson(shown(found(http, storage.batches, batch_id)))
 
     @router.post("/{batch_id}/cancel")
-    def cancel_a_batch(batch_id: str) -> Response:
+    def cancel_a_batch(http: Request, batch_id: str) -> Response:
         """Revoke a batch's jobs. The answers that it has already are kept."""
-        batch = found(storage.batches, batch_id)
+        batch = found(http, storage.batches, batch_id)
         if not batch.ended_at:
             storage.ask_to_cancel(batch.id)
             on_change()

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import logging
+import threading
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from typing import Any
@@ -12,21 +14,29 @@ from fastapi import APIRouter, Request
 from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 
-from mlxq.client.asynchronous import AsyncClient
+from mlxq.client.asynchronous import AsyncClient, AsyncHandle
+from mlxq.client.core import REVOKE_SECONDS
+from mlxq.errors import JobError
 from mlxq.events import Event
 from mlxq.job import AnyJob
 from mlxq.openai_format import requests
 from mlxq.openai_format.errors import ApiError
-from mlxq.openai_format.replies import Reply, reply_to, whole_reply
+from mlxq.openai_format.replies import Reply, reply_id, reply_to, whole_reply
 from mlxq.openai_format.responses import KEEPS_NOTHING
-from mlxq.result import JobRevoked, Result
+from mlxq.result import Result
+from mlxq.store.retry import ignoring_outages, retry_on_outage
 from mlxq.store.store import Store
+from mlxq_api.http.callers import caller_of
 from mlxq_api.http.description import takes
 from mlxq_api.http.errors import PlainJson, raise_for
 from mlxq_api.http.guard import json_body
-from mlxq_api.http.sending import Claim, claim_of, trace_headers
+from mlxq_api.http.sending import Claim, admit, trace_headers
 from mlxq_api.http.workers import LiveWorkers, ready_names
 
+log = logging.getLogger(__name__)
+
+KEPT_SECONDS = 3600
+"""An answer is freed once it is delivered. If its API has died, it expires after this long."""
 GRACE_SECONDS = 7
 """A stream gets this long to finish once the API is told to stop."""
 
@@ -58,20 +68,28 @@ def routes(client: AsyncClient, store: Store, workers: LiveWorkers) -> APIRouter
         return _model(await workers.name_for(model))
 
     async def complete(http: Request) -> Response:
-        request = requests.read_request(http.scope["route"].path, await json_body(http))
-        name = await workers.name_for(request.body.model, request.jobs[0].task)
-        claim, leaving = await claim_of(http, store, request.given), anyio.Event()
-        token = claim.token if claim else None
-        priority = request.body.priority or 0
-        options = {"model": name, "priority": priority, "headers": trace_headers(http)}
-        followed = [_follow(client, claim, *pair, options) for pair in enumerate(request.jobs)]
-        events = _events(followed, [workers.watch(name), _shutdown(leaving)])
+        given = caller_of(http).own(await json_body(http))
+        request = requests.read_request(http.scope["route"].path, given)
+        task, count, leaving = request.jobs[0].task, len(request.jobs), anyio.Event()
+        name = await workers.name_for(request.body.model, task)
+        # A job that names no model stays so, in case the default changes while it waits.
+        model = name if request.body.model or not await workers.has_default(task) else None
+        claim, unsent = await admit(http, store, given, count, KEPT_SECONDS)
+        job_ids, priority = claim.job_ids(count), request.body.priority or 0
+        log.info("%s has the job(s) %s", reply_id(request, claim.token), ", ".join(job_ids))
+        options = {"model": model, "priority": priority, "headers": trace_headers(http)}
+        followed = [
+            _follow(client, store, claim, job_id, job, options if job_id in unsent else None)
+            for job_id, job in zip(job_ids, request.jobs, strict=True)
+        ]
+        events = _events(followed, [workers.watch(model, task), _shutdown(leaving)])
         # The HTTP status waits for the first event, so that a refused job becomes an HTTP error.
         answering = _first(events) if request.jobs[0].stream else _results(events)
         answer = await _unless_disconnected(http, asyncio.ensure_future(answering))
         if not request.jobs[0].stream:
-            return PlainJson(whole_reply(request, answer, name, token))
-        return _Stream(events, _chunks(reply_to(request, name, token), answer, events), leaving)
+            return PlainJson(whole_reply(request, answer, model or answer[0].model, claim.token))
+        reply = reply_to(request, name, claim.token)
+        return _Stream(events, _chunks(reply, answer, events), leaving)
 
     for route, (summary, example) in _ROUTES.items():
         described = takes(requests.BODIES[route], **example)
@@ -122,28 +140,45 @@ async def _shutdown(leaving: anyio.Event) -> None:
 
 
 async def _follow(
-    client: AsyncClient, claim: Claim | None, index: int, job: AnyJob, options: dict[str, Any]
+    client: AsyncClient,
+    store: Store,
+    claim: Claim,
+    job_id: str,
+    job: AnyJob,
+    options: dict[str, Any] | None,
 ) -> AsyncGenerator[Event, None]:
-    """Send a job and yield its events.
+    """Send a job if it has `options`, and yield its events.
 
-    Leaving early revokes the job, unless it has an `Idempotency-Key` and so may be asked for again.
+    Its answer is then freed, and leaving early revokes it. Neither happens if it has an
+    `Idempotency-Key`, and so may be asked for again.
     """
-    handle = claim and await claim.submit(client, job, index, **options)
-    if job.stream and handle:
-        async for event in handle.stream():
+    is_settled = claim.is_repeatable
+    try:
+        handle = client.job(job_id)
+        if options is not None:
+            handle = await client.submit(job, task_id=job_id, **options)
+        async for event in handle.stream() if job.stream else _only_end(handle):
+            if event.result and not is_settled:
+                with ignoring_outages():
+                    await handle.forget()
+                is_settled = True
             yield event
-    elif job.stream:
-        async with contextlib.aclosing(client.stream(job, **options)) as stream:
-            async for event in stream:
-                yield event
-    else:
-        try:
-            result = await (handle.result() if handle else client.generate(job, **options))
-        except JobRevoked as revoked:
-            result = revoked.partial
-        if result.embeddings and not handle:  # Vectors are large, and nobody else has the job's id.
-            await client.job(result.id).forget()
-        yield Event("end", "", result=result)
+    finally:
+        if not is_settled:
+            threading.Thread(target=_abandon, args=(store, job_id), daemon=True).start()
+
+
+async def _only_end(handle: AsyncHandle[Result]) -> AsyncIterator[Event]:
+    yield Event("end", "", result=await handle.result())
+
+
+def _abandon(store: Store, job_id: str) -> None:
+    def abandon() -> None:
+        store.revoke([job_id])
+        store.forget(job_id)
+
+    with ignoring_outages():
+        retry_on_outage(abandon, REVOKE_SECONDS)
 
 
 async def _events(
@@ -238,7 +273,7 @@ async def _chunks(reply: Reply, first: tuple[int, Event], events: Events) -> Asy
                 yield chunk
             item = await anext(events, None)
         last: list[Any] = reply.ending([results[index] for index in sorted(results)])
-    except ApiError as error:
-        last = reply.failure(error)
+    except (ApiError, JobError) as error:
+        last = reply.failure(error if isinstance(error, ApiError) else ApiError.of(error))
     for chunk in last:
         yield chunk

@@ -10,7 +10,7 @@ from mlxq.openai_format.parameters import Body
 Json = dict[str, Any]
 
 _REFERENCES = "#/components/schemas/{model}"
-_PRIVATE_FIELDS = {"split", "shown_schema", "check"}
+_PRIVATE_FIELDS = {"split", "shown_schema", "check", "refused"}
 _IDEMPOTENCY = {
     "name": "Idempotency-Key",
     "in": "header",

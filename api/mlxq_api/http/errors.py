@@ -26,10 +26,15 @@ class PlainJson(JSONResponse):
 
 
 def response_to(error: ApiError) -> Response:
-    """Unless they are told not to, OpenAI's clients send a request again after 409 and any 5xx."""
-    own = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(error.status, {})
+    """Unless they are told not to, OpenAI's clients send a request again after 429 and any 5xx."""
+    own = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+    own |= {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     advice = {} if error.may_pass_later else {"x-should-retry": "false"}
     return PlainJson({"error": error.error}, error.status, own | advice)
+
+
+def no_redis() -> ApiError:
+    return ApiError(503, "no_redis", "the API cannot reach Redis")
 
 
 def raise_for(result: Result) -> None:
@@ -70,7 +75,7 @@ def _api_error(request: Request, error: Exception) -> ApiError:
         case RequestValidationError():
             return invalid_parameter(error, skip=1)
         case _ if isinstance(error, REDIS_ERRORS):
-            return ApiError(503, "no_redis", "the API cannot reach Redis")
+            return no_redis()
         case OSError():
             message = f"the API cannot use its folder of files: {error.strerror}"
             return ApiError(507, "storage_failed", message)

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import itertools
+import time
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -12,13 +13,15 @@ from starlette.datastructures import UploadFile
 from starlette.responses import FileResponse, Response
 
 from mlxq.openai_format.errors import ApiError
+from mlxq.store.retry import ignoring_outages
 from mlxq.store.store import Store
 from mlxq_api.batches.records import KEPT_SECONDS, FileRecord, Record, now
 from mlxq_api.batches.storage import CONTENT, Records, Storage
+from mlxq_api.http.callers import caller_of
 from mlxq_api.http.description import takes
 from mlxq_api.http.errors import PlainJson, invalid_parameter
 from mlxq_api.http.guard import limited
-from mlxq_api.http.sending import token_for
+from mlxq_api.http.sending import claim_of
 
 MAX_FILE = 200 << 20
 _FORM_BYTES = 64 << 10
@@ -53,11 +56,13 @@ def routes(storage: Storage, store: Store) -> APIRouter:
             content: Any = upload.file.file
             digest = await asyncio.to_thread(hashlib.file_digest, content, "sha256")
             body = [digest.hexdigest(), upload.file.filename, upload.seconds]
-            token = await token_for(http, store, body)
+            token = (await claim_of(http, store, body)).token
             record = FileRecord(
                 id=FileRecord.prefix + token,
                 filename=upload.file.filename or "file",
                 purpose=upload.purpose,
+                tenant=caller_of(http).tenant,
+                stamp=await stamp_of(store),
                 expires_at=now() + upload.seconds,
             )
             content.seek(0)
@@ -66,53 +71,64 @@ def routes(storage: Storage, store: Store) -> APIRouter:
 
     @router.get("")
     def list_files(
+        http: Request,
         after: str | None = None,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
         order: Literal["asc", "desc"] = "desc",
         purpose: str | None = None,
     ) -> Response:
         """List the files that have not expired."""
-        files = after_id(storage.files, after, is_newest_first=order == "desc")
+        files = after_id(http, storage.files, after, is_newest_first=order == "desc")
         return listing((f.shown() for f in files if purpose in (None, f.purpose)), limit)
 
     @router.get("/{file_id}")
-    def read_a_file(file_id: str) -> Response:
+    def read_a_file(http: Request, file_id: str) -> Response:
         """Give a file's name, size and expiry."""
-        return PlainJson(found(storage.files, file_id).shown())
+        return PlainJson(found(http, storage.files, file_id).shown())
 
     @router.get("/{file_id}/content")
-    def download_a_file(file_id: str) -> Response:
+    def download_a_file(http: Request, file_id: str) -> Response:
         """Give a file's bytes."""
-        path = storage.files.folder(found(storage.files, file_id).id) / CONTENT
+        path = storage.files.folder(found(http, storage.files, file_id).id) / CONTENT
         return FileResponse(
             path, media_type="application/octet-stream", filename=f"{file_id}.jsonl"
         )
 
     @router.delete("/{file_id}")
-    def delete_a_file(file_id: str) -> Response:
+    def delete_a_file(http: Request, file_id: str) -> Response:
         """Delete a file. A batch that was made from it goes on."""
-        storage.files.remove(found(storage.files, file_id).id)
+        storage.files.remove(found(http, storage.files, file_id).id)
         return PlainJson({"id": file_id, "object": "file", "deleted": True})
 
     return router
 
 
-def found(records: Records[R], record_id: str, param: str | None = None) -> R:
-    if record := records.read(record_id):
+async def stamp_of(store: Store) -> float:
+    """Return the time by Redis's clock or, while that is away, by this machine's."""
+    with ignoring_outages():
+        return await asyncio.to_thread(store.results.now)
+    return time.time()
+
+
+def found(http: Request, records: Records[R], record_id: str, param: str | None = None) -> R:
+    if (record := records.read(record_id)) and caller_of(http).sees(record.tenant):
         return record
     message = f"there is no {record_id!r:.100}. It has expired, was deleted, or was made "
     message += "through an API with another --files"
     raise ApiError(400 if param else 404, "not_found", f"{param or 'id'}: {message}", param)
 
 
-def after_id(records: Records[R], after: str | None, is_newest_first: bool) -> Iterator[R]:
-    """Return the records that follow an id, which may have been deleted since it was listed."""
+def after_id(
+    http: Request, records: Records[R], after: str | None, is_newest_first: bool
+) -> Iterator[R]:
+    """Return the caller's records after an id, which may have been deleted since it was listed."""
     ids = records.ids()
     if after:
         if not records.id_pattern.fullmatch(after):
             raise ApiError(400, "not_found", "after: it is not an id from this list", "after")
         ids = [each for each in ids if (each < after if is_newest_first else each > after)]
-    return filter(None, map(records.read, reversed(ids) if is_newest_first else ids))
+    live = filter(None, map(records.read, reversed(ids) if is_newest_first else ids))
+    return (record for record in live if caller_of(http).sees(record.tenant))
 
 
 def listing(items: Iterator[dict[str, Any]], limit: int) -> Response:

@@ -1,5 +1,6 @@
 """Decides who may send a request, and limits its size."""
 
+import asyncio
 import json
 import secrets
 from typing import Any
@@ -10,38 +11,65 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mlxq.openai_format.errors import ApiError
-from mlxq_api.http.errors import response_to
+from mlxq.store.retry import REDIS_ERRORS, ignoring_outages
+from mlxq.store.tenants.keys import ApiKeys, is_key
+from mlxq_api.http.callers import Caller
+from mlxq_api.http.errors import no_redis, response_to
 from mlxq_api.network import is_loopback
 
 MAX_BODY = 16 << 20
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, key: str | None) -> None:
+    """It leaves the caller in the request's state, where `caller_of` finds it."""
+
+    def __init__(
+        self, app: ASGIApp, operator_key: str | None, keys: ApiKeys, has_keys: bool
+    ) -> None:
         self._app = app
-        self._key = key
+        self._operator_key = operator_key
+        self._keys = keys
+        self._has_keys = has_keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_guarded = scope["type"] == "http" and scope["path"] != "/health"
-        refusal = self._refusal(Headers(scope=scope)) if is_guarded else None
-        await (response_to(refusal) if refusal else self._app)(scope, receive, send)
+        app = self._app
+        if scope["type"] == "http" and scope["path"] != "/health":
+            try:
+                scope.setdefault("state", {})["caller"] = await self._caller(Headers(scope=scope))
+            except ApiError as refusal:
+                app = response_to(refusal)
+            except REDIS_ERRORS:
+                app = response_to(no_redis())
+        await app(scope, receive, send)
 
-    def _refusal(self, headers: Headers) -> ApiError | None:
+    async def _caller(self, headers: Headers) -> Caller:
         host, origin = headers.get("host", ""), headers.get("origin")
         if origin is not None and origin.partition("://")[2] != host:
-            return ApiError(
-                403, "foreign_origin", "a web page of another origin may not call this API"
-            )
-        if self._key is None:
-            # A page can point its own name at 127.0.0.1, and would then be of the same origin.
-            if is_loopback(_name_in(host)):
-                return None
-            return ApiError(403, "foreign_host", "without MLXQ_API_KEY, call it as localhost")
+            message = "a web page of another origin may not call this API"
+            raise ApiError(403, "foreign_origin", message)
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        is_right = secrets.compare_digest(given.strip().encode("latin-1"), self._key.encode())
-        if scheme.lower() == "bearer" and is_right:
-            return None
-        return ApiError(401, "invalid_api_key", "send the API's key as `Authorization: Bearer KEY`")
+        given = given.strip() if scheme.lower() == "bearer" else ""
+        if self._operator_key and secrets.compare_digest(
+            given.encode("latin-1"), self._operator_key.encode()
+        ):
+            return Caller()
+        if is_key(given):
+            if key := await asyncio.to_thread(self._keys.find, given):
+                return Caller(key)
+            raise ApiError(401, "invalid_api_key", "this key is unknown, or has been revoked")
+        if self._operator_key or await self._needs_key():
+            message = "send an API key as `Authorization: Bearer KEY`"
+            raise ApiError(401, "invalid_api_key", message)
+        # A page can point its own name at 127.0.0.1, and would then be of the same origin.
+        if not is_loopback(_name_in(host)):
+            raise ApiError(403, "foreign_host", "without MLXQ_API_KEY, call it as localhost")
+        return Caller()
+
+    async def _needs_key(self) -> bool:
+        """Once there are keys, a tenant must not become the operator by leaving its own out."""
+        with ignoring_outages():
+            self._has_keys = self._has_keys or await asyncio.to_thread(self._keys.exist)
+        return self._has_keys
 
 
 def limited(request: Request, most: int, framing: int = 0) -> Request:

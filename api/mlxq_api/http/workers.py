@@ -54,12 +54,22 @@ class LiveWorkers:
             raise ApiError(404, "model_not_found", message, "model")
         raise ApiError(503, "no_worker", "no worker is running for this model; start `mlxq worker`")
 
-    async def watch(self, name: str) -> None:
-        """Raise once the name has had no worker for a while."""
+    async def has_default(self, task: str) -> bool:
+        reports = await self.live(FRESH_SECONDS)
+        return any(report.task == task and not report.named_only for report in reports)
+
+    async def watch(self, name: str | None, task: str) -> None:
+        """Raise once the name, or else the default's place, has had no worker for a while."""
+
+        def serves(report: Report) -> bool:
+            if name:
+                return name in report.names
+            return report.task in (task, "") and not report.named_only
+
         seen = time.monotonic()
         while time.monotonic() - seen < PATIENCE_SECONDS:
             await asyncio.sleep(1)
             with ignoring_outages():
-                if any(name in report.names for report in await self.live(FRESH_SECONDS)):
+                if any(map(serves, await self.live(FRESH_SECONDS))):
                     seen = time.monotonic()
         raise ApiError(503, "no_worker", "the worker or Redis went away before the job had ended")

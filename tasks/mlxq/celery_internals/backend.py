@@ -10,13 +10,12 @@ from functools import cached_property
 from typing import Any
 
 from celery import states
-from celery.app.task import Context
 from celery.backends.redis import CHORD_PART_RETURN_LUA, RedisBackend, SentinelBackend
 from celery.exceptions import ChordError, TaskRevokedError
 from celery.result import ResultSet
 from redis import ConnectionPool
 
-from mlxq.celery_internals.calls import bounded_pool
+from mlxq.celery_internals.calls import bounded_pool, end_chain
 from mlxq.celery_internals.full_redis import EVEN_IF_FULL, write_even_if_full
 from mlxq.celery_internals.transport import current_outbox
 from mlxq.settings import RESULT_SECONDS
@@ -91,26 +90,7 @@ class Backend(RedisBackend):  # type: ignore[misc]
         store_result: bool = True,
         state: str = states.FAILURE,
     ) -> None:
-        """End every task in the rest of a chain.
-
-        Celery's own method leaves the members of a group PENDING. Nor does it tell a chord about a
-        task that has been marked already, by a revoke or by a worker that then died.
-        """
-
-        def end(link: Any, tells_chord: bool) -> None:
-            options, kind = link.get("options", {}), link.get("subtask_type")
-            context = Context(options, id=options.get("task_id"), group=options.get("group_id"))
-            if store_result and context.id and kind != "group":
-                self.store_result(context.id, exc, state, traceback, context)
-            if tells_chord and context.chord and kind in (None, "chord"):
-                self.on_chord_part_return(context, state, exc)
-            for name in ("tasks", "header", "body") if kind else ():
-                inner = link["kwargs"].get(name) or []
-                for member in [inner] if isinstance(inner, dict) else inner:
-                    end(member, tells_chord and name != "header")
-
-        for link in chain or ():
-            end(link, tells_chord=True)
+        end_chain(self, chain, exc, state, store_result)
 
     def _store_result(
         self,

@@ -21,6 +21,17 @@ CELERY_HEADERS = {
 """The headers of a message that are Celery's own."""
 
 
+_REPLACE_PART = """
+if redis.call('TYPE', KEYS[1]).ok == 'list' then
+  redis.call('LINSERT', KEYS[1], 'AFTER', ARGV[1], ARGV[2])
+  redis.call('LREM', KEYS[1], 1, ARGV[1])
+elseif ARGV[1] ~= ARGV[2] and redis.call('ZSCORE', KEYS[1], ARGV[1]) then
+  redis.call('ZADD', KEYS[1], ARGV[3], ARGV[2])
+  redis.call('ZREM', KEYS[1], ARGV[1])
+end
+"""
+
+
 class _BlockingSentinelPool(SentinelConnectionPool, BlockingConnectionPool):
     pass
 
@@ -47,6 +58,16 @@ def custom_headers(headers: dict[str, Any]) -> dict[str, Any]:
     """Return the headers that are neither Celery's nor mlxq's, such as a trace's."""
     others = (name for name in headers if name not in CELERY_HEADERS)
     return {name: headers[name] for name in others if not name.startswith("mlxq_")}
+
+
+def stamps_in(headers: dict[str, Any] | list[str] | None) -> dict[str, Any] | None:
+    """Return the stamps that a revoke names. The command line gives them as key=value."""
+    if not isinstance(headers, list):
+        return headers
+    stamps: dict[str, Any] = {}
+    for header, _, value in (pair.partition("=") for pair in headers):
+        stamps.setdefault(header, []).append(value)
+    return stamps
 
 
 class SettingsWithoutVariables(Settings):  # type: ignore[misc]
@@ -125,9 +146,39 @@ def send_next(app: Celery, request: Any, value: Any, **options: Any) -> None:
         app.signature(link).apply_async((value,), chain=rest, **options)
 
 
-def revoke_chain(app: Celery, chain: list[Any]) -> None:
-    """Mark the tasks that have yet to be sent as revoked, and tell any chord that waits for one."""
-    app.backend._fail_chain(chain, TaskRevokedError("revoked"), state=states.REVOKED)
+def end_chain(backend: Any, chain: Any, error: Exception, state: str, stores: bool = True) -> None:
+    """End every task in the rest of a chain, and tell any chord that waits for one.
+
+    Celery has a method for this only from 5.7 on, which leaves the members of a group PENDING. Nor
+    does it tell a chord about a task that has been marked already, by a revoke or by a worker that
+    then died.
+    """
+
+    def end(link: Any, tells_chord: bool) -> None:
+        options, kind = link.get("options", {}), link.get("subtask_type")
+        context = Context(options, id=options.get("task_id"), group=options.get("group_id"))
+        if stores and context.id and kind != "group":
+            backend.store_result(context.id, error, state, request=context)
+        if tells_chord and context.chord and kind in (None, "chord"):
+            backend.on_chord_part_return(context, state, error)
+        for name in ("tasks", "header", "body") if kind else ():
+            inner = link["kwargs"].get(name) or []
+            for member in [inner] if isinstance(inner, dict) else inner:
+                end(member, tells_chord and name != "header")
+
+    for link in chain or ():
+        end(link, tells_chord=True)
+
+
+def blank_chord_part(backend: Any, group: str, job_id: str) -> None:
+    """Put a revoke in place of the copy of a job's result that its unfinished chord holds."""
+    key, client = backend.get_key_for_group(group, ".j"), backend.client
+    error = backend.encode_result(TaskRevokedError("revoked"), states.REVOKED)
+    blank = backend.encode([1, job_id, states.REVOKED, error])
+    is_ordered = client.type(key) == b"zset"
+    parts = client.zscan_iter(key) if is_ordered else ((p, 0) for p in client.lrange(key, 0, -1))
+    for part, place in [each for each in parts if backend.decode(each[0])[1] == job_id]:
+        client.eval(_REPLACE_PART, 1, key, part, blank, place)
 
 
 def result_prefix(backend: Any) -> str | None:

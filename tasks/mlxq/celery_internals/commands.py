@@ -7,6 +7,8 @@ from typing import Any
 from celery.utils.functional import maybe_list
 from celery.worker.control import control_command, inspect_command, nok, ok
 
+from mlxq.celery_internals.calls import stamps_in
+
 
 @dataclass
 class Commands:
@@ -41,11 +43,7 @@ class Commands:
         self, state: Any, headers: dict[str, Any] | list[str], **_: Any
     ) -> Any:
         """Stop the jobs that carry any of these stamps, wherever they are."""
-        if isinstance(headers, list):  # The command line gives them as key=value.
-            pairs, headers = [pair.partition("=") for pair in headers], {}
-            for header, _equals, value in pairs:
-                headers.setdefault(header, []).append(value)
-        self.on_revoke([], headers)
+        self.on_revoke([], stamps_in(headers))
         return ok(f"headers {headers} flagged as revoked")
 
     def add_consumer(self, state: Any, queue: str, **_: Any) -> Any:

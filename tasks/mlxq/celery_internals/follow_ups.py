@@ -29,8 +29,8 @@ def name_children(request: Any, delivery: str) -> list[str]:
 
 def collect(app: Celery, request: Any, state: str, value: Any, outbox: Outbox) -> Outbox:
     """Do what Celery does when a task ends, but send nothing yet. It is safe to repeat."""
-    outbox = Outbox(outbox.delivery, outbox.headers)
-    if not (_has_follow_ups(request) or _is_relayed(app, request)):
+    outbox = Outbox(outbox.delivery, outbox.headers, outbox.shows_text)
+    if not are_due(app, request):
         return outbox
     request = copy.deepcopy(request)  # Celery changes signatures as it sends them.
     with collecting(outbox):
@@ -63,6 +63,11 @@ def collect_for_dead_letter(
             value = value if state == states.SUCCESS else app.backend.exception_to_python(value)
             app.backend.on_chord_part_return(request, state, value)
     return outbox
+
+
+def are_due(app: Celery, request: Any) -> bool:
+    """Return whether any task needs this job's ending."""
+    return _has_follow_ups(request) or _is_relayed(app, request)
 
 
 def _has_follow_ups(request: Any) -> bool:

@@ -44,8 +44,12 @@ class AsyncHandle(Generic[T]):
         await self._core.revoke(self.id)
 
     async def forget(self) -> None:
-        """Free an ended job's result before it expires."""
+        """Free the job's result before it expires."""
         await self._core.forget(self.id)
+
+    async def erase(self) -> None:
+        """Stop the job, and erase its prompt and its answer from every place that has them."""
+        await self._core.erase(self.id)
 
 
 class AsyncClient(BaseClient):
@@ -182,11 +186,18 @@ class AsyncClient(BaseClient):
     def job(self, job_id: str) -> AsyncHandle[Result]: ...
     def job(self, job_id: str, schema: Schema = None) -> AsyncHandle[Any]:
         """Return the handle of a job that was sent earlier."""
-        return AsyncHandle(self._core, job_id, schema)
+        return AsyncHandle(self._core.for_given_ids(), job_id, schema)
 
-    async def revoke(self, job: Any) -> None:
-        """Stop a job by id or handle, or a whole chain or chord by Celery's result for it."""
-        await self._core.revoke(job)
+    async def revoke(self, job: Any = None, *, tenant: str | None = None) -> None:
+        """Stop a job by id or handle, or a whole chain or chord by Celery's result for it.
+
+        With `tenant`, stop all of that tenant's jobs that are queued or running now.
+        """
+        await self._core.for_given_ids().revoke(job, tenant)
+
+    async def erase(self, job: Any = None, *, tenant: str | None = None) -> None:
+        """Stop such jobs, and erase their prompts and answers from every place that has them."""
+        await self._core.for_given_ids().erase(job, tenant)
 
     async def close(self) -> None:
         self._core.abandon_awaited()

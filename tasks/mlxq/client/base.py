@@ -7,16 +7,19 @@ from celery.canvas import Signature
 
 from mlxq.celery_internals.task_options import keep_options_when_publishing
 from mlxq.client.core import Core
+from mlxq.client.store import QueueStore
 from mlxq.client.submission import Schema, submission_of
 from mlxq.client.waiting import Waiter
-from mlxq.names import HIDDEN, QUEUE
+from mlxq.names import HIDDEN, HIDDEN_ARGUMENTS, QUEUE, SHOW_HEADER
+from mlxq.plain_celery import store_revokes_and_forgets
 from mlxq.settings import read_settings
-from mlxq.store.connection import app_for_store, celery_app
-from mlxq.store.store import Store
+from mlxq.store.connection import celery_app
 
 WINDOW = 256
 
 T = TypeVar("T")
+
+store_revokes_and_forgets()
 
 
 class BaseClient:
@@ -31,9 +34,8 @@ class BaseClient:
         self._app = (
             redis if isinstance(redis, Celery) else celery_app(read_settings(redis_url=redis))
         )
-        app = app_for_store(self._app)
-        store = Store(app)
-        self._core = Core(store, self._waiter(store), defaults, owns_app=app is not redis)
+        store = QueueStore(self._app)
+        self._core = Core(store, self._waiter(store), defaults, owns_app=store.app is not redis)
         keep_options_when_publishing()
 
     def signature(self, prompt: str | None = None, *, schema: Schema = None, **fields: Any) -> Any:
@@ -42,8 +44,10 @@ class BaseClient:
         job, options = submission_of(given, schema, fields, self._core.defaults)
         kwargs = job.fields()
         options = {name: value for name, value in options.items() if value}
-        if not options.pop("show_prompt", False):
-            options |= {"kwargsrepr": HIDDEN, "argsrepr": "(...)"}
+        if options.pop("show_prompt", False):
+            options["headers"] = options.get("headers", {}) | {SHOW_HEADER: True}
+        else:
+            options |= {"kwargsrepr": HIDDEN, "argsrepr": HIDDEN_ARGUMENTS}
         return Signature(
             job.task,
             kwargs=kwargs,

@@ -43,8 +43,12 @@ class Handle(Generic[T]):
         run_blocking(self._core.revoke(self.id))
 
     def forget(self) -> None:
-        """Free an ended job's result before it expires."""
+        """Free the job's result before it expires."""
         run_blocking(self._core.forget(self.id))
+
+    def erase(self) -> None:
+        """Stop the job, and erase its prompt and its answer from every place that has them."""
+        run_blocking(self._core.erase(self.id))
 
 
 class Client(BaseClient):
@@ -182,11 +186,18 @@ class Client(BaseClient):
     def job(self, job_id: str) -> Handle[Result]: ...
     def job(self, job_id: str, schema: Schema = None) -> Handle[Any]:
         """Return the handle of a job that was sent earlier."""
-        return Handle(self._core, job_id, schema)
+        return Handle(self._core.for_given_ids(), job_id, schema)
 
-    def revoke(self, job: Any) -> None:
-        """Stop a job by id or handle, or a whole chain or chord by Celery's result for it."""
-        run_blocking(self._core.revoke(job))
+    def revoke(self, job: Any = None, *, tenant: str | None = None) -> None:
+        """Stop a job by id or handle, or a whole chain or chord by Celery's result for it.
+
+        With `tenant`, stop all of that tenant's jobs that are queued or running now.
+        """
+        run_blocking(self._core.for_given_ids().revoke(job, tenant))
+
+    def erase(self, job: Any = None, *, tenant: str | None = None) -> None:
+        """Stop such jobs, and erase their prompts and answers from every place that has them."""
+        run_blocking(self._core.for_given_ids().erase(job, tenant))
 
     def close(self) -> None:
         run_blocking(self._core.close())

@@ -6,6 +6,7 @@ run each to its end with no loop.
 
 import asyncio
 import contextlib
+import copy
 import functools
 import itertools
 import logging
@@ -18,14 +19,18 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable,
 from typing import Any
 
 from mlxq.client.question import Question, RoundOptions
+from mlxq.client.store import ClientStore
 from mlxq.client.submission import Input, Schema, ids_of, inputs_of, submission_of, value_of
-from mlxq.client.waiting import ClientStore, Waiter
+from mlxq.client.waiting import Waiter
+from mlxq.client.watch import LossWatch
 from mlxq.errors import JobError
 from mlxq.events import Event, Follower
 from mlxq.job import AnyJob, EmbedJob
 from mlxq.result import Result
 from mlxq.rounds import Driver
+from mlxq.store.records import Terms
 from mlxq.store.retry import ignoring_outages, retry_on_outage
+from mlxq.store.states import JobStatus
 from mlxq.store.store import Progress
 
 log = logging.getLogger(__name__)
@@ -45,6 +50,14 @@ class Core:
         self._waiter = waiter
         self._owns_app = owns_app
         self._awaited: dict[int, Collection[str | Question]] = {}
+        self._has_sent = True
+        self._only_tenant: str | None = None
+
+    def for_given_ids(self) -> "Core":
+        """Return the core for ids that a caller brings. A tenant's client reaches only its own."""
+        core = copy.copy(self)
+        core._has_sent, core._only_tenant = False, self.defaults.get("tenant")  # noqa: SLF001
+        return core
 
     async def submit(self, given: Input | None, schema: Schema, fields: Fields) -> str:
         return await self.send(*submission_of(given, schema, fields, self.defaults))
@@ -52,6 +65,7 @@ class Core:
     async def send(self, job: AnyJob, options: Fields) -> str:
         options = {**options, "headers": _trace_headers() | options.get("headers", {})}
         job_id: str = (chosen_id := options.pop("task_id", None)) or str(uuid.uuid4())
+        options["terms"] = Terms(brief=not chosen_id)
         try:
             await self._waiter.call(lambda: self.store.send(job_id, job, **options))
         except (asyncio.CancelledError, KeyboardInterrupt):
@@ -61,7 +75,9 @@ class Core:
         return job_id
 
     async def state(self, job_id: str) -> str:
-        return (await self._waiter.poll((job_id, None)))[0].state
+        status, _ = await self._waiter.poll((job_id, None))
+        self._require_own(job_id, status)
+        return status.state
 
     async def wait(self, job_id: str, timeout: float | None) -> tuple[Result, bool]:
         """Return the job's result once it has ended, and whether its state is SUCCESS."""
@@ -135,11 +151,14 @@ class Core:
                         raise question.value
                     yield question.value
 
-    async def revoke(self, job: Any) -> None:
-        await self._waiter.call(lambda: self.store.revoke(ids_of(job)))
+    async def revoke(self, job: Any, tenant: str | None = None) -> None:
+        await self._apply(self.store.revoke, self.store.revoke_tenant, job, tenant)
+
+    async def erase(self, job: Any, tenant: str | None = None) -> None:
+        await self._apply(self.store.erase, self.store.erase_tenant, job, tenant)
 
     async def forget(self, *job_ids: str) -> None:
-        for job_id in job_ids:
+        for job_id in await self._own(list(job_ids)):
             await self._waiter.call(functools.partial(self.store.forget, job_id))
 
     def abandon_awaited(self) -> None:
@@ -150,20 +169,48 @@ class Core:
     async def close(self) -> None:
         await self._waiter.close(self.store.app.close if self._owns_app else lambda: None)
 
+    async def _apply(self, to_jobs: Any, to_tenant: Any, job: Any, tenant: str | None) -> None:
+        if (job is None) == (tenant is None):
+            raise ValueError("give either a job or a tenant")
+        if tenant is None:
+            await self._waiter.call(functools.partial(to_jobs, await self._own([*ids_of(job)])))
+        elif self._only_tenant in (None, tenant):
+            await self._waiter.call(functools.partial(to_tenant, tenant))
+        else:
+            raise JobError("invalid_job", "tenant: this client is another tenant's", "tenant")
+
+    async def _own(self, job_ids: list[str]) -> list[str]:
+        if self._only_tenant and job_ids:
+            polled = await self._waiter.call(lambda: self.store.poll([(i, None) for i in job_ids]))
+            for job_id, (status, _) in zip(job_ids, polled, strict=True):
+                self._require_own(job_id, status)
+        return job_ids
+
+    def _require_own(self, job_id: str, status: JobStatus) -> None:
+        """A job that plain Celery has queued has no owner yet, and nothing to show."""
+        has_owner = status.is_ours or status.state not in ("PENDING", "REVOKED")
+        if self._only_tenant and has_owner and status.tenant != self._only_tenant:
+            raise JobError("invalid_job", f"job {job_id} is not this client's tenant's")
+
     async def _polls(
         self, job_id: str, timeout: float | None, follower: Follower | None = None
     ) -> AsyncIterator[Progress]:
         """Yield a job's progress until it has ended. A Redis that is away is waited for."""
-        start, waited = time.monotonic(), 0.0
+        start, waited, watch = time.monotonic(), 0.0, LossWatch(job_id, self._has_sent)
         while True:
             progress, limit = None, None if timeout is None else max(1, timeout - waited)
             with ignoring_outages(), contextlib.suppress(TimeoutError):
                 cursor = job_id, follower.cursor if follower else None
                 progress = await self._waiter.poll(cursor, waited, limit)
             if progress:
+                self._require_own(job_id, status := progress[0])
                 yield progress
-                if progress[0].result:
+                if status.result:
                     return
+                if watch.is_due(status, waited):
+                    check = functools.partial(self.store.why_missing, job_id, status.is_known)
+                    with ignoring_outages(), contextlib.suppress(TimeoutError):
+                        watch.found(await self._waiter.call_within(check, limit), waited)
             waited = time.monotonic() - start
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"job {job_id} has not ended after {timeout} s")

@@ -5,28 +5,17 @@ import contextvars
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from mlxq.job import AnyJob
+from mlxq.client.store import ClientStore
 from mlxq.store.store import Cursor, Progress
 
 POLL_SECONDS = 0.005
 
 T = TypeVar("T")
-
-
-class ClientStore(Protocol):
-    """The part of `Store` that a client uses. mlxq.testing has one that needs no Redis."""
-
-    app: Any
-
-    def send(self, job_id: str, job: AnyJob, **options: Any) -> None: ...
-    def poll(self, cursors: list[Cursor]) -> list[Progress]: ...
-    def revoke(self, job_ids: Iterable[str]) -> None: ...
-    def forget(self, job_id: str) -> None: ...
 
 
 class Waiter:
@@ -44,19 +33,22 @@ class Waiter:
         Raises `TimeoutError` if Redis has not answered within `limit` seconds.
         """
         time.sleep(waited and min(POLL_SECONDS + waited / 50, 0.05))
+        return (await self.call_within(partial(self._store.poll, [cursor]), limit))[0]
+
+    async def call_within(self, call: Callable[[], T], limit: float | None) -> T:
         if limit is None:
-            return self._store.poll([cursor])[0]
-        progress: Future[Progress] = Future()
+            return call()
+        value: Future[T] = Future()
 
-        def poll() -> None:
+        def run() -> None:
             try:
-                progress.set_result(self._store.poll([cursor])[0])
+                value.set_result(call())
             except Exception as error:
-                progress.set_exception(error)
+                value.set_exception(error)
 
-        # A thread for each poll, unlike a pool, survives a fork and never holds up an exit.
-        threading.Thread(target=poll, daemon=True).start()
-        return progress.result(limit)
+        # A thread for each call, unlike a pool, survives a fork and never holds up an exit.
+        threading.Thread(target=run, daemon=True).start()
+        return value.result(limit)
 
     def detach(self, call: Callable[[], None]) -> None:
         """Make a call whose outcome nobody needs. A frozen Redis holds up the caller for 1 s."""
@@ -90,6 +82,9 @@ class AsyncWaiter(Waiter):
         if loop not in self._pollers:
             self._pollers[loop] = loop.create_task(self._poll_together(loop))
         return await asyncio.wait_for(future, limit)
+
+    async def call_within(self, call: Callable[[], T], limit: float | None) -> T:
+        return await asyncio.wait_for(self.call(call), limit)
 
     def detach(self, call: Callable[[], None]) -> None:
         self._threads.submit(call)

@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, Field, model_validator
 
 from mlxq.errors import JobError
-from mlxq.job import MAX_TENANT_LENGTH, EmbedJob, Job
+from mlxq.job import EmbedJob, Job
+from mlxq.names import MAX_TENANT_LENGTH
 
 BUDGETS = (
     *("thinking_budget", "thinking_token_budget"),

@@ -38,12 +38,18 @@ def whole_reply(
     return reply_to(request, model, token).whole(results)
 
 
+def reply_id(request: Request, token: str) -> str:
+    """A reply with embeddings shows none, so only the log has it."""
+    starts = {ChatBody: "chatcmpl-", CompletionBody: "cmpl-", EmbeddingsBody: "embd-"}
+    return starts.get(type(request.body), "resp_") + token
+
+
 def reply_to(request: Request, model: str, token: str | None = None) -> Reply:
     """The reply's id is made from `token`, if there is one."""
     token = token or uuid.uuid4().hex
     match request.body:
         case ChatBody() as body:
-            return ChatReply(body, model, f"chatcmpl-{token}")
+            return ChatReply(body, model, reply_id(request, token))
         case CompletionBody() as body:
-            return CompletionReply(body, model, f"cmpl-{token}")
+            return CompletionReply(body, model, reply_id(request, token))
     return ResponseReply(request, model, token)

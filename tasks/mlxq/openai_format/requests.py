@@ -41,6 +41,15 @@ def route_of(url: Any, parameter: str = "url") -> str:
     return route
 
 
+def as_tenant(given: Any, tenant: str | None) -> Any:
+    """Return a request's body, or a job's fields, with the tenant of its key."""
+    if tenant is None or not isinstance(given, dict):
+        return given
+    if given.get("tenant") not in (None, tenant):
+        raise refusal("tenant", "the API key belongs to another tenant; leave it out")
+    return given | {"tenant": tenant}
+
+
 def read_request(route: str, given: Any) -> Request:
     """Raises a `JobError` whose `field` is the parameter that cannot be honoured."""
     if not isinstance(given, dict):
@@ -62,6 +71,7 @@ def read_request(route: str, given: Any) -> Request:
         job = body.job_type.parse(prompt | fields, names)
         if not jobs and each * len(prompts) > 1:
             _check_total_size(each, prompts, fields)
+        job.require_sendable()
         seed = getattr(job, "seed", None)
         seeds = [{} if seed is None else {"seed": (seed + i) % 2**64} for i in range(each)]
         jobs += [job.model_copy(update=own) for own in seeds]

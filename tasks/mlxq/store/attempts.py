@@ -2,16 +2,21 @@
 
 import json
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from celery import states
+from celery.exceptions import TaskRevokedError
 
-from mlxq.store.database import decoded
+from mlxq.result import Result
+from mlxq.store.database import decoded, for_lua
+from mlxq.store.message import name_in
 from mlxq.store.round_trips import SharedScript
 from mlxq.store.states import JobState, JobStates
+from mlxq.store.tenants.usage import counted
 
 Mode = Literal["batch", "alone"]
 """Whether an attempt shares the engine with other jobs, or runs in isolation."""
@@ -32,8 +37,19 @@ class AlreadyEnded(Exception):
         self.ending = ending
 
 
+class Erased(Exception):
+    """The job has been erased, so its ending may hold none of its text."""
+
+
+class IdTaken(Exception):
+    """The id belongs to another tenant's job, whose state this message may not touch."""
+
+
 class LeaseLost(Exception):
     """The message has gone back to the queue, and the job belongs to another attempt."""
+
+
+_REFUSALS = {b"revoked": Revoked, b"erased": Erased, b"taken": IdTaken}
 
 
 class Attempts:
@@ -42,13 +58,22 @@ class Attempts:
     def __init__(self, job_states: JobStates) -> None:
         self.states = job_states
         self.withdraw = job_states.db.script("withdraw")
-        self._swap = SharedScript(job_states.db.script("swap"))
+        self._swap = SharedScript(job_states.db.script("records", "swap"))
+        self._restore = job_states.db.script("restore")
+        self._recording = threading.Lock()
+        self.acked: list[str] = []
+        """The jobs whose messages have been acked, until their records say so."""
         self._watched: deque[tuple[float, str, bytes]] = deque(maxlen=WATCHED_JOBS)
 
-    def swap(self, job_id: str, key: str, stop_keys: Iterable[str], *arguments: Any) -> Any:
+    def swap(self, key: str, stop_keys: Iterable[str], *arguments: Any) -> Any:
         """Call swap.lua on the state under `key`."""
-        own = (self.states.db.key(kind, job_id) for kind in ("attempts", "sent", "partial"))
-        return self._swap([key, *own, *stop_keys], arguments)
+        return self._swap([*self.states.records.script_keys, key, *stop_keys], arguments)
+
+    def record_acks(self) -> None:
+        with self._recording:
+            while job_ids := self.acked[:WATCHED_JOBS]:
+                self.states.records.mark_acked(job_ids)
+                del self.acked[: len(job_ids)]
 
     def find_revoked(self, records: list["AttemptRecord"]) -> list[bool]:
         """Return, for each attempt, whether a revoke of its job has been stored."""
@@ -74,7 +99,8 @@ class Attempts:
         stored: Any = self.states.db.redis.mget(keys) if keys else []
         for (job_id, ours), key, found in zip(watched.items(), keys, stored, strict=True):
             if found != ours and self.states.decode(found).is_revoke_notice:
-                self.swap(job_id, key, (), found, ours, self.states.result_seconds, "")
+                record = self.states.db.key("job", job_id)
+                self._restore([key, record], [found, ours, self.states.result_seconds])
 
 
 class AttemptRecord:
@@ -103,19 +129,34 @@ class AttemptRecord:
         """Store STARTED and record this attempt. Return the modes of earlier ones that crashed."""
         started = JobState(states.STARTED, {"hostname": hostname, "pid": os.getpid()}, self._id)
         self._started = self._states.encode(self._request, started)
-        return self._swap(self._started, True, "", self._id, mode, self._states.revoke_seconds)
+        return self._swap(self._started, True, "", mode=mode)
 
-    def prepare_ending(self, ending: JobState, children: Iterable[str] = ()) -> Callable[[], None]:
+    def prepare_ending(
+        self,
+        ending: JobState,
+        result: Result,
+        children: Iterable[str] = (),
+        has_follow_ups: bool = False,
+        has_no_text: bool = False,
+    ) -> Callable[[], None]:
         """Return the call that stores an ending. Each repeat of it writes the same bytes."""
-        encoded = self._states.encode(self._request, ending, children)
+        request = self._request
+        encoded = self._states.encode(request, ending, children)
         is_revoke = ending.name == states.REVOKED
         # The app's own workers can write over a revoked job's state, so its result is copied.
         partial = json.dumps(ending.value.args[1], default=str) if is_revoke else ""
+        marks = {"follows": int(has_follow_ups), "chord": request.chord and request.group}
+        facts = counted(result, is_revoke) | {
+            "state": ending.name,
+            "delivery": ending.delivery,
+            "marks": {name: value for name, value in marks.items() if value},
+            "has_no_text": has_no_text,
+        }
 
         def store() -> None:
-            self._swap(encoded, not is_revoke, partial)
-            if is_revoke and not self._request.ignore_result:
-                self._attempts.watch_revoked(self._request.id, encoded)
+            self._swap(encoded, not is_revoke, partial, ending=facts)
+            if is_revoke and not request.ignore_result:
+                self._attempts.watch_revoked(request.id, encoded)
 
         return store
 
@@ -126,17 +167,30 @@ class AttemptRecord:
             self._attempts.withdraw(keys, [self._started, *([] if counts_as_crash else [self._id])])
             self.seen = self._started = b""
 
-    def _swap(self, new: bytes, yields_to_revoke: bool, *more: Any) -> list[Mode]:
-        stop_keys = self.stop_keys if yields_to_revoke else ()
+    def _swap(self, new: bytes, yields_to_revoke: bool, partial: str, **more: Any) -> list[Mode]:
+        request, stop_keys = self._request, self.stop_keys if yields_to_revoke else ()
+        job = {
+            "id": request.id,
+            "attempt": self._id,
+            "message": request.get("message_tag") or "",
+            "seconds": self._seconds,
+            "revoke_seconds": self._states.revoke_seconds,
+            # A message that cannot be read may be any tenant's.
+            **({} if request.kwargs is None else {"tenant": name_in(request) or ""}),
+        }
         while True:
-            verdict, *rest = self._attempts.swap(
-                self._request.id, self.key, stop_keys, self.seen, new, self._seconds, *more
-            )
+            arguments = self.seen, new, partial, for_lua(job | more)
+            verdict, *rest = self._attempts.swap(self.key, stop_keys, *arguments)
             if verdict == b"done":
                 self.seen, self.seconds_since_sent = new, float(rest[1])
                 return list(decoded(rest[0]))
-            if verdict == b"revoked":
-                raise Revoked
+            if refusal := _REFUSALS.get(verdict):
+                raise refusal
+            if verdict == b"freed":
+                state, delivery = decoded(rest)
+                # The follow-ups cannot have their input any more, and must not wait for it.
+                gone = JobState(states.REVOKED, TaskRevokedError("its result is gone"), delivery)
+                raise AlreadyEnded(gone if delivery else JobState(state))
             found = self._states.decode(rest[0])
             if found.name in states.READY_STATES and not found.is_revoke_notice:
                 raise AlreadyEnded(found)

@@ -58,7 +58,8 @@ _OLD_NAMES = {
     "result_expires": "TASK_RESULT_EXPIRES",
     "task_routes": "ROUTES",
     "task_queues": "QUEUES",
-    "task_default_queue": "DEFAULT_QUEUE",
+    **{n: n.removeprefix("task_").upper() for n in SHARED if n.startswith("task_default_")},
+    "task_inherit_parent_priority": "INHERIT_PARENT_PRIORITY",
 }
 
 
@@ -130,7 +131,7 @@ def _task_options(app: Celery) -> dict[str, Any]:
 def _spellings(name: str) -> list[str]:
     """Return a setting's names: Celery's own, Django's, and the one from before Celery 4."""
     names = [name, f"CELERY_{name.upper()}"]
-    if name.startswith("broker_"):
+    if name.startswith("broker_") or name in ("control_exchange", "enable_utc"):
         names.append(name.upper())
     if name in _OLD_NAMES:
         names.append(f"CELERY_{_OLD_NAMES[name]}")

@@ -1,5 +1,6 @@
 """Connects to Redis with the web app's settings, and explains a failure to connect."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -24,6 +25,7 @@ from mlxq.store.urls import checked, without_secrets
 DEFAULT_URL = "redis://localhost:6379/0"
 CONNECT_SECONDS = 5
 REPLY_SECONDS = 10
+OLDEST_REDIS = (6, 2)
 
 _OF_SENTINELS = ("master_name", "sentinel_kwargs", "min_other_sentinels")
 
@@ -127,6 +129,14 @@ def check_connection(app: Celery) -> None:
 
 def _check_scripts(db: Database, url: str) -> None:
     """mlxq's scripts find most of their keys as they run, so they cannot declare them."""
+    with contextlib.suppress(ResponseError):  # A hosted Redis may refuse the command.
+        info: Any = db.redis.info("server")
+        version = str(info.get("redis_version", ""))
+        if () < tuple(map(int, re.findall(r"\d+", version))) < OLDEST_REDIS:
+            raise SetupError(
+                f"the Redis at {without_secrets(url)} is version {version}, and mlxq needs "
+                f"{'.'.join(map(str, OLDEST_REDIS))} or later, or Valkey"
+            )
     try:
         db.script("probe")([db.key("live")])
     except ResponseError as error:

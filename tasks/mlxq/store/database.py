@@ -1,5 +1,6 @@
 """One Redis database as mlxq uses it: the names of its keys, its scripts and its replies."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from importlib.resources import files
@@ -10,8 +11,10 @@ from redis.commands.core import Script
 
 from mlxq.celery_internals.full_redis import EVEN_IF_FULL
 
-_SharedKind = Literal["workers", "live", "unacked", "takers", "waiting", "idempotency"]
-KeyKind = _SharedKind | Literal["stop", "stamp", "sent", "attempts", "ignored", "partial", "stream"]
+_OfWorkers = Literal["workers", "live", "holders", "unacked", "takers", "waiting", "folders"]
+_OfTenants = Literal["tenant", "tenants", "usage", "keys", "idempotency"]
+_OfJobs = Literal["job", "stop", "stamp", "sent", "attempts", "ignored", "partial", "stream"]
+KeyKind = _OfWorkers | _OfTenants | _OfJobs
 """docs/stability.md says what each kind of key holds, and when it expires."""
 
 
@@ -51,6 +54,11 @@ def decoded(reply: Any) -> Any:
     if isinstance(reply, list | tuple):
         return [decoded(item) for item in reply]
     return reply.decode(errors="replace") if isinstance(reply, bytes) else reply
+
+
+def digest(data: bytes) -> str:
+    """Return what `redis.sha1hex` gives in a script."""
+    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
 
 
 def for_lua(value: Any) -> bytes:

@@ -37,22 +37,6 @@ def has_no_room(db: Database) -> bool:
     return bool(info.get("maxmemory_policy") == "noeviction" and 0 < limit <= used)
 
 
-def shared_queue_problem(workers: list[Report]) -> str | None:
-    """Return a sentence if a job that names no model can go to any of several models."""
-    by_task: dict[str, set[str]] = {}
-    for worker in (each for each in workers if each.task and not each.named_only):
-        is_plain = worker.model in ("", worker.name)
-        shown = worker.name if is_plain else f"{worker.name} ({worker.model})"
-        by_task.setdefault(worker.task, set()).add(shown)
-    if len(readers := max(by_task.values(), key=len, default=set())) < 2:
-        return None
-    return (
-        f"workers of different models share the queue {QUEUE}: {', '.join(sorted(readers))}. A job "
-        "that names no model may go to any of them. Give each model its own --name, and start "
-        "those that should not take such jobs with --named-only"
-    )
-
-
 def wiring_of(store: Store) -> dict[str, str]:
     """Return the settings that a producer and a worker must share, besides their servers."""
     options = store.app.conf.broker_transport_options

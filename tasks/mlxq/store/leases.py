@@ -11,12 +11,12 @@ from typing import Any
 
 from mlxq.store.broker import Broker
 from mlxq.store.database import decoded, for_lua
+from mlxq.store.dead_letters import DEAD_BYTES, DEAD_ENTRIES, DEAD_SECONDS
+from mlxq.store.message import name_in
 from mlxq.store.round_trips import SharedScript
 
 TAKE_BYTES = 8 << 20
 """One call takes no more after this many bytes, so that Redis is never busy for long."""
-DEAD_ENTRIES = 1000
-DEAD_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -130,17 +130,18 @@ class Leases:
         """Requeue now those of these jobs that are scheduled."""
         self._wake(self._keys, [self._db.key("unacked", "eta", ""), for_lua(job_ids)])
 
-    def dead_letter(self, lease: Lease, reason: str, job_id: str | None, sent: SentWithAck) -> None:
+    def dead_letter(self, lease: Lease, reason: str, request: Any, sent: SentWithAck) -> None:
         entry = {
             "version": 1,
             "time": self.now(),
             "queue": lease.queue,
-            "id": job_id,
+            "id": request and request.id,
+            "tenant": name_in(request),
             "reason": reason,
             "size": len(lease.message),
             "message": lease.message[:DEAD_BYTES].decode(errors="backslashreplace"),
         }
-        letter = self._broker.dead_key, json.dumps(entry), DEAD_ENTRIES
+        letter = self._broker.dead_key, json.dumps(entry), DEAD_ENTRIES, DEAD_SECONDS
         self._end(lease, "dead_letter", *letter, *sent.arguments())
 
     def abandon(self, lease: Lease) -> None:

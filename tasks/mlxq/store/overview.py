@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from mlxq.names import QUEUE, TASKS, queue_of, queue_of_task
-from mlxq.store.diagnosis import FULL, has_no_room, shared_queue_problem
+from mlxq.store.diagnosis import FULL, has_no_room
 from mlxq.store.store import Store
-from mlxq.store.workers import Report
+from mlxq.store.workers import Report, waiting_notice
 
 
 class QueueState(BaseModel):
@@ -53,7 +53,7 @@ def read_overview(store: Store, scans_for_queues: bool) -> Overview:
         pipeline.lrange(broker.dead_key, 0, 2)
         held, scheduled, dead, latest = pipeline.execute()
     shown = [{k: v for k, v in json.loads(entry).items() if k != "message"} for entry in latest]
-    problems = shared_queue_problem(workers), FULL if has_no_room(broker.db) else None
+    problems = *map(waiting_notice, workers), FULL if has_no_room(broker.db) else None
     return Overview(
         workers=workers,
         queues=queues,

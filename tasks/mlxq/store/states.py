@@ -8,7 +8,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, get_args
 
 from celery import states
@@ -22,12 +22,13 @@ from mlxq.errors import Code, JobError
 from mlxq.result import Error, Result
 from mlxq.settings import RESULT_SECONDS
 from mlxq.store.database import Database, decoded, for_lua
+from mlxq.store.records import JobRecords
 from mlxq.store.workers import WorkerRegister
 
 REVOKE_BATCH = 1000
 """How many revokes one call stores, or one broadcast carries."""
 
-_DELIVERY = "mlxq_delivery"
+_DELIVERY, _FACTS = "mlxq_delivery", "mlxq_result"
 _EXCEPTIONS = {
     "timeout": TimeLimitExceeded,
     "engine_error": RuntimeError,
@@ -43,6 +44,8 @@ class JobState:
     value: Any = None
     delivery: str | None = None
     """The message that ended the job. Only that message sends the job's follow-ups."""
+    facts: dict[str, Any] | None = None
+    """A failure's result, without its text. Logs get the exception whole, so it is kept apart."""
 
     @property
     def is_revoke_notice(self) -> bool:
@@ -53,7 +56,8 @@ class JobState:
     def of(cls, result: Result, delivery: str, returns_errors: bool = False) -> Self:
         if (error := result.error) and not returns_errors:
             exception = _EXCEPTIONS.get(error.code, ValueError)(error.message, error.code)
-            return cls(states.FAILURE, exception, delivery)
+            facts = result.facts().model_dump() | {"metadata": result.metadata}
+            return cls(states.FAILURE, exception, delivery, facts)
         return cls(states.SUCCESS, result.model_dump(), delivery)
 
     @classmethod
@@ -71,17 +75,24 @@ class JobStatus:
     """False for an id that was never sent, has expired, or was sent by plain Celery and waits."""
     result: Result | None = None
     """Once the job has ended, this is set whatever the ending."""
+    tenant: str | None = None
+    is_ours: bool = True
+    """False unless mlxq has sent the job or a worker has had it. It may be the app's own task."""
+    is_freed: bool = False
+    """Whether its result has been freed or erased."""
+    is_erased: bool = False
 
 
 class JobStates:
     def __init__(self, backend: Any, db: Database, workers: WorkerRegister) -> None:
         self._backend = backend
         self._workers = workers
-        self._revoke, self._mark_sent = db.script("revoke"), db.script("sent")
+        self._revoke, self._read = db.script("records", "revoke"), db.script("records", "read")
         self.db = db
         self.result_seconds: int = backend.expires or 0
         self.revoke_seconds = max(RESULT_SECONDS, self.result_seconds)
         """However briefly results are kept, a revoke has to last while its job is queued."""
+        self.records = JobRecords(db, self.key("?").removesuffix("?"), self.revoke_seconds)
 
     def key(self, job_id: str) -> str:
         """Return Celery's own key for a job's state."""
@@ -100,16 +111,14 @@ class JobStates:
         more = {
             "children": [((child, None), None) for child in children],
             _DELIVERY: state.delivery,
+            **({_FACTS: state.facts} if state.facts else {}),
         }
         return encode_state(self._backend, request, state.name, state.value, more)
 
     def decode(self, stored: bytes | None) -> JobState:
         """An exception stays in its JSON form, so that reading one imports nothing."""
         meta = self._backend.decode(stored) if stored else {"status": states.PENDING}
-        return JobState(meta["status"], meta.get("result"), meta.get(_DELIVERY))
-
-    def mark_sent(self, job_id: str) -> None:
-        self._mark_sent([self.db.key("sent", job_id)], [self.revoke_seconds])
+        return JobState(meta["status"], meta.get("result"), meta.get(_DELIVERY), meta.get(_FACTS))
 
     def revoke(self, job_ids: list[str], stop_keys: Iterable[str] = (), model: str = "") -> None:
         """Store a batch of revokes, and mark as REVOKED those of the jobs that have no state yet.
@@ -127,15 +136,11 @@ class JobStates:
             # Celery reads a plain state even if it compresses its own.
             "notice": json.dumps(self._backend.decode(notice)).split(f'"{blank}"'),
         }
-        key = self.db.key
-        state = self.key(blank).removesuffix(blank)
-        starts = [key("stop", ""), state, key("attempts", ""), key("sent", "")]
-        self._revoke(starts, [for_lua(request)])
+        self._revoke(self.records.script_keys, [for_lua(request)])
 
     def read(self, job_ids: list[str]) -> list[JobStatus]:
-        keys = [key for i in job_ids for key in (*self._keys(i), self.db.key("stop", i))]
-        stored: Any = self.db.redis.mget(keys)
-        return [self._status(i, *stored[4 * n : 4 * n + 4]) for n, i in enumerate(job_ids)]
+        stored = self._read(self.records.script_keys, job_ids)
+        return [self._status(i, *each) for i, each in zip(job_ids, stored, strict=True)]
 
     def read_states(self, job_ids: list[str]) -> list[JobState]:
         """Return each job's stored state. A revoke counts as its ending, since it will be."""
@@ -152,22 +157,34 @@ class JobStates:
             found.append(JobState(states.REVOKED) if is_revoked else state)
         return found
 
-    def forget(self, job_id: str) -> None:
-        self.db.redis.delete(*self._keys(job_id), self.db.key("stream", job_id))
-
-    def _keys(self, job_id: str) -> list[str]:
-        return [self.key(job_id), self.db.key("sent", job_id), self.db.key("partial", job_id)]
-
-    def _status(self, job_id: str, stored: Any, sent: Any, partial: Any, stop: Any) -> JobStatus:
-        if partial:  # One of the app's own workers may have written over the state.
-            return JobStatus(states.REVOKED, True, Result.model_validate_json(partial))
-        if not stored:
-            return JobStatus(states.PENDING, is_known=sent is not None)
+    def _status(self, job_id: str, stored: bytes, partial: bytes, *record: bytes) -> JobStatus:
+        tenant, marks = decoded(record[0]) or None, set(decoded(record[1]).split())
         state = self.decode(stored)
-        if state.name == states.REVOKED or (stop and state.name not in states.READY_STATES):
+        if "erased" in marks:
+            nothing = Result(id=job_id, model="", finish_reason="revoked")
+            status = JobStatus(states.REVOKED, False, nothing)
+        elif partial:  # One of the app's own workers may have written over the state.
+            status = JobStatus(states.REVOKED, True, Result.model_validate_json(partial))
+        elif stored or {"sent", "stop"} <= marks:
+            status = self._status_of(job_id, state, "stop" in marks)
+        else:
+            status = JobStatus(states.PENDING, is_known="sent" in marks)
+        if status.result and tenant:
+            status.result.tenant = tenant
+        is_ours = bool(marks & {"record", "sent"} or partial or state.delivery)
+        is_erased = "erased" in marks
+        is_freed = is_erased or ("ended" in marks and not (stored or partial))
+        return replace(
+            status, tenant=tenant, is_ours=is_ours, is_freed=is_freed, is_erased=is_erased
+        )
+
+    def _status_of(self, job_id: str, state: JobState, is_stopped: bool) -> JobStatus:
+        if state.name == states.REVOKED or (is_stopped and state.name not in states.READY_STATES):
             return JobStatus(states.REVOKED, True, self._partial_result(job_id))
         if state.name not in states.READY_STATES:
             return JobStatus(state.name, True)
+        if state.facts:
+            return JobStatus(state.name, True, Result.model_validate(state.facts))
         if state.name == states.SUCCESS:
             try:
                 return JobStatus(state.name, True, Result.model_validate(state.value))

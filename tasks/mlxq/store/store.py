@@ -13,10 +13,11 @@ from mlxq.celery_internals.calls import result_prefix, send_task
 from mlxq.errors import SetupError
 from mlxq.events import Entry
 from mlxq.job import AnyJob
-from mlxq.names import DIRECT_HEADER, HIDDEN, QUEUE, TASK, queue_of, queue_of_task
+from mlxq.names import DIRECT_HEADER, HIDDEN, QUEUE, SHOW_HEADER, TASK, queue_of, queue_of_task
 from mlxq.store.broadcasts import BoundedControl
 from mlxq.store.broker import Broker
 from mlxq.store.database import Database, decoded
+from mlxq.store.records import Terms
 from mlxq.store.retry import REDIS_ERRORS
 from mlxq.store.states import REVOKE_BATCH, JobStates, JobStatus
 from mlxq.store.streams import read_streams
@@ -67,9 +68,14 @@ class Store:
         job: AnyJob,
         show_prompt: bool = False,
         queue: str = QUEUE,
+        terms: Terms = Terms(),  # noqa: B008 (it is frozen)
         **options: Any,
     ) -> None:
-        """Enqueue a job. `options` are Celery's, such as `priority` and `countdown`."""
+        """Enqueue a job. `options` are Celery's, such as `priority` and `countdown`.
+
+        Raises `JobError` if its id is another tenant's, and `OverLimit` under `terms`.
+        """
+        self.states.records.claim([job_id], job.tenant, terms)
         # The queue of an unknown name may never be read. On the shared one, a worker fails the job.
         if queue == QUEUE and job.model and job.model in self.workers.known_names():
             queue = queue_of(job.model)
@@ -84,11 +90,12 @@ class Store:
             options["now"] = datetime.fromtimestamp(self.broker.db.now(), UTC)
         shown = None if show_prompt else HIDDEN
         headers = {**(options.pop("headers", None) or {}), DIRECT_HEADER: True}
+        headers |= {SHOW_HEADER: True} if show_prompt else {}
         options["callbacks"] = options.pop("link", None)
         options["errbacks"] = options.pop("link_error", None)
         options |= {"kwargs": job.fields(), "kwargsrepr": shown}
         send_task(self.app, job_id, job.task, queue, headers, **options)
-        self.states.mark_sent(job_id)
+        self.states.records.mark_sent(job_id, job.tenant)
 
     def poll(self, cursors: list[Cursor]) -> list[Progress]:
         """Read each job's status, and only then its stream, so that no text follows an ending."""
@@ -108,7 +115,8 @@ class Store:
             log.warning("the revoke is stored, but the app's own workers were not told: %s", error)
 
     def forget(self, job_id: str) -> None:
-        self.states.forget(job_id)
+        """Free a job's result, now or as soon as it has one. No revoke of it is lost."""
+        self.states.records.free(job_id)
 
     def claim(self, idempotency_key: str, value: str) -> str:
         """Store a value under a caller's key, unless it has one. Return the value that stands."""

@@ -7,6 +7,7 @@ from typing import Any
 from celery import Celery, states
 from kombu.utils.json import dumps
 
+from mlxq.names import HIDDEN, HIDDEN_ARGUMENTS
 from mlxq.store.broker import Broker
 from mlxq.store.states import JobState
 
@@ -41,12 +42,20 @@ class EventTopic:
         self._redis.publish(self.name, self.encode(events))
 
 
-def ending_event(ending: JobState) -> TaskEvent:
+def without_text(event: TaskEvent) -> TaskEvent:
+    """Hide Celery's own repr of a job's arguments. A description that the sender gave stays."""
+    hidden = {"args": HIDDEN_ARGUMENTS, "kwargs": HIDDEN}
+    own = {name for name in hidden if not str(event.get(name)).startswith(("{", "(", "["))}
+    return event | {name: shown for name, shown in hidden.items() if name not in own}
+
+
+def ending_event(ending: JobState, shows_text: bool = False) -> TaskEvent:
     """Return the type and the fields of an ending's event. The ending may be another task's."""
     if ending.name == states.SUCCESS:
         match ending.value:
             case {"text": str(text), "finish_reason": reason, "timing": {"total": seconds}}:
-                shown = {"text": text[:SHOWN_CHARACTERS], "finish_reason": reason}
+                shown = {"text": text[:SHOWN_CHARACTERS]} if shows_text else {}
+                shown["finish_reason"] = reason
                 return {"type": "task-succeeded", "result": repr(shown), "runtime": seconds}
         return {"type": "task-succeeded", "result": None, "runtime": None}
     match ending.value:

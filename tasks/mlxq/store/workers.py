@@ -5,12 +5,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mlxq.names import TASK, queue_of_task, queues_of
+from mlxq.names import TASK, queue_of, queue_of_task, queues_of
 from mlxq.settings import RESULT_SECONDS
-from mlxq.store.database import Database, decoded
+from mlxq.store.database import Database, decoded, for_lua
 
 LIVE_SECONDS = 10
 """A worker that has not reported for this long counts as gone."""
+RELAY_SECONDS = 365 * 24 * 3600
 
 
 class Report(BaseModel):
@@ -28,6 +29,8 @@ class Report(BaseModel):
     """A digest of its weights and adapter, once they have loaded."""
     aliases: list[str] = []
     named_only: bool = False
+    waits_for: dict[str, str] = {}
+    """Each queue that it would read but that other weights hold, with a holder's hostname."""
     pid: int = 0
     booted_at: float = 0
     """When the machine started. It tells two machines that have one name apart."""
@@ -47,14 +50,42 @@ class Report(BaseModel):
     @property
     def queues(self) -> list[str]:
         of_task = [queue_of_task(self.task)] if self.task and not self.named_only else []
-        return queues_of(self.names, self.named_only) + of_task
+        queues = queues_of(self.names, not self.is_default) + of_task
+        return [queue for queue in queues if queue not in self.waits_for]
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it takes the jobs that name no model."""
+        return not self.named_only and queue_of_task(self.task) not in self.waits_for
+
+
+def waiting_notice(worker: Report) -> str | None:
+    """Return a sentence if other weights hold a worker's name, an alias or the default's place."""
+    if holder := worker.waits_for.get(queue_of(worker.name)):
+        return (
+            f"{worker.hostname} takes no job, since the name {worker.name} belongs to the other "
+            f"weights of {holder}. It takes over once their last worker has stopped. To run both, "
+            "give it its own --name"
+        )
+    kinds = [f"the alias {name}" for name in worker.aliases if queue_of(name) in worker.waits_for]
+    kinds += ["no model"] * (queue_of_task(worker.task) in worker.waits_for)
+    if not kinds:
+        return None
+    holders = ", ".join(sorted(set(worker.waits_for.values())))
+    return (
+        f"{worker.hostname} takes no job that names {' or '.join(kinds)}, since those go to the "
+        f"other weights of {holders}. It takes over once their last worker has stopped"
+    )
 
 
 def default_names(reports: list[Report], task: str = TASK) -> list[str]:
     """Return the names that may answer a caller who asks for no model."""
     reports = [report for report in reports if report.task in (task, "")]
     shared = [report for report in reports if not report.named_only]
-    return sorted({report.name for report in shared or reports})
+    holders = [report for report in shared if report.task and report.is_default]
+    # One set of weights may have several names.
+    chosen = sorted(holders or shared or reports, key=lambda report: report.name, reverse=True)
+    return sorted({*{report.fingerprint or report.name: report.name for report in chosen}.values()})
 
 
 class WorkerRegister:
@@ -63,6 +94,7 @@ class WorkerRegister:
         self._names, self._live = db.key("workers"), db.key("live")
         self._tasks = db.key("workers", "tasks")
         self._announce, self._report = db.script("announce"), db.script("report")
+        self._hold = db.script("hold")
 
     def announce(self, name: str) -> None:
         """Record a name. It stays known long after its last worker, so a restart fails no job."""
@@ -71,6 +103,33 @@ class WorkerRegister:
     def announce_task(self, task: str) -> None:
         """Record that a worker takes the jobs of this task that name no model."""
         self._announce([self._tasks], [task, RESULT_SECONDS])
+
+    def announce_relay(self, queue: str) -> None:
+        """Record the queue through which an app gets its copies of results."""
+        self._announce([self._db.key("workers", "relays")], [queue, RELAY_SECONDS])
+
+    def relay_queues(self) -> list[str]:
+        return list(decoded(self._db.redis.zrange(self._db.key("workers", "relays"), 0, -1)))
+
+    def hold(
+        self,
+        hostname: str,
+        fingerprint: str,
+        queues: list[str],
+        exited: list[str],
+        may_expire: bool,
+    ) -> dict[str, str]:
+        """Hold queues for a worker's weights, and return those that others hold. See hold.lua."""
+        request = {
+            "hostname": hostname,
+            "fingerprint": fingerprint,
+            "places": queues,
+            "exited": dict.fromkeys(exited, True),
+            "may_expire": may_expire,
+            "seconds": LIVE_SECONDS,
+            "kept_seconds": RESULT_SECONDS,
+        }
+        return dict(decoded(self._hold([self._db.key("holders")], [for_lua(request)])))
 
     def has_served(self, task: str) -> bool:
         return self._db.redis.zscore(self._tasks, task) is not None

@@ -12,8 +12,9 @@ from mlxq.names import TASK, worker_name
 from mlxq.openai_format.errors import ApiError
 from mlxq.openai_format.parameters import refusal
 from mlxq.openai_format.replies import whole_reply
-from mlxq.openai_format.requests import BODIES, Request, read_request, route_of
+from mlxq.openai_format.requests import BODIES, Request, as_tenant, read_request, route_of
 from mlxq.rounds import Rounds
+from mlxq.settings import MAX_JOB_BYTES, require_small
 from mlxq_bulk.answer import Answer, encoded
 from mlxq_bulk.plans.plan import Plan, Task, answer_of
 from mlxq_bulk.rows import Row
@@ -24,8 +25,14 @@ _UNANSWERED = ("revoked", "cut_short")
 """These get no HTTP status. An unfinished answer would get a 200, and pass for a success."""
 
 
+LONGEST_LINE = 2 * MAX_JOB_BYTES
+"""A longer line cannot be a job that fits, so it is not read."""
+
+
 class BatchPlan(Plan):
-    def __init__(self, notices_models: bool = True) -> None:
+    def __init__(self, notices_models: bool = True, tenant: str | None = None) -> None:
+        """With a tenant, every job is that tenant's."""
+        self._tenant = tenant
         self._places: dict[str, str] = {}
         self._notices_models = notices_models
 
@@ -60,7 +67,10 @@ class BatchPlan(Plan):
         return Answer(response, finish_reason=_finish_reason(response["body"]))
 
     def _task(self, row: Row) -> Task:
-        request = _request(*(call := call_of(row)))
+        call = route, body = call_of(row)
+        if row.too_large:
+            require_small(row.too_large)
+        request = _request(route, as_tenant(body, self._tenant))
         is_greedy = all(job.is_greedy for job in request.jobs)
         return Task(json.dumps(call), is_greedy, self._rounds(request))
 

@@ -1,10 +1,13 @@
 """Reads JSONL and JSON."""
 
+import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
+
+from pydantic_core import from_json
 
 from mlxq.errors import SetupError
 from mlxq.text import as_json, folded
@@ -13,6 +16,9 @@ from mlxq_bulk.rows import ReadOptions, Row
 MAX_DEPTH = 200
 
 _SPACE = re.compile(r"\s*")
+_EDGE = 2048
+_PAIR = r'"(?:[^"\\]|\\.)*+"\s*:\s*"(?:[^"\\]|\\.)*+"'
+_LAST_STRINGS = re.compile(rf",\s*({_PAIR}(?:\s*,\s*{_PAIR})*)\s*\}}\s*$")
 _NO_OBJECT = 'it is not an object such as {"text": "..."}'
 
 
@@ -23,9 +29,12 @@ def _refuse(constant: str) -> NoReturn:
 _decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse)
 
 
-def lines_of_json(lines: Iterable[str]) -> Iterator[Row]:
+def lines_of_json(file: TextIO, longest: int | None = None) -> Iterator[Row]:
     """Yield a row for each line that is not blank. A bad line gives a row with a problem."""
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(iter(lambda: file.readline(longest or -1), ""), start=1):
+        if len(line) == longest and not line.endswith("\n"):
+            yield _too_large(f"line {number}", line, file)
+            continue
         # Joined files have a byte-order mark at each join.
         if not (line := line.lstrip("\ufeff").strip()):
             continue
@@ -34,6 +43,20 @@ def lines_of_json(lines: Iterable[str]) -> Iterator[Row]:
         except (ValueError, RecursionError) as error:
             cause = str(error).replace(": line 1 column", " at column").partition(" (char")[0]
             yield Row(f"line {number}", as_json(line), {"line": line}, f"it is not JSON: {cause}")
+
+
+def _too_large(place: str, start: str, file: TextIO) -> Row:
+    """Pass over the rest of a line, and keep the short strings that begin or end its object."""
+    size, end = len(start), start[-_EDGE:]
+    while not end.endswith("\n") and (more := file.readline(1 << 20)):
+        size, end = size + len(more), (end + more)[-_EDGE:]
+    cells: dict[str, Any] = {}
+    with contextlib.suppress(ValueError):
+        cells |= from_json(start[:_EDGE].lstrip("\ufeff"), allow_partial=True)
+    if last := _LAST_STRINGS.search(end):
+        with contextlib.suppress(ValueError):
+            cells |= json.loads("{" + last[1] + "}")
+    return Row.of(place, {k: v for k, v in cells.items() if isinstance(v, str)}, too_large=size)
 
 
 def whole_json(text: str, reading: ReadOptions) -> Iterator[Row]:

@@ -59,7 +59,7 @@ class TableFile(Source):
                 elif self.format == "json":
                     yield from whole_json(file.read(), self._how)
                 elif self.format == "jsonl":
-                    yield from lines_of_json(file)
+                    yield from lines_of_json(file, self._how.longest_line)
                 else:
                     lines = ((n, line) for n, line in enumerate(file, start=1) if line.strip())
                     yield from (Row.of(f"line {n}", {"text": t.rstrip("\n")}) for n, t in lines)

@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 from celery import states
 
-from mlxq.errors import SetupError
+from mlxq.errors import GaveUp, JobError, SetupError
 from mlxq.job import AnyJob
-from mlxq.names import TASK, queue_of, worker_name
+from mlxq.names import TASK, queue_of, queue_of_task, worker_name
 from mlxq.result import Result
 from mlxq.settings import Settings
 from mlxq.store.connection import celery_app, check_connection
+from mlxq.store.records import OverLimit, Terms
 from mlxq.store.retry import REDIS_ERRORS, retry_on_outage
 from mlxq.store.store import Store
 from mlxq.store.workers import default_names
@@ -25,7 +26,7 @@ CHECK_SECONDS = 2
 
 
 class QueueRunner:
-    """Sends every job to workers of one name."""
+    """Sends every job to workers of one name, or to those of the default model."""
 
     def __init__(
         self,
@@ -34,8 +35,14 @@ class QueueRunner:
         priority: int = 0,
         is_stopped: Callable[[], bool] = lambda: False,
         task: str = TASK,
+        terms: Terms = Terms(brief=True),  # noqa: B008 (it is frozen)
+        follows_default: bool = False,
     ) -> None:
-        """Once `is_stopped` is true, no job is sent, and those that have not ended are revoked."""
+        """Once `is_stopped` is true, no job is sent, and those that have not ended are revoked.
+
+        With `follows_default`, each job goes to whichever model is the default by then.
+        """
+        self._terms, self._follows_default, self._is_named = terms, follows_default, bool(name)
         self._is_stopped, self._task = is_stopped, task
         self._revoked: set[str] = set()
         app = celery_app(settings)
@@ -61,37 +68,54 @@ class QueueRunner:
                 names = ", ".join(known)
                 raise SetupError(f"no worker is named {self._name!r}; the names are {names}")
         reports = retry_on_outage(self._store.workers.live)
-        known = list({r.fingerprint for r in reports if self._name in r.names and r.fingerprint})
+        known = list({r.fingerprint for r in reports if self._queue in r.queues and r.fingerprint})
         return Model(self._name, fingerprint=known[0] if len(known) == 1 else None)
 
     def start(self) -> None:
         self._check_workers()
 
     def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
-        self._in_flight[job_id] = job.model_copy(update={"on_error": "return", "model": self._name})
+        try:
+            job.require_sendable()
+        except JobError as error:
+            refusal = Result.refusal(job_id, self._name, error)
+            return lambda: refusal
+        model = None if self._follows_default else self._name
+        self._in_flight[job_id] = job.model_copy(update={"on_error": "return", "model": model})
+        revoked = Result(id=job_id, model=self._name, finish_reason="revoked")
 
         def poll() -> Result | None:
             """Send the job if Redis does not know its id: it was never sent, or has been lost."""
             (status,) = self._store.states.read([job_id])
             if not status.result and self._is_stopped():
                 if not status.is_known:
-                    return Result(id=job_id, model=self._name, finish_reason="revoked")
+                    return revoked
                 self._store.revoke(self._in_flight.keys() - self._revoked)
                 self._revoked = set(self._in_flight)
-            elif not status.is_known:
-                self._send(job_id)
+            elif not (status.is_known or status.result):
+                try:
+                    self._send(job_id)
+                except JobError as error:
+                    is_revoked = error.code == "revoked"
+                    return revoked if is_revoked else Result.refusal(job_id, self._name, error)
             return status.result
 
         def wait() -> Result:
-            while (result := retry_on_outage(poll)) is None:
-                if time.monotonic() - self._checked_at > CHECK_SECONDS:
-                    self._check_workers()
-                    retry_on_outage(self._send_lost_jobs)
+            while True:
+                with contextlib.suppress(OverLimit):  # A lost job waits for its turn too.
+                    if result := retry_on_outage(poll):
+                        return result
+                    if time.monotonic() - self._checked_at > CHECK_SECONDS:
+                        self._check_workers()
+                        retry_on_outage(self._send_lost_jobs)
                 time.sleep(POLL_SECONDS)
-            return result
 
-        retry_on_outage(poll)
-        return wait
+        while True:
+            try:
+                retry_on_outage(poll)
+                return wait
+            except OverLimit as limit:  # The jobs in flight end without being waited for.
+                time.sleep(0.05 if limit.limit == "in_flight" else 1)
 
     def is_done(self, job_id: str) -> bool:
         """To find out would take as long as the wait does."""
@@ -110,15 +134,19 @@ class QueueRunner:
         self._store.app.close()
 
     def _send(self, job_id: str) -> None:
-        job, queue = self._in_flight[job_id], queue_of(self._name)
-        self._store.send(job_id, job, queue=queue, priority=0 if job.check else self._priority)
+        priority = 0 if (job := self._in_flight[job_id]).check else self._priority
+        self._store.send(job_id, job, queue=self._queue, terms=self._terms, priority=priority)
+
+    @property
+    def _queue(self) -> str:
+        return queue_of_task(self._task) if self._follows_default else queue_of(self._name)
 
     def _send_lost_jobs(self) -> None:
         """Resend each job that is twice found neither queued nor started, as after a purge.
 
         If one was only slow to start, its second message finds its ending and runs nothing.
         """
-        missed, queue = set(), queue_of(self._name)
+        missed, queue = set(), self._queue
         if not self._store.broker.depths([queue])[queue]:
             statuses = zip(
                 self._in_flight, self._store.states.read(list(self._in_flight)), strict=True
@@ -126,7 +154,8 @@ class QueueRunner:
             missed = {job_id for job_id, status in statuses if status.state == states.PENDING}
         for job_id in self._in_flight:
             if job_id in missed and job_id in self._missed:
-                self._send(job_id)
+                with contextlib.suppress(JobError):
+                    self._send(job_id)
         self._missed = missed - self._missed
 
     def _only_name(self) -> str:
@@ -147,7 +176,15 @@ class QueueRunner:
 
     def _check_workers(self) -> None:
         self._checked_at, had_worker = time.monotonic(), self._has_worker
-        self._has_worker = self._name in retry_on_outage(self._store.workers.live_names)
+        live = retry_on_outage(self._store.workers.live)
+        default = [r.name for r in live if r.task == self._task and r.is_default]
+        self._has_worker = any(self._name in report.names for report in live)
+        self._has_worker |= self._follows_default and bool(default)
+        if default and not (self._has_worker or self._is_named):
+            raise GaveUp(
+                f"the workers now run {default[0]} in place of {self._name}. Start a worker of "
+                "that name, or run the same command again for the new model"
+            )
         if had_worker and not self._has_worker:
             log.warning("No worker named %s is listening. Its jobs wait in the queue.", self._name)
         elif self._has_worker and not had_worker:

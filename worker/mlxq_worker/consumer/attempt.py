@@ -13,14 +13,22 @@ from mlxq.celery_internals import follow_ups
 from mlxq.celery_internals.transport import Outbox
 from mlxq.errors import JobError
 from mlxq.result import Result
-from mlxq.settings import MAX_JOB_BYTES
-from mlxq.store.attempts import AlreadyEnded, AttemptRecord, Attempts, LeaseLost, Mode, Revoked
+from mlxq.settings import require_small
+from mlxq.store.attempts import (
+    AlreadyEnded,
+    AttemptRecord,
+    Attempts,
+    Erased,
+    LeaseLost,
+    Mode,
+    Revoked,
+)
 from mlxq.store.leases import Lease, Leases, SentWithAck
+from mlxq.store.message import TaskMessage, name_in
 from mlxq.store.retry import retry_on_outage
 from mlxq.store.states import JobState
 from mlxq_worker.consumer.handler import Forward, Handler, StopFlag, TaskCall
 from mlxq_worker.consumer.isolation import Isolation
-from mlxq_worker.consumer.message import TaskMessage
 from mlxq_worker.consumer.monitor import Monitor
 from mlxq_worker.consumer.tracing import JobSpans
 from mlxq_worker.engine.stops import EngineDied, HandedBack
@@ -51,6 +59,8 @@ class Services:
     monitor: Monitor
     isolation: Isolation
     spans: JobSpans | None
+    erase: Callable[[str | None], None]
+    """It drops what the engine's caches hold of a tenant."""
 
     def record(self, request: Any, lease: Lease) -> AttemptRecord:
         return AttemptRecord(self.attempts, request, lease.id, lambda: self.leases.is_held(lease))
@@ -145,11 +155,7 @@ class Attempt:
                 raise JobError(
                     "worker_crashed", f"{message}, {CRASHES_TO_FAIL} of them with no other"
                 )
-            if (size := self._message.size) > MAX_JOB_BYTES:
-                message = (
-                    f"the job is {size / 2**20:.1f} MiB; the limit is {MAX_JOB_BYTES >> 20} MiB"
-                )
-                raise JobError("too_large", message)
+            require_small(self._message.size)
             return self._services.handlers[self.name].run(self._call())
         except JobError as error:
             return Result.refusal(self.id, self._services.name, error)
@@ -168,6 +174,7 @@ class Attempt:
     def _end(self, result: Result) -> JobState:
         """Store a result as the job's ending. A revoke beats any ending that is not stored yet."""
         result.fingerprint = self._services.fingerprint
+        result.tenant = name_in(self.request)
         result.metadata = self.request.kwargs.get("metadata")
         result.timing.queued += self._waited
         if result.finish_reason != "revoked" and self.stop.reason != "revoked":
@@ -178,12 +185,19 @@ class Attempt:
                 self.stop.set("revoked")
         has_expired = self.stop.reason != "revoked" and self._has_expired()
         why = "expired" if has_expired else "revoked"
-        return self._store(JobState.revoked(result, self._delivery, why), result)
+        try:
+            return self._store(JobState.revoked(result, self._delivery, why), result)
+        except Erased:
+            self._services.erase(result.tenant)  # The job may have left the engine only just now.
+            self.request.update(args=[], kwargs={"tenant": result.tenant})
+            facts = result.facts()
+            return self._store(JobState.revoked(facts, self._delivery), facts, has_no_text=True)
 
-    def _store(self, ending: JobState, result: Result) -> JobState:
+    def _store(self, ending: JobState, result: Result, has_no_text: bool = False) -> JobState:
         children = follow_ups.name_children(self.request, self._delivery)
-        has_succeeded = ending.name == states.SUCCESS
-        retry_on_outage(self.record.prepare_ending(ending, children if has_succeeded else ()))
+        children = children if ending.name == states.SUCCESS else []
+        follows = follow_ups.are_due(self._services.app, self.request)
+        retry_on_outage(self.record.prepare_ending(ending, result, children, follows, has_no_text))
         self._services.monitor.ended(result, ending)
         if spans := self._services.spans:
             self._headers = spans.record(result, self.request.kwargs, self._waited, self._headers)
@@ -191,13 +205,15 @@ class Attempt:
 
     def _ack(self, ending: JobState) -> None:
         """Ack the message. If it is the one that ended the job, push the follow-ups with it."""
-        services, outbox = self._services, Outbox(self._delivery, self._headers)
+        services = self._services
+        outbox = Outbox(self._delivery, self._headers, services.monitor.shows(self.request))
         if ending.delivery == self._delivery:
             details = self.request, ending.name, ending.value, outbox
             outbox = retry_on_outage(lambda: follow_ups.collect(services.app, *details))
         events = services.monitor.last_events(self.lease, self.request, ending)
         sent = SentWithAck(*events, outbox.messages)
         if retry_on_outage(lambda: services.leases.ack(self.lease, sent)):
+            services.attempts.acked.append(self.id)
             for clean_up in outbox.clean_ups.values():
                 retry_on_outage(clean_up)
 

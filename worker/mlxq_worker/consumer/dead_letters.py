@@ -11,8 +11,9 @@ from mlxq.celery_internals.follow_ups import collect_for_dead_letter
 from mlxq.celery_internals.transport import Outbox
 from mlxq.errors import JobError
 from mlxq.result import Result
-from mlxq.store.attempts import AlreadyEnded, LeaseLost, Revoked
+from mlxq.store.attempts import AlreadyEnded, Erased, IdTaken, LeaseLost, Revoked
 from mlxq.store.leases import Lease, SentWithAck
+from mlxq.store.message import name_in
 from mlxq.store.retry import retry_on_outage
 from mlxq.store.states import JobState
 from mlxq_worker.consumer.attempt import Services
@@ -31,25 +32,34 @@ def dead_letter(services: Services, lease: Lease, request: Any, error: JobError)
                 refusal = Result.refusal(job_id, services.name, dead)
                 refusal.fingerprint = services.fingerprint
                 failure = JobState.of(refusal, lease.id)
-                ending = _store(services, lease, request, failure)
-                events = services.monitor.last_events(lease, request, ending)
+                try:
+                    ending = _store(services, lease, request, failure, refusal)
+                    events = services.monitor.last_events(lease, request, ending)
+                except IdTaken:
+                    ending = failure
+                    services.monitor.discard(lease)
                 told = failure if ending.is_revoke_notice else ending
                 details = request, told.name, told.value, lease.id, failure.value
                 outbox = retry_on_outage(lambda: collect_for_dead_letter(services.app, *details))
     except Exception as cause:
         log.error("job %s: its failure could not be stored: %r", job_id, type(cause))
     sent = SentWithAck(*events, outbox.messages)
-    retry_on_outage(lambda: services.leases.dead_letter(lease, error.message, job_id, sent))
+    retry_on_outage(lambda: services.leases.dead_letter(lease, error.message, request, sent))
+    services.attempts.acked += [job_id] if job_id else []
     for clean_up in outbox.clean_ups.values():
         retry_on_outage(clean_up)
 
 
-def _store(services: Services, lease: Lease, request: Any, failure: JobState) -> JobState:
+def _store(
+    services: Services, lease: Lease, request: Any, failure: JobState, result: Result
+) -> JobState:
     """Store the failure unless the job has ended or is revoked. Return the ending that stands."""
-    record = services.record(Context(id=request.id, ignore_result=request.ignore_result), lease)
+    known = {name: request.get(name) for name in ("id", "ignore_result", "message_tag")}
+    fields = None if request.kwargs is None else {"tenant": name_in(request)}
+    record = services.record(Context(known, kwargs=fields), lease)
     try:
-        retry_on_outage(record.prepare_ending(failure))
-    except Revoked:
+        retry_on_outage(record.prepare_ending(failure, result))
+    except (Revoked, Erased):
         return JobState(states.REVOKED)
     except AlreadyEnded as earlier:
         return earlier.ending

@@ -32,7 +32,7 @@ class Heartbeat:
         for number in itertools.count(1):
             self.hostname = f"mlxq-{name}-{number}@{socket.gethostname()}"
             self._identity = Report(hostname=self.hostname, state="loading", task="", **identity)
-            if retry_on_outage(lambda: workers.claim(self._identity, _has_exited)):
+            if retry_on_outage(lambda: workers.claim(self._identity, has_exited)):
                 break
         self._lock = threading.Lock()
         self._writing = threading.Lock()
@@ -43,6 +43,7 @@ class Heartbeat:
         self._has_left = False
         self.task = ""
         self.fingerprint: str | None = None
+        self.waits_for: dict[str, str] = {}
         self.engine: Callable[[], dict[str, Any]] | None = None
         """Returns the engine's statistics. It is None until the model has loaded."""
 
@@ -70,20 +71,21 @@ class Heartbeat:
         first["memory"] = f"{now['mlx_bytes'] / 1e9:.2f} GB"
         return first | now
 
-    def report(self) -> None:
+    def report(self) -> Report:
         statistics = self.statistics()
         if self.engine and "loading" not in statistics:
             self._history.append((time.monotonic(), statistics))
         with self._lock:
             counts = {"endings": dict(self._endings), "latencies": copy.deepcopy(self._latencies)}
         state = "loading" if "loading" in statistics else "ready"
-        model = {"task": self.task, "fingerprint": self.fingerprint}
+        model = {"task": self.task, "fingerprint": self.fingerprint, "waits_for": self.waits_for}
         report = self._identity.model_copy(
             update={"state": state, "statistics": statistics, **model, **counts}
         )
         with self._writing:
             if not self._has_left:
                 self._workers.report(report)
+        return report
 
     def leave(self) -> None:
         with self._writing:
@@ -91,7 +93,7 @@ class Heartbeat:
             self._workers.leave(self._identity)
 
 
-def _has_exited(other: Report) -> bool:
+def has_exited(other: Report) -> bool:
     """Return whether a report that is still fresh comes from a dead process of this machine."""
     if abs(other.booted_at - psutil.boot_time()) > 2:
         return False

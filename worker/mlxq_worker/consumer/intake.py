@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from mlxq.celery_internals.node import Node
 from mlxq.errors import JobError
+from mlxq.store.attempts import IdTaken
 from mlxq.store.leases import Lease
+from mlxq.store.message import BadMessage, read_message
+from mlxq.store.records import taken_id
 from mlxq.store.retry import retry_on_outage
 from mlxq_worker.consumer.attempt import Attempt, Services
 from mlxq_worker.consumer.dead_letters import dead_letter
 from mlxq_worker.consumer.in_flight import InFlight
-from mlxq_worker.consumer.message import BadMessage, read_message
+from mlxq_worker.consumer.places import Places
 
 POLL_SECONDS = 0.02
 """A Lua script cannot block, so an empty queue is polled, and more often just after a job ends."""
@@ -19,7 +22,10 @@ IN_FLIGHT_BYTES = 256 << 20
 
 
 class Intake:
-    def __init__(self, services: Services, in_flight: InFlight, node: Node, batch: int) -> None:
+    def __init__(
+        self, services: Services, in_flight: InFlight, node: Node, places: Places, batch: int
+    ) -> None:
+        self._places = places
         self._services = services
         self._in_flight = in_flight
         self._node = node
@@ -46,7 +52,8 @@ class Intake:
 
     def _take(self) -> list[Lease]:
         """The tasks share the queues, so while one waits for its rate limit, all of them wait."""
-        room, queues = self.capacity - len(self._in_flight), self._node.queues()
+        room = self.capacity - len(self._in_flight)
+        queues = self._places.readable(self._node.queues())
         buckets = self._node.rate_limits().values()
         has_room = room and self._in_flight.nbytes < IN_FLIGHT_BYTES
         if self._is_closed or not has_room or not queues or any(b.expected_time() for b in buckets):
@@ -91,6 +98,8 @@ class Intake:
     def _run(self, attempt: Attempt) -> None:
         try:
             attempt.run()
+        except IdTaken:
+            dead_letter(self._services, attempt.lease, attempt.request, taken_id())
         except Exception as error:
             failure = JobError.of(error, attempt.id, "handling it")
             dead_letter(self._services, attempt.lease, attempt.request, failure)

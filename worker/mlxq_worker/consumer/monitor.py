@@ -9,12 +9,13 @@ from typing import Any
 from celery import Celery, states
 from celery.utils.time import utcoffset
 
+from mlxq.names import SHOW_HEADER
 from mlxq.result import Result
 from mlxq.store.broker import Broker
 from mlxq.store.leases import Lease
 from mlxq.store.retry import retry_on_outage
 from mlxq.store.states import JobState
-from mlxq.store.task_events import EventTopic, TaskEvent, ending_event
+from mlxq.store.task_events import EventTopic, TaskEvent, ending_event, without_text
 from mlxq_worker.consumer.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,9 @@ class Monitor:
         heartbeat: Heartbeat,
         now: Callable[[], float],
         sends_events: Callable[[], bool],
+        shows_text: bool,
     ) -> None:
+        self._shows_text = shows_text
         self.hostname = heartbeat.hostname
         self._heartbeat = heartbeat
         self._now = now
@@ -42,14 +45,18 @@ class Monitor:
         self._lock = threading.Lock()
         self._unsent: dict[str, list[TaskEvent]] = {}  # The key is a lease's id.
 
+    def shows(self, request: Any) -> bool:
+        """Return whether the job's sender or the operator has asked for its text in events."""
+        return self._shows_text or bool(request.get(SHOW_HEADER))
+
     def describe(self, request: Any, taken_at: float, safe: bool) -> dict[str, Any]:
         """Return a job's entry for `inspect active`. A safe one does not show its arguments."""
+        whole = {"args": request.args, "kwargs": request.kwargs}
         return {
             "id": request.id,
             "name": request.task,
             "type": request.task,
-            "args": request.get("argsrepr") if safe else request.args,
-            "kwargs": request.get("kwargsrepr") if safe else request.kwargs,
+            **(whole if self.shows(request) and not safe else self._arguments(request)),
             "hostname": self.hostname,
             "time_start": taken_at,
             "acknowledged": False,
@@ -59,7 +66,7 @@ class Monitor:
 
     def received(self, lease: Lease, request: Any) -> None:
         details = {n: request.get(n) for n in ("root_id", "parent_id", "retries", "eta", "expires")}
-        details |= {"args": request.get("argsrepr"), "kwargs": request.get("kwargsrepr")}
+        details |= self._arguments(request)
         self._record(lease, type="task-received", uuid=request.id, name=_name(request), **details)
 
     def started(self, lease: Lease, job_id: str) -> None:
@@ -67,10 +74,15 @@ class Monitor:
 
     def last_events(self, lease: Lease, request: Any, ending: JobState) -> tuple[str, str]:
         """Return a topic and a message, which holds a job's unsent events and then its ending."""
-        last = self._event(uuid=request.id, name=_name(request), **ending_event(ending))
+        details = ending_event(ending, self.shows(request))
+        last = self._event(uuid=request.id, name=_name(request), **details)
         with self._lock:
             events = [*self._unsent.pop(lease.id, ()), last]
         return self._topic.name, self._topic.encode(events) if self._sends_events() else ""
+
+    def discard(self, lease: Lease) -> None:
+        with self._lock:
+            self._unsent.pop(lease.id, None)
 
     def send_events(self) -> None:
         with self._lock:
@@ -89,8 +101,18 @@ class Monitor:
         line = "job %s %s: %d prompt tokens (%d cached), %d generated, %.2f s%s"
         counts = usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens
         cause = f": {error.message}" if error else ""
-        fields = {"job": result.id, "ending": code, **vars(usage), "seconds": seconds}
+        fields = {
+            "job": result.id,
+            "ending": code,
+            "tenant": result.tenant,
+            **vars(usage),
+            "seconds": seconds,
+        }
         log.info(line, result.id, code, *counts, seconds, cause, extra={"fields": fields})
+
+    def _arguments(self, request: Any) -> dict[str, Any]:
+        shown = {"args": request.get("argsrepr"), "kwargs": request.get("kwargsrepr")}
+        return shown if self.shows(request) else without_text(shown)
 
     def _record(self, lease: Lease, **fields: Any) -> None:
         if self._sends_events():

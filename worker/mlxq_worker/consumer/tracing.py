@@ -12,6 +12,7 @@ from mlxq.result import Result
 log = logging.getLogger(__name__)
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_PROTOCOLS = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
 _SETTINGS = (
     *("max_tokens", "temperature", "top_p", "top_k", "seed"),
     *("presence_penalty", "frequency_penalty"),
@@ -23,8 +24,14 @@ def job_spans() -> "JobSpans | None":
     exporter = os.environ.get("OTEL_TRACES_EXPORTER")
     if exporter == "none" or not (exporter or any(map(os.environ.get, _ENDPOINTS))):
         return None
+    protocol = next(filter(None, map(os.environ.get, _PROTOCOLS)), "http/protobuf")
     try:
         require("tracing")
+        if exporter != "console" and protocol != "http/protobuf":
+            raise SetupError(
+                f"it sends OTLP only as http/protobuf, and {protocol} is asked for. Set "
+                f"{_PROTOCOLS[0]}=http/protobuf, and name the collector's HTTP port"
+            )
     except SetupError as error:  # The variables may be meant for other programs.
         log.warning("the worker makes no spans, since %s", error)
         return None

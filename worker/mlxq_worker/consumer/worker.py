@@ -14,21 +14,23 @@ from mlxq.celery_internals.commands import Commands
 from mlxq.celery_internals.node import Node, extend_celery
 from mlxq.names import queue_of_task, queues_of, worker_name
 from mlxq.settings import Settings
+from mlxq.store import dead_letters
 from mlxq.store.attempts import Attempts
 from mlxq.store.connection import celery_app, check_connection
-from mlxq.store.diagnosis import durability_problems, wiring_of
+from mlxq.store.diagnosis import RELAY_QUEUE, durability_problems, wiring_of
 from mlxq.store.leases import Leases
 from mlxq.store.retry import retry_on_outage
 from mlxq.store.store import Store
-from mlxq.store.tenants import TenantSorter
+from mlxq.store.tenants.orders import Orders
+from mlxq.store.tenants.sorting import TenantSorter
 from mlxq_worker.consumer.attempt import Services
 from mlxq_worker.consumer.handlers import HANDLERS
 from mlxq_worker.consumer.heartbeat import HEARTBEAT_SECONDS, Heartbeat
 from mlxq_worker.consumer.in_flight import InFlight
 from mlxq_worker.consumer.intake import Intake
 from mlxq_worker.consumer.isolation import Isolation
-from mlxq_worker.consumer.message import read_tenant
 from mlxq_worker.consumer.monitor import EVENT_SECONDS, Monitor
+from mlxq_worker.consumer.places import HOLD_SECONDS, Places
 from mlxq_worker.consumer.revokes import HeardRevokes
 from mlxq_worker.consumer.tracing import job_spans
 from mlxq_worker.engine.model.device import this_device
@@ -80,7 +82,12 @@ class Worker:
         hostname = self._heartbeat.hostname
         self._node = Node(app, hostname, self._queues, list(HANDLERS), self._heartbeat.statistics)
         self._monitor = Monitor(
-            app, store.broker, self._heartbeat, self._leases.now, self._node.sends_task_events
+            app,
+            store.broker,
+            self._heartbeat,
+            self._leases.now,
+            self._node.sends_task_events,
+            settings.show_text,
         )
         Commands(self._queues, self._in_flight.revoke, self._ask_to_exit, self._active).install()
 
@@ -93,10 +100,12 @@ class Worker:
         _repeat(self._heard.store_for_ever, 1)
         _repeat(self._in_flight.poll_revokes, REVOKE_POLL_SECONDS)
         _repeat(self._attempts.restore_revoked, REVOKE_POLL_SECONDS)
+        _repeat(self._attempts.record_acks, REVOKE_POLL_SECONDS)
+        _repeat(lambda: dead_letters.remove_expired(self._store.broker), ANNOUNCE_SECONDS)
         _repeat(self._announce, ANNOUNCE_SECONDS)
         _repeat(self._heartbeat.report, HEARTBEAT_SECONDS)
         _repeat(self._monitor.send_events, EVENT_SECONDS)
-        sorter = TenantSorter(self._store.broker, lambda raw: read_tenant(raw, HANDLERS))
+        sorter = TenantSorter(self._store.broker, HANDLERS)
         _repeat(lambda: sorter.sort(self._node.queues()), SORT_SECONDS)
         _wait(lambda: self._node.is_listening or self._must_exit())
 
@@ -108,6 +117,7 @@ class Worker:
                 self._serve(loading.result())
         finally:
             _wait(_in_thread(self._heartbeat.leave).done, 1)
+            _wait(_in_thread(self._attempts.record_acks).done, 1)
             if not _wait(self._heard.are_stored, HAND_BACK_SECONDS):
                 log.warning("some revokes could not be stored before the exit: send them again")
         self._node.stop()
@@ -118,6 +128,8 @@ class Worker:
     def _announce(self) -> None:
         for name in self._names:
             self._store.workers.announce(name)
+        if queue := wiring_of(self._store).get(RELAY_QUEUE):
+            self._store.workers.announce_relay(queue)
 
     def _load(self) -> "BaseEngine":
         from mlxq_worker.engine.opening import open_engine  # It takes seconds, so it comes late.
@@ -127,16 +139,21 @@ class Worker:
         return engine
 
     def _serve(self, engine: "BaseEngine") -> None:
-        handlers = {task: make(engine, self._store, self._names) for task, make in HANDLERS.items()}
-        shared = self._leases, self._attempts, self._monitor, Isolation(), self._spans
-        services = Services(self._name, engine.fingerprint, self._store.app, handlers, *shared)
-        intake = Intake(services, self._in_flight, self._node, engine.max_batch)
+        store = self._store
+        self._heartbeat.task, self._heartbeat.fingerprint = engine.task, engine.fingerprint
+        places = Places(store.workers, self._heartbeat, self._names, self._settings.named_only)
+        handlers = {task: make(engine, store, places.names) for task, make in HANDLERS.items()}
+        shared = self._leases, self._attempts, self._monitor, Isolation(), self._spans, engine.erase
+        services = Services(self._name, engine.fingerprint, store.app, handlers, *shared)
+        intake = Intake(services, self._in_flight, self._node, places, engine.max_batch)
         queues = " and ".join(self._queues)
+        _wait(_in_thread(places.hold).done, 1)
+        _repeat(places.hold, HOLD_SECONDS)
+        _repeat(_erasing(Orders(store.results), engine), REVOKE_POLL_SECONDS)
         if not self._settings.named_only:
             self._queues.append(queue_of_task(engine.task))
             self._node.add_queue(self._queues[-1])
             _repeat(lambda: self._store.workers.announce_task(engine.task), ANNOUNCE_SECONDS)
-        self._heartbeat.task, self._heartbeat.fingerprint = engine.task, engine.fingerprint
         self._heartbeat.engine = lambda: {"max-concurrency": intake.capacity, **engine.statistics()}
         _wait(_in_thread(self._heartbeat.report).done, 1)
         taking = _in_thread(intake.run)
@@ -147,6 +164,8 @@ class Worker:
             log.critical("cannot take jobs: %r", taking.exception())
             self._fail()
         intake.close()
+        _wait(taking.done, 1)
+        _wait(_in_thread(places.leave).done, 1)
         self._drain(engine, taking)
 
     def _drain(self, engine: "BaseEngine", taking: Future[None]) -> None:
@@ -181,7 +200,20 @@ class Worker:
         return self._has_failed or self._requests_to_exit > 0
 
 
-def _repeat(duty: Callable[[], None], seconds: float) -> None:
+def _erasing(orders: Orders, engine: "BaseEngine") -> Callable[[], None]:
+    """Return the duty that drops from the engine's caches the tenants whose jobs were erased."""
+    latest = 0.0
+
+    def erase() -> None:
+        nonlocal latest
+        for tenant, given_at in orders.after("uncached", latest).items():
+            engine.erase(tenant or None)
+            latest = max(latest, given_at)
+
+    return erase
+
+
+def _repeat(duty: Callable[[], object], seconds: float) -> None:
     """Repeat a duty on its own thread, so that a hung result backend does not cost the leases."""
 
     def repeat() -> None:

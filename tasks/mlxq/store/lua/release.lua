@@ -20,7 +20,8 @@ elseif how == 'schedule' then
 elseif how == 'dead_letter' then
   redis.call('LPUSH', ARGV[3], ARGV[4])
   redis.call('LTRIM', ARGV[3], 0, ARGV[5] - 1)
-  ack(6)
+  redis.call('EXPIRE', ARGV[3], ARGV[6])
+  ack(7)
 else
   ack(3)
 end

@@ -1,14 +1,15 @@
 -- Stores a batch of revokes. Each job that has no state yet also gets a notice as its state.
--- KEYS are how the names of a job's keys begin, and the notice comes split at each place for its id.
-local stop, state, attempts, sent = unpack(KEYS)
+-- The notice comes split at each place for its id.
 local request = cjson.decode(ARGV[1])
-for _, key in ipairs(request.keys) do redis.call('SET', key, 'revoked', 'EX', request.seconds) end
+for _, name in ipairs(request.keys) do redis.call('SET', name, 'revoked', 'EX', request.seconds) end
 for _, id in ipairs(request.ids) do
-  redis.call('SET', stop .. id, 'revoked', 'EX', request.seconds)
-  if redis.call('EXISTS', state .. id) == 0 then
+  local record, state = record_of(id), celerys .. id
+  redis.call('SET', key('stop', id), 'revoked', 'EX', request.seconds)
+  unlist('open', record.tenant, id)
+  if not record.ended and redis.call('EXISTS', state) == 0 then
     local notice = table.concat(request.notice, cjson.encode(id))
-    redis.call('DEL', attempts .. id, sent .. id)
-    redis.call('SET', state .. id, notice, 'EX', request.seconds)
-    redis.call('PUBLISH', state .. id, notice)
+    redis.call('DEL', key('attempts', id), key('sent', id))
+    redis.call('SET', state, notice, 'EX', request.seconds)
+    redis.call('PUBLISH', state, notice)
   end
 end

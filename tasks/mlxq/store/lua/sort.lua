@@ -1,6 +1,6 @@
 -- Looks at each list's new messages, oldest first. It notes when each came, and parks those that name
--- a tenant. Lua cannot decode a message, so one that may name a tenant is returned to the caller, who
--- calls again with its tenant under its SHA-1.
+-- a tenant or a user. Lua cannot decode a message, so one that may name either is returned to the
+-- caller, who calls again with TENANT/USER under its SHA-1.
 -- Returns whether there is more to do, and those messages.
 local request = cjson.decode(ARGV[1])
 local unread, count, bytes = {}, 0, 0
@@ -12,7 +12,7 @@ local function tenant_of(message)
   for _, mark in ipairs(request.marks) do
     if string.find(message, mark, 1, true) then return request.tenants[redis.sha1hex(message)] end
   end
-  return ''
+  return '/'
 end
 
 local function sort(list)
@@ -30,10 +30,11 @@ local function sort(list)
       if not tenant then
         table.insert(unread, message)
       elseif #unread > unread_before then -- It has to wait for the one before it.
-      elseif tenant == '' then
+      elseif tenant == '/' then
         redis.call('LPUSH', seen, now)
       else
-        park(list, tenant, message)
+        local own, user = string.match(tenant, '(.*)/(.*)')
+        park(list, own, user, message)
         redis.call('LSET', list, -place, HOLE)
         holes = holes + 1
       end

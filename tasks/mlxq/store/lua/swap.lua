@@ -1,34 +1,72 @@
--- Replaces a job's state, if it is as the caller last saw it and none of KEYS[5...] revokes the job.
--- Given an attempt, it starts the job. It returns the modes of the earlier attempts that crashed, and
+-- Replaces a job's state, if it is as the caller last saw it and none of KEYS[4...] revokes the job.
+-- Given a mode, it starts the job. It returns the modes of the earlier attempts that crashed, and
 -- the seconds since mlxq's client sent the job, if it did.
--- Given none, it ends the job and keeps a copy of any partial result.
-local state, attempts, sent, copy = unpack(KEYS, 1, 4)
-local expected, new, seconds, partial, attempt, mode, attempt_seconds = unpack(ARGV)
+-- Given an ending, it counts the job's usage and keeps a copy of any partial result.
+local state, expected, new, partial = KEYS[3], unpack(ARGV, 1, 3)
+local job = cjson.decode(ARGV[4])
+local id, record, current = job.id, record_of(job.id), redis.call('GET', state) or ''
+local tenant, ending = job.tenant or record.tenant or '', job.ending
 
-local current = redis.call('GET', state) or ''
+if ending and record.attempt == job.attempt then return {'done', {}, '0'} end -- Its reply was lost.
+if (record.tenant or tenant) ~= tenant then return {'taken'} end
+if current == '' and record.ended then
+  -- Its result is gone. Only a new message from plain Celery starts a new job under the same id.
+  if record.direct or record.erased or record.message == job.message then
+    return {'freed', record.state, record.follows and record.ended or ''}
+  end
+  redis.call('DEL', key('job', id))
+  record = {}
+end
 if current ~= new then -- Otherwise this call is a repeat of one whose reply was lost.
   if current ~= expected then return {'changed', current} end
-  for i = 5, #KEYS do
+  for i = 4, #KEYS do
     if redis.call('EXISTS', KEYS[i]) == 1 then return {'revoked'} end
+  end
+  if record.erased and not (ending and ending.has_no_text) then return {ending and 'erased' or 'revoked'} end
+end
+
+local function count_usage()
+  local day = key('usage', today)
+  for name, count in pairs(ending.counts) do
+    redis.call('HINCRBY', day, name .. ' ' .. ending.model .. ' ' .. tenant, count)
+  end
+  redis.call('ZADD', key('usage', 'days'), today, today)
+  if tenant ~= '' then
+    local used = key('tenant:tokens:' .. today, redis.sha1hex(tenant))
+    redis.call('INCRBY', used, (ending.counts.prompt_tokens or 0) + (ending.counts.completion_tokens or 0))
+    redis.call('EXPIRE', used, 86400)
   end
 end
 
-local crashed, sent_at = {}, tonumber(redis.call('GET', sent)) or now
-if attempt then
-  redis.call('HDEL', attempts, attempt)
-  crashed = redis.call('HVALS', attempts)
-  redis.call('HSET', attempts, attempt, mode)
-  redis.call('EXPIRE', attempts, attempt_seconds)
+local seconds, own = job.seconds, tonumber(record.seconds) or 0
+if own > 0 and (seconds == 0 or own < seconds) then seconds = own end
+local attempts, crashed = key('attempts', id), {}
+local sent_at = tonumber(redis.call('GET', key('sent', id))) or now
+redis.call('HSET', key('job', id), 'tenant', tenant)
+if ending then
+  if not record.ended then count_usage() end
+  redis.call('DEL', attempts, key('sent', id))
+  redis.call('HSET', key('job', id), 'ended', ending.delivery, 'attempt', job.attempt, 'unacked', 1)
+  redis.call('HSET', key('job', id), 'state', ending.state, 'message', job.message, 'seconds', seconds)
+  for name, value in pairs(ending.marks) do redis.call('HSET', key('job', id), name, value) end
+  unlist('open', tenant, id)
+  if record.erased then redis.call('DEL', key('stream', id)) end
 else
-  redis.call('DEL', attempts, sent)
+  redis.call('HDEL', attempts, job.attempt)
+  crashed = redis.call('HVALS', attempts)
+  redis.call('HSET', attempts, job.attempt, job.mode)
+  redis.call('EXPIRE', attempts, job.revoke_seconds)
 end
+keep(id, tenant, ending and seconds == 0 and 0 or job.revoke_seconds)
 if current ~= new then
   redis.call('SET', state, new)
-  if partial ~= '' then redis.call('SET', copy, partial) end
-  if seconds ~= '0' then
-    redis.call('EXPIRE', state, seconds)
-    redis.call('EXPIRE', copy, seconds)
+  if partial ~= '' then redis.call('SET', key('partial', id), partial) end
+  if seconds ~= 0 then
+    -- A job may run for longer than its answer is to be kept.
+    redis.call('EXPIRE', state, ending and seconds or math.max(seconds, job.seconds))
+    redis.call('EXPIRE', key('partial', id), seconds)
   end
   redis.call('PUBLISH', state, new)
 end
+if record.freed then settle(id) end
 return {'done', crashed, tostring(now - sent_at)}

@@ -1,24 +1,31 @@
--- The tenants of one list take turns. A message that names a tenant is parked on a list of that
--- tenant's own, and those that name none stay where they are and share the tenant ''.
--- The hash `waiting` counts the parked messages of each list.
+-- The tenants of one list take turns, and so do the users within a tenant. A message that names
+-- either is parked on a list of their own. Those that name neither stay where they are.
+-- The hash `waiting` counts the parked messages of each list, and '' stands for no name.
 
--- The tenant that was served last comes first here, and the others follow in their order.
+-- In each of these rings, the one that was served last comes first, and the others follow in order.
 local function turns_key(list) return waiting .. ':turns:' .. list end
-local function parked_key(list, tenant) return waiting .. ':parked:' .. tenant .. ':' .. list end
+local function users_key(list, tenant) return waiting .. ':users:' .. tenant .. ':' .. list end
+local function parked_key(list, tenant, user)
+  return waiting .. ':parked:' .. tenant .. (user == '' and '' or '/' .. user) .. ':' .. list
+end
 local function count_parked(list) return tonumber(redis.call('HGET', waiting, list) or 0) end
+local function exists(...) return redis.call('EXISTS', ...) > 0 end
+local function has_parked(list, tenant) return exists(parked_key(list, tenant, ''), users_key(list, tenant)) end
 
-local function park(list, tenant, message)
-  local turns = turns_key(list)
-  if redis.call('EXISTS', turns) == 0 then redis.call('RPUSH', turns, '') end
-  local is_first = redis.call('LPUSH', parked_key(list, tenant), now .. '\n' .. message) == 1
-  if is_first and redis.call('LINDEX', turns, 0) ~= tenant then redis.call('RPUSH', turns, tenant) end
-  redis.call('PERSIST', turns)
-  redis.call('HINCRBY', waiting, list, 1)
+local function join(ring, member, is_waiting)
+  if not exists(ring) then redis.call('RPUSH', ring, '') end
+  if member ~= '' and not is_waiting and redis.call('LINDEX', ring, 0) ~= member then
+    redis.call('RPUSH', ring, member)
+  end
+  redis.call('PERSIST', ring)
 end
 
-local function pop_unparked(list)
-  local message = redis.call('RPOP', list)
-  if message then return redis.call('RPOP', seen_key(list)) or now, message end
+local function park(list, tenant, user, message)
+  local parked = parked_key(list, tenant, user)
+  join(turns_key(list), tenant, has_parked(list, tenant))
+  if user ~= '' then join(users_key(list, tenant), user, exists(parked)) end
+  redis.call('LPUSH', parked, now .. '\n' .. message)
+  redis.call('HINCRBY', waiting, list, 1)
 end
 
 local function forget_parked(list)
@@ -26,30 +33,47 @@ local function forget_parked(list)
   redis.call('EXPIRE', turns_key(list), SEEN_SECONDS)
 end
 
+local function pop_own(list, tenant, user)
+  if tenant == '' and user == '' then
+    local message = redis.call('RPOP', list)
+    if message then return redis.call('RPOP', seen_key(list)) or now, message end
+    return
+  end
+  local entry = redis.call('RPOP', parked_key(list, tenant, user))
+  if not entry then return end
+  if redis.call('HINCRBY', waiting, list, -1) == 0 then forget_parked(list) end
+  return split(entry)
+end
+
+local function pop_in_turn(ring, is_waiting, pop_member)
+  for _ = 1, redis.call('LLEN', ring) do
+    local last = redis.call('LPOP', ring)
+    if last == '' or is_waiting(last) then redis.call('RPUSH', ring, last) end
+    local since, message = pop_member(redis.call('LINDEX', ring, 0))
+    if message then return since, message end
+  end
+end
+
+local function pop_tenant(list, tenant)
+  local ring = users_key(list, tenant)
+  if not exists(ring) then return pop_own(list, tenant, '') end
+  local function is_waiting(user) return user ~= '' and exists(parked_key(list, tenant, user)) end
+  local since, message = pop_in_turn(ring, is_waiting, function(user) return pop_own(list, tenant, user) end)
+  local users = redis.call('LRANGE', ring, 0, 2)
+  if #users < 3 and not (is_waiting(users[1]) or is_waiting(users[2] or '')) then redis.call('DEL', ring) end
+  return since, message
+end
+
 -- Pops the message whose turn it is. Returns when it came and the message, or nothing.
 local function pop(list)
   local turns = turns_key(list)
   if count_parked(list) > 0 then
-    for _ = 1, redis.call('LLEN', turns) do
-      local last = redis.call('LPOP', turns)
-      if last == '' or redis.call('EXISTS', parked_key(list, last)) == 1 then
-        redis.call('RPUSH', turns, last)
-      end
-      local tenant = redis.call('LINDEX', turns, 0)
-      if tenant == '' then
-        local since, message = pop_unparked(list)
-        if message then return since, message end
-      else
-        local entry = redis.call('RPOP', parked_key(list, tenant))
-        if entry then
-          if redis.call('HINCRBY', waiting, list, -1) == 0 then forget_parked(list) end
-          return split(entry)
-        end
-      end
-    end
+    local function is_waiting(tenant) return has_parked(list, tenant) end
+    local since, message = pop_in_turn(turns, is_waiting, function(tenant) return pop_tenant(list, tenant) end)
+    if message then return since, message end
     forget_parked(list) -- Someone has deleted the parked messages.
   end
-  local since, message = pop_unparked(list)
+  local since, message = pop_own(list, '', '')
   if message then redis.call('DEL', turns) end
   return since, message
 end

@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # Importing it takes seconds, and the worker listens for revo
 
 class Generate:
     def __init__(self, engine: "BaseEngine", store: Store, names: list[str]) -> None:
-        self._routing = Routing(store.workers, names, engine.task)
+        self._routing = Routing(store.workers, names, engine)
         self._engine = engine
         self._store = store
 

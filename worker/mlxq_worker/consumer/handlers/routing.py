@@ -1,6 +1,7 @@
 """Decides whether a job is this worker's to run, another's, or nobody's."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mlxq.errors import JobError
 from mlxq.job import AnyJob, wrong_task
@@ -9,14 +10,16 @@ from mlxq.store.retry import retry_on_outage
 from mlxq.store.workers import WorkerRegister
 from mlxq_worker.consumer.handler import Forward
 
+if TYPE_CHECKING:
+    from mlxq_worker.engine.base import BaseEngine
+
 
 @dataclass(frozen=True)
 class Routing:
     workers: WorkerRegister
     names: list[str]
-    """This worker's name, and then its aliases."""
-    task: str
-    """The task that its model can do."""
+    """The names that this worker holds."""
+    engine: "BaseEngine"
 
     def check(self, job: AnyJob) -> None:
         """Raise `Forward` if the job is for other workers, or `JobError` if there are none."""
@@ -26,7 +29,7 @@ class Routing:
                 raise Forward(queue_of(job.model))
             message = f"model: no worker is named {job.model!r}; the names are {', '.join(known)}"
             raise JobError("wrong_model", message)
-        if job.task != self.task:
+        if job.task != self.engine.task:
             if job.model is None and retry_on_outage(lambda: self.workers.may_serve(job.task)):
                 raise Forward(queue_of_task(job.task))
-            raise wrong_task(job.task, self.names[0])
+            raise wrong_task(job.task, self.engine.name)

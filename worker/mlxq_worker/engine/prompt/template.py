@@ -169,7 +169,7 @@ class Prompts:
 
         system, chat = chat_of(job, self._vocabulary.tool_format)
         self._refuse_if_huge("".join([system or "", *(entry["content"] for entry in chat)]))
-        system, chat = self._quoted(system), self._quoted(chat)
+        system, chat = self._quoted(system), list(map(self._quoted, chat))
         if system is None:
             return chat
         if self._takes_system or not chat:

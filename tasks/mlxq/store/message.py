@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from celery.app.task import Context
 from celery.utils.time import maybe_iso8601, maybe_make_aware
@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from mlxq.celery_internals.calls import custom_headers
 from mlxq.errors import Code, JobError
+from mlxq.names import valid_name
 from mlxq.settings import MAX_JOB_BYTES
 
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
@@ -80,13 +81,25 @@ class TaskMessage:
         return min(self.eta, self.expires or self.eta) if self.eta else 0
 
 
-def read_tenant(raw: bytes, tasks: Collection[str]) -> str | None:
-    """Return the tenant that a message names. Anything wrong with it is reported once it runs."""
+def request_in(raw: bytes, tasks: Collection[str]) -> Any:
+    """Return as much as can be read of a message, or None. Its faults are reported once it runs."""
     try:
-        tenant = read_message(raw, tasks, UTC).request.kwargs.get("tenant")
-    except BadMessage:
-        return None
-    return tenant if isinstance(tenant, str) else None
+        return read_message(raw, tasks, UTC).request
+    except BadMessage as error:
+        return error.request
+
+
+def name_in(request: Any, field: Literal["tenant", "user"] = "tenant") -> str | None:
+    return valid_name(request.kwargs.get(field)) if request and request.kwargs else None
+
+
+def marks_of(field: str) -> list[str]:
+    """Return some texts, one of which is in every message that has this field."""
+    key = f'"{field}":'.encode()
+    # In base64 a text gives other characters at each of three offsets.
+    whole_groups = (key[skip:][: (len(key) - skip) // 3 * 3] for skip in range(3))
+    compressed = '"application/x-'
+    return [*(base64.b64encode(part).decode() for part in whole_groups), f'{field}\\":', compressed]
 
 
 def read_message(raw: bytes, tasks: Collection[str], timezone: Any) -> TaskMessage:
@@ -128,6 +141,7 @@ def _read(
     delivery = {**properties.get("delivery_info", {}), "priority": properties.get("priority")}
     request = Context({**headers, **vars(known), **vars(parts.workflow or _Workflow())})
     request.update(args=parts.args, kwargs=parts.keywords, children=[], delivery_info=delivery)
+    request.message_tag = str(properties.get("delivery_tag"))  # kombu makes one for each send.
     try:
         if known.task not in tasks:
             names = " and ".join(tasks)

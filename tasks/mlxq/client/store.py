@@ -1,0 +1,43 @@
+"""The store as a client uses it. mlxq.testing has one that needs no Redis."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from celery import Celery
+
+from mlxq.job import AnyJob
+from mlxq.store.connection import app_for_store
+from mlxq.store.missing import Missing, why_missing
+from mlxq.store.store import Cursor, Progress, Store
+from mlxq.store.tenants.erasure import Eraser
+
+
+class ClientStore(Protocol):
+    app: Any
+
+    def send(self, job_id: str, job: AnyJob, **options: Any) -> None: ...
+    def poll(self, cursors: list[Cursor]) -> list[Progress]: ...
+    def why_missing(self, job_id: str, is_known: bool) -> Missing | None: ...
+    def revoke(self, job_ids: Iterable[str]) -> None: ...
+    def revoke_tenant(self, tenant: str) -> object: ...
+    def forget(self, job_id: str) -> None: ...
+    def erase(self, job_ids: list[str]) -> None: ...
+    def erase_tenant(self, tenant: str) -> object: ...
+
+
+class QueueStore(Store):
+    def __init__(self, app: Celery) -> None:
+        """`app` may keep its own results outside Redis."""
+        super().__init__(app_for_store(app))
+        self._own_app, eraser = app, Eraser(self)
+        self.erase, self.erase_tenant = eraser.erase, eraser.erase_tenant
+        self.revoke_tenant = eraser.revoke_tenant
+
+    def forget(self, job_id: str) -> None:
+        has_copy = self._own_app is not self.app and self.states.records.has_follow_ups(job_id)
+        super().forget(job_id)
+        if has_copy:
+            self._own_app.backend.forget(job_id)
+
+    def why_missing(self, job_id: str, is_known: bool) -> Missing | None:
+        return why_missing(self, job_id, is_known)

@@ -1,0 +1,89 @@
+"""Makes Celery's own `revoke` and `forget` reach what mlxq stores, in an app that has mlxq.
+
+Celery only broadcasts a revoke, so one that no worker hears would be lost.
+"""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from celery import Celery
+from celery.app.control import Control
+from celery.result import AsyncResult
+from celery.utils.functional import maybe_list
+
+from mlxq.celery_internals.calls import is_other_backend, stamps_in
+from mlxq.errors import SetupError
+from mlxq.settings import Settings
+from mlxq.store.broadcasts import BoundedControl
+from mlxq.store.celery_config import shared_settings
+from mlxq.store.connection import app_for_store, celery_app
+from mlxq.store.retry import REDIS_ERRORS
+from mlxq.store.states import REVOKE_BATCH
+from mlxq.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_REDIS = ("redis://", "rediss://", "sentinel://")
+
+
+@functools.cache
+def store_revokes_and_forgets() -> None:
+    """From now on, do so for every app of this process."""
+    broadcast, forget = Control.broadcast, AsyncResult.forget
+
+    @functools.wraps(broadcast)
+    def store_and_broadcast(self: Any, command: str, *args: Any, **kwargs: Any) -> Any:
+        is_revoke = command in ("revoke", "terminate", "revoke_by_stamped_headers")
+        if is_revoke and not isinstance(self, BoundedControl) and (store := store_of(self.app)):
+            arguments = (args[0] if args else kwargs.get("arguments")) or {}
+            with _logging_outages("the revoke is only broadcast, and not stored"):
+                _store_revoke(store, arguments)
+        return broadcast(self, command, *args, **kwargs)
+
+    @functools.wraps(forget)
+    def free_and_forget(self: Any) -> None:
+        if store := store_of(self.app):
+            with _logging_outages("mlxq's copy of the result stays until it expires"):
+                store.forget(self.id)
+        forget(self)
+
+    Control.broadcast, AsyncResult.forget = store_and_broadcast, free_and_forget
+
+
+def store_of(app: Celery) -> Store | None:
+    """Return None for an app whose settings no mlxq worker could share."""
+    if "mlxq_store" not in vars(app):
+        app.mlxq_store = None
+        if str(app.conf.broker_write_url).startswith(_REDIS):
+            with contextlib.suppress(SetupError):
+                app.mlxq_store = Store(_with_a_backend(app))
+    store: Store | None = app.mlxq_store
+    return store
+
+
+def _with_a_backend(app: Celery) -> Celery:
+    """If an app keeps no results, its workers keep theirs on the broker."""
+    backend = app.conf.result_backend
+    if str(backend).startswith(_REDIS) or is_other_backend(backend):
+        return app_for_store(app)
+    shared = {name: each for name, each in shared_settings(app).items() if name != "result_backend"}
+    return celery_app(Settings.model_construct(redis_url=app.conf.broker_write_url), shared)
+
+
+def _store_revoke(store: Store, arguments: dict[str, Any]) -> None:
+    """An id may be that of the app's own task, so its state is left to whoever hears of it."""
+    job_ids = [str(each) for each in maybe_list(arguments.get("task_id")) or () if each]
+    keys = store.states.stop_keys(job_ids, stamps_in(arguments.get("headers")))
+    for at in range(0, len(keys), REVOKE_BATCH):
+        store.states.revoke([], keys[at : at + REVOKE_BATCH])
+
+
+@contextlib.contextmanager
+def _logging_outages(outcome: str) -> Iterator[None]:
+    try:
+        yield
+    except REDIS_ERRORS as error:
+        log.warning("%s: %s", outcome, error)

@@ -1,0 +1,51 @@
+-- This file comes before each script that works on jobs' records. records.py says what one holds.
+-- The first two keys are how mlxq's keys and Celery's states begin.
+local ours, celerys = KEYS[1], KEYS[2]
+local FREED_SECONDS = 3600
+local today = math.floor(now / 86400)
+
+local function key(kind, id) return ours .. kind .. ':' .. id end
+local function tenant_key(kind, tenant) return key('tenant:' .. kind, redis.sha1hex(tenant)) end
+
+local function record_of(id)
+  local record, stored = {}, redis.call('HGETALL', key('job', id))
+  for i = 1, #stored, 2 do record[stored[i]] = stored[i + 1] end
+  return record
+end
+
+local function expire(name, seconds)
+  if seconds == 0 then redis.call('PERSIST', name) else redis.call('EXPIRE', name, seconds) end
+end
+
+-- Lists a job among its tenant's `jobs` or `open` jobs for so many seconds, where 0 is for ever.
+local function list(kind, tenant, id, seconds)
+  if tenant == '' then return end
+  local name = tenant_key(kind, tenant)
+  redis.call('ZADD', name, seconds == 0 and '+inf' or now + seconds, id)
+  redis.call('ZREMRANGEBYSCORE', name, '-inf', now)
+  local last = redis.call('ZRANGE', name, -1, -1, 'WITHSCORES')[2]
+  expire(name, last == 'inf' and 0 or math.ceil(last - now))
+end
+
+local function unlist(kind, tenant, id)
+  if tenant and tenant ~= '' then redis.call('ZREM', tenant_key(kind, tenant), id) end
+end
+
+local function keep(id, tenant, seconds)
+  expire(key('job', id), seconds)
+  list('jobs', tenant, id, seconds)
+end
+
+local function delete_text(id)
+  redis.call('DEL', celerys .. id, key('ignored', id), key('partial', id), key('stream', id), key('sent', id))
+end
+
+-- Deletes the result of a job that has been freed, as soon as no follow-up can need it.
+local function settle(id)
+  local record = record_of(id)
+  if not (record.freed and record.ended) or (record.unacked and record.follows) then return end
+  delete_text(id)
+  if not record.follows then unlist('jobs', record.tenant, id) end
+  if record.brief and not record.unacked then expire(key('job', id), FREED_SECONDS) end
+end
+

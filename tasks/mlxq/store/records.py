@@ -1,0 +1,104 @@
+"""Each job's record, which says whose it is and outlives its result. lua/records.lua has the rest.
+
+A record is a hash. It holds none of the job's text.
+
+| Field | Meaning |
+|---|---|
+| `tenant` | The owner of the id, or "" |
+| `direct` | mlxq has sent the job, so any further message with its id is a duplicate. |
+| `brief` | mlxq has chosen the id, so the record can go soon after the result is freed. |
+| `seconds` | How long the result is kept |
+| `ended`, `attempt`, `message`, `state` | The delivery, lease and message that ended it, and how |
+| `unacked` | That message may come again. |
+| `follows`, `chord` | It has follow-ups, and the id of its chord's group |
+| `freed`, `erased` | Nobody wants its result, or none of its text may be kept. |
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from mlxq.errors import JobError
+from mlxq.store.database import Database, decoded, digest, for_lua
+
+CLAIM_SECONDS = 60
+"""An id that was claimed and not sent is given up after this long."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a sender asks of its jobs beside their fields."""
+
+    brief: bool = False
+    seconds: int | None = None
+    """The longest that the results may be kept."""
+    in_flight: int | None = None
+    tokens_per_day: int | None = None
+    """These are limits on all of the tenant's jobs together."""
+    since: float | None = None
+    """When the work was accepted, by Redis's clock. A later revoke of its tenant stops it."""
+
+
+class OverLimit(Exception):
+    def __init__(self, limit: str, seconds: int) -> None:
+        self.limit = limit
+        """The name of the field of `Terms`."""
+        self.seconds = seconds
+        """How long to wait before another try."""
+
+
+class Erased(NamedTuple):
+    tenant: str
+    chord: str
+    may_be_queued: bool
+
+
+class JobRecords:
+    def __init__(self, db: Database, state_prefix: str, revoke_seconds: int) -> None:
+        self._db, self._seconds = db, revoke_seconds
+        self.script_keys = [db.key("job").removesuffix("job"), state_prefix]
+        """The keys that every script after records.lua takes first."""
+        names = ("claim", "sent", "free", "erase", "acked")
+        self._scripts = {name: db.script("records", name) for name in names}
+
+    def claim(self, job_ids: list[str], tenant: str | None, terms: Terms) -> None:
+        """Take all these ids for a tenant, or raise `JobError` or `OverLimit`."""
+        request = {name: value for name, value in asdict(terms).items() if value}
+        request |= {"ids": job_ids, "tenant": tenant or "", "claim_seconds": CLAIM_SECONDS}
+        match decoded(self._run("claim", for_lua(request))):
+            case ["taken"]:
+                raise taken_id()
+            case ["revoked"]:
+                raise JobError("revoked", "the tenant's jobs were revoked")
+            case [limit, seconds]:
+                raise OverLimit(limit, seconds)
+
+    def mark_sent(self, job_id: str, tenant: str | None) -> None:
+        self._run("sent", job_id, tenant or "", self._seconds)
+
+    def mark_acked(self, job_ids: list[str]) -> None:
+        self._run("acked", *job_ids)
+
+    def free(self, job_id: str) -> None:
+        self._run("free", self._seconds, job_id)
+
+    def erase(self, job_ids: list[str], ended: set[str]) -> list[Erased]:
+        """`ended` are those that have a result. One from an earlier release has no record."""
+        request = {"ids": job_ids, "ended": dict.fromkeys(ended, True), "seconds": self._seconds}
+        return [Erased(*each) for each in decoded(self._run("erase", for_lua(request)))]
+
+    def has_follow_ups(self, job_id: str) -> bool:
+        """Sending its ending to an app's own backend counts as one."""
+        return bool(self._db.redis.hexists(self._db.key("job", job_id), "follows"))
+
+    def ids_of(self, tenant: str, only_open: bool = False) -> set[str]:
+        """A job that plain Celery has sent is listed once a worker has started it."""
+        key = self._db.key("tenant", "open" if only_open else "jobs", digest(tenant.encode()))
+        return {decoded(job_id) for job_id, _ in self._db.redis.zscan_iter(key, count=1000)}
+
+    def _run(self, name: str, *arguments: Any) -> Any:
+        return self._scripts[name](self.script_keys, arguments)
+
+
+def taken_id() -> JobError:
+    message = "task_id: it is the id of another tenant's job; choose another"
+    return JobError("invalid_job", message, "task_id")

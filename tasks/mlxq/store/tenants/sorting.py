@@ -1,0 +1,36 @@
+"""Sorts a queue's new messages by tenant and user, so that they take turns. See lua/turns.lua."""
+
+from collections.abc import Collection
+
+from mlxq.store.broker import Broker
+from mlxq.store.database import digest, for_lua
+from mlxq.store.message import marks_of, name_in, request_in
+
+SORT_MESSAGES = 512
+SORT_BYTES = 4 << 20
+"""One call looks at about this much, so that Redis is never busy for long."""
+_MARKS = list(dict.fromkeys([*marks_of("tenant"), *marks_of("user")]))
+
+
+class TenantSorter:
+    """Any number of workers may sort one queue at the same time."""
+
+    def __init__(self, broker: Broker, tasks: Collection[str]) -> None:
+        self._broker = broker
+        self._tasks = tasks
+        self._sort = broker.db.script("common", "turns", "sort")
+
+    def sort(self, queues: list[str]) -> None:
+        lists = [name for queue in queues for name in self._broker.lists(queue)]
+        request = {"lists": lists, "marks": _MARKS, "messages": SORT_MESSAGES, "bytes": SORT_BYTES}
+        has_more = True
+        unread: list[bytes] = []
+        while has_more:
+            tenants = {digest(message): self._caller(message) for message in unread}
+            arguments = [for_lua({**request, "tenants": tenants})]
+            has_more, unread = self._sort(self._broker.script_keys, arguments)
+
+    def _caller(self, message: bytes) -> str:
+        request = request_in(message, self._tasks)
+        names = name_in(request), name_in(request, "user")
+        return "/".join(digest(name.encode()) if name else "" for name in names)
