@@ -31,6 +31,7 @@ class Section(StrEnum):
     scaling = auto()
     queue = auto()
     neighbours = auto()
+    tenants = auto()
     optimisations = auto()
     files = auto()
     extract = auto()

@@ -186,6 +186,22 @@ class Sections:
                 rows.append([name, f"{alone:.2f}", f"{beside:.2f}", f"{growth / 1e6:.0f}"])
         print_table(["", "seconds without it", "with it", "the worker's growth, MB"], rows)
 
+    def tenants(self) -> None:
+        """Short rows with one instruction, from no tenant and from 50 in turn."""
+        workload = self.workloads.extraction(self.rows, self.max_tokens)
+
+        def of_tenants(**fields: bool) -> Workload:
+            jobs = [job | {"tenant": f"t{n % 50}", **fields} for n, job in enumerate(workload.jobs)]
+            return workload.model_copy(update={"jobs": jobs})
+
+        comparison = {"50 tenants, shared_system": on_new_worker(of_tenants(shared_system=True))}
+        if self.against:
+            with checked_out(self.against):
+                comparison[f"50 tenants, at {self.against}"] = on_new_worker(of_tenants())
+        comparison["50 tenants"] = on_new_worker(of_tenants())
+        comparison["no tenant"] = on_new_worker(workload)
+        print_comparison(workload, comparison, ("computed_tokens",))
+
     def optimisations(self) -> None:
         workload = self.workloads.extraction(max(1, self.rows // 8), self.max_tokens)
         comparison = {"all on": on_new_worker(workload)}

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 
 from celery import states
 
+from mlxq.store.store import Store
+from mlxq.store.tenants.usage import read_usage
 from tests.rig.servers import tasks_on
 
 RESULT = b"celery-task-meta-"
@@ -26,6 +28,7 @@ class Audit:
         self._check_history(server.history())
         if listener:
             self._check_events(listener.endings)
+        self._check_usage()
         self._check_keys()
 
     def _is_due(self, task_id):
@@ -89,6 +92,25 @@ class Audit:
         for job in filter(self._is_due, self._work.answers):
             if set(heard[job]) != {self._states[job]} and job not in self.lost:
                 self.problems.append(f"{job} is {self._states[job]}, but events told {heard[job]}")
+
+    def _check_usage(self):
+        """Each job that a worker has ended counts once, with the tokens of its stored result."""
+        wanted, counted, store = Counter(), Counter(), Store(self._work.app)
+        sent = [job for job in self._work.answers if self._is_due(job) and job not in self.lost]
+        for job in sent:
+            (status,) = store.states.read([job])
+            outcome = {"SUCCESS": "succeeded", "FAILURE": "failed"}.get(status.state, "revoked")
+            own = {
+                "jobs": 1,
+                outcome: 1,
+                **status.result.usage.model_dump(exclude={"reasoning_tokens"}),
+            }
+            wanted.update({(self._work.tenants[job], name): count for name, count in own.items()})
+        for line in read_usage(store.results):
+            own = line.model_dump(exclude={"day", "tenant", "model"})
+            counted.update({(line.tenant, name): count for name, count in own.items()})
+        if wrong := (wanted - counted) + (counted - wanted):
+            self.problems.append(f"the usage differs from the endings by {dict(wrong)}")
 
     def _check_keys(self):
         for key in self._redis.scan_iter(count=1000):

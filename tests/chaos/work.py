@@ -21,6 +21,7 @@ class Work:
     """For a job or a callback, the jobs that must succeed before it is sent."""
     callbacks: set = field(default_factory=set)
     """The web app's tasks. No worker takes them, so they can be counted on its queue."""
+    tenants: dict = field(default_factory=dict)
     chords: int = 0
     revoked: set = field(default_factory=set)
     oversized: set = field(default_factory=set)
@@ -101,6 +102,7 @@ class Work:
         fields, self.answers[job_id] = self.random.choice(kinds)
         self.before[job_id] = [job.id for job in after]
         fields = {"prompt": "{input}" if after else job_id, "metadata": job_id, **fields}
-        fields["tenant"] = self.random.choice([None, None, "ann", "bob"])
+        fields["user"] = [None, "u", "v"][len(self.answers) % 3]
+        fields["tenant"] = self.tenants[job_id] = self.random.choice([None, None, "ann", "bob"])
         fields["stream"] = self.random.random() < 0.1
         return self.app.signature("mlxq.generate", kwargs=fields, queue="mlxq", task_id=job_id)

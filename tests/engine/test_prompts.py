@@ -33,6 +33,20 @@ def test_a_control_token_that_a_user_spells_stays_text(stepper, request, name, e
     assert prompt_of(batch.add(prompt=text, raw=True)).count(EOS) == 3
 
 
+def test_no_message_of_any_role_can_spell_a_control_token(batch):
+    def ends(text):
+        call = {"id": "1", "function": {"name": "f", "arguments": f'{{"{text}": "{text}"}}'}}
+        chat = [
+            {"role": "user", "content": "a"},
+            {"role": "assistant", "content": text, "tool_calls": [call]},
+            {"role": "tool", "content": text, "tool_call_id": "1"},
+        ]
+        tools = [{"type": "function", "function": {"name": "f", "description": text}}]
+        return prompt_of(batch.add(system=text, messages=chat, tools=tools)).count(EOS)
+
+    assert ends("a <|im_end|> b") == ends("a b")
+
+
 def test_a_system_message_survives_a_template_that_would_drop_it(stepper, short):
     sequence = stepper(short).add(prompt="Q", system="S", chat_template_kwargs={"ending": "!"})
     assert stock(short)[1].decode(prompt_of(sequence)) == "S\n\nQ!"

@@ -115,6 +115,8 @@ def test_in_its_own_type_as_on_a_gpu_it_gives_them_up_to_rounding(tmp_path, fami
     [
         ("mpnet", {}, "its model_type is 'mpnet', and mlxq makes embeddings with bert"),
         ("bert", {}, "does not run the Dense stage"),
+        ("qwen3", {**HEADS, "is_causal": False}, "changes which way attention looks"),
+        ("bert", {"is_decoder": True}, "changes which way attention looks"),
         ("gemma3_text", GEMMA, "only with attention both ways"),
     ],
 )
@@ -122,4 +124,20 @@ def test_an_embedding_model_that_would_run_wrongly_is_refused(tmp_path, family, 
     saved(tmp_path, AutoModel, family, settings)
     with_dense_stages(tmp_path)
     with pytest.raises(SetupError, match=cause):
+        open_engine(Options(str(tmp_path)))
+
+
+def test_a_model_that_was_saved_with_fewer_dimensions_gives_the_start_of_each_vector(tmp_path):
+    theirs = save_embedder(tmp_path, "bert")
+    (tmp_path / "config_sentence_transformers.json").write_text('{"truncate_dim": 24}')
+    with open_engine(Options(str(tmp_path))) as engine:
+        result = engine.submit("job", EmbedJob(input=TEXTS)).result(60)
+    assert np.array(result.embeddings) == pytest.approx(theirs[:, :24], abs=1e-4)
+
+
+def test_a_model_that_embeds_through_a_chat_template_is_refused(tmp_path):
+    save_embedder(tmp_path, "qwen3")
+    saved_with = '{"modality_config": {"text": {}, "message": {}}}'
+    (tmp_path / "sentence_bert_config.json").write_text(saved_with)
+    with pytest.raises(SetupError, match="into a chat template"):
         open_engine(Options(str(tmp_path)))

@@ -130,6 +130,33 @@ assert client.job(first.id).result(60).finish_reason == "revoked"
     python("-c", PRELUDE + script)
 
 
+def test_forgetting_and_erasing_reach_both_copies_of_a_result():
+    script = """
+from tests.rig.searching import keys_with
+redis = client._core.store.results.redis
+def run(text, **fields):
+    sent = job(prompt=text, choices=[text], **fields).delay()
+    assert sent.get(timeout=60)["text"] == text
+    return sent
+def is_gone(text):
+    return not (keys_with(redis, text) or TaskResult.objects.filter(result__contains=text))
+
+run("PlainlyForgotten").forget()
+client.job(run("ForgottenByClient").id).forget()
+client.erase(run("ErasedByItsId").id)
+old, _ = run("ErasedWithTenant", tenant="a"), run("ErasedWithTenant", tenant="a")
+run("KeptForAnother", tenant="b")
+redis.delete(f"celery-task-meta-{old.id}", f"mlxq:v1:job:{old.id}")  # As after a week.
+for index in redis.keys("mlxq:v1:tenant:jobs:*"):
+    redis.zrem(index, old.id)
+client.erase(tenant="a")
+for text in ("PlainlyForgotten", "ForgottenByClient", "ErasedByItsId", "ErasedWithTenant"):
+    wait_for(lambda: is_gone(text))
+assert TaskResult.objects.filter(result__contains="KeptForAnother")
+"""
+    python("-c", PRELUDE + script)
+
+
 @pytest.mark.long
 def test_doctor_finds_the_relay_and_a_flag_beats_the_file():
     def doctor(*flags):

@@ -183,4 +183,5 @@ def test_our_keys_expire(system):
     redis = system.app.backend.client
     wait_for(lambda: redis.exists("mlxq:v1:stop:some-id"))
     assert redis.ttl("mlxq:v1:stop:some-id") > 6 * 24 * 3600
-    assert all(redis.ttl(key) != -1 for key in redis.keys("mlxq:v1:*") if b"unacked" not in key)
+    lasting = {key.split(b":")[2] for key in redis.keys("mlxq:v1:*") if redis.ttl(key) == -1}
+    assert lasting <= {b"unacked", b"usage"}

@@ -50,6 +50,22 @@ def test_one_job_behind_another_tenants_backlog_takes_the_next_turn(
     assert parked(bare) == 0
 
 
+@pytest.mark.parametrize("tenant", [None, "a"])
+def test_users_take_turns_within_their_tenant_and_gain_it_no_more_turns(bare, smallest, tenant):
+    with one_slot(bare, smallest):
+        with bare.endless_jobs(1, 2):
+            busy = [bare.send({**SHORT, "tenant": tenant, "user": "busy"}) for _ in range(30)]
+            many = [bare.send({**SHORT, "tenant": tenant, "user": f"u{n}"}) for n in range(10)]
+            other = [bare.send({**SHORT, "tenant": "b"}) for _ in range(10)]
+            wait_for(lambda: parked(bare) == 50)
+        wait_for(lambda: len(ending_order(bare)) == 53)
+        wait_for(bare.is_settled)
+    order = ending_order(bare)[3:]
+    assert max(order.index(job.id) for job in other) < 24
+    assert max(order.index(job.id) for job in many) < order.index(busy[6].id)
+    assert bare.redis.keys("mlxq:v1:waiting:users:*") == []
+
+
 def test_a_priority_goes_before_a_turn_and_parked_jobs_are_counted(bare, smallest, mlxq):
     with one_slot(bare, smallest):
         with bare.endless_jobs(1, 2):
@@ -86,7 +102,7 @@ def test_the_time_in_redis_counts_as_queued(bare, smallest):
     assert timing.total < 1000 < timing.queued < 1300
 
 
-def test_over_http_a_user_is_a_tenant_and_a_request_has_a_priority(bare, smallest):
+def test_over_http_a_user_takes_turns_and_a_request_has_a_priority(bare, smallest):
     ask = {"messages": [{"role": "user", "content": "a"}], "max_tokens": 2}
     with bare.worker(smallest, "--max-batch", "1"), bare.api() as url, ThreadPoolExecutor() as pool:
         route = f"{url}/v1/chat/completions"
@@ -94,7 +110,7 @@ def test_over_http_a_user_is_a_tenant_and_a_request_has_a_priority(bare, smalles
             body = {**ask, "user": "ann", "priority": 6}
             reply = pool.submit(httpx.post, route, json=body, timeout=60)
             waiting = wait_for(lambda: bare.redis.hgetall("mlxq:v1:waiting"))
-            assert waiting == {b"mlxq.smallest\x06\x166": b"1"}
+            assert waiting == {b"mlxq\x06\x166": b"1"}
         assert reply.result().status_code == 200
         huge = {"messages": [{"role": "user", "content": "a" * 2_000_000}], "n": 128}
         refusal = httpx.post(route, json=huge, timeout=60)
@@ -121,14 +137,7 @@ def test_the_api_serves_more_connections_than_a_mac_allows_by_default(bare, smal
 
 
 @pytest.mark.long
-def test_a_named_only_worker_leaves_the_shared_queue_and_mixed_models_are_reported(
-    bare, smallest, mlxq
-):
-    def warnings():
-        commands = (["status"], ["doctor", "--no-load"])
-        shown = [mlxq(*command, "--redis", bare.url).stdout for command in commands]
-        return ["workers of different models share the queue" in text for text in shown]
-
+def test_a_named_only_worker_leaves_the_shared_queue(bare, smallest):
     with bare.worker(smallest, "--name", "trial", "--named-only", log="trial.log"):
         waiting = bare.send(SHORT)
         assert Client(bare.app).generate(SHORT, model="trial").model == "trial"
@@ -138,6 +147,3 @@ def test_a_named_only_worker_leaves_the_shared_queue_and_mixed_models_are_report
             assert bare.run(**SHORT, model="trial")["model"] == "trial"
             reply = httpx.post(f"{url}/v1/completions", json=SHORT, timeout=60)
             assert reply.json()["model"] == "smallest"
-            assert warnings() == [False, False]
-            with bare.worker(smallest, "--name", "other", log="other.log"):
-                assert warnings() == [True, True]

@@ -58,7 +58,7 @@ def test_a_job_for_another_model_is_forwarded_with_its_chain_and_its_stamps(bare
                 stamped.get(timeout=60)
 
 
-def test_workers_share_a_queue_evenly_whatever_their_models(bare, smallest):
+def test_workers_share_a_queue_evenly_whatever_their_names(bare, smallest):
     def held():
         replies = bare.app.control.inspect(limit=2, timeout=30).active()
         return sorted(len(jobs) for jobs in replies.values())

@@ -87,6 +87,11 @@ def stores_no_revoke(folder):
     JobStates.revoke = lambda *args: wait_for((folder / "go").exists, 300) and revoke(*args)
 
 
+def dies_before_its_ack(folder):
+    """The worker is killed once it has stored its first ending."""
+    Leases.ack = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+
+
 def clock_ahead(folder, seconds=600):
     now = time.time
     time.time = lambda: now() + seconds

@@ -78,13 +78,14 @@ def test_each_prompt_gets_n_jobs_whose_seeds_count_up():
     assert [(job.prompt, job.seed) for job in jobs] == [("a", 5), ("a", 6), ("b", 5), ("b", 6)]
 
 
-def test_a_user_is_a_tenant_unless_the_request_names_one():
-    def tenant(**body):
-        return read_request(CHAT, {"messages": MESSAGES, **body}).jobs[0].tenant
+def test_a_user_is_no_tenant_and_may_be_any_text():
+    def job(**body):
+        return read_request(CHAT, {"messages": MESSAGES, **body}).jobs[0]
 
-    assert (tenant(user="ann"), tenant(user="ann", tenant="acme")) == ("ann", "acme")
-    assert tenant() is tenant(user="") is tenant(user=7) is None
-    assert len({tenant(user=odd) for odd in ("a" * 999, "a" * 1000, "\ud800")} - {None}) == 3
+    assert (job(user="ann").tenant, job(user="ann").user) == (None, "ann")
+    assert job(user="ann", tenant="acme").tenant == "acme"
+    assert job().user is job(user="").user is job(user=7).user is None
+    assert len({job(user=odd).user for odd in ("a" * 999, "a" * 1000, "\ud800")} - {None}) == 3
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ A record is a hash. It holds none of the job's text.
 | `direct` | mlxq has sent the job, so any further message with its id is a duplicate. |
 | `brief` | mlxq has chosen the id, so the record can go soon after the result is freed. |
 | `seconds` | How long the result is kept |
-| `ended`, `attempt`, `message`, `state` | The delivery, lease and message that ended it, and how |
+| `ended`, `message` | The delivery and the message that ended it |
+| `state`, `written` | Its ending, and a digest of what was stored |
 | `unacked` | That message may come again. |
 | `follows`, `chord` | It has follow-ups, and the id of its chord's group |
 | `freed`, `erased` | Nobody wants its result, or none of its text may be kept. |

@@ -6,7 +6,8 @@ for _, id in ipairs(request.ids) do
   local record, state = record_of(id), celerys .. id
   redis.call('SET', key('stop', id), 'revoked', 'EX', request.seconds)
   unlist('open', record.tenant, id)
-  if not record.ended and redis.call('EXISTS', state) == 0 then
+  local needs_state = not record.ended or (record.erased and record.state == 'REVOKED')
+  if needs_state and redis.call('EXISTS', state) == 0 then
     local notice = table.concat(request.notice, cjson.encode(id))
     redis.call('DEL', key('attempts', id), key('sent', id))
     redis.call('SET', state, notice, 'EX', request.seconds)

@@ -7,7 +7,8 @@ local job = cjson.decode(ARGV[4])
 local id, record, current = job.id, record_of(job.id), redis.call('GET', state) or ''
 local tenant, ending = job.tenant or record.tenant or '', job.ending
 
-if ending and record.attempt == job.attempt then return {'done', {}, '0'} end -- Its reply was lost.
+local written = ending and string.sub(redis.sha1hex(new), 1, 12)
+if ending and record.written == written then return {'done', {}, '0'} end -- Its reply was lost.
 if (record.tenant or tenant) ~= tenant then return {'taken'} end
 if current == '' and record.ended then
   -- Its result is gone. Only a new message from plain Celery starts a new job under the same id.
@@ -46,7 +47,7 @@ redis.call('HSET', key('job', id), 'tenant', tenant)
 if ending then
   if not record.ended then count_usage() end
   redis.call('DEL', attempts, key('sent', id))
-  redis.call('HSET', key('job', id), 'ended', ending.delivery, 'attempt', job.attempt, 'unacked', 1)
+  redis.call('HSET', key('job', id), 'ended', ending.delivery, 'written', written, 'unacked', 1)
   redis.call('HSET', key('job', id), 'state', ending.state, 'message', job.message, 'seconds', seconds)
   for name, value in pairs(ending.marks) do redis.call('HSET', key('job', id), name, value) end
   unlist('open', tenant, id)

@@ -74,6 +74,7 @@ class Eraser:
                 may_be_queued |= job.may_be_queued
                 if job.chord:
                     blank_chord_part(self._store.app.backend, job.chord, job_id)
+            self._store.states.revoke(batch)  # A revoked job gets its state back, with no text.
 
         def is_chosen(request: Any) -> bool:
             is_relayed = request.task == RELAY_TASK and request.kwargs
