@@ -224,3 +224,28 @@ def test_a_stamp_that_is_hidden_or_only_for_print_is_left_out_and_named(flags):
     notes = f"/Annots[{stamp}<</Subtype/Square/C[1 0 0]/Rect[5 5 20 20]>>]"
     data = by_hand(words(60, 700, "Paid"), notes, more=[look])
     assert read(data) == (["Paid"], ["page 1: a hidden field or stamp"])
+
+
+@pytest.mark.parametrize("turn", [0, 90, 180])
+def test_one_line_strikes_words_whose_boxes_differ_in_height(turn):
+    def draw(canvas):
+        text = canvas.beginText(60, 300)
+        for word, size in ("Fee ", 12), ("the ", 11), ("client ", 12), ("pays ", 13), ("900 ", 11):
+            text.setFont("Helvetica", size)
+            text.textOut(word)
+        canvas.line(83, 303.3, text.getX() - 3, 303.3)
+        text.textOut("750")
+        canvas.drawText(text)
+
+    data = changed(make.pdf(draw), lambda document: document[0].set_rotation(turn))
+    assert read(data) == (["Fee 750"], [STRUCK])
+
+
+@pytest.mark.parametrize("rise", [-5, -2, 1, 3, 5])
+def test_a_slanted_strike_leaves_no_fragment_and_a_stamps_edge_strikes_nothing(rise):
+    def draw(canvas):
+        rows(canvas, ["Rent", "400.00", "650.00"], ["", "77.10"], xs=(60, 200, 300))
+        canvas.line(199, 704 - rise / 2, 238, 704 + rise / 2)
+        canvas.line(140, 686 - 2 * rise, 290, 686 + 2 * rise)
+
+    assert read(make.pdf(draw)) == (["Rent 650.00", "77.10"], [STRUCK])
