@@ -6,7 +6,7 @@ from mlxq_documents.layout.boxes import Box
 from mlxq_documents.layout.lines import in_reading_order
 from mlxq_documents.pages import Page, Unreadable
 from tests import documents as make
-from tests.documents_pdf.reading import by_hand, changed, read, rows, stream, words
+from tests.documents_pdf.reading import by_hand, changed, pages, read, rows, stream, words
 
 
 def test_a_table_keeps_its_columns_on_pages_that_lack_its_heading():
@@ -159,3 +159,29 @@ def test_justified_clauses_with_hanging_numbers_and_short_ends_keep_their_column
     lines = read(make.pdf(draw))[0]
     assert lines[::4] == [f"1{number}. Rule" for number in range(8)]
     assert lines[3::4] == [f"above, 1{number}." for number in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "padding"), [(["Ref 1"], 8), (["Ref 1"], 0), (["Ref 1", "Leeds"], 8)]
+)
+def test_a_wrapped_cell_stays_with_the_cells_that_are_centred_beside_it(lines, padding):
+    def draw(canvas):
+        for number, payee in enumerate(["Grocer", "Garage"]):
+            top = 700 - number * (14 * (len(lines) + 1) + padding)
+            for at, line in enumerate([payee, *lines]):
+                canvas.drawString(200, top - 14 * at, line)
+            rows(canvas, ["1 May", f"{number + 1}0.00"], xs=(60, 400), top=top - 7 * len(lines))
+
+    rest, data = " ".join(lines), make.pdf(draw)
+    assert read(data)[0] == [f"1 May Grocer {rest} 10.00", f"1 May Garage {rest} 20.00"]
+    (page,), _ = pages(data)
+    (payee,), (ref,) = (page.boxes(at := page.text.index(e), at + 3) for e in ("Grocer", "Ref"))
+    assert (ref[0], ref[1] > payee[1] + 0.01) == (payee[0], True)
+
+
+def test_rows_beside_a_cell_that_spans_them_stay_apart():
+    def draw(canvas):
+        rows(canvas, ["Tea", "2.00"], ["Cake", "3.00"], xs=(200, 300))
+        rows(canvas, ["1 May", "5.00"], xs=(60, 400), top=691)
+
+    assert {"Tea 2.00", "Cake 3.00"} <= set(read(make.pdf(draw))[0])

@@ -5,6 +5,7 @@ import re
 
 from mlxq_documents.layout.blocks import blocks_of, rows_of
 from mlxq_documents.layout.boxes import Box, joined
+from mlxq_documents.layout.cells import unwrapped
 from mlxq_documents.layout.tables import Columns
 from mlxq_documents.pages import Page
 
@@ -19,7 +20,7 @@ def in_reading_order(boxes: list[Box], columns: Columns | None = None) -> Page:
     for block in blocks_of(boxes):
         bottom = math.inf
         columns.end()
-        for row in rows_of(block):
+        for row in rows_of(list(unwrapped(block))):
             gap = (row[0].top - bottom) / max(row[0].height, 0.1)
             lines += [Page("")] * (gap > 1)
             if gap > 3:
