@@ -12,6 +12,7 @@ from mlxq_documents.layout.tables import Columns
 from mlxq_documents.pages import Page, Reader
 from mlxq_documents.pdf import pictures
 from mlxq_documents.pdf.text_layer import GARBLED, Run, TextLayer
+from mlxq_documents.pdf.ticks import UNCLEAR, drawn_ticks
 from mlxq_documents.pdf.view import View
 from mlxq_documents.pdf.visibility import Visibility, has_marks
 
@@ -46,6 +47,9 @@ class PageReading:
         runs = [run._replace(text=text) for run in runs if (text := GARBLED.sub("", run.text))]
         main, *others = _by_direction(runs, self._watermarks(runs, visibility)) or [[]]
         angle = _angle(main)
+        drawn, is_unclear = drawn_ticks(view, runs, [bounds for _, bounds in ticks])
+        self.left_out += [UNCLEAR] * is_unclear
+        ticks = ticks + drawn
         boxes = self._boxes(main) + [self._box(Run(0, 0, *tick, angle), angle) for tick in ticks]
         for picture in pictures.worth_reading(view, found, runs, visibility.in_scans):
             boxes += self._of_picture(picture, runs, angle)
