@@ -127,3 +127,20 @@ def test_boxes_that_share_a_letter_are_joined_and_neighbouring_cells_are_not():
     boxes = np.array([[(a, y), (b, y), (b, y + 20), (a, y + 20)] for a, b, y in spans], float)
     joined, _ = ocr._without_overlaps(boxes)
     assert joined[:, :2, 0].tolist() == [[0, 200], [196, 260], [50, 300]]
+
+
+def test_ocr_is_not_shown_what_the_text_layer_has_struck_out():
+    def draw(canvas):
+        canvas.drawString(20, 40, "Deposit 900750")
+        start, end = (20 + canvas.stringWidth(each) for each in ("Deposit ", "Deposit 900"))
+        canvas.line(start, 43.5, end, 43.5)
+
+    found = read(make.pdf(draw, pagesize=(200, 80)), ocr="always")
+    assert found == (["Deposit 750"], ["page 1: struck-out text"])
+
+
+def test_words_of_the_text_layer_that_ocr_misses_are_named():
+    nothing = Scan(lines=[], size=(100, 100), turns=0, skew=0).model_dump_json()
+    reading = Reading(Options(ocr="always"), lambda digest, read: nothing)
+    _, skipped = reading.file("a.pdf", make.pdf("Total 528.00"))
+    assert skipped.note == "page 1: words that the page shows and OCR did not read"

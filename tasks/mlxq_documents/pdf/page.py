@@ -6,7 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
-from mlxq_documents.layout.boxes import Bounds, Box, corners_of, joined, overlap, word_of
+from mlxq_documents.layout.boxes import Bounds, Box, Point, corners_of, joined, overlap, word_of
 from mlxq_documents.layout.lines import in_reading_order
 from mlxq_documents.layout.tables import Columns
 from mlxq_documents.pages import Page, Reader
@@ -14,9 +14,11 @@ from mlxq_documents.pdf import pictures
 from mlxq_documents.pdf.text_layer import GARBLED, Run, TextLayer
 from mlxq_documents.pdf.ticks import UNCLEAR, drawn_ticks
 from mlxq_documents.pdf.view import View
-from mlxq_documents.pdf.visibility import Visibility, has_marks
+from mlxq_documents.pdf.visibility import STRUCK, Visibility, has_marks
 
 NOT_READ = "a picture that was not read, since --ocr never is given"
+MISSED = "words that the page shows and OCR did not read"
+NO_TICKS = "tick boxes, which OCR does not read"
 WATERMARK = 2.5, 110
 """A watermark is this many times as high as the usual word, and crosses others or is this faint."""
 
@@ -32,15 +34,16 @@ class PageReading:
         layer, found = TextLayer(view), pictures.pictures_of(view)
         characters = "".join(layer.characters.split())
         is_garbled = len(GARBLED.findall(characters)) > len(characters) / 4
-        if ocr == "always" or (is_garbled and ocr != "never"):
-            return self._by_ocr()
         scans = [each.bounds for each in found if overlap(each.bounds, (0, 0, *view.size)) > 0.3]
         visibility = Visibility(view, layer, scans)
+        if ocr == "always" or (is_garbled and ocr != "never"):
+            return self._despite_layer(visibility, ticks)
         runs = [] if is_garbled else visibility.seen()
         self.left_out += [cause for cause, count in visibility.left_out.items() if count]
         self.left_out += ["text in a font that hides its characters"] * is_garbled
         if not runs:
-            return self._by_ocr() if has_marks(view, (0, 0, *view.size)) else Page("")
+            is_blank = not has_marks(view, (0, 0, *view.size))
+            return Page("") if is_blank else self._by_ocr(visibility.struck)
         self.left_out += ["a symbol that has no character"] * any(
             GARBLED.search(r.text) for r in runs
         )
@@ -56,11 +59,20 @@ class PageReading:
         pages = [in_reading_order(boxes, self._columns)]
         return joined(pages + [in_reading_order(self._boxes(each)) for each in others], "\n\n")
 
-    def _by_ocr(self) -> Page:
+    def _despite_layer(self, visibility: Visibility, ticks: list[tuple[str, Bounds]]) -> Page:
+        """A text layer whose letters are wrong still tells where words stand, and which are struck."""
+        runs = visibility.seen()
+        page = self._by_ocr(visibility.struck)
+        self.left_out += [STRUCK] * bool(visibility.struck)
+        self.left_out += [MISSED] * _misses_words(page, runs, self._view.size)
+        self.left_out += [NO_TICKS] * bool(ticks or any(drawn_ticks(self._view, runs, [])))
+        return page
+
+    def _by_ocr(self, struck: list[Bounds]) -> Page:
         if self._read.options.ocr == "never":
             self.left_out.append(NOT_READ)
             return Page("")
-        scan, place, _ = pictures.read_page(self._view, self._read)
+        scan, place, _ = pictures.read_page(self._view, self._read, struck)
         self.left_out += [scan.left_out] if scan.left_out else []
         page = in_reading_order(scan.boxes(place, self._view.size), self._columns)
         return page._replace(is_from_ocr=True)
@@ -126,6 +138,19 @@ class PageReading:
     def _box(self, run: Run, angle: float) -> Box:
         page = Page(run.text, words=[word_of(run.text, 0, run.bounds, self._view.size)])
         return Box.around(page, corners_of(run.bounds), math.radians(angle))
+
+
+def _misses_words(page: Page, runs: list[Run], size: Point) -> bool:
+    """Return whether OCR's text lacks a word of the layer, and has none of its size in its place."""
+    text = "".join(filter(str.isalnum, page.text.casefold()))
+    for run in runs:
+        letters = "".join(filter(str.isalnum, run.text.casefold()))
+        if len(letters) > 2 and letters not in text:
+            place = word_of("", 0, run.bounds, size)[2:6]
+            there = (word for word in page.words if overlap(place, word[2:6], min) > 0.4)
+            if sum(word.end - word.start for word in there) < 0.6 * len(letters):
+                return True
+    return False
 
 
 def _justified(words: list[Box]) -> Iterator[int]:

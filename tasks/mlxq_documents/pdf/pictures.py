@@ -3,10 +3,10 @@
 import functools
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from PIL import Image
+from PIL import Image, ImageStat
 from pypdfium2 import raw
 
 from mlxq_documents.layout.boxes import Bounds, Point, bounds_of, corners_of, overlap
@@ -71,9 +71,13 @@ def worth_reading(
     return [Picture((0, 0, *view.size))] if is_outlined or is_mosaic else large
 
 
-def read_page(view: View, read: Reader) -> Found:
-    """Read the page as it is drawn now."""
+def read_page(view: View, read: Reader, erased: Iterable[Bounds] = ()) -> Found:
+    """Read the page as it is drawn now, with some places painted in the colour of their paper."""
     image = view.image(OCR_PIXELS)
+    for bounds in erased:
+        left, top, right, bottom = (round(each * image.width / view.size[0]) for each in bounds)
+        if (place := image.crop(box := (left, top, right + 1, bottom + 1))).getbbox():
+            image.paste(tuple(ImageStat.Stat(place).median), box)
     scan = scan_of(hashlib.sha256(image.tobytes()).hexdigest(), lambda: image, read)
     return Found(scan, functools.partial(scaled, view.size), (0, 0, *view.size))
 

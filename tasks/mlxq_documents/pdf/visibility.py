@@ -31,6 +31,8 @@ class Visibility:
         """How many words were left out for each cause."""
         self.in_scans: list[Run] = []
         """The words that stand for a scan's letters, and leave no ink of their own."""
+        self.struck: list[Bounds] = []
+        """Where the characters stand that are struck out."""
 
     def seen(self) -> list[Run]:
         runs = self._distinct([run for run in self._layer.runs() if self._is_on_page(run)])
@@ -170,9 +172,9 @@ class Visibility:
         sides = (
             self._layer.bounds(at)[1 - run.is_upright :: 2] for at in range(run.start, run.end)
         )
-        yield from self._kept(
-            run, [not line[0] < (start + end) / 2 < line[1] for start, end in sides]
-        )
+        crossed = [line[0] < (start + end) / 2 < line[1] for start, end in sides]
+        self.struck += [part.bounds for part in self._kept(run, [*crossed])]
+        yield from self._kept(run, [not each for each in crossed])
 
 
 def has_marks(view: View, bounds: Bounds) -> bool:
