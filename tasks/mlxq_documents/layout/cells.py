@@ -53,8 +53,7 @@ def _is_row(cells: list[list[Box]]) -> bool:
     single, wrapped = [c[0] for c in cells if not c[1:]], [c for c in cells if c[1:]]
     if not (single and wrapped) or len(set(map(len, wrapped))) < len(wrapped):
         return False
-    # One piece of text may be level with the middle line of any paragraph, and OCR's boxes stray.
-    if len(single) < 2 and (len(wrapped[0]) % 2 or single[0].page.is_from_ocr):
+    if len(single) < 2 and not _is_amount_of(single[0], wrapped[0]):
         return False
     middles = [(cell[0].top + cell[-1].bottom) / 2 for cell in cells]
     return (
@@ -64,9 +63,18 @@ def _is_row(cells: list[list[Box]]) -> bool:
     )
 
 
+def _is_amount_of(box: Box, lines: list[Box]) -> bool:
+    """Anything may be level with the middle line of a paragraph, and the boxes of OCR stray."""
+    is_number = sum(map(str.isdigit, box.text)) > sum(map(str.isalpha, box.text))
+    is_between = len(lines) % 2 == 0 and not box.page.is_from_ocr
+    return is_number and is_between and box.left > lines[0].right
+
+
 def _is_wrapped(lines: list[Box]) -> bool:
     """Two numbers are never joined, and the lines of a cell share an edge or their middle."""
     if len(lines) > MOST_LINES or sum(not any(map(str.isalpha, e.text)) for e in lines) > 1:
+        return False
+    if lines[0].text.endswith(":"):  # It heads a block of its own, such as an address.
         return False
     for upper, lower in itertools.pairwise(lines):
         left, right = upper.left - lower.left, upper.right - lower.right
