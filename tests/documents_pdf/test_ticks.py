@@ -34,3 +34,11 @@ def test_a_mark_that_could_be_an_icon_is_named():
 
 def test_the_key_of_a_chart_is_no_tick():
     assert read(make.pdf(lambda c: box(c, 60, "Sales", fill=1))) == (["Sales"], [])
+
+
+def test_the_empty_cells_of_a_grid_are_no_ticks():
+    def draw(canvas):
+        box(canvas, 60, "Week")
+        canvas.rect(50, 699, 10, 10)
+
+    assert read(make.pdf(draw)) == (["Week"], [])

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from mlxq_documents.layout.boxes import Bounds, Box, Point, corners_of, joined, overlap, word_of
-from mlxq_documents.layout.lines import in_reading_order
+from mlxq_documents.layout.lines import in_reading_order, is_right_to_left
 from mlxq_documents.layout.tables import Columns
 from mlxq_documents.pages import Page, Reader
 from mlxq_documents.pdf import pictures
@@ -52,8 +52,9 @@ class PageReading:
         angle = _angle(main)
         drawn, is_unclear = drawn_ticks(view, runs, [bounds for _, bounds in ticks])
         self.left_out += [UNCLEAR] * is_unclear
-        ticks = ticks + drawn
         boxes = self._boxes(main) + [self._box(Run(0, 0, *tick, angle), angle) for tick in ticks]
+        for tick in drawn:
+            _add_to_label(self._box(Run(0, 0, *tick, angle), angle), boxes)
         for picture in pictures.worth_reading(view, found, runs, visibility.in_scans):
             boxes += self._of_picture(picture, runs, angle)
         pages = [in_reading_order(boxes, self._columns)]
@@ -151,6 +152,16 @@ def _misses_words(page: Page, runs: list[Run], size: Point) -> bool:
             if sum(word.end - word.start for word in there) < 0.6 * len(letters):
                 return True
     return False
+
+
+def _add_to_label(tick: Box, boxes: list[Box]) -> None:
+    """A tick that stood by itself would count as a column of a table."""
+    for at, box in enumerate(boxes):
+        is_next = box.is_level_with(tick) and 0 < box.left - tick.right < tick.height
+        if is_next and not is_right_to_left(box.text):
+            boxes[at] = box._replace(page=joined([tick.page, box.page], " "), left=tick.left)
+            return
+    boxes.append(tick)
 
 
 def _justified(words: list[Box]) -> Iterator[int]:

@@ -1,5 +1,6 @@
 """Finds the tick boxes and radio buttons that are only drawings, as a browser prints them."""
 
+import re
 from enum import Enum, auto
 
 import numpy as np
@@ -17,6 +18,8 @@ MOST_SHAPES = 1000
 
 UNCLEAR = "a small drawing beside a word, which may be a ticked box"
 
+_LABEL = re.compile(r"\w\w|[\u3040-\u9fff]")
+
 
 class _Inside(Enum):
     EMPTY = auto()
@@ -32,18 +35,20 @@ def drawn_ticks(
     An icon looks like a ticked box, so one counts only if the page has an empty box of its size.
     """
     found: dict[Bounds, _Inside] = {}
-    for shape in _squares(view):
+    for shape in (shapes := _squares(view)):
         is_new = not any(overlap(shape, each, min) > 0.5 for each in (*known, *found))
         if is_new and _has_label(shape, runs) and (inside := _inside(view, shape)):
-            found[shape] = inside
+            found |= {} if _is_in_grid(shape, shapes) else {shape: inside}
     empty = [_side(shape) for shape, inside in found.items() if inside is _Inside.EMPTY]
     ticks, is_unclear = [], False
     for shape, inside in found.items():
         has_twin = any(abs(_side(shape) - side) < side / 6 for side in empty)
-        if has_twin and inside is not _Inside.SOLID:
+        if has_twin and inside is _Inside.SOLID:
+            return [], True  # It may be the chosen one, or the key of a chart.
+        if has_twin:
             ticks.append(("[x]" if inside is _Inside.MARKED else "[ ]", shape))
-        else:  # A solid shape by itself is a bullet, or the key of a chart.
-            is_unclear |= has_twin or inside is _Inside.MARKED
+        else:  # A solid shape by itself is a bullet.
+            is_unclear |= inside is _Inside.MARKED
     return ticks, is_unclear
 
 
@@ -63,6 +68,13 @@ def _squares(view: View) -> list[Bounds]:
     return sorted(shapes, key=_side, reverse=True) if len(shapes) <= MOST_SHAPES else []
 
 
+def _is_in_grid(shape: Bounds, shapes: list[Bounds]) -> bool:
+    left, top, right, bottom = shape
+    reach = _side(shape) / 8
+    around = left - reach, top - reach, right + reach, bottom + reach
+    return any(overlap(around, each) and overlap(shape, each, min) < 0.3 for each in shapes)
+
+
 def _has_label(shape: Bounds, runs: list[Run]) -> bool:
     """A word of about its size stands beside it, and none within it."""
     side, is_beside = _side(shape), False
@@ -73,7 +85,8 @@ def _has_label(shape: Bounds, runs: list[Run]) -> bool:
         if overlap(shape, run.bounds, min) > 0.3:
             return False
         gap = max(run.bounds[along] - shape[along + 2], shape[along] - run.bounds[along + 2])
-        is_beside |= gap < 1.5 * side and 0.55 < side / max(run.height, 1) < 1.8
+        if gap < 1.5 * side and 0.55 < side / max(run.height, 1) < 1.8:
+            is_beside |= bool(_LABEL.search(run.text))
     return is_beside
 
 
