@@ -19,6 +19,7 @@ SECONDS = 60
 
 EMPTY_CELL = "_"
 ENCRYPTED = "it is encrypted or needs a password; save an unlocked copy"
+LINKED = "a linked picture that was not fetched"
 TOO_DEEP = f"it holds files more than the limit of {MAX_NESTING} levels deep"
 TOO_MANY = f"it holds more than the limit of {MAX_MEMBERS:,} files; unpack it first"
 

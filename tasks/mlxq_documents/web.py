@@ -1,6 +1,7 @@
 """Reads HTML as a browser would show it, with inscriptis. Nothing that it links to is fetched."""
 
 import contextlib
+import math
 import re
 from typing import Any
 
@@ -16,7 +17,8 @@ from mlxq_documents.office.content import HIDDEN, MAX_SPAN, Content, omitted
 from mlxq_documents.office.numerals import numeral
 from mlxq_documents.office.package import whole
 from mlxq_documents.office.symbols import TICKED, UNTICKED
-from mlxq_documents.pages import EMPTY_CELL, Pages, Reader
+from mlxq_documents.pages import EMPTY_CELL, LINKED, Pages, Reader
+from mlxq_documents.scans import is_too_small
 from mlxq_documents.web_styles import remove_unseen
 
 _NOT_TEXT = "template", "noscript", "script", "title", "desc"
@@ -80,6 +82,20 @@ def _spell_out(tree: Any, content: Content) -> None:
         ).strip():
             picture.attrib.clear()
             picture.tag, picture.text = "pre", text
+    content.places.update(LINKED for each in tree.xpath("//img[@src]") if _is_linked(each))
+
+
+def _is_linked(picture: Any) -> bool:
+    """Return whether a picture is in another file, and is not said to be too small to hold text."""
+    address = picture.get("src").strip().lower()
+    is_elsewhere = bool(address) and not address.startswith(("data:", "cid:"))
+    return is_elsewhere and not is_too_small(_pixels(picture, "width"), _pixels(picture, "height"))
+
+
+def _pixels(picture: Any, side: str) -> float:
+    stated = f"{picture.get('style', '')};{side}:{picture.get(side, '')}"
+    found = re.search(rf"(?i)(?:^|;)\s*{side}\s*:\s*([0-9]+)[.0-9]*(?:px)?\s*(?:;|!|$)", stated)
+    return float(found[1]) if found else math.inf
 
 
 def _number(numbered: Any) -> None:

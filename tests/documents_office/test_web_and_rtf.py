@@ -128,3 +128,15 @@ def test_what_rtf_does_not_show_is_left_out_and_named(body, note):
 )
 def test_what_rtf_shows_is_read(body, expected):
     assert rtf(body) == (expected, [])
+
+
+def test_a_linked_picture_is_named_unless_it_is_tiny_hidden_or_in_a_messages_body():
+    html = (
+        "<p>Bill<img src=head.png width=600><img src=sign.png style='width: 10%'>"
+        "<img src=a.gif width=1><img src=b.png style='width:16px; height:16px'>"
+        "<img src=c.png hidden><div style='display:none'><img src=d.png></div><img src=cid:e>"
+    )
+    lines, notes = read("a.html", html)
+    assert (lines, notes[-1]) == (["Bill"], "a linked picture that was not fetched in 2 places")
+    mail = "MIME-Version: 1.0\nContent-Type: text/html\n\n<p>Bill<img src=open.gif>"
+    assert read("a.eml", mail) == (["Bill"], [])

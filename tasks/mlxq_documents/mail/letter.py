@@ -4,7 +4,7 @@ import codecs
 from dataclasses import dataclass, field
 
 from mlxq_documents.members import member_pages, named, titled
-from mlxq_documents.pages import MAX_NESTING, TOO_DEEP, Page, Pages, Reader, Skipped, TooBig
+from mlxq_documents.pages import LINKED, MAX_NESTING, TOO_DEEP, Page, Pages, Reader, Skipped, TooBig
 
 HEADERS = ("From", "To", "Cc", "Bcc", "Date", "Subject")
 
@@ -39,7 +39,13 @@ class Letter:
 def html_body(html: str, read: Reader) -> Pages:
     """The byte-order mark overrules any charset that the page names, as it is decoded already."""
     if html.strip():
-        yield from named("the body", read.file("body.html", codecs.BOM_UTF8 + html.encode()))
+        pages = read.file("body.html", codecs.BOM_UTF8 + html.encode())
+        yield from named("the body", (page for page in pages if not _is_about_links(page)))
+
+
+def _is_about_links(part: Page | Skipped) -> bool:
+    """A tracking pixel need not state its size, so no linked picture of a body is named."""
+    return isinstance(part, Skipped) and part.note.startswith(LINKED)
 
 
 def _is_typed(part: Page | Skipped) -> bool:
