@@ -258,3 +258,24 @@ def test_white_text_is_read_with_an_outline_and_on_a_colour_of_the_theme(setting
 def test_white_text_is_read_in_a_row_that_has_its_own_shading():
     shaded = '<w:tr><w:tblPrEx><w:shd w:fill="000000"/></w:tblPrEx>'
     assert lines(tbl(["Due", p(r("650", WHITE))]).replace("<w:tr>", shaded)) == (["Due | 650"], [])
+
+
+@pytest.mark.parametrize(
+    ("code", "stored", "shown"),
+    [
+        (r'SYMBOL 163 \f "Symbol" \s 10', "", "≤"),
+        (r"SYMBOL 0xFE \f Wingdings", "", "[x]"),
+        ("SYMBOL 128", "", "€"),
+        ("SYMBOL 163", "£", "£"),
+        ("MACROBUTTON NoMacro Net 30 days ", "", "Net 30 days"),
+        ("PAGE", "", ""),
+    ],
+)
+def test_a_field_that_shows_its_code_is_read_once(code, stored, shown):
+    begin, separate, end = (
+        f'<w:r><w:fldChar w:fldCharType="{kind}"/></w:r>' for kind in ("begin", "separate", "end")
+    )
+    parts = [f"<w:r><w:instrText>{each}</w:instrText></w:r>" for each in (code[:3], code[3:])]
+    long = p("(", begin, *parts, *([separate, stored] if stored else []), end, ")")
+    short = p("(", f"<w:fldSimple w:instr='{code}'>{r(stored)}</w:fldSimple>", ")")
+    assert lines(long + short) == ([f"({shown})"] * 2, [])

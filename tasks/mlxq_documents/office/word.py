@@ -34,6 +34,7 @@ from mlxq_documents.office.package import (
     whole,
 )
 from mlxq_documents.office.symbols import TICKED, UNTICKED, in_font
+from mlxq_documents.office.word_fields import Fields, result_of
 from mlxq_documents.office.word_numbers import Numbering
 from mlxq_documents.office.word_styles import Styles, behind_run, has, ink_of, setting, shaded
 from mlxq_documents.pages import Pages, Reader
@@ -72,8 +73,7 @@ class _Document:
         """The mark of each note that the text refers to."""
         self.floating: list[str] = []
         """What is anchored in a paragraph follows it, so that it splits no sentence."""
-        self.fields: list[bool] = []
-        """For each open field, whether its result has begun. Word does not show its code."""
+        self.fields = Fields()
 
     def whole_text(self) -> str:
         main, headers, footers = self.main, self._margins("header"), self._margins("footer")
@@ -119,9 +119,16 @@ class _Document:
             case "r":
                 return self._run(element, place)
             case "t":
-                return in_font(element.text or "", place.font) if all(self.fields) else ""
+                return self.fields.shown(in_font(element.text or "", place.font))
+            case "instrText":
+                self.fields.add_code(element.text or "")
+                return ""
+            case "fldSimple":
+                code = element.get("instr", "")
+                return self.text(element, place) or self.fields.shown(result_of(code, place.font))
             case "sym":
-                return in_font(chr(int(element.get("char", "20"), 16)), element.get("font"))
+                character = chr(int(element.get("char", "20"), 16))
+                return self.fields.shown(in_font(character, element.get("font")))
             case "del" | "moveFrom":
                 return STRUCK * _has_content(element)
             case "tbl":
@@ -130,7 +137,8 @@ class _Document:
                 sign = TICKED if is_on(first(box, "checked")) else UNTICKED
                 return re.sub(r"\[.\]|\S", sign, self.text(element, place), count=1)
             case "fldChar":
-                return self._field(element)
+                shown = self.fields.sign(element.get("fldCharType"), place.font)
+                return shown + self._answer(element)
             case "footnoteReference" | "endnoteReference":
                 marks = self.notes[tag.removesuffix("Reference")]
                 number = numeral(len(marks) + 1, "1" if tag == "footnoteReference" else "i")
@@ -182,7 +190,7 @@ class _Document:
         place = Place(place.part, shaded(shading, place.background), self.styles.name_of(paragraph))
         end = self.styles.of_run(first(paragraph, "pPr/rPr"), place.style)
         is_joined = "del" in end or "moveFrom" in end or has(end, "vanish")
-        outer, self.floating, self.fields = (self.floating, self.fields), [], []
+        outer, self.floating, self.fields = (self.floating, self.fields), [], Fields()
         text = self.content.settled(self.text(paragraph, place))
         floating, (self.floating, self.fields) = "".join(self.floating), outer
         if is_joined and not text.strip():
@@ -199,7 +207,8 @@ class _Document:
             return HIDDEN * _has_content(run)
         font = settings.get("rFonts", NOTHING).get("ascii")
         text = self.text(run, place._replace(font=font))
-        if run.find("t") is None and run.find("sym") is None:
+        ends_field = bool(text) and run.find("fldChar[@fldCharType='end']") is not None
+        if run.find("t") is None and run.find("sym") is None and not ends_field:
             return text  # A picture has no use for the colour or the lines of its run.
         if has(settings, "strike") or has(settings, "dstrike"):
             return omitted(text, STRUCK)
@@ -209,12 +218,7 @@ class _Document:
         # A position is in half points, and converted PDFs are full of small ones.
         return shifted(text, height or int(whole(setting(settings, "position")) / 4))
 
-    def _field(self, sign: Element) -> str:
-        kind = sign.get("fldCharType")
-        if kind == "begin":
-            self.fields.append(False)
-        else:
-            self.fields[-1:] = [True] if kind == "separate" else []
+    def _answer(self, sign: Element) -> str:
         if (box := sign.find("ffData/checkBox")) is not None:
             state = first(box, "checked" if box.find("checked") is not None else "default")
             return TICKED if is_on(state) else UNTICKED
