@@ -39,6 +39,9 @@ def picture_pages(name: str, data: bytes, read: Reader) -> Pages:
         with Image.open(io.BytesIO(data)) as file:
             if is_too_small(*file.size):
                 return
+        if read.options.ocr == "never" and not read.options.vision:
+            yield Skipped(f"{name} was not read, since --ocr never is given")
+            return
         for found in image_pages(data, read):
             if isinstance(found, Skipped):
                 yield Skipped(f"{name}: {found.note}")

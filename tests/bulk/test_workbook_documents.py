@@ -148,8 +148,13 @@ def test_what_a_reader_does_not_see_is_left_out_and_counted(name):
     lines, notes = seen(HIDING[name]())
     assert lines[:6] == ["Sheet: March", "text | price", " | 650", " | $49 99", " | Dark", "Total"]
     assert notes == [
-        *("1 hidden sheet", "1 hidden or filtered row", "1 hidden column", "2 struck-out texts"),
-        *("1 invisible text", "1 hidden value", "1 covered value"),
+        *(
+            "1 hidden sheet",
+            "1 hidden or filtered row",
+            "1 hidden column",
+            "struck-out text in 2 places",
+        ),
+        *("text in the colour of its background in 1 place", "1 hidden value", "1 covered value"),
     ]
 
 
@@ -197,7 +202,10 @@ def test_colours_come_from_the_theme_the_format_and_the_rules():
     banded.tableStyleInfo = openpyxl.worksheet.table.TableStyleInfo(name="TableStyleMedium2")
     sheet.add_table(banded)
     lines, notes = seen(make.saved(book.save))
-    assert (lines[1:], notes) == (["By a rule", "5", "Grey", "Header"], ["2 invisible texts"])
+    assert (lines[1:], notes) == (
+        ["By a rule", "5", "Grey", "Header"],
+        ["text in the colour of its background in 2 places"],
+    )
 
 
 def test_a_format_hides_only_the_values_of_its_empty_parts():

@@ -5,6 +5,8 @@ import io
 import pytest
 from docx import Document
 
+from mlxq_documents.pages import Options
+from mlxq_documents.reading import Reading
 from tests import documents as make
 from tests.documents_office.reading import pages, picture, read
 
@@ -279,3 +281,12 @@ def test_a_field_that_shows_its_code_is_read_once(code, stored, shown):
     long = p("(", begin, *parts, *([separate, stored] if stored else []), end, ")")
     short = p("(", f"<w:fldSimple w:instr='{code}'>{r(stored)}</w:fldSimple>", ")")
     assert lines(long + short) == ([f"({shown})"] * 2, [])
+
+
+def test_pictures_that_ocr_may_not_read_are_counted():
+    document = Document()
+    for width in (100, 120):
+        document.add_picture(io.BytesIO(picture(width)))
+    document.save(file := io.BytesIO())
+    _, skipped = Reading(Options(ocr="never")).file("a.docx", file.getvalue())
+    assert skipped.note == "2 pictures were not read, since --ocr never is given"

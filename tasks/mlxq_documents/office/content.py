@@ -68,7 +68,10 @@ class Content:
         for cause, count in self.places.items():
             yield Skipped(f"{cause} in {count} place{'s' * (count > 1)}")
         for note, count in self._notes.items():
-            yield Skipped(note if count == 1 else f"{note} ({count} times)")
+            several, is_counted = re.subn("^a picture was", f"{count} pictures were", note)
+            yield Skipped(
+                note if count == 1 else several if is_counted else f"{note} ({count} times)"
+            )
 
     def _text(self, data: bytes, read: Callable[[], Pages]) -> str:
         if (digest := hashlib.sha256(data).digest()) not in self._known:

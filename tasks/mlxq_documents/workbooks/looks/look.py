@@ -19,15 +19,15 @@ _PAGE_NUMBER = re.compile(r"\bpage\s*(?:(?:of|/)\s*)?$", re.IGNORECASE)
 
 
 class LeftOut(Enum):
-    """Each kind of thing that a workbook's text leaves out has a noun and a reason."""
+    """Each kind of thing that a workbook's text leaves out has a noun, and any reason it needs."""
 
-    SHEET = "hidden sheet", "a reader does not see what is hidden"
-    ROW = "hidden or filtered row", "a reader does not see what is hidden"
-    COLUMN = "hidden column", "a reader does not see what is hidden"
-    DRAWING = "hidden picture or shape", "a reader does not see what is hidden"
-    COMMENT = "hidden comment", "a reader does not see the comment of a hidden cell"
-    STRUCK = "struck-out text", "what is struck out no longer counts"
-    FAINT = "invisible text", "a reader does not see text in the colour of its background"
+    SHEET = "hidden sheet", ""
+    ROW = "hidden or filtered row", ""
+    COLUMN = "hidden column", ""
+    DRAWING = "hidden picture or shape", ""
+    COMMENT = "hidden comment", ""
+    STRUCK = "struck-out text", ""
+    FAINT = "text in the colour of its background", ""
     BLANKED = "hidden value", "the format of the cell shows nothing"
     MERGED = "covered value", "a merged range shows only its first cell"
     UNCOMPUTED = (
@@ -42,7 +42,10 @@ class LeftOut(Enum):
 
     def note(self, count: int) -> str:
         noun, reason = self.value
-        return f"{count:,} {noun}{'s' * (count != 1)}: {reason}"
+        plural = "s" * (count != 1)
+        if self in (LeftOut.STRUCK, LeftOut.FAINT):
+            return f"{noun} in {count:,} place{plural}"
+        return f"{count:,} {noun}{plural}" + f": {reason}" * bool(reason)
 
 
 class Font(NamedTuple):
