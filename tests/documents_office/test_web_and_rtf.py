@@ -51,7 +51,7 @@ def test_what_a_browser_does_not_show_is_left_out_and_named(html, note):
         "<style>@media (max-width: 600px) {p {display: none}}</style><p>650",
         '<style>p::before {content: ""; background: navy}</style><p style="color: white">650',
         '<style>:root {color-scheme: dark}</style><p style="color: white">650',
-        '<img src=a.png style="position: absolute"><p style="position: relative; color: white">650',
+        '<img src=cid:a style="position: absolute"><p style="position: relative; color: white">650',
         '<p style="color: transparent; background: red; -webkit-background-clip: text">650',
         '<p style="color: transparent"><span style="color: black">650</span>',
         '<p style="opacity: 0; animation: appear 1s forwards">650',

@@ -61,7 +61,7 @@ class PageReading:
         return joined(pages + [in_reading_order(self._boxes(each)) for each in others], "\n\n")
 
     def _despite_layer(self, visibility: Visibility, ticks: list[tuple[str, Bounds]]) -> Page:
-        """A text layer whose letters are wrong still tells where words stand, and which are struck."""
+        """A text layer with wrong letters still tells where words stand, and which are struck."""
         runs = visibility.seen()
         page = self._by_ocr(visibility.struck)
         self.left_out += [STRUCK] * bool(visibility.struck)
@@ -142,7 +142,7 @@ class PageReading:
 
 
 def _misses_words(page: Page, runs: list[Run], size: Point) -> bool:
-    """Return whether OCR's text lacks a word of the layer, and has none of its size in its place."""
+    """Return whether OCR's text lacks a word of the layer, and has little in its place."""
     text = "".join(filter(str.isalnum, page.text.casefold()))
     for run in runs:
         letters = "".join(filter(str.isalnum, run.text.casefold()))
