@@ -45,7 +45,7 @@ assert Client(url).job(plain.id).result(60).finish_reason == "revoked"
 running = client.submit({ENDLESS!r})
 client.erase(tenant="a")
 assert running.result(60).finish_reason == "revoked"
-text = "Le 25 décembre 2018: 1 234,50 €, forty-two"
+text = "Le 25 décembre 2018: 1 234,50 €, quarante-deux"
 assert all(citations_of(dict(d="2018-12-25", n=1234.5, w=42), text, "fr_FR").values())
 
 # An app whose results are not in Redis gets an ending, and the task after it has been revoked.
