@@ -19,6 +19,7 @@ Code = Literal[
     "engine_error",
     "worker_crashed",
     "job_lost",
+    "other_tenant",
     "revoked",
 ]
 

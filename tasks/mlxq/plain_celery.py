@@ -1,4 +1,4 @@
-"""Makes Celery's own `revoke` and `forget` reach what mlxq stores, in an app that has mlxq.
+"""Makes Celery's own `send_task`, `revoke` and `forget` reach what mlxq stores.
 
 Celery only broadcasts a revoke, so one that no worker hears would be lost.
 """
@@ -6,7 +6,7 @@ Celery only broadcasts a revoke, so one that no worker hears would be lost.
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from celery import Celery
@@ -16,10 +16,12 @@ from celery.utils.functional import maybe_list
 
 from mlxq.celery_internals.calls import is_other_backend, stamps_in
 from mlxq.errors import SetupError
+from mlxq.names import TASKS, valid_name
 from mlxq.settings import Settings
 from mlxq.store.broadcasts import BoundedControl
 from mlxq.store.celery_config import shared_settings
 from mlxq.store.connection import app_for_store, celery_app
+from mlxq.store.records import taken_id
 from mlxq.store.retry import REDIS_ERRORS
 from mlxq.store.states import REVOKE_BATCH
 from mlxq.store.store import Store
@@ -30,9 +32,26 @@ _REDIS = ("redis://", "rediss://", "sentinel://")
 
 
 @functools.cache
-def store_revokes_and_forgets() -> None:
-    """From now on, do so for every app of this process."""
-    broadcast, forget = Control.broadcast, AsyncResult.forget
+def extend_plain_celery() -> None:
+    """From now on, this holds for every app of this process."""
+    send, broadcast, forget = Celery.send_task, Control.broadcast, AsyncResult.forget
+
+    @functools.wraps(send)
+    def own_and_send(
+        self: Any, name: str, args: Any = None, kwargs: Any = None, *more: Any, **options: Any
+    ) -> Any:
+        job_id = options.get("task_id")  # An id that Celery makes up here is nobody else's.
+        if (
+            name in TASKS
+            and isinstance(job_id, str)
+            and job_id.isprintable()
+            and (store := store_of(self))
+        ):
+            tenant = valid_name(kwargs.get("tenant")) if isinstance(kwargs, Mapping) else None
+            with _logging_outages("the job's id is not checked before it is sent"):
+                if not store.states.records.own({job_id: tenant}):
+                    raise taken_id()
+        return send(self, name, args, kwargs, *more, **options)
 
     @functools.wraps(broadcast)
     def store_and_broadcast(self: Any, command: str, *args: Any, **kwargs: Any) -> Any:
@@ -50,6 +69,7 @@ def store_revokes_and_forgets() -> None:
                 store.forget(self.id)
         forget(self)
 
+    Celery.send_task = own_and_send
     Control.broadcast, AsyncResult.forget = store_and_broadcast, free_and_forget
 
 
@@ -79,6 +99,7 @@ def _store_revoke(store: Store, arguments: dict[str, Any]) -> None:
     keys = store.states.stop_keys(job_ids, stamps_in(arguments.get("headers")))
     for at in range(0, len(keys), REVOKE_BATCH):
         store.states.revoke([], keys[at : at + REVOKE_BATCH])
+        store.broker.wake(job_ids[at : at + REVOKE_BATCH])
 
 
 @contextlib.contextmanager

@@ -11,11 +11,11 @@ from celery.app.task import Context
 from celery.exceptions import TaskRevokedError
 
 from mlxq.celery_internals.calls import custom_headers, end_chain, send_next
-from mlxq.names import ERASE_TASK, HIDDEN, HIDDEN_ARGUMENTS, RELAY_TASK
-from mlxq.plain_celery import store_of, store_revokes_and_forgets
+from mlxq.names import ERASE_TASK, HIDDEN, HIDDEN_ARGUMENTS, RELAY_TASK, SINCE_HEADER
+from mlxq.plain_celery import extend_plain_celery, store_of
 from mlxq.store.states import JobStates
 
-store_revokes_and_forgets()
+extend_plain_celery()
 
 _INSISTING = {
     "bind": True,
@@ -44,8 +44,8 @@ def finish(self: Any, request: dict[str, Any], state: str, value: Any, **later_k
         if store:
             _drop_revoked_follow_ups(self.app, store.states, job)
         headers = custom_headers(self.request.headers or {})
-        options = {"argsrepr": HIDDEN_ARGUMENTS} | ({"headers": headers} if headers else {})
-        send_next(self.app, job, value, **options)
+        headers[SINCE_HEADER] = (self.request.headers or {}).get(SINCE_HEADER)
+        send_next(self.app, job, value, argsrepr=HIDDEN_ARGUMENTS, headers=headers)
         backend.mark_as_done(job.id, value, request=job, store_result=stores)
         return
     error = shared = backend.exception_to_python(value)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -81,7 +81,11 @@ class _MemoryStore:
     def poll(self, cursors: list[Cursor]) -> list[Progress]:
         unknown = JobStatus("PENDING", False, is_ours=False)
         statuses = (
-            replace(self._statuses.get(job_id, unknown), tenant=self._tenants.get(job_id))
+            replace(
+                self._statuses.get(job_id, unknown),
+                tenant=self._tenants.get(job_id),
+                has_owner=job_id in self._tenants,
+            )
             for job_id, _ in cursors
         )
         return [(status, _words(status.result) if status.result else []) for status in statuses]
@@ -99,11 +103,18 @@ class _MemoryStore:
     def why_missing(self, job_id: str, is_known: bool) -> None:
         """No job gets lost here."""
 
+    def mark_lost(self, job_id: str) -> None:
+        self.forget(job_id)
+
+    def queued_tenants(self, job_ids: Collection[str]) -> dict[str, str | None]:
+        """Every job has its owner from the start."""
+        return {}
+
     def revoke_tenant(self, tenant: str) -> None:
         own = [(i, self._statuses.get(i)) for i, each in self._tenants.items() if each == tenant]
         self.revoke(job_id for job_id, status in own if status and not status.result)
 
-    def erase(self, job_ids: list[str]) -> None:
+    def erase(self, job_ids: Collection[str]) -> None:
         for job_id in job_ids:
             self.forget(job_id)
         self.revoke(job_ids)

@@ -39,6 +39,7 @@ def run(folder, model, jobs, rounds, seed, lease, without=None, server="redis"):
         server.app() as app,
         denied_join_result(),  # The producer subscribes to no result.
     ):
+        app.mlxq_store = None  # Its revokes are only broadcasts.
         app.backend.add_pending_result = lambda result, **_: result
         # Events are not stored, so a failover loses some whatever the workers do.
         work, listener = Work(app, random.Random(seed)), None if fails_over else Listener(server)

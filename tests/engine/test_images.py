@@ -167,7 +167,6 @@ def test_a_photo_is_turned_as_its_camera_says(engine):
             "image 2 is damaged",
         ),
         ({"images": [url(Image.new("1", (9000, 9000)))]}, "too_large", "64,000,000 pixels"),
-        ({"images": [url(picture(7))], "system": "<image>"}, "invalid_job", "one place for each"),
         ({"images": [url(picture(8))], "regex": "("}, "schema_refused", "regex"),
         ({"images": [url(picture(9))], "prompt": "é" * 49_990}, "context_exceeded", "no room"),
     ],
@@ -177,6 +176,10 @@ def test_an_image_that_cannot_be_used_is_refused_before_the_tower_runs(engine, f
     error = run(engine, **fields).error
     assert (error.code, engine._images.encoded) == (code, before)
     assert words in error.message
+
+
+def test_a_system_message_that_spells_the_image_token_is_only_text(engine):
+    assert run(engine, images=[url(picture(7))], system="<image>").error is None
 
 
 def test_a_users_text_that_spells_the_image_token_stays_text(engine):

@@ -135,6 +135,7 @@ class System:
 @contextlib.contextmanager
 def private_system(folder):
     with RedisServer(folder) as server, make_app(server.url) as app:
+        app.mlxq_store = None  # It is plain Celery, though this process has imported mlxq.
         yield System(server.url, app, folder, server)
         # Or a result that is freed later would wait for Redis, to unsubscribe.
         app.backend.result_consumer.subscribed_to.clear()

@@ -8,6 +8,7 @@ from celery import chord
 
 from mlxq import Client
 from mlxq.store.store import Store
+from mlxq.store.tenants.orders import Orders
 from mlxq.store.tenants.usage import read_usage
 from tests.chaos.events import Listener
 from tests.integration.test_keys import batch_of, ended
@@ -239,3 +240,51 @@ def test_a_dead_letter_expires_though_newer_ones_keep_coming(bare, smallest):
             )
         )
     assert bare.redis.ttl("mlxq:dead") > 0
+
+
+def test_a_revoked_jobs_chain_gets_none_of_its_text(bare, smallest):
+    tail = (bare.job(**ENDLESS, tenant="a", metadata=MARK) | bare.task("echo"))()
+    with bare.worker(smallest):
+        bare.wait_for_batch(1)
+        Client(bare.app).revoke(tenant="a")
+        wait_for(lambda: tail.state == "REVOKED" and bare.is_settled())
+    Client(bare.app).erase(tenant="a")
+    assert keys_with(bare.redis, MARK) == []
+
+
+def test_a_tenants_step_in_anothers_chain_is_erased_and_the_step_before_it_runs(bare, smallest):
+    tail = (
+        bare.job(**saying(OTHER)) | bare.job(**saying(MARK, tenant="acme")).set(immutable=True)
+    )()
+    Client(bare.app).erase(tenant="acme")
+    assert keys_with(bare.redis, MARK) == []
+    with bare.worker(smallest):
+        assert tail.parent.get(timeout=60)["text"] == OTHER
+        wait_for(lambda: usage(bare, "acme") == [0, 0, 1])
+
+
+def test_a_chains_next_job_does_not_outrun_an_order_about_its_tenant(bare, smallest):
+    second = bare.job(prompt="{input}", choices=[MARK], tenant="a", metadata=MARK)
+    tail = (bare.job(prompt="a", max_tokens=9, logit_bias=ENDLESS["logit_bias"]) | second)()
+    with bare.worker(smallest, fault="held_by_a_file"):
+        wait_for(lambda: tail.parent.state == "STARTED")
+        for order in ("erased", "revoked"):  # No search finds the job, as if it had just moved.
+            Orders(Store(bare.app).results).give(order, "a")
+        (bare.folder / "go").touch()
+        wait_for(lambda: tail.state == "REVOKED" and bare.is_settled())
+    assert keys_with(bare.redis, MARK) == []
+
+
+def test_a_stream_does_not_outlive_a_result_that_expires_soon(bare, smallest):
+    with bare.worker(smallest, "--result-expires", "1"):
+        Client(bare.app).submit(saying(MARK), stream=True, tenant="a").get(60)
+        wait_for(lambda: not keys_with(bare.redis, MARK), 30)
+
+
+def test_a_delayed_job_that_is_revoked_with_no_worker_up_ends_its_chain(bare, smallest):
+    tail = (bare.job(**saying(MARK, tenant="a")).set(countdown=3e6) | bare.task("echo"))()
+    with bare.worker(smallest):
+        wait_for(lambda: bare.redis.zcard("mlxq:v1:unacked:schedule"))
+    Client(bare.app).revoke(tenant="a")
+    with bare.worker(smallest):
+        wait_for(lambda: tail.state == "REVOKED")

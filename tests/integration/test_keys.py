@@ -10,6 +10,7 @@ import pytest
 
 from mlxq import Client, JobError
 from tests.integration.conftest import private_system
+from tests.integration.webapp import make_app
 from tests.rig.searching import keys_with
 from tests.support import ENDLESS, MLXQ, wait_for
 
@@ -127,6 +128,8 @@ def test_another_tenants_task_id_is_refused_and_its_job_is_untouched(shop):
     ):
         with pytest.raises(JobError, match="tenant's"):
             call()
+    with make_app(shop.system.url) as own, pytest.raises(JobError, match="tenant's"):
+        own.send_task("mlxq.generate", kwargs=SHORT | {"tenant": "bob"}, task_id="order-7")
     tail = (shop.system.job(**SHORT, tenant="bob").set(task_id="order-7") | shop.system.job())()
     wait_for(lambda: tail.state == "FAILURE")
     assert ann.job("order-7").get(60).text == text
@@ -145,7 +148,9 @@ def test_a_key_is_held_to_its_jobs_in_flight_and_its_priority(shop):
     assert caller.post("/v1/completions", json=SHORT).status_code == 200
     assert caller.post("/v1/completions", json=SHORT | {"n": 2}).status_code == 429
     assert caller.delete("/tenants/busy").json()["jobs"] == 1
-    assert ended(caller, batch_of(caller, [SHORT | {"seed": n} for n in range(9)]))["usage"]
+    caller.post("/jobs", json=SHORT | {"countdown": 900})
+    assert ended(caller, batch_of(caller, [SHORT] * 9))["request_counts"]["completed"] == 9
+    assert caller.get("/usage").json()["data"][0]["succeeded"] == 10
 
 
 def test_a_key_is_held_to_its_tokens_a_day_also_in_a_batch(shop):
@@ -161,6 +166,7 @@ def test_a_key_is_held_to_its_tokens_a_day_also_in_a_batch(shop):
     client = openai.OpenAI(base_url=f"{shop.url}/v1", api_key=caller.secret)
     with pytest.raises(openai.RateLimitError, match="10 tokens a day"):
         client.completions.create(model="smallest", prompt="a")
+    wait_for(lambda: caller.get(f"/v1/batches/{batch['id']}").json()["request_counts"]["completed"])
     caller.post(f"/v1/batches/{batch['id']}/cancel")
     assert ended(caller, batch)["request_counts"]["completed"] == 1
 
@@ -184,6 +190,45 @@ def test_an_api_without_the_operators_key_closes_once_a_tenant_has_one(bare, mlx
         assert httpx.get(
             f"{url}/v1/files", headers={"Authorization": f"Bearer {secret}"}
         ).is_success
+
+
+def test_a_tenants_file_needs_a_key_even_when_redis_has_lost_the_keys(bare, mlxq):
+    secret = mlxq("keys", "create", "--tenant", "a", "--redis", bare.url).stdout.strip()
+    upload = {"data": {"purpose": "batch"}, "files": {"file": b"{}"}}
+    with bare.api() as url:
+        file = httpx.post(
+            f"{url}/v1/files", headers={"Authorization": f"Bearer {secret}"}, **upload
+        )
+        bare.redis.flushall()
+        assert httpx.get(f"{url}/v1/files").status_code == 401
+    with bare.api() as url:
+        assert httpx.get(f"{url}/v1/files/{file.json()['id']}/content").status_code == 404
+
+
+def test_neither_revoked_nor_lost_jobs_get_round_a_limit_or_hold_it(bare, mlxq):
+    flags = ["--tenant", "a", "--in-flight", "1", "--redis", bare.url]
+    headers = {"Authorization": f"Bearer {mlxq('keys', 'create', *flags).stdout.strip()}"}
+    with bare.api() as url, httpx.Client(base_url=url, headers=headers, timeout=60) as caller:
+        lost = caller.post("/jobs", json=SHORT).json()["id"]
+        bare.redis.delete("mlxq")
+        assert "job_lost" in caller.get(f"/jobs/{lost}?wait=60").text
+        while (reply := caller.post("/jobs", json=SHORT)).is_success and bare.redis.llen(
+            "mlxq"
+        ) < 20:
+            caller.delete(f"/jobs/{reply.json()['id']}")
+    assert (reply.status_code, bare.redis.llen("mlxq")) == (429, 10)
+
+
+def test_a_tenants_client_cannot_reach_anothers_job_that_is_still_queued(bare):
+    bob = Client(bare.app, tenant="bob")
+    unnamed = bare.send(SHORT | {"tenant": "ann"})
+    del bare.app.mlxq_store  # From here on it is an app that has imported mlxq.
+    named = bare.send(SHORT, task_id="order-1")
+    for call in (lambda: bob.erase(unnamed.id), lambda: bob.submit(SHORT, task_id=named.id)):
+        with pytest.raises(JobError, match="tenant's"):
+            call()
+    bob.revoke(own := bare.send(SHORT | {"tenant": "bob"}))
+    assert [job.state for job in (unnamed, named, own)] == ["PENDING", "PENDING", "REVOKED"]
 
 
 def test_usage_counts_every_ending_and_a_failure_keeps_its_facts(shop):

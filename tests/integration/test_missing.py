@@ -49,6 +49,7 @@ def test_a_waiting_client_says_that_redis_has_lost_its_job_and_waits_for_any_oth
 def test_a_purged_job_is_lost_too(bare):
     handle = Client(bare.app).submit(SHORT)
     bare.redis.delete("mlxq")
+    bare.send(SHORT)
     with pytest.raises(JobError, match="it was purged"):
         handle.get(60)
 

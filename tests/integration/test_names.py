@@ -95,6 +95,18 @@ def test_each_kind_of_job_has_one_default_model(bare, smallest, embedder, tmp_pa
         assert bare.run(**SHORT)["model"] == "smallest"
 
 
+def test_a_name_stays_with_its_weights_when_redis_loses_its_data(bare, smallest, newer):
+    with (
+        bare.worker(smallest, "--name", "m"),
+        bare.worker(newer, "--name", "m", log="b.log") as new,
+    ):
+        for _ in range(8):
+            bare.redis.flushall()
+            wait_for(lambda: bare.redis.exists("mlxq:v1:holders"))
+            assert max(bare.redis.hkeys("mlxq:v1:holders")).startswith(b"mlxq-m-1@")
+    assert "takes their jobs" not in new.log()
+
+
 @pytest.mark.long
 def test_a_holder_that_sleeps_loses_its_name_and_waits_once_it_wakes(bare, smallest, newer):
     with (

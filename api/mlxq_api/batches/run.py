@@ -96,9 +96,7 @@ class BatchRun:
     def _runner(self) -> QueueRunner:
         batch = self._batch
         task = BODIES[route_of(batch.endpoint)].job_type.task
-        # The other half of a key's jobs in flight is left to its live requests.
-        in_flight = batch.in_flight and max(1, batch.in_flight // 2)
-        terms = Terms(True, None, in_flight, batch.tokens_per_day, batch.stamp)
+        terms = Terms(True, None, batch.in_flight, batch.tokens_per_day, batch.stamp)
         follows_default = not batch.model and self._workers.has_served(task)
         given = batch.worker, BULK_PRIORITY, self._is_stopped, task, terms, follows_default
         return QueueRunner(self._settings, *given)
@@ -132,7 +130,9 @@ class BatchRun:
             rows = itertools.islice(
                 enumerate(source.rows()), counts.completed + counts.failed, None
             )
-            window = Window[tuple[int, Row]](runner)
+            # The other half of a key's jobs in flight is left to its live requests.
+            room = min(ROWS, max(1, (batch.in_flight or 2 * ROWS) // 2))
+            window = Window[tuple[int, Row]](runner, room)
             for work in window.finished(itertools.starmap(self._work, self._until_stopped(rows))):
                 error = work.value.error
                 is_unrun = error and error["code"] == "revoked" and self._is_stopped()

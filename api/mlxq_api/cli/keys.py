@@ -38,6 +38,8 @@ def create(
     """Create a key, and print it. Only a digest of it is stored."""
     from mlxq.store.tenants.keys import ApiKey
 
+    if not tenant.isprintable():
+        raise SetupError("--tenant has a line break or another character that cannot be shown")
     asked = ApiKey(
         tenant=tenant, priority=priority, in_flight=in_flight, tokens_per_day=tokens_per_day
     )

@@ -82,7 +82,12 @@ def result(
 
 def _show(overview: "Overview") -> None:
     workers = [
-        [w.hostname, w.name, w.state, *(str(w.statistics.get(k, "")) for k in _COLUMNS.values())]
+        [
+            w.hostname,
+            w.name,
+            w.state if w.queues else "standing by",
+            *(str(w.statistics.get(k, "")) for k in _COLUMNS.values()),
+        ]
         for w in overview.workers
     ]
     if workers:

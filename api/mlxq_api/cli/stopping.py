@@ -58,6 +58,8 @@ def forget(job_id: JobId = None, tenant: Tenant = None, **flags: Any) -> None:
             count = len(store.erase_tenant(str(tenant)))
             files = _apply_to_folders(store, read_settings(**flags).files)
             say(f"{count:,} job(s) and {files:,} file(s) or batch(es) of {tenant} are erased")
+            if not (count or files):
+                say("If you expected some, check the name against `mlxq usage`.")
         if store.workers.relay_queues():
             say("The app's own worker erases the copies in its result backend.")
 

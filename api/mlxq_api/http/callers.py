@@ -7,15 +7,18 @@ from typing import Any
 from starlette.requests import Request
 
 from mlxq.openai_format.errors import ApiError
+from mlxq.openai_format.requests import as_tenant
 from mlxq.store.records import OverLimit, Terms
 from mlxq.store.store import Store
 from mlxq.store.tenants.keys import ApiKey
+from mlxq_api.batches.records import Record
 
 
 @dataclass(frozen=True)
 class Caller:
     key: ApiKey | None = None
-    """The operator has none."""
+    """The tenant's key, unless the caller is the operator."""
+    has_no_key: bool = False
 
     @property
     def tenant(self) -> str | None:
@@ -23,6 +26,10 @@ class Caller:
 
     def sees(self, tenant: str | None) -> bool:
         return self.key is None or tenant == self.tenant
+
+    def sees_record(self, record: Record) -> bool:
+        """A tenant's files need a key even if Redis is away, or has lost all the keys."""
+        return self.sees(record.tenant) and not (record.tenant and self.has_no_key)
 
     def require_sight(self, tenant: Any) -> None:
         if not self.sees(tenant):
@@ -36,11 +43,9 @@ class Caller:
         """Return a body with the key's tenant, and with no better priority than the key's."""
         if self.key is None or not isinstance(given, dict):
             return given
-        if given.get("tenant") is not None:
-            self.require_sight(given["tenant"])
         asked = given.get("priority") or 0  # A wrong one is refused later.
         priority = max(asked, self.key.priority) if type(asked) is int and asked >= 0 else asked
-        return given | {"tenant": self.key.tenant, "priority": priority}
+        return as_tenant(given, self.key.tenant) | {"priority": priority}
 
     async def require_tokens(self, store: Store) -> None:
         if self.key and self.key.tokens_per_day:

@@ -111,7 +111,7 @@ async def stamp_of(store: Store) -> float:
 
 
 def found(http: Request, records: Records[R], record_id: str, param: str | None = None) -> R:
-    if (record := records.read(record_id)) and caller_of(http).sees(record.tenant):
+    if (record := records.read(record_id)) and caller_of(http).sees_record(record):
         return record
     message = f"there is no {record_id!r:.100}. It has expired, was deleted, or was made "
     message += "through an API with another --files"
@@ -128,7 +128,7 @@ def after_id(
             raise ApiError(400, "not_found", "after: it is not an id from this list", "after")
         ids = [each for each in ids if (each < after if is_newest_first else each > after)]
     live = filter(None, map(records.read, reversed(ids) if is_newest_first else ids))
-    return (record for record in live if caller_of(http).sees(record.tenant))
+    return (record for record in live if caller_of(http).sees_record(record))
 
 
 def listing(items: Iterator[dict[str, Any]], limit: int) -> Response:

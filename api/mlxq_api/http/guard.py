@@ -23,13 +23,11 @@ MAX_BODY = 16 << 20
 class Guard:
     """It leaves the caller in the request's state, where `caller_of` finds it."""
 
-    def __init__(
-        self, app: ASGIApp, operator_key: str | None, keys: ApiKeys, has_keys: bool
-    ) -> None:
+    def __init__(self, app: ASGIApp, operator_key: str | None, keys: ApiKeys) -> None:
         self._app = app
         self._operator_key = operator_key
         self._keys = keys
-        self._has_keys = has_keys
+        self._has_keys = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
@@ -55,6 +53,7 @@ class Guard:
             return Caller()
         if is_key(given):
             if key := await asyncio.to_thread(self._keys.find, given):
+                self._has_keys = True
                 return Caller(key)
             raise ApiError(401, "invalid_api_key", "this key is unknown, or has been revoked")
         if self._operator_key or await self._needs_key():
@@ -63,7 +62,7 @@ class Guard:
         # A page can point its own name at 127.0.0.1, and would then be of the same origin.
         if not is_loopback(_name_in(host)):
             raise ApiError(403, "foreign_host", "without MLXQ_API_KEY, call it as localhost")
-        return Caller()
+        return Caller(has_no_key=True)
 
     async def _needs_key(self) -> bool:
         """Once there are keys, a tenant must not become the operator by leaving its own out."""

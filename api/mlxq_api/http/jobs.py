@@ -105,7 +105,7 @@ def routes(client: AsyncClient, store: Store) -> APIRouter:
             raise ApiError(404, *unknown)
         # Only a search of the queues finds a job from plain Celery, so that is for the operator.
         if not status.is_ours and (
-            caller.key or not await asyncio.to_thread(eraser.find_queued, job_id)
+            caller.key or not await asyncio.to_thread(eraser.queued_tenants, [job_id])
         ):
             raise ApiError(404, *unknown)
         await (client.erase if erase else client.revoke)(job_id)

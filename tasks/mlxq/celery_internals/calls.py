@@ -1,5 +1,6 @@
 """The private calls into Celery and kombu that producers and workers both make."""
 
+from collections.abc import Container
 from typing import Any
 
 from celery import Celery, Task, states
@@ -170,15 +171,16 @@ def end_chain(backend: Any, chain: Any, error: Exception, state: str, stores: bo
         end(link, tells_chord=True)
 
 
-def blank_chord_part(backend: Any, group: str, job_id: str) -> None:
-    """Put a revoke in place of the copy of a job's result that its unfinished chord holds."""
+def blank_chord_parts(backend: Any, group: str, job_ids: Container[str]) -> None:
+    """Put a revoke in place of each copy of these jobs' results that an unfinished chord holds."""
     key, client = backend.get_key_for_group(group, ".j"), backend.client
     error = backend.encode_result(TaskRevokedError("revoked"), states.REVOKED)
-    blank = backend.encode([1, job_id, states.REVOKED, error])
     is_ordered = client.type(key) == b"zset"
     parts = client.zscan_iter(key) if is_ordered else ((p, 0) for p in client.lrange(key, 0, -1))
-    for part, place in [each for each in parts if backend.decode(each[0])[1] == job_id]:
-        client.eval(_REPLACE_PART, 1, key, part, blank, place)
+    for part, place in list(parts):
+        if (job_id := backend.decode(part)[1]) in job_ids:
+            blank = backend.encode([1, job_id, states.REVOKED, error])
+            client.eval(_REPLACE_PART, 1, key, part, blank, place)
 
 
 def result_prefix(backend: Any) -> str | None:

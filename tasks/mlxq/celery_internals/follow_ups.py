@@ -2,9 +2,11 @@
 
 import copy
 import uuid
+from dataclasses import replace
 from typing import Any
 
 from celery import Celery, states
+from celery.exceptions import TaskRevokedError
 
 from mlxq.celery_internals.calls import send_next
 from mlxq.celery_internals.task_options import add_configured_options
@@ -29,7 +31,7 @@ def name_children(request: Any, delivery: str) -> list[str]:
 
 def collect(app: Celery, request: Any, state: str, value: Any, outbox: Outbox) -> Outbox:
     """Do what Celery does when a task ends, but send nothing yet. It is safe to repeat."""
-    outbox = Outbox(outbox.delivery, outbox.headers, outbox.shows_text)
+    outbox = replace(outbox, messages=[], clean_ups={})
     if not are_due(app, request):
         return outbox
     request = copy.deepcopy(request)  # Celery changes signatures as it sends them.
@@ -42,7 +44,9 @@ def collect(app: Celery, request: Any, state: str, value: Any, outbox: Outbox) -
             send_next(app, request, value)
         else:
             value = app.backend.exception_to_python(value)
-            app.backend._fail_chain(request.chain, value, state=state)
+            # The later tasks get none of a revoked job's text, which erasing it would miss.
+            shared = TaskRevokedError(*value.args[:1]) if state == states.REVOKED else value
+            app.backend._fail_chain(request.chain, shared, state=state)
         if state == states.FAILURE and request.errbacks:
             app.backend._call_task_errbacks(request, value, None)
         if request.chord:

@@ -15,7 +15,7 @@ from kombu.utils.json import dumps
 from redis.exceptions import OutOfMemoryError
 
 from mlxq.celery_internals.full_redis import write_even_if_full
-from mlxq.names import HIDDEN_ARGUMENTS
+from mlxq.names import HIDDEN_ARGUMENTS, RELAY_TASK, SINCE_HEADER, TASKS
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Outbox:
     """Each message gets those of these headers that it does not have itself."""
     shows_text: bool = False
     """Whether events may show the follow-ups' arguments, which hold the job's answer."""
+    since: float | None = None
     messages: list[tuple[str, str]] = field(default_factory=list)
     clean_ups: dict[str, Callable[[], object]] = field(default_factory=dict)
     """For each chord that this job completes, what to do once the messages have gone."""
@@ -56,8 +57,10 @@ class Channel(stock.Channel):  # type: ignore[misc]
             super()._put(queue, message, **kwargs)
         else:
             name = self._q_for_pri(queue, self._get_message_priority(message))
-            hidden = {} if outbox.shows_text else {"argsrepr": HIDDEN_ARGUMENTS}
-            message = {**message, "headers": outbox.headers | message["headers"] | hidden}
+            own: dict[str, Any] = {} if outbox.shows_text else {"argsrepr": HIDDEN_ARGUMENTS}
+            if message["headers"].get("task") in (*TASKS, RELAY_TASK):
+                own[SINCE_HEADER] = outbox.since
+            message = {**message, "headers": outbox.headers | message["headers"] | own}
             outbox.messages.append((self.global_keyprefix + name, dumps(message)))
 
     def _size(self, queue: str) -> int:

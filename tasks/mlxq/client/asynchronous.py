@@ -44,7 +44,7 @@ class AsyncHandle(Generic[T]):
         await self._core.revoke(self.id)
 
     async def forget(self) -> None:
-        """Free the job's result before it expires."""
+        """Free an ended job's result before it expires."""
         await self._core.forget(self.id)
 
     async def erase(self) -> None:

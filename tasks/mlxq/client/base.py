@@ -11,7 +11,7 @@ from mlxq.client.store import QueueStore
 from mlxq.client.submission import Schema, submission_of
 from mlxq.client.waiting import Waiter
 from mlxq.names import HIDDEN, HIDDEN_ARGUMENTS, QUEUE, SHOW_HEADER
-from mlxq.plain_celery import store_revokes_and_forgets
+from mlxq.plain_celery import extend_plain_celery
 from mlxq.settings import read_settings
 from mlxq.store.connection import celery_app
 
@@ -19,7 +19,7 @@ WINDOW = 256
 
 T = TypeVar("T")
 
-store_revokes_and_forgets()
+extend_plain_celery()
 
 
 class BaseClient:

@@ -43,7 +43,7 @@ class Handle(Generic[T]):
         run_blocking(self._core.revoke(self.id))
 
     def forget(self) -> None:
-        """Free the job's result before it expires."""
+        """Free an ended job's result before it expires."""
         run_blocking(self._core.forget(self.id))
 
     def erase(self) -> None:

@@ -180,16 +180,19 @@ class Core:
             raise JobError("invalid_job", "tenant: this client is another tenant's", "tenant")
 
     async def _own(self, job_ids: list[str]) -> list[str]:
+        """A job that plain Celery has queued may have no owner yet, so the queues are searched."""
         if self._only_tenant and job_ids:
             polled = await self._waiter.call(lambda: self.store.poll([(i, None) for i in job_ids]))
-            for job_id, (status, _) in zip(job_ids, polled, strict=True):
-                self._require_own(job_id, status)
+            statuses = {job_id: status for job_id, (status, _) in zip(job_ids, polled, strict=True)}
+            tenants = {i: status.tenant for i, status in statuses.items() if status.has_owner}
+            if unseen := {i for i, s in statuses.items() if not (s.has_owner or s.result)}:
+                tenants |= await self._waiter.call(lambda: self.store.queued_tenants(unseen))
+            for job_id, tenant in tenants.items():
+                self._require_own(job_id, JobStatus("", True, tenant=tenant, has_owner=True))
         return job_ids
 
     def _require_own(self, job_id: str, status: JobStatus) -> None:
-        """A job that plain Celery has queued has no owner yet, and nothing to show."""
-        has_owner = status.is_ours or status.state not in ("PENDING", "REVOKED")
-        if self._only_tenant and has_owner and status.tenant != self._only_tenant:
+        if self._only_tenant and status.has_owner and status.tenant != self._only_tenant:
             raise JobError("invalid_job", f"job {job_id} is not this client's tenant's")
 
     async def _polls(
@@ -208,9 +211,9 @@ class Core:
                 if status.result:
                     return
                 if watch.is_due(status, waited):
-                    check = functools.partial(self.store.why_missing, job_id, status.is_known)
+                    check = functools.partial(watch.check, self.store, status, waited)
                     with ignoring_outages(), contextlib.suppress(TimeoutError):
-                        watch.found(await self._waiter.call_within(check, limit), waited)
+                        await self._waiter.call_within(check, limit)
             waited = time.monotonic() - start
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"job {job_id} has not ended after {timeout} s")

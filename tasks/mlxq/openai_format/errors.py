@@ -5,6 +5,7 @@ from typing import Self
 from mlxq.errors import JobError
 
 _STATUSES = {
+    "other_tenant": 403,
     "wrong_model": 404,
     "revoked": 410,
     "too_large": 413,

@@ -35,7 +35,8 @@ def whole_reply(
 ) -> Json:
     if isinstance(request.body, EmbeddingsBody):
         return request.body.reply(results[0], model)
-    return reply_to(request, model, token).whole(results)
+    reply = reply_to(request, model, token).whole(results)
+    return reply | ({"system_fingerprint": results[0].fingerprint} if "choices" in reply else {})
 
 
 def reply_id(request: Request, token: str) -> str:

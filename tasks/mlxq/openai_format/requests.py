@@ -46,7 +46,7 @@ def as_tenant(given: Any, tenant: str | None) -> Any:
     if tenant is None or not isinstance(given, dict):
         return given
     if given.get("tenant") not in (None, tenant):
-        raise refusal("tenant", "the API key belongs to another tenant; leave it out")
+        raise JobError("other_tenant", "tenant: this key is another tenant's", "tenant")
     return given | {"tenant": tenant}
 
 

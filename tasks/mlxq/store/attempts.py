@@ -11,6 +11,7 @@ from typing import Any, Literal
 from celery import states
 from celery.exceptions import TaskRevokedError
 
+from mlxq.names import SINCE_HEADER
 from mlxq.result import Result
 from mlxq.store.database import decoded, for_lua
 from mlxq.store.message import name_in
@@ -175,6 +176,7 @@ class AttemptRecord:
             "message": request.get("message_tag") or "",
             "seconds": self._seconds,
             "revoke_seconds": self._states.revoke_seconds,
+            **({"since": since} if isinstance(since := request.get(SINCE_HEADER), float) else {}),
             # A message that cannot be read may be any tenant's.
             **({} if request.kwargs is None else {"tenant": name_in(request) or ""}),
         }

@@ -9,7 +9,7 @@ from redis import Redis
 
 from mlxq.celery_internals.calls import KombuLayout, bounded_pool
 from mlxq.names import QUEUE
-from mlxq.store.database import Database, decoded
+from mlxq.store.database import Database, decoded, for_lua
 
 
 class Broker:
@@ -24,6 +24,7 @@ class Broker:
         unacked = (self.db.key("unacked", part) for part in ("messages", "leases", "schedule"))
         self.script_keys = [*unacked, self.db.key("waiting")]
         """The keys that every script after common.lua takes."""
+        self._wake = self.db.script("common", "wake")
 
     def lists(self, queue: str) -> list[str]:
         """Return the keys of a queue's lists, with the best priority first."""
@@ -54,6 +55,10 @@ class Broker:
         keys += decoded(self.db.redis.hkeys(self.db.key("waiting")))
         ending = f"{re.escape(self._layout.separator)}({'|'.join(map(str, self.priorities))})$"
         return {re.sub(ending, "", key.removeprefix(self.db.prefix)) for key in keys}
+
+    def wake(self, job_ids: list[str]) -> None:
+        """Requeue now those of these jobs that wait for their eta."""
+        self._wake(self.script_keys, [self.db.key("unacked", "eta", ""), for_lua(job_ids)])
 
     def close(self) -> None:
         self.db.redis.connection_pool.disconnect()

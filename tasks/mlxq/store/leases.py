@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlxq.store.broker import Broker
-from mlxq.store.database import decoded, for_lua
+from mlxq.store.database import decoded
 from mlxq.store.dead_letters import DEAD_BYTES, DEAD_ENTRIES, DEAD_SECONDS
 from mlxq.store.message import name_in
 from mlxq.store.round_trips import SharedScript
@@ -52,7 +52,7 @@ class Leases:
         self._keys = broker.script_keys
         self._take = db.script("common", "turns", "take")
         self._release = SharedScript(db.script("common", "release"))
-        self._wake = db.script("common", "wake")
+        self.wake = broker.wake
         # Renewing has its own connection, which gives up on a dead socket well within a lease.
         self._renew = broker.with_timeout(seconds / 4).script("common", "renew")
         self._worker = uuid.uuid4().hex[:16]
@@ -125,10 +125,6 @@ class Leases:
     def schedule(self, lease: Lease, job_id: str, due: float) -> None:
         """Leave the message in Redis, from where any worker's `take` requeues it when it is due."""
         self._end(lease, "schedule", due, self._db.key("unacked", "eta", job_id))
-
-    def wake(self, job_ids: list[str]) -> None:
-        """Requeue now those of these jobs that are scheduled."""
-        self._wake(self._keys, [self._db.key("unacked", "eta", ""), for_lua(job_ids)])
 
     def dead_letter(self, lease: Lease, reason: str, request: Any, sent: SentWithAck) -> None:
         entry = {

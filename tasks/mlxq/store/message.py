@@ -4,6 +4,7 @@ import base64
 import bz2
 import json
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -93,13 +94,14 @@ def name_in(request: Any, field: Literal["tenant", "user"] = "tenant") -> str | 
     return valid_name(request.kwargs.get(field)) if request and request.kwargs else None
 
 
-def marks_of(field: str) -> list[str]:
-    """Return some texts, one of which is in every message that has this field."""
-    key = f'"{field}":'.encode()
+def marks_of(field: str, value: str = "") -> list[str]:
+    """Return some texts, one of which is in every message that has this field and value."""
+    is_spelled_one_way = re.fullmatch(r"[\w .:@-]{3,}", value, re.ASCII)
+    text = f'"{value}"' if is_spelled_one_way else f'"{field}":'
     # In base64 a text gives other characters at each of three offsets.
-    whole_groups = (key[skip:][: (len(key) - skip) // 3 * 3] for skip in range(3))
-    compressed = '"application/x-'
-    return [*(base64.b64encode(part).decode() for part in whole_groups), f'{field}\\":', compressed]
+    groups = (text[skip:][: (len(text) - skip) // 3 * 3] for skip in range(3))
+    plain, compressed = json.dumps(text)[1:-1], '"application/x-'
+    return [*(base64.b64encode(each.encode()).decode() for each in groups), plain, compressed]
 
 
 def read_message(raw: bytes, tasks: Collection[str], timezone: Any) -> TaskMessage:

@@ -6,6 +6,9 @@ from mlxq.store.diagnosis import wiring_of, workers_on_server
 from mlxq.store.queued import QueuedMessages, id_marks, queues_for
 from mlxq.store.store import Store
 
+MOST_SEARCHED = 1000
+"""A longer queue is not searched for each job that is waited for."""
+
 _CURE = "Start the worker with the app's --celery-config; `mlxq doctor` compares the two"
 _OF_BROKER = ("broker database", "broker key prefix")
 _OF_RESULTS = ("result database", "result key prefix")
@@ -22,7 +25,8 @@ def why_missing(store: Store, job_id: str, is_known: bool) -> Missing | None:
     names = store.workers.known_names()
     messages = QueuedMessages(store.broker, queues := queues_for(names))
     is_there = messages.may_hold(job_id)
-    if is_there and not is_known:  # The result backend has lost its keys, so the broker may have.
+    # If the result backend has lost its keys, the broker may have, so any search is worth it.
+    if is_there and (not is_known or messages.count() <= MOST_SEARCHED):
         is_there = any(each.id == job_id for each in messages.find(id_marks(job_id)))
     if not store.workers.live() and (not is_there or messages.has_takers(queues)):
         if difference := _other_results(store):

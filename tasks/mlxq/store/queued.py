@@ -32,7 +32,7 @@ class QueuedMessages:
     """Workers go on meanwhile, so each search follows the way that a message takes."""
 
     def __init__(self, broker: Broker, queues: Collection[str]) -> None:
-        self._broker, self._db = broker, broker.db
+        self._broker, self._db, self._queues = broker, broker.db, list(queues)
         self._lists = [name for queue in queues for name in broker.lists(queue)]
 
     def may_hold(self, job_id: str) -> bool:
@@ -40,6 +40,10 @@ class QueuedMessages:
         marker = self._db.key("unacked", "eta", job_id)
         arguments = [json.dumps(job_id), marker, *self._lists]
         return bool(self._db.script("common", "holds")(self._broker.script_keys, arguments))
+
+    def count(self) -> int:
+        taken: Any = self._db.redis.hlen(self._broker.script_keys[0])
+        return int(taken + sum(self._broker.depths(self._queues).values()))
 
     def has_takers(self, queues: Collection[str]) -> bool:
         """Return whether a worker with room has just asked one of these queues for jobs."""

@@ -51,6 +51,8 @@ class Erased(NamedTuple):
     tenant: str
     chord: str
     may_be_queued: bool
+    on_any_queue: bool
+    """Plain Celery may have sent it to a queue that no worker has ever read."""
 
 
 class JobRecords:
@@ -58,7 +60,7 @@ class JobRecords:
         self._db, self._seconds = db, revoke_seconds
         self.script_keys = [db.key("job").removesuffix("job"), state_prefix]
         """The keys that every script after records.lua takes first."""
-        names = ("claim", "sent", "free", "erase", "acked")
+        names = ("claim", "sent", "free", "erase", "acked", "own", "lost")
         self._scripts = {name: db.script("records", name) for name in names}
 
     def claim(self, job_ids: list[str], tenant: str | None, terms: Terms) -> None:
@@ -82,17 +84,23 @@ class JobRecords:
     def free(self, job_id: str) -> None:
         self._run("free", self._seconds, job_id)
 
-    def erase(self, job_ids: list[str], ended: set[str]) -> list[Erased]:
-        """`ended` are those that have a result. One from an earlier release has no record."""
-        request = {"ids": job_ids, "ended": dict.fromkeys(ended, True), "seconds": self._seconds}
-        return [Erased(*each) for each in decoded(self._run("erase", for_lua(request)))]
+    def own(self, tenants: dict[str, str | None]) -> bool:
+        """Give each id its tenant, unless it has one. Return False if any is another tenant's."""
+        pairs = (each for job_id, tenant in tenants.items() for each in (job_id, tenant or ""))
+        return not self._run("own", self._seconds, *pairs)
+
+    def mark_lost(self, job_id: str) -> None:
+        self._run("lost", job_id)
+
+    def erase(self, job_ids: list[str]) -> list[Erased]:
+        return [Erased(*each) for each in decoded(self._run("erase", self._seconds, *job_ids))]
 
     def has_follow_ups(self, job_id: str) -> bool:
         """Sending its ending to an app's own backend counts as one."""
         return bool(self._db.redis.hexists(self._db.key("job", job_id), "follows"))
 
     def ids_of(self, tenant: str, only_open: bool = False) -> set[str]:
-        """A job that plain Celery has sent is listed once a worker has started it."""
+        """A job that plain Celery has sent may not be listed until a worker has started it."""
         key = self._db.key("tenant", "open" if only_open else "jobs", digest(tenant.encode()))
         return {decoded(job_id) for job_id, _ in self._db.redis.zscan_iter(key, count=1000)}
 

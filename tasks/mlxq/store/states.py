@@ -76,6 +76,8 @@ class JobStatus:
     result: Result | None = None
     """Once the job has ended, this is set whatever the ending."""
     tenant: str | None = None
+    has_owner: bool = False
+    """Whether `tenant` is known. An earlier release did not record it."""
     is_ours: bool = True
     """False unless mlxq has sent the job or a worker has had it. It may be the app's own task."""
     is_freed: bool = False
@@ -175,7 +177,12 @@ class JobStates:
         is_erased = "erased" in marks
         is_freed = is_erased or ("ended" in marks and not (stored or partial))
         return replace(
-            status, tenant=tenant, is_ours=is_ours, is_freed=is_freed, is_erased=is_erased
+            status,
+            tenant=tenant,
+            has_owner="record" in marks,
+            is_ours=is_ours,
+            is_freed=is_freed,
+            is_erased=is_erased,
         )
 
     def _status_of(self, job_id: str, state: JobState, is_stopped: bool) -> JobStatus:

@@ -110,12 +110,13 @@ class Store:
             self.states.revoke(batch)
         try:
             for batch in batches:
+                self.broker.wake(batch)  # A job that is due in a month would outlast its revoke.
                 self.control.revoke(batch)
         except REDIS_ERRORS as error:
             log.warning("the revoke is stored, but the app's own workers were not told: %s", error)
 
     def forget(self, job_id: str) -> None:
-        """Free a job's result, now or as soon as it has one. No revoke of it is lost."""
+        """Free the result of a job that has ended or is revoked. No revoke of it is lost."""
         self.states.records.free(job_id)
 
     def claim(self, idempotency_key: str, value: str) -> str:

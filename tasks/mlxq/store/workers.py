@@ -113,23 +113,28 @@ class WorkerRegister:
 
     def hold(
         self,
-        hostname: str,
-        fingerprint: str,
+        worker: Report,
         queues: list[str],
         exited: list[str],
         may_expire: bool,
-    ) -> dict[str, str]:
-        """Hold queues for a worker's weights, and return those that others hold. See hold.lua."""
+        is_patient: bool,
+    ) -> dict[str, str] | None:
+        """Hold queues for a worker's weights, and return those that others hold. See hold.lua.
+
+        A patient worker gets None if Redis has lost its holders.
+        """
         request = {
-            "hostname": hostname,
-            "fingerprint": fingerprint,
+            "hostname": worker.hostname,
+            "fingerprint": worker.fingerprint,
+            "is_patient": is_patient,
             "places": queues,
             "exited": dict.fromkeys(exited, True),
             "may_expire": may_expire,
             "seconds": LIVE_SECONDS,
             "kept_seconds": RESULT_SECONDS,
         }
-        return dict(decoded(self._hold([self._db.key("holders")], [for_lua(request)])))
+        lacking = self._hold([self._db.key("holders")], [for_lua(request)])
+        return None if lacking is None else dict(decoded(lacking))
 
     def has_served(self, task: str) -> bool:
         return self._db.redis.zscore(self._tasks, task) is not None

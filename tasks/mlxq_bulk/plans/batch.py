@@ -71,7 +71,8 @@ class BatchPlan(Plan):
         if row.too_large:
             require_small(row.too_large)
         request = _request(route, as_tenant(body, self._tenant))
-        is_greedy = all(job.is_greedy for job in request.jobs)
+        # Equal requests share one job, unless a tenant is billed for each.
+        is_greedy = all(job.is_greedy and not job.tenant for job in request.jobs)
         return Task(json.dumps(call), is_greedy, self._rounds(request))
 
     def _rounds(self, request: Request) -> Rounds[Answer]:

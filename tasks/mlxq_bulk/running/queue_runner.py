@@ -22,6 +22,7 @@ from mlxq_bulk.runner import Model
 log = logging.getLogger("mlxq.bulk")
 
 POLL_SECONDS = 0.02
+LIMIT_SECONDS = 0.1
 CHECK_SECONDS = 2
 
 
@@ -49,6 +50,7 @@ class QueueRunner:
         check_connection(app)
         self._store = Store(app)
         self._in_flight: dict[str, AnyJob] = {}
+        self._unsent: dict[str, Callable[[], object]] = {}
         self._missed: set[str] = set()
         self._priority = priority
         self._name = name or ""
@@ -103,19 +105,25 @@ class QueueRunner:
         def wait() -> Result:
             while True:
                 with contextlib.suppress(OverLimit):  # A lost job waits for its turn too.
+                    self._send_unsent()
                     if result := retry_on_outage(poll):
                         return result
                     if time.monotonic() - self._checked_at > CHECK_SECONDS:
                         self._check_workers()
                         retry_on_outage(self._send_lost_jobs)
-                time.sleep(POLL_SECONDS)
+                time.sleep(LIMIT_SECONDS if self._unsent else POLL_SECONDS)
 
-        while True:
-            try:
-                retry_on_outage(poll)
-                return wait
-            except OverLimit as limit:  # The jobs in flight end without being waited for.
-                time.sleep(0.05 if limit.limit == "in_flight" else 1)
+        self._unsent[job_id] = poll
+        if len(self._unsent) == 1:
+            self._send_unsent()
+        return wait
+
+    def _send_unsent(self) -> None:
+        """Send jobs in order until a limit is met. The others' results are collected meanwhile."""
+        with contextlib.suppress(OverLimit):
+            for job_id in list(self._unsent):
+                retry_on_outage(self._unsent[job_id])
+                del self._unsent[job_id]
 
     def is_done(self, job_id: str) -> bool:
         """To find out would take as long as the wait does."""
@@ -124,6 +132,7 @@ class QueueRunner:
     def release(self, job_id: str) -> None:
         retry_on_outage(lambda: self._store.forget(job_id))
         self._in_flight.pop(job_id, None)
+        self._unsent.pop(job_id, None)
 
     def revoke(self, job_ids: list[str]) -> None:
         with contextlib.suppress(*REDIS_ERRORS):

@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from mlxq.celery_internals import follow_ups
 from mlxq.celery_internals.transport import Outbox
 from mlxq.errors import JobError
+from mlxq.names import SINCE_HEADER
 from mlxq.result import Result
 from mlxq.settings import require_small
 from mlxq.store.attempts import (
@@ -93,6 +94,8 @@ class Attempt:
             if ending.delivery != self._delivery and (self.request.chain or self.request.chord):
                 advice = "so this message's chain or chord does not go on; give each job a new id"
                 log.warning("job %s has ended before, %s", self.id, advice)
+            elif ending.value is None:
+                log.warning("job %s has ended and been freed, so it does not run again", self.id)
         except Forward as forward:
             queue = forward.queue
             self._requeue(lambda: leases.forward(self.lease, queue))
@@ -206,7 +209,8 @@ class Attempt:
     def _ack(self, ending: JobState) -> None:
         """Ack the message. If it is the one that ended the job, push the follow-ups with it."""
         services = self._services
-        outbox = Outbox(self._delivery, self._headers, services.monitor.shows(self.request))
+        since = self.request.get(SINCE_HEADER) or self.taken_at
+        outbox = Outbox(self._delivery, self._headers, services.monitor.shows(self.request), since)
         if ending.delivery == self._delivery:
             details = self.request, ending.name, ending.value, outbox
             outbox = retry_on_outage(lambda: follow_ups.collect(services.app, *details))
@@ -214,6 +218,8 @@ class Attempt:
         sent = SentWithAck(*events, outbox.messages)
         if retry_on_outage(lambda: services.leases.ack(self.lease, sent)):
             services.attempts.acked.append(self.id)
+            if follow_ups.are_due(services.app, self.request):  # Freeing its result waits for this.
+                retry_on_outage(services.attempts.record_acks)
             for clean_up in outbox.clean_ups.values():
                 retry_on_outage(clean_up)
 

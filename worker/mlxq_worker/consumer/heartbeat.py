@@ -31,8 +31,8 @@ class Heartbeat:
         identity |= {"name": name, "pid": os.getpid(), "booted_at": psutil.boot_time()}
         for number in itertools.count(1):
             self.hostname = f"mlxq-{name}-{number}@{socket.gethostname()}"
-            self._identity = Report(hostname=self.hostname, state="loading", task="", **identity)
-            if retry_on_outage(lambda: workers.claim(self._identity, has_exited)):
+            self.identity = Report(hostname=self.hostname, state="loading", task="", **identity)
+            if retry_on_outage(lambda: workers.claim(self.identity, has_exited)):
                 break
         self._lock = threading.Lock()
         self._writing = threading.Lock()
@@ -60,7 +60,7 @@ class Heartbeat:
     def statistics(self) -> dict[str, Any]:
         """Return the engine's statistics, with its rates over the last few reports."""
         if self.engine is None:
-            return {"loading": self._identity.name}
+            return {"loading": self.identity.name}
         now = self.engine()
         since, then = self._history[0] if self._history else (0, now)
         seconds = max(time.monotonic() - since, HEARTBEAT_SECONDS)
@@ -79,7 +79,7 @@ class Heartbeat:
             counts = {"endings": dict(self._endings), "latencies": copy.deepcopy(self._latencies)}
         state = "loading" if "loading" in statistics else "ready"
         model = {"task": self.task, "fingerprint": self.fingerprint, "waits_for": self.waits_for}
-        report = self._identity.model_copy(
+        report = self.identity.model_copy(
             update={"state": state, "statistics": statistics, **model, **counts}
         )
         with self._writing:
@@ -90,7 +90,7 @@ class Heartbeat:
     def leave(self) -> None:
         with self._writing:
             self._has_left = True
-            self._workers.leave(self._identity)
+            self._workers.leave(self.identity)
 
 
 def has_exited(other: Report) -> bool:

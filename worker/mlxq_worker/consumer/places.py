@@ -26,7 +26,8 @@ class Places:
         self._wanted = [*map(queue_of, names), *([] if named_only else [self._default])]
         self._lock = threading.Lock()
         self._lacking: dict[str, str] = {}
-        self._held_at = self._connected_since = 0.0
+        self._held_at = self._connected_since = self._heard_at = 0.0
+        self._own = heartbeat.identity.model_copy(update={"fingerprint": heartbeat.fingerprint})
         self.names: list[str] = []
         """The names that it holds now. The list is changed in place."""
 
@@ -40,7 +41,7 @@ class Places:
         with self._lock:
             now, was_lacking = time.time(), self._lacking
             if self._held_at and abs(now - self._held_at) > GRACE_SECONDS:
-                self._connected_since = now
+                self._connected_since, self._heard_at = now, time.monotonic()
             lacking = self._ask([], may_expire=now - self._connected_since > GRACE_SECONDS)
             if lacking:
                 live = self._workers.live()
@@ -63,5 +64,10 @@ class Places:
             self._ask([], may_expire=False)
 
     def _ask(self, exited: list[str], may_expire: bool) -> dict[str, str]:
-        own = self._heartbeat.hostname, self._heartbeat.fingerprint or ""
-        return self._workers.hold(*own, self._wanted, exited, may_expire)
+        """If Redis has lost its data, a worker that was waiting lets the holders ask first."""
+        is_patient = bool(self._lacking) and time.monotonic() - self._heard_at < GRACE_SECONDS
+        lacking = self._workers.hold(self._own, self._wanted, exited, may_expire, is_patient)
+        if lacking is None:
+            return self._lacking
+        self._heard_at = time.monotonic()
+        return lacking

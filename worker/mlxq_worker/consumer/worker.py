@@ -43,7 +43,8 @@ log = logging.getLogger(__name__)
 
 REVOKE_POLL_SECONDS = 0.5
 SORT_SECONDS = 0.05
-ANNOUNCE_SECONDS = 600
+ANNOUNCE_SECONDS = 10
+"""A Redis that has lost its data knows the workers' names again after this long."""
 REFILL_SECONDS = 0.25
 HAND_BACK_SECONDS = 5
 """How long an exiting worker waits for a step to end and for Redis. Leases cover the rest."""
@@ -105,7 +106,7 @@ class Worker:
         _repeat(self._announce, ANNOUNCE_SECONDS)
         _repeat(self._heartbeat.report, HEARTBEAT_SECONDS)
         _repeat(self._monitor.send_events, EVENT_SECONDS)
-        sorter = TenantSorter(self._store.broker, HANDLERS)
+        sorter = TenantSorter(self._store.broker, self._store.states.records, HANDLERS)
         _repeat(lambda: sorter.sort(self._node.queues()), SORT_SECONDS)
         _wait(lambda: self._node.is_listening or self._must_exit())
 
@@ -146,7 +147,7 @@ class Worker:
         shared = self._leases, self._attempts, self._monitor, Isolation(), self._spans, engine.erase
         services = Services(self._name, engine.fingerprint, store.app, handlers, *shared)
         intake = Intake(services, self._in_flight, self._node, places, engine.max_batch)
-        queues = " and ".join(self._queues)
+        queues = list(self._queues)
         _wait(_in_thread(places.hold).done, 1)
         _repeat(places.hold, HOLD_SECONDS)
         _repeat(_erasing(Orders(store.results), engine), REVOKE_POLL_SECONDS)
@@ -158,7 +159,12 @@ class Worker:
         _wait(_in_thread(self._heartbeat.report).done, 1)
         taking = _in_thread(intake.run)
         message = "ready: %s, up to %d jobs at once, from %s"
-        log.info(message, engine.source, engine.max_batch, queues)
+        log.info(
+            message,
+            engine.source,
+            engine.max_batch,
+            " and ".join(places.readable(queues)) or "no queue yet",
+        )
         _wait(lambda: taking.done() or self._must_exit())
         if taking.done():
             log.critical("cannot take jobs: %r", taking.exception())

@@ -2,7 +2,10 @@
 for _, id in ipairs(ARGV) do
   local record = record_of(id)
   if redis.call('HDEL', key('job', id), 'unacked') == 1 and not record.erased then
-    keep(id, record.tenant, tonumber(record.seconds))
+    local seconds = tonumber(record.seconds)
+    keep(id, record.tenant, seconds)
+    -- Nothing could find a stream that outlived its record.
+    if seconds > 0 and redis.call('TTL', key('stream', id)) > seconds then expire(key('stream', id), seconds) end
     settle(id)
   end
 end

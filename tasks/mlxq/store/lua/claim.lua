@@ -12,9 +12,7 @@ end
 
 -- With no id, only the day's tokens are checked.
 if tenant ~= '' and (#new > 0 or #request.ids == 0) then
-  if request.since and (tonumber(redis.call('ZSCORE', key('tenants', 'revoked'), tenant)) or 0) > request.since then
-    return {'revoked'}
-  end
+  if was_ordered('revoked', tenant, request.since) then return {'revoked'} end
   local used = tonumber(redis.call('GET', key('tenant:tokens:' .. today, redis.sha1hex(tenant)))) or 0
   if request.tokens_per_day and used >= request.tokens_per_day then
     return {'tokens_per_day', math.ceil((today + 1) * 86400 - now)}
@@ -25,7 +23,9 @@ if tenant ~= '' and (#new > 0 or #request.ids == 0) then
     for _, id in ipairs(new) do
       if (tonumber(redis.call('ZSCORE', open, id)) or 0) < now then count = count + 1 end
     end
-    if count > request.in_flight then return {'in_flight', 1} end
+    -- A revoked job gives up its place, but its message stays until a worker takes it.
+    local stopped = redis.call('ZCOUNT', tenant_key('stopped', tenant), now, '+inf')
+    if count > request.in_flight or stopped >= 10 * request.in_flight then return {'in_flight', 1} end
   end
 end
 

@@ -1,13 +1,14 @@
 -- Deletes the text of jobs that have been revoked, and marks them so that none is stored later.
--- Returns each one's tenant, its chord, and whether a message of it may still be on the broker.
-local request, found = cjson.decode(ARGV[1]), {}
-for i, id in ipairs(request.ids) do
+-- Returns each one's tenant, its chord, and whether it may be queued, and on a queue of any name.
+local seconds, found = tonumber(ARGV[1]), {}
+for i = 2, #ARGV do
+  local id = ARGV[i]
   local record, name = record_of(id), key('job', id)
   redis.call('HSET', name, 'erased', 1)
-  if redis.call('TTL', name) < request.seconds then expire(name, request.seconds) end
+  if redis.call('TTL', name) < seconds then expire(name, seconds) end
   unlist('jobs', record.tenant, id)
-  -- Whoever waits for a job that has not ended needs its state, which has no text yet.
-  if record.ended or request.ended[id] then delete_text(id) else redis.call('DEL', key('stream', id)) end
-  found[i] = {record.tenant or '', record.chord or '', (record.unacked or not record.ended) and 1 or 0}
+  delete_text(id)
+  local may_be_queued = (record.unacked or not record.ended) and 1 or 0
+  found[i - 1] = {record.tenant or '', record.chord or '', may_be_queued, (record.direct or record.ended) and 0 or 1}
 end
 return found

@@ -1,11 +1,13 @@
--- Frees the result of the job in ARGV[2], now or once it has one. A revoke stays for ARGV[1] seconds.
+-- Frees the result of the job in ARGV[2]. That of a revoked job is freed as soon as there is one.
 local seconds, id = unpack(ARGV)
-if record_of(id).tenant then
-  redis.call('HSET', key('job', id), 'freed', 1)
-  return settle(id)
-end
+local record = record_of(id)
 -- The state may be all that there is of a revoke, if one of the app's own workers has stored it.
-if string.find(redis.call('GET', celerys .. id) or '', '"status": "REVOKED"', 1, true) then
+if not record.ended and string.find(redis.call('GET', celerys .. id) or '', '"status": "REVOKED"', 1, true) then
   redis.call('SET', key('stop', id), 'revoked', 'EX', seconds)
 end
-delete_text(id)
+if not record.tenant then
+  delete_text(id)
+elseif record.ended or redis.call('EXISTS', key('stop', id)) == 1 then
+  redis.call('HSET', key('job', id), 'freed', 1)
+  settle(id)
+end

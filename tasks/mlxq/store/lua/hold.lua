@@ -2,6 +2,9 @@
 -- and without that it gets none. Returns each place that it lacks, and then the holder's hostname.
 local holders, request, taken = KEYS[1], cjson.decode(ARGV[1]), {}
 local stored = redis.call('HGETALL', holders)
+-- The field '' stays when the holders leave. Without it Redis has lost them, and they may come back.
+if #stored == 0 and request.is_patient then return false end
+if #stored == 0 then redis.call('HSET', holders, '', '{"places": [], "time": 1e12}') end
 for i = 1, #stored, 2 do
   local hostname, other = stored[i], cjson.decode(stored[i + 1])
   if request.exited[hostname] or (request.may_expire and now - other.time > request.seconds) then
@@ -23,6 +26,6 @@ if #held == 0 then
   redis.call('HDEL', holders, request.hostname)
 elseif now - old.time > 1 or old.fingerprint ~= new.fingerprint or cjson.encode(old.places) ~= cjson.encode(held) then
   redis.call('HSET', holders, request.hostname, cjson.encode(new))
-  redis.call('EXPIRE', holders, request.kept_seconds)
 end
+if redis.call('TTL', holders) < request.kept_seconds / 2 then redis.call('EXPIRE', holders, request.kept_seconds) end
 return lacking

@@ -1,7 +1,7 @@
 -- This file comes before each script that works on jobs' records. records.py says what one holds.
 -- The first two keys are how mlxq's keys and Celery's states begin.
 local ours, celerys = KEYS[1], KEYS[2]
-local FREED_SECONDS = 3600
+local FREED_SECONDS, WEEK = 3600, 7 * 86400
 local today = math.floor(now / 86400)
 
 local function key(kind, id) return ours .. kind .. ':' .. id end
@@ -13,11 +13,15 @@ local function record_of(id)
   return record
 end
 
+local function was_ordered(order, tenant, since)
+  return since and tenant ~= '' and (tonumber(redis.call('ZSCORE', key('tenants', order), tenant)) or 0) > since
+end
+
 local function expire(name, seconds)
   if seconds == 0 then redis.call('PERSIST', name) else redis.call('EXPIRE', name, seconds) end
 end
 
--- Lists a job among its tenant's `jobs` or `open` jobs for so many seconds, where 0 is for ever.
+-- Lists a job among its tenant's `jobs`, `open` jobs or `stopped` ones for so many seconds, where 0 is for ever.
 local function list(kind, tenant, id, seconds)
   if tenant == '' then return end
   local name = tenant_key(kind, tenant)
@@ -46,6 +50,11 @@ local function settle(id)
   if not (record.freed and record.ended) or (record.unacked and record.follows) then return end
   delete_text(id)
   if not record.follows then unlist('jobs', record.tenant, id) end
-  if record.brief and not record.unacked then expire(key('job', id), FREED_SECONDS) end
+  if record.unacked then return end
+  if record.brief then
+    expire(key('job', id), FREED_SECONDS)
+  elseif record.seconds == '0' then
+    expire(key('job', id), WEEK)
+  end
 end
 

@@ -5,7 +5,9 @@ for _, name in ipairs(request.keys) do redis.call('SET', name, 'revoked', 'EX', 
 for _, id in ipairs(request.ids) do
   local record, state = record_of(id), celerys .. id
   redis.call('SET', key('stop', id), 'revoked', 'EX', request.seconds)
-  unlist('open', record.tenant, id)
+  if record.tenant and redis.call('ZREM', tenant_key('open', record.tenant), id) == 1 then
+    list('stopped', record.tenant, id, 3600)
+  end
   local needs_state = not record.ended or (record.erased and record.state == 'REVOKED')
   if needs_state and redis.call('EXISTS', state) == 0 then
     local notice = table.concat(request.notice, cjson.encode(id))

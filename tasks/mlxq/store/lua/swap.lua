@@ -23,6 +23,11 @@ if current ~= new then -- Otherwise this call is a repeat of one whose reply was
   for i = 4, #KEYS do
     if redis.call('EXISTS', KEYS[i]) == 1 then return {'revoked'} end
   end
+  -- A chain may send its next job just after its tenant's jobs were searched for.
+  if was_ordered('revoked', tenant, job.since) then
+    if not (ending and ending.state == 'REVOKED') then return {'revoked'} end
+    if was_ordered('erased', tenant, job.since) then record.erased = 1 end
+  end
   if record.erased and not (ending and ending.has_no_text) then return {ending and 'erased' or 'revoked'} end
 end
 
@@ -51,7 +56,11 @@ if ending then
   redis.call('HSET', key('job', id), 'state', ending.state, 'message', job.message, 'seconds', seconds)
   for name, value in pairs(ending.marks) do redis.call('HSET', key('job', id), name, value) end
   unlist('open', tenant, id)
-  if record.erased then redis.call('DEL', key('stream', id)) end
+  unlist('stopped', tenant, id)
+  if record.erased then
+    redis.call('HSET', key('job', id), 'erased', 1)
+    redis.call('DEL', key('stream', id))
+  end
 else
   redis.call('HDEL', attempts, job.attempt)
   crashed = redis.call('HVALS', attempts)

@@ -1,21 +1,23 @@
-"""Makes a copy of a message that has none of its job's text.
+"""Makes a copy of a message that lacks the text of some jobs.
 
-The copy keeps the job's place in the queue, so a worker still ends its chain and counts it.
+The copy keeps the message's place in the queue, so a worker still ends its chain and counts it.
 """
 
 import base64
 import json
+from collections.abc import Container, Iterator
 from typing import Any
 
 from celery import states
 from kombu.utils.json import dumps
 
 from mlxq.celery_internals.calls import CELERY_HEADERS
-from mlxq.names import DIRECT_HEADER, HIDDEN, HIDDEN_ARGUMENTS, RELAY_TASK
+from mlxq.names import DIRECT_HEADER, HIDDEN, HIDDEN_ARGUMENTS, RELAY_TASK, TASKS
 from mlxq.store.message import name_in
 
-BLANK_HEADER = "mlxq_erased"
+_BLANK_HEADER = "mlxq_erased"
 _WORKFLOW = ("callbacks", "errbacks", "chain", "chord")
+_MEMBERS, _LINKS = ("tasks", "header", "body"), ("link", "chord")
 _REVOKED = {
     "exc_type": "TaskRevokedError",
     "exc_message": ["revoked"],
@@ -23,41 +25,74 @@ _REVOKED = {
 }
 
 
-def blanked(raw: bytes, request: Any) -> bytes:
-    envelope, fields = json.loads(raw), request.kwargs or {}
-    workflow = {name: _without_arguments(request.get(name)) for name in _WORKFLOW}
-    kept: dict[str, Any] = {"tenant": name_in(request)}
-    if request.task == RELAY_TASK and fields:
-        own = {name: _without_arguments(fields["request"].get(name)) for name in _WORKFLOW}
+def later_jobs(request: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the id and the fields of each job that follows a message, at any depth."""
+    for link in _signatures([request.get(name) for name in _WORKFLOW]):
+        if link.get("task") in TASKS and (job_id := link["options"].get("task_id")):
+            yield job_id, link.get("kwargs") or {}
+
+
+def has_text(request: Any, job_ids: Container[str]) -> bool:
+    if _job_id(request) in job_ids:
+        return not request.get(_BLANK_HEADER)
+    return any(i in job_ids and fields.keys() - {"tenant"} for i, fields in later_jobs(request))
+
+
+def blanked(raw: bytes, request: Any, job_ids: Container[str]) -> bytes:
+    """The tasks after an erased job never run, so they lose their arguments too."""
+    envelope, is_own = json.loads(raw), _job_id(request) in job_ids
+    args, fields = request.args or [], request.kwargs or {}
+    headers = {**(envelope["headers"] or {}), "id": request.id, "task": request.task}
+    headers.pop("compression", None)
+    workflow = {name: request.get(name) for name in _WORKFLOW}
+    relayed = fields["request"] if request.task == RELAY_TASK and fields else {}
+    for link in list(_signatures([*workflow.values(), *map(relayed.get, _WORKFLOW)])):
+        if is_own or link["options"].get("task_id") in job_ids:
+            _blank(link)
+    if is_own:
         ending = {"state": states.REVOKED, "value": _REVOKED}
-        kept = fields | ending | {"request": fields["request"] | own}
-    headers = {
-        name: value
-        for name, value in (envelope["headers"] or {}).items()
-        if name in (*CELERY_HEADERS, DIRECT_HEADER) and name != "compression"
-    }
-    headers |= {"id": request.id, "task": request.task, "eta": None, BLANK_HEADER: True}
+        args, fields = [], fields | ending if relayed else {"tenant": name_in(request)}
+        headers = {
+            name: headers[name] for name in headers.keys() & {*CELERY_HEADERS, DIRECT_HEADER}
+        }
+        headers |= {
+            "argsrepr": HIDDEN_ARGUMENTS,
+            "kwargsrepr": HIDDEN,
+            "eta": None,
+            _BLANK_HEADER: True,
+        }
     envelope |= {
-        "body": base64.b64encode(dumps([[], kept, workflow]).encode()).decode(),
+        "body": base64.b64encode(dumps([args, fields, workflow]).encode()).decode(),
         "content-type": "application/json",
         "content-encoding": "utf-8",
-        "headers": headers | {"argsrepr": HIDDEN_ARGUMENTS, "kwargsrepr": HIDDEN},
+        "headers": headers,
         "properties": envelope["properties"] | {"body_encoding": "base64"},
     }
     return json.dumps(envelope).encode()
 
 
-def _without_arguments(value: Any) -> Any:
-    """The tasks after a revoked job never run, but the errbacks of its chord do."""
+def _job_id(request: Any) -> str:
+    is_relayed = request.task == RELAY_TASK and request.kwargs
+    return str(request.kwargs["request"]["id"] if is_relayed else request.id)
+
+
+def _signatures(value: Any) -> Iterator[dict[str, Any]]:
+    """Yield each signature within a workflow, other than errbacks, which a chord still calls."""
     if isinstance(value, list):
-        return list(map(_without_arguments, value))
-    if not isinstance(value, dict):
-        return value
-    options = {
-        name: _without_arguments(each) if name in ("link", "chord") else each
-        for name, each in (value.get("options") or {}).items()
-        if name not in ("argsrepr", "kwargsrepr", "headers")
+        for each in value:
+            yield from _signatures(each)
+    elif isinstance(value, dict) and isinstance(value.get("options"), dict):
+        yield value
+        yield from _signatures([value["options"].get(name) for name in _LINKS])
+        if value.get("subtask_type"):
+            yield from _signatures([(value.get("kwargs") or {}).get(name) for name in _MEMBERS])
+
+
+def _blank(link: dict[str, Any]) -> None:
+    kept = _MEMBERS if link.get("subtask_type") else ("tenant",) * (link.get("task") in TASKS)
+    link["args"] = []
+    link["kwargs"] = {
+        name: each for name, each in (link.get("kwargs") or {}).items() if name in kept
     }
-    inner = (value.get("kwargs") or {}) if value.get("subtask_type") else {}
-    members = {n: _without_arguments(inner[n]) for n in ("tasks", "header", "body") if n in inner}
-    return value | {"args": [], "kwargs": members, "options": options}
+    for name in ("argsrepr", "kwargsrepr", "headers"):
+        link["options"].pop(name, None)

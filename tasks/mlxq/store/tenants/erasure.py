@@ -2,20 +2,20 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections import deque
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from celery import states
-
-from mlxq.celery_internals.calls import blank_chord_part, send_task
+from mlxq.celery_internals.calls import blank_chord_parts, send_task
 from mlxq.errors import JobError
 from mlxq.names import ERASE_TASK, MAX_TENANT_LENGTH, RELAY_TASK, TASKS, valid_name
 from mlxq.store import dead_letters
 from mlxq.store.message import marks_of, name_in, request_in
 from mlxq.store.queued import QueuedMessages, id_marks, queues_for
+from mlxq.store.records import Erased
 from mlxq.store.states import REVOKE_BATCH
 from mlxq.store.store import Store
-from mlxq.store.tenants.blanking import BLANK_HEADER, blanked
+from mlxq.store.tenants.blanking import blanked, has_text, later_jobs
 from mlxq.store.tenants.orders import Orders
 
 log = logging.getLogger(__name__)
@@ -36,77 +36,66 @@ class Eraser:
         job_ids = self._store.states.records.ids_of(tenant, only_open=True)
         self._store.revoke(job_ids)
         for _ in range(2):  # A message that is requeued meanwhile can slip past one search.
-            found = self._messages().find(marks_of("tenant"))
-            more = {r.id for r in found if r.task in TASKS and name_in(r) == tenant} - job_ids
-            # Its id may be another tenant's, whose job goes on.
-            more = {i for i, owner in self._owners(more) if owner in (None, tenant)}
+            found = self._messages().find(marks_of("tenant", tenant))
+            more = {i for request in found for i, own in _jobs_in(request) if own == tenant}
+            # An id may be another tenant's, whose job goes on.
+            more = {i for i, owner in self._owners(more - job_ids) if owner in (None, tenant)}
             self._store.revoke(more)
             job_ids |= more
         return sorted(job_ids)
 
     def erase_tenant(self, tenant: str) -> list[str]:
         """Erase all that Redis holds of a tenant's jobs, and return their ids."""
+        self._orders.give("erased", checked_tenant(tenant))
         job_ids = {*self.revoke_tenant(tenant), *self._store.states.records.ids_of(tenant)}
-        self._orders.give("erased", tenant)
         self._erase(job_ids, tenant)
         return sorted(job_ids)
 
     def erase(self, job_ids: Collection[str]) -> None:
         self._erase(set(job_ids), None)
 
-    def find_queued(self, job_id: str) -> Any:
-        """Return the request of a job that is on the broker, or None."""
-        found = self._messages(scans_for_queues=False).find(id_marks(job_id))
-        return next((each for each in found if each.id == job_id and each.task in TASKS), None)
+    def queued_tenants(self, job_ids: Collection[str]) -> dict[str, str | None]:
+        """Search the broker for these jobs, and return the tenant of each that is there."""
+        found = self._messages(scans_for_queues=False).find(_marks(job_ids))
+        return {r.id: name_in(r) for r in found if r.id in job_ids and r.task in TASKS}
 
     def _erase(self, job_ids: set[str], tenant: str | None) -> None:
-        tenants, may_be_queued = {tenant} if tenant else set(), bool(tenant)
+        store, jobs = self._store, dict[str, Erased]()
         for batch in _batches(job_ids):
-            stored = zip(batch, self._store.states.read_states(batch), strict=True)
-            ended = {
-                i for i, s in stored if s.name in states.READY_STATES and not s.is_revoke_notice
-            }
-            self._store.states.revoke(batch)
-            for job_id, job in zip(
-                batch, self._store.states.records.erase(batch, ended), strict=True
-            ):
-                tenants.add(job.tenant)
-                may_be_queued |= job.may_be_queued
-                if job.chord:
-                    blank_chord_part(self._store.app.backend, job.chord, job_id)
-            self._store.states.revoke(batch)  # A revoked job gets its state back, with no text.
-
-        def is_chosen(request: Any) -> bool:
-            is_relayed = request.task == RELAY_TASK and request.kwargs
-            return (request.kwargs["request"]["id"] if is_relayed else request.id) in job_ids
-
-        if may_be_queued:
-            is_few = len(job_ids) <= MOST_MARKS
-            marks = [mark for each in job_ids for mark in id_marks(each)] if is_few else [""]
-            self._blank(self._messages(scans_for_queues=bool(tenant)), marks, is_chosen)
-        dead_letters.remove(self._store.broker, lambda entry: _is_of(entry, job_ids, tenant))
-        for queue in self._store.workers.relay_queues():
-            self._blank(QueuedMessages(self._store.broker, [queue]), [RELAY_TASK], is_chosen)
+            store.states.revoke(batch)
+            jobs |= zip(batch, store.states.records.erase(batch), strict=True)
+            store.states.revoke(batch)  # Whoever waits for a job needs a state, with no text.
+            store.broker.wake(batch)
+        for chord in {job.chord for job in jobs.values()} - {""}:
+            blank_chord_parts(store.app.backend, chord, job_ids)
+        if tenant:
+            self._blank(self._messages(), marks_of("tenant", tenant), job_ids)
+        elif queued := [job_id for job_id, job in jobs.items() if job.may_be_queued]:
+            scans = any(job.on_any_queue for job in jobs.values())
+            self._blank(self._messages(scans), _marks(queued), job_ids)
+        dead_letters.remove(store.broker, lambda entry: _is_of(entry, job_ids, tenant))
+        for queue in store.workers.relay_queues():
+            self._blank(QueuedMessages(store.broker, [queue]), [RELAY_TASK], job_ids)
             for batch in _batches(job_ids):
                 self._tell_app(queue, ids=batch)
             if tenant:
                 self._tell_app(queue, tenant=tenant)
-        for each in tenants:
+        for each in [tenant] if tenant else {job.tenant for job in jobs.values()}:
             self._orders.give("uncached", each)
 
-    def _blank(
-        self, messages: QueuedMessages, marks: list[str], is_chosen: Callable[[Any], bool]
-    ) -> None:
+    def _blank(self, messages: QueuedMessages, marks: list[str], job_ids: set[str]) -> None:
         """Go on until a whole search finds no text, since a message can move as it is read."""
 
-        def has_text(request: Any) -> bool:
-            return is_chosen(request) and not request.get(BLANK_HEADER)
-
         def rewrite(raw: bytes, request: Any) -> bytes | None:
-            return blanked(raw, request) if has_text(request) else None
+            if not has_text(request, job_ids):
+                return None
+            rewritten.append(request.id)
+            return blanked(raw, request, job_ids)
 
         for _ in range(MAX_PASSES):
-            if not sum(map(has_text, messages.find(marks, rewrite))):
+            rewritten: list[str] = []
+            deque(messages.find(marks, rewrite), maxlen=0)
+            if not rewritten:
                 return
         log.warning("some messages moved too fast to be erased; a worker drops each as it takes it")
 
@@ -126,7 +115,7 @@ class Eraser:
     def _owners(self, job_ids: set[str]) -> Iterator[tuple[str, str | None]]:
         for batch in _batches(job_ids):
             for job_id, status in zip(batch, self._store.states.read(batch), strict=True):
-                yield job_id, (status.tenant or "") if status.is_ours else None
+                yield job_id, (status.tenant or "") if status.has_owner else None
 
 
 def checked_tenant(tenant: Any) -> str:
@@ -134,6 +123,21 @@ def checked_tenant(tenant: Any) -> str:
         message = f"tenant: it must be a name of 1 to {MAX_TENANT_LENGTH} characters"
         raise JobError("invalid_job", message, "tenant")
     return name
+
+
+def _jobs_in(request: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the id and the tenant of a message's own job, and of each job that follows it."""
+    if request.task in TASKS:
+        yield request.id, name_in(request)
+    yield from ((job_id, fields.get("tenant")) for job_id, fields in later_jobs(request))
+
+
+def _marks(job_ids: Collection[str]) -> list[str]:
+    return (
+        [mark for each in job_ids for mark in id_marks(each)]
+        if len(job_ids) <= MOST_MARKS
+        else [""]
+    )
 
 
 def _is_of(entry: dict[str, Any], job_ids: set[str], tenant: str | None) -> bool:
