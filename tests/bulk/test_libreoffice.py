@@ -89,8 +89,8 @@ def test_a_plain_save_has_no_edit_and_hides_none(runner, tmp_path, resave, name,
 
 
 def test_formulas_compute_the_same_after_the_rows_have_moved(run, runner, tmp_path, resave):
-    runner.answer = lambda job: {"name": job.prompt, "n": len(job.prompt)}
-    run("in.csv", "text\nAsh\nBirch\n", "out.xlsx", schema="name, n:int")
+    runner.answer = lambda job: {"name": job.prompt, "count": len(job.prompt)}
+    run("in.csv", "text\nAsh\nBirch\n", "out.xlsx", schema="name, count:int")
     book = openpyxl.load_workbook(path := tmp_path / "out.xlsx")
     for at, cell in {
         "G1": "check",
@@ -102,7 +102,7 @@ def test_formulas_compute_the_same_after_the_rows_have_moved(run, runner, tmp_pa
     resave(path)
     mlxq.export(path, tmp_path / "all.csv")
     assert column(tmp_path / "all.csv", "check") == ["DIFF", "OK"]
-    run("in.csv", "text\nBirch\nFir\nAsh\n", "out.xlsx", schema="name, n:int", update=True)
+    run("in.csv", "text\nBirch\nFir\nAsh\n", "out.xlsx", schema="name, count:int", update=True)
     resave(path)
     book = openpyxl.load_workbook(path, data_only=True)
     assert ([cell.value for cell in book.active["G"]], book["Sums"]["A1"].value) == (

@@ -68,7 +68,8 @@ def test_stock_flower_shows_workers_jobs_and_queues_and_its_buttons_stop_a_job(
     with bare.worker(smallest, "--max-batch", "1") as worker, serving(flower, bare.folder) as url:
         name = shows(page, f"{url}/workers?json=1", r"mlxq-smallest-[^\"]+")[0]
         done = bare.send({"prompt": "a", "choices": ["hello"]})
-        shows(page, f"{url}/task/{done.id}", r"SUCCESS.*'text': 'hello'.*Runtime")
+        shows(page, f"{url}/task/{done.id}", r"SUCCESS.*'finish_reason': 'stop'.*Runtime")
+        assert "hello" not in page.content()
         running, *waiting = (bare.send(ENDLESS) for _ in range(8))
         bare.wait_for_batch(1, 2)
         shows(page, f"{url}/broker", r"mlxq\s+5\b")
@@ -176,7 +177,7 @@ def test_flower_shows_the_endings_of_dead_letters_countdowns_and_unheard_jobs(pa
 def test_flowers_history_survives_a_restart_of_up(page, smallest, tmp_path):
     redis, api, flower = (free_port() for _ in range(3))
     command = [MLXQ, "up", "--model", smallest, "--data", str(tmp_path), f"--port={api}"]
-    command += [f"--redis-port={redis}", f"--flower-port={flower}"]
+    command += [f"--redis-port={redis}", f"--flower-port={flower}", "--show-text"]
     log, url = tmp_path / "up.log", f"http://127.0.0.1:{flower}"
     (tmp_path / "flower-login").write_text("me:secret")
     with child(command, log, lambda: b"Try:" in log.read_bytes()) as up:
@@ -188,6 +189,20 @@ def test_flowers_history_survives_a_restart_of_up(page, smallest, tmp_path):
     with child(command, log, lambda: answers("127.0.0.1", flower)):
         has_state(page, url, job.id, "SUCCESS.*kept")
         assert len(workers_in(page, url)) == 1
+
+
+def test_mlxq_flower_hides_the_prompt_in_a_producers_own_event(page, bare):
+    bare.app.conf.task_send_sent_event = True
+    with serving(["mlxq_api", "flower", "--redis", bare.url], bare.folder) as url:
+
+        def sent_job():
+            reply = page.request.get(f"{url}/task/{sent[-1].id}") if sent else None
+            sent.append(bare.send({"prompt": "a private text"}))
+            return reply and reply.ok and reply.text()
+
+        sent = []
+        shown = wait_for(sent_job)
+    assert ("mlxq.generate" in shown, "a private text" in shown) == (True, False)
 
 
 def xsrf(page):
