@@ -23,7 +23,7 @@ from mlxq.store.celery_config import shared_settings
 from mlxq.store.connection import app_for_store, celery_app
 from mlxq.store.records import taken_id
 from mlxq.store.retry import REDIS_ERRORS
-from mlxq.store.states import REVOKE_BATCH
+from mlxq.store.states import batches_of
 from mlxq.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -48,25 +48,35 @@ def extend_plain_celery() -> None:
             and (store := store_of(self))
         ):
             tenant = valid_name(kwargs.get("tenant")) if isinstance(kwargs, Mapping) else None
+            is_first = not options.get("parent_id")  # A worker refuses a follow-up, with its chain.
             with _logging_outages("the job's id is not checked before it is sent"):
-                if not store.states.records.own({job_id: tenant}):
+                if not store.states.records.own({job_id: tenant}, is_sending=True) and is_first:
                     raise taken_id()
         return send(self, name, args, kwargs, *more, **options)
 
     @functools.wraps(broadcast)
     def store_and_broadcast(self: Any, command: str, *args: Any, **kwargs: Any) -> Any:
         is_revoke = command in ("revoke", "terminate", "revoke_by_stamped_headers")
-        if is_revoke and not isinstance(self, BoundedControl) and (store := store_of(self.app)):
-            arguments = (args[0] if args else kwargs.get("arguments")) or {}
-            with _logging_outages("the revoke is only broadcast, and not stored"):
-                _store_revoke(store, arguments)
-        return broadcast(self, command, *args, **kwargs)
+        if not is_revoke or isinstance(self, BoundedControl) or not (store := store_of(self.app)):
+            return broadcast(self, command, *args, **kwargs)
+        arguments = (args[0] if args else kwargs.get("arguments")) or {}
+        job_ids = [str(each) for each in maybe_list(arguments.get("task_id")) or () if each]
+        # An id may be that of the app's own task, so its state is left to whoever hears of it.
+        keys = store.states.stop_keys(job_ids, stamps_in(arguments.get("headers")))
+        with _logging_outages("the revoke is only broadcast, and not stored"):
+            for batch in batches_of(keys):
+                store.states.revoke([], batch)
+        replies = broadcast(self, command, *args, **kwargs)
+        with _logging_outages("a revoked job that is delayed keeps its place"):
+            for batch in batches_of(job_ids):
+                store.broker.wake(batch)
+        return replies
 
     @functools.wraps(forget)
     def free_and_forget(self: Any) -> None:
         if store := store_of(self.app):
             with _logging_outages("mlxq's copy of the result stays until it expires"):
-                store.forget(self.id)
+                store.forget(str(self.id))
         forget(self)
 
     Celery.send_task = own_and_send
@@ -76,12 +86,16 @@ def extend_plain_celery() -> None:
 def store_of(app: Celery) -> Store | None:
     """Return None for an app whose settings no mlxq worker could share."""
     if "mlxq_store" not in vars(app):
-        app.mlxq_store = None
-        if str(app.conf.broker_write_url).startswith(_REDIS):
-            with contextlib.suppress(SetupError):
-                app.mlxq_store = Store(_with_a_backend(app))
+        app.mlxq_store = _new_store(app)  # Other threads may read it as soon as it is set.
     store: Store | None = app.mlxq_store
     return store
+
+
+def _new_store(app: Celery) -> Store | None:
+    with contextlib.suppress(SetupError):
+        if str(app.conf.broker_write_url).startswith(_REDIS):
+            return Store(_with_a_backend(app))
+    return None
 
 
 def _with_a_backend(app: Celery) -> Celery:
@@ -91,15 +105,6 @@ def _with_a_backend(app: Celery) -> Celery:
         return app_for_store(app)
     shared = {name: each for name, each in shared_settings(app).items() if name != "result_backend"}
     return celery_app(Settings.model_construct(redis_url=app.conf.broker_write_url), shared)
-
-
-def _store_revoke(store: Store, arguments: dict[str, Any]) -> None:
-    """An id may be that of the app's own task, so its state is left to whoever hears of it."""
-    job_ids = [str(each) for each in maybe_list(arguments.get("task_id")) or () if each]
-    keys = store.states.stop_keys(job_ids, stamps_in(arguments.get("headers")))
-    for at in range(0, len(keys), REVOKE_BATCH):
-        store.states.revoke([], keys[at : at + REVOKE_BATCH])
-        store.broker.wake(job_ids[at : at + REVOKE_BATCH])
 
 
 @contextlib.contextmanager

@@ -182,7 +182,43 @@ def test_freeing_keeps_a_revoke_and_an_id_can_be_sent_anew(bare, smallest):
             wait_for(bare.is_settled)
             job.forget()
             handle.forget()
-    assert usage(bare) == [4, 0, 1]
+        assert bare.send(saying(MARK), task_id="own").get(timeout=60)["text"] == MARK
+        del bare.app.mlxq_store  # From here on it is an app that has imported mlxq.
+        bare.send(saying(MARK), task_id="plain", countdown=2)
+        assert client.job("plain").get(60).text == MARK
+    assert usage(bare) == [6, 0, 1]
+
+
+def test_an_old_message_leaves_alone_the_new_job_that_has_its_id(bare, smallest):
+    client = Client(bare.app)
+    old = client.submit(saying(OTHER), task_id="own")
+    with bare.worker(smallest, "--lease", "1", fault="dies_before_its_ack") as worker:
+        worker.wait()
+    old.forget()
+    new = client.submit(saying(MARK), task_id="own", countdown=4)
+    with bare.worker(smallest, "--lease", "1"):
+        assert new.get(60).text == MARK
+        wait_for(bare.is_settled)
+    assert usage(bare) == [2, 0, 0]
+
+
+def test_a_batch_is_counted_once_though_results_expire_before_it_collects_them(bare, smallest):
+    slow = ENDLESS | {"tenant": "a"}
+    with (
+        bare.worker(smallest, "--result-expires", "1"),
+        bare.api() as url,
+        httpx.Client(base_url=url, timeout=60) as caller,
+    ):
+        batch = batch_of(caller, [slow, *[{"prompt": "a", "max_tokens": 1, "tenant": "a"}] * 3])
+        wait_for(lambda: usage(bare)[0] == 3)
+        expiring = bare.send(saying(MARK))
+        wait_for(
+            lambda: usage(bare)[0] == 4 and not bare.redis.exists(f"mlxq:v1:job:{expiring.id}")
+        )
+        (running,) = Store(bare.app).states.records.ids_of("a", only_open=True)
+        Client(bare.app).revoke(running)
+        assert ended(caller, batch)["request_counts"]["completed"] == 3
+    assert usage(bare, "a") == [3, 0, 1]
 
 
 def test_the_routes_for_jobs_never_reach_a_task_of_the_app(system):

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -69,3 +70,21 @@ def test_a_job_that_is_too_large_is_never_sent(bare, mlxq):
     done = mlxq("generate", "-", "--redis", bare.url, "--model", "m", stdin="a" * (17 << 20))
     assert "too_large" in done.stderr
     assert bare.redis.info("stats")["total_net_input_bytes"] < 1 << 20
+
+
+def test_the_first_revokes_of_an_app_are_stored_though_threads_make_them_at_once(bare):
+    job_ids = [f"job-{n}" for n in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        for at in range(0, len(job_ids), 4):
+            with bare.server.app() as app:
+                list(pool.map(app.control.revoke, job_ids[at : at + 4]))
+    assert bare.redis.exists(*(f"mlxq:v1:stop:{job_id}" for job_id in job_ids)) == 40
+
+
+def test_a_tenants_revoke_reaches_a_chords_body_that_the_relay_has_yet_to_send(bare, smallest):
+    body = bare.job(**SHORT, tenant="acme").set(task_id="body")
+    with bare.worker(smallest, "--result-backend", "django-db"):
+        bare.send(SHORT | {"tenant": "acme"}, chord=body, group_id="group")
+        wait_for(lambda: bare.redis.llen("celery"))
+    Client(bare.app).revoke(tenant="acme")
+    assert bare.redis.exists("mlxq:v1:stop:body")

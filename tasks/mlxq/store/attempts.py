@@ -11,7 +11,7 @@ from typing import Any, Literal
 from celery import states
 from celery.exceptions import TaskRevokedError
 
-from mlxq.names import SINCE_HEADER
+from mlxq.names import DIRECT_HEADER, SINCE_HEADER
 from mlxq.result import Result
 from mlxq.store.database import decoded, for_lua
 from mlxq.store.message import name_in
@@ -174,6 +174,7 @@ class AttemptRecord:
             "id": request.id,
             "attempt": self._id,
             "message": request.get("message_tag") or "",
+            "direct": bool(request.get(DIRECT_HEADER)),
             "seconds": self._seconds,
             "revoke_seconds": self._states.revoke_seconds,
             **({"since": since} if isinstance(since := request.get(SINCE_HEADER), float) else {}),
@@ -192,7 +193,7 @@ class AttemptRecord:
                 state, delivery = decoded(rest)
                 # The follow-ups cannot have their input any more, and must not wait for it.
                 gone = JobState(states.REVOKED, TaskRevokedError("its result is gone"), delivery)
-                raise AlreadyEnded(gone if delivery else JobState(state))
+                raise AlreadyEnded(gone if delivery else JobState(state or states.IGNORED))
             found = self._states.decode(rest[0])
             if found.name in states.READY_STATES and not found.is_revoke_notice:
                 raise AlreadyEnded(found)

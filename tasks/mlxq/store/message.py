@@ -143,7 +143,9 @@ def _read(
     delivery = {**properties.get("delivery_info", {}), "priority": properties.get("priority")}
     request = Context({**headers, **vars(known), **vars(parts.workflow or _Workflow())})
     request.update(args=parts.args, kwargs=parts.keywords, children=[], delivery_info=delivery)
-    request.message_tag = str(properties.get("delivery_tag"))  # kombu makes one for each send.
+    request.message_tag = str(
+        properties.get("delivery_tag") or ""
+    )  # kombu makes one for each send.
     try:
         if known.task not in tasks:
             names = " and ".join(tasks)

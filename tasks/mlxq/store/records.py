@@ -5,9 +5,10 @@ A record is a hash. It holds none of the job's text.
 | Field | Meaning |
 |---|---|
 | `tenant` | The owner of the id, or "" |
-| `direct` | mlxq has sent the job, so any further message with its id is a duplicate. |
+| `direct` | mlxq has sent the job, so any further such message with its id is a duplicate. |
 | `brief` | mlxq has chosen the id, so the record can go soon after the result is freed. |
-| `seconds` | How long the result is kept |
+| `seconds`, `least_seconds` | How long the result is kept |
+| `earlier` | The message of an earlier job under the same id |
 | `ended`, `message` | The delivery and the message that ended it |
 | `state`, `written` | Its ending, and a digest of what was stored |
 | `unacked` | That message may come again. |
@@ -31,7 +32,8 @@ class Terms:
 
     brief: bool = False
     seconds: int | None = None
-    """The longest that the results may be kept."""
+    least_seconds: int | None = None
+    """The longest and the shortest that the results are kept, unless they are freed."""
     in_flight: int | None = None
     tokens_per_day: int | None = None
     """These are limits on all of the tenant's jobs together."""
@@ -84,10 +86,10 @@ class JobRecords:
     def free(self, job_id: str) -> None:
         self._run("free", self._seconds, job_id)
 
-    def own(self, tenants: dict[str, str | None]) -> bool:
+    def own(self, tenants: dict[str, str | None], is_sending: bool = False) -> bool:
         """Give each id its tenant, unless it has one. Return False if any is another tenant's."""
         pairs = (each for job_id, tenant in tenants.items() for each in (job_id, tenant or ""))
-        return not self._run("own", self._seconds, *pairs)
+        return not self._run("own", self._seconds, int(is_sending), *pairs)
 
     def mark_lost(self, job_id: str) -> None:
         self._run("lost", job_id)
@@ -109,5 +111,5 @@ class JobRecords:
 
 
 def taken_id() -> JobError:
-    message = "task_id: it is the id of another tenant's job; choose another"
+    message = "task_id: it is the id of another tenant's job, or of one whose tenant is not known"
     return JobError("invalid_job", message, "task_id")

@@ -36,6 +36,11 @@ _EXCEPTIONS = {
 }
 
 
+def batches_of(names: Iterable[str]) -> list[list[str]]:
+    listed = list(names)
+    return [listed[at : at + REVOKE_BATCH] for at in range(0, len(listed), REVOKE_BATCH)]
+
+
 @dataclass(frozen=True)
 class JobState:
     """One of Celery's states, with its return value or its exception."""

@@ -19,7 +19,7 @@ from mlxq.store.broker import Broker
 from mlxq.store.database import Database, decoded
 from mlxq.store.records import Terms
 from mlxq.store.retry import REDIS_ERRORS
-from mlxq.store.states import REVOKE_BATCH, JobStates, JobStatus
+from mlxq.store.states import JobStates, JobStatus, batches_of
 from mlxq.store.streams import read_streams
 from mlxq.store.workers import WorkerRegister
 
@@ -104,8 +104,7 @@ class Store:
 
     def revoke(self, job_ids: Iterable[str]) -> None:
         """Store the revokes, so that they hold even if no worker hears the broadcast."""
-        job_ids = list(job_ids)
-        batches = [job_ids[at : at + REVOKE_BATCH] for at in range(0, len(job_ids), REVOKE_BATCH)]
+        batches = batches_of(job_ids)
         for batch in batches:
             self.states.revoke(batch)
         try:

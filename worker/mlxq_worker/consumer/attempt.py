@@ -105,6 +105,10 @@ class Attempt:
             log.info("job %s goes back to the queue: %s", self.id, cause)
             self._requeue(lambda: leases.hand_back(self.lease), isinstance(reason, EngineDied))
             return
+        if ending.name == states.IGNORED:  # Its id is a new job's by now, which is left alone.
+            self._services.monitor.discard(self.lease)
+            retry_on_outage(lambda: leases.ack(self.lease, SentWithAck()))
+            return
         self._services.handlers[self.name].ended(self.id, self.request.kwargs, ending.name)
         self._ack(ending)
 

@@ -3,9 +3,13 @@ local request = cjson.decode(ARGV[1])
 local tenant, new = request.tenant, {}
 
 for _, id in ipairs(request.ids) do
-  local record, has_state = record_of(id), redis.call('EXISTS', celerys .. id) == 1
-  -- A state with no record is an earlier release's, another task's, or a revoke that came first.
+  local record, state = record_of(id), redis.call('GET', celerys .. id)
+  local has_state = state ~= false
+  -- A state with no record is another task's or an earlier release's, unless no job has run for it.
   local is_foreign = has_state and redis.call('EXISTS', key('stop', id)) == 0
+    and not string.find(state, '"status": "FAILURE"', 1, true)
+    and not string.find(state, '"status": "REVOKED"', 1, true)
+  is_foreign = is_foreign or redis.call('EXISTS', key('partial', id)) == 1
   if (record.tenant or (is_foreign and '' or tenant)) ~= tenant then return {'taken'} end
   if not (record.erased or has_state) then new[#new + 1] = id end
 end
@@ -32,11 +36,12 @@ end
 for _, id in ipairs(new) do
   local name = key('job', id)
   -- Sending an id whose result is gone starts a new job.
-  if redis.call('HEXISTS', name, 'ended') == 1 then redis.call('DEL', name) end
+  if redis.call('HEXISTS', name, 'ended') == 1 then start_anew(id) end
   redis.call('HSET', name, 'tenant', tenant, 'direct', 1)
   redis.call('HDEL', name, 'freed')
   if request.brief then redis.call('HSET', name, 'brief', 1) end
   if request.seconds then redis.call('HSET', name, 'seconds', request.seconds) end
+  if request.least_seconds then redis.call('HSET', name, 'least_seconds', request.least_seconds) end
   if redis.call('EXISTS', key('sent', id)) == 0 then
     keep(id, tenant, request.claim_seconds)
     list('open', tenant, id, request.claim_seconds)

@@ -40,6 +40,13 @@ local function keep(id, tenant, seconds)
   list('jobs', tenant, id, seconds)
 end
 
+-- Lets an id whose result is gone start a new job. The old job's message may still come again.
+local function start_anew(id)
+  local record = record_of(id)
+  redis.call('DEL', key('job', id))
+  redis.call('HSET', key('job', id), 'tenant', record.tenant, 'earlier', record.message)
+end
+
 local function delete_text(id)
   redis.call('DEL', celerys .. id, key('ignored', id), key('partial', id), key('stream', id), key('sent', id))
 end

@@ -10,12 +10,14 @@ local tenant, ending = job.tenant or record.tenant or '', job.ending
 local written = ending and string.sub(redis.sha1hex(new), 1, 12)
 if ending and record.written == written then return {'done', {}, '0'} end -- Its reply was lost.
 if (record.tenant or tenant) ~= tenant then return {'taken'} end
+if record.earlier == job.message and job.message ~= '' then return {'freed', '', ''} end
 if current == '' and record.ended then
   -- Its result is gone. Only a new message from plain Celery starts a new job under the same id.
-  if record.direct or record.erased or record.message == job.message then
+  local is_duplicate = record.brief or (record.direct and job.direct) or record.message == job.message
+  if is_duplicate or record.erased then
     return {'freed', record.state, record.follows and record.ended or ''}
   end
-  redis.call('DEL', key('job', id))
+  start_anew(id)
   record = {}
 end
 if current ~= new then -- Otherwise this call is a repeat of one whose reply was lost.
@@ -46,6 +48,7 @@ end
 
 local seconds, own = job.seconds, tonumber(record.seconds) or 0
 if own > 0 and (seconds == 0 or own < seconds) then seconds = own end
+if seconds > 0 then seconds = math.max(seconds, tonumber(record.least_seconds) or 0) end
 local attempts, crashed = key('attempts', id), {}
 local sent_at = tonumber(redis.call('GET', key('sent', id))) or now
 redis.call('HSET', key('job', id), 'tenant', tenant)

@@ -27,7 +27,7 @@ _REVOKED = {
 
 def later_jobs(request: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the id and the fields of each job that follows a message, at any depth."""
-    for link in _signatures([request.get(name) for name in _WORKFLOW]):
+    for link in _links_of(request):
         if link.get("task") in TASKS and (job_id := link["options"].get("task_id")):
             yield job_id, link.get("kwargs") or {}
 
@@ -45,13 +45,12 @@ def blanked(raw: bytes, request: Any, job_ids: Container[str]) -> bytes:
     headers = {**(envelope["headers"] or {}), "id": request.id, "task": request.task}
     headers.pop("compression", None)
     workflow = {name: request.get(name) for name in _WORKFLOW}
-    relayed = fields["request"] if request.task == RELAY_TASK and fields else {}
-    for link in list(_signatures([*workflow.values(), *map(relayed.get, _WORKFLOW)])):
+    for link in list(_links_of(request)):
         if is_own or link["options"].get("task_id") in job_ids:
             _blank(link)
     if is_own:
         ending = {"state": states.REVOKED, "value": _REVOKED}
-        args, fields = [], fields | ending if relayed else {"tenant": name_in(request)}
+        args, fields = [], fields | ending if _relayed(request) else {"tenant": name_in(request)}
         headers = {
             name: headers[name] for name in headers.keys() & {*CELERY_HEADERS, DIRECT_HEADER}
         }
@@ -71,9 +70,17 @@ def blanked(raw: bytes, request: Any, job_ids: Container[str]) -> bytes:
     return json.dumps(envelope).encode()
 
 
+def _relayed(request: Any) -> dict[str, Any]:
+    """A message of `mlxq.finish` carries the request of the job that has ended."""
+    return dict(request.kwargs["request"]) if request.task == RELAY_TASK and request.kwargs else {}
+
+
 def _job_id(request: Any) -> str:
-    is_relayed = request.task == RELAY_TASK and request.kwargs
-    return str(request.kwargs["request"]["id"] if is_relayed else request.id)
+    return str(_relayed(request).get("id", request.id))
+
+
+def _links_of(request: Any) -> Iterator[dict[str, Any]]:
+    return _signatures([each.get(n) for each in (request, _relayed(request)) for n in _WORKFLOW])
 
 
 def _signatures(value: Any) -> Iterator[dict[str, Any]]:

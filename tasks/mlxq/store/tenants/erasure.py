@@ -13,7 +13,7 @@ from mlxq.store import dead_letters
 from mlxq.store.message import marks_of, name_in, request_in
 from mlxq.store.queued import QueuedMessages, id_marks, queues_for
 from mlxq.store.records import Erased
-from mlxq.store.states import REVOKE_BATCH
+from mlxq.store.states import batches_of
 from mlxq.store.store import Store
 from mlxq.store.tenants.blanking import blanked, has_text, later_jobs
 from mlxq.store.tenants.orders import Orders
@@ -35,8 +35,9 @@ class Eraser:
         self._orders.give("revoked", checked_tenant(tenant))
         job_ids = self._store.states.records.ids_of(tenant, only_open=True)
         self._store.revoke(job_ids)
+        relays = self._store.workers.relay_queues()
         for _ in range(2):  # A message that is requeued meanwhile can slip past one search.
-            found = self._messages().find(marks_of("tenant", tenant))
+            found = self._messages(also=relays).find(marks_of("tenant", tenant))
             more = {i for request in found for i, own in _jobs_in(request) if own == tenant}
             # An id may be another tenant's, whose job goes on.
             more = {i for i, owner in self._owners(more - job_ids) if owner in (None, tenant)}
@@ -61,7 +62,7 @@ class Eraser:
 
     def _erase(self, job_ids: set[str], tenant: str | None) -> None:
         store, jobs = self._store, dict[str, Erased]()
-        for batch in _batches(job_ids):
+        for batch in batches_of(job_ids):
             store.states.revoke(batch)
             jobs |= zip(batch, store.states.records.erase(batch), strict=True)
             store.states.revoke(batch)  # Whoever waits for a job needs a state, with no text.
@@ -76,7 +77,7 @@ class Eraser:
         dead_letters.remove(store.broker, lambda entry: _is_of(entry, job_ids, tenant))
         for queue in store.workers.relay_queues():
             self._blank(QueuedMessages(store.broker, [queue]), [RELAY_TASK], job_ids)
-            for batch in _batches(job_ids):
+            for batch in batches_of(job_ids):
                 self._tell_app(queue, ids=batch)
             if tenant:
                 self._tell_app(queue, tenant=tenant)
@@ -105,15 +106,17 @@ class Eraser:
             self._store.app, task_id, ERASE_TASK, queue, {}, kwargs=fields, ignore_result=True
         )
 
-    def _messages(self, scans_for_queues: bool = True) -> QueuedMessages:
-        queues = queues_for(self._store.workers.known_names())
+    def _messages(
+        self, scans_for_queues: bool = True, also: Collection[str] = ()
+    ) -> QueuedMessages:
+        queues = {*queues_for(self._store.workers.known_names()), *also}
         broker = self._store.broker
         return QueuedMessages(
             broker, queues | (broker.filled_queues() if scans_for_queues else set())
         )
 
     def _owners(self, job_ids: set[str]) -> Iterator[tuple[str, str | None]]:
-        for batch in _batches(job_ids):
+        for batch in batches_of(job_ids):
             for job_id, status in zip(batch, self._store.states.read(batch), strict=True):
                 yield job_id, (status.tenant or "") if status.has_owner else None
 
@@ -145,8 +148,3 @@ def _is_of(entry: dict[str, Any], job_ids: set[str], tenant: str | None) -> bool
         return entry["id"] in job_ids
     # An earlier release did not record the tenant.
     return tenant == (entry.get("tenant") or name_in(request_in(entry["message"].encode(), TASKS)))
-
-
-def _batches(job_ids: Collection[str]) -> Iterator[list[str]]:
-    listed = list(job_ids)
-    return (listed[at : at + REVOKE_BATCH] for at in range(0, len(listed), REVOKE_BATCH))
