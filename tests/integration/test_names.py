@@ -4,12 +4,15 @@ import itertools
 import json
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from mlxq import Client
+from mlxq.store.leases import Leases
+from mlxq.store.store import Store
 from tests import models, vision_models
 from tests.integration.test_keys import batch_of, ended
 from tests.support import wait_for
@@ -119,3 +122,12 @@ def test_a_holder_that_sleeps_loses_its_name_and_waits_once_it_wakes(bare, small
         old.signal(signal.SIGCONT)
         assert fingerprints(bare) == second != first
         wait_for(lambda: "takes no job" in old.log())
+
+
+def test_a_take_that_comes_after_its_deadline_takes_nothing(bare):
+    bare.send(SHORT)
+    leases = Leases(Store(bare.app).broker, 15)
+    leases.take_until = time.time() - 1
+    assert leases.take(["mlxq"], 1) == []
+    leases.take_until += 60
+    assert len(leases.take(["mlxq"], 1)) == 1

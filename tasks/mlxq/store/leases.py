@@ -60,6 +60,8 @@ class Leases:
         self._origins: dict[bytes, tuple[str, int]] = {}
         self._mine: set[str] = set()
         self._renewed_at = self._connected_since = 0.0
+        self.take_until = 1e12
+        """A `take` that reaches Redis after this time, by this machine's clock, takes nothing."""
         self.clock_offset = 0.0
         """How many seconds Redis's clock was ahead of this machine's at the last call."""
 
@@ -75,6 +77,7 @@ class Leases:
             "serial": self._serial,
             "seconds": self.seconds,
             "room": room,
+            "deadline": self.take_until + self.clock_offset,
             "bytes": TAKE_BYTES,
             "load": len(self._mine),
             "priorities": len(self._broker.priorities),

@@ -53,6 +53,7 @@ class Intake:
     def _take(self) -> list[Lease]:
         """The tasks share the queues, so while one waits for its rate limit, all of them wait."""
         room = self.capacity - len(self._in_flight)
+        self._services.leases.take_until = self._places.held_until
         queues = self._places.readable(self._node.queues())
         buckets = self._node.rate_limits().values()
         has_room = room and self._in_flight.nbytes < IN_FLIGHT_BYTES

@@ -31,9 +31,14 @@ class Places:
         self.names: list[str] = []
         """The names that it holds now. The list is changed in place."""
 
+    @property
+    def held_until(self) -> float:
+        """Redis's record of the places may be a second older than the last call."""
+        return self._held_at + LIVE_SECONDS - 2
+
     def readable(self, queues: list[str]) -> list[str]:
         """A worker that has been asleep or cut off reads nothing until it knows what it holds."""
-        if abs(time.time() - self._held_at) > LIVE_SECONDS:
+        if time.time() > self.held_until:
             return []
         return [q for q in queues if (self._default if q == QUEUE else q) not in self._lacking]
 

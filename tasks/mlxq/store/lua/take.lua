@@ -21,6 +21,9 @@ end
 
 requeue_overdue(schedule)
 
+-- The worker may have slept since it chose these queues, and lost them to other weights.
+if now > request.deadline then request.room = 0 end
+
 -- Returns how many this worker may take, so that all workers with room get the same load.
 local function share(queue)
   local total, workers = request.load, 1
