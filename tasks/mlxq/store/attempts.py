@@ -123,6 +123,8 @@ class AttemptRecord:
             self.stop_keys.append(self.key)
             self.key, self._seconds = self._states.db.key("ignored", request.id), IGNORED_SECONDS
         self.seen = self._started = b""
+        self.follows_erasure = False
+        """Whether a job of its tenant was erased so lately that the worker may not have heard."""
         self.seconds_since_sent = 0.0
         """How long before the last write mlxq's client sent the job. It is 0 for plain Celery."""
 
@@ -186,6 +188,7 @@ class AttemptRecord:
             verdict, *rest = self._attempts.swap(self.key, stop_keys, *arguments)
             if verdict == b"done":
                 self.seen, self.seconds_since_sent = new, float(rest[1])
+                self.follows_erasure = bool(rest[2])
                 return list(decoded(rest[0]))
             if refusal := _REFUSALS.get(verdict):
                 raise refusal

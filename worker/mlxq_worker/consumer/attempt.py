@@ -142,6 +142,8 @@ class Attempt:
         monitor = self._services.monitor
         crashes = retry_on_outage(lambda: self.record.start(monitor.hostname, mode))
         self._waited = self._seconds_waited()
+        if self.record.follows_erasure:
+            self._services.erase(name_in(self.request))
         monitor.started(self.lease, self.id)
         return crashes
 

@@ -1,6 +1,6 @@
 -- Replaces a job's state, if it is as the caller last saw it and none of KEYS[4...] revokes the job.
--- Given a mode, it starts the job. It returns the modes of the earlier attempts that crashed, and
--- the seconds since mlxq's client sent the job, if it did.
+-- Given a mode, it starts the job. It returns the modes of the earlier attempts that crashed, the
+-- seconds since mlxq's client sent the job, and whether a job of its tenant has just been erased.
 -- Given an ending, it counts the job's usage and keeps a copy of any partial result.
 local state, expected, new, partial = KEYS[3], unpack(ARGV, 1, 3)
 local job = cjson.decode(ARGV[4])
@@ -8,7 +8,7 @@ local id, record, current = job.id, record_of(job.id), redis.call('GET', state) 
 local tenant, ending = job.tenant or record.tenant or '', job.ending
 
 local written = ending and string.sub(redis.sha1hex(new), 1, 12)
-if ending and record.written == written then return {'done', {}, '0'} end -- Its reply was lost.
+if ending and record.written == written then return {'done', {}, '0', 0} end -- Its reply was lost.
 if (record.tenant or tenant) ~= tenant then return {'taken'} end
 if record.earlier == job.message and job.message ~= '' then return {'freed', '', ''} end
 if current == '' and record.ended then
@@ -82,4 +82,5 @@ if current ~= new then
   redis.call('PUBLISH', state, new)
 end
 if record.freed then settle(id) end
-return {'done', crashed, tostring(now - sent_at)}
+local uncached_at = tonumber(redis.call('ZSCORE', key('tenants', 'uncached'), tenant)) or 0
+return {'done', crashed, tostring(now - sent_at), now - uncached_at < 2 and 1 or 0}
