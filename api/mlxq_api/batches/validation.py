@@ -38,14 +38,15 @@ def require_unicode(path: Path) -> None:
             return
         file.seek(0)
         decoder, number = codecs.getincrementaldecoder("utf-8")(), 1
-        for piece in iter(lambda: file.readline(1 << 20), b""):  # A line may be very long.
-            try:
+        try:
+            for piece in iter(lambda: file.readline(1 << 20), b""):  # A line may be very long.
                 decoder.decode(piece)
                 number += piece.endswith(b"\n")
-            except UnicodeError:
-                message = f"line {number}: it is not UTF-8; save the file as JSON Lines in UTF-8"
-                problem = Problem(code="invalid_json_line", message=message, line=number)
-                raise InvalidBatch(problem) from None
+            decoder.decode(b"", final=True)
+        except UnicodeError:
+            message = f"line {number}: it is not UTF-8; save the file as JSON Lines in UTF-8"
+            problem = Problem(code="invalid_json_line", message=message, line=number)
+            raise InvalidBatch(problem) from None
 
 
 def validate(batch: BatchRecord, source: Source) -> dict[str, list[str]]:
