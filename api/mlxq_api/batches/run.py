@@ -98,7 +98,13 @@ class BatchRun:
         task = BODIES[route_of(batch.endpoint)].job_type.task
         # Answers are collected in order, so one may wait for as long as the batch may run.
         waits = batch.expires_at - batch.created_at
-        terms = Terms(True, None, waits, batch.in_flight, batch.tokens_per_day, batch.stamp)
+        terms = Terms(
+            brief=True,
+            least_seconds=waits,
+            in_flight=batch.in_flight,
+            tokens_per_day=batch.tokens_per_day,
+            since=batch.stamp,
+        )
         follows_default = not batch.model and self._workers.has_served(task)
         given = batch.worker, BULK_PRIORITY, self._is_stopped, task, terms, follows_default
         return QueueRunner(self._settings, *given)

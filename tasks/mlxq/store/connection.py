@@ -127,8 +127,7 @@ def check_connection(app: Celery) -> None:
         ) from None
 
 
-def _check_scripts(db: Database, url: str) -> None:
-    """mlxq's scripts find most of their keys as they run, so they cannot declare them."""
+def _check_version(db: Database, url: str) -> None:
     with contextlib.suppress(ResponseError):  # A hosted Redis may refuse the command.
         info: Any = db.redis.info("server")
         version = str(info.get("redis_version", ""))
@@ -137,6 +136,11 @@ def _check_scripts(db: Database, url: str) -> None:
                 f"the Redis at {without_secrets(url)} is version {version}, and mlxq needs "
                 f"{'.'.join(map(str, OLDEST_REDIS))} or later, or Valkey"
             )
+
+
+def _check_scripts(db: Database, url: str) -> None:
+    """mlxq's scripts find most of their keys as they run, so they cannot declare them."""
+    _check_version(db, url)
     try:
         db.script("probe")([db.key("live")])
     except ResponseError as error:

@@ -23,15 +23,15 @@ class Missing(NamedTuple):
 def why_missing(store: Store, job_id: str, is_known: bool) -> Missing | None:
     """Return None if the PENDING job may yet end. `is_known` is what its status says."""
     names = store.workers.known_names()
-    messages = QueuedMessages(store.broker, queues := queues_for(names))
+    messages = QueuedMessages(store.broker, queues_for(names))
     is_there = messages.may_hold(job_id)
     # If the result backend has lost its keys, the broker may have, so any search is worth it.
     if is_there and (not is_known or messages.count() <= MOST_SEARCHED):
         is_there = any(each.id == job_id for each in messages.find(id_marks(job_id)))
-    if not store.workers.live() and (not is_there or messages.has_takers(queues)):
+    if not store.workers.live() and (not is_there or messages.has_takers()):
         if difference := _other_results(store):
             return Missing(f"its workers store results elsewhere: {difference}. {_CURE}", True)
-        if messages.has_takers(queues):
+        if messages.has_takers():
             return Missing(f"its workers store results on another Redis. {_CURE}")
     if is_there:
         return None

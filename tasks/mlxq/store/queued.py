@@ -45,9 +45,9 @@ class QueuedMessages:
         taken: Any = self._db.redis.hlen(self._broker.script_keys[0])
         return int(taken + sum(self._broker.depths(self._queues).values()))
 
-    def has_takers(self, queues: Collection[str]) -> bool:
+    def has_takers(self) -> bool:
         """Return whether a worker with room has just asked one of these queues for jobs."""
-        loads = (decoded(self._db.redis.hvals(self._db.key("takers", queue))) for queue in queues)
+        loads = (decoded(self._db.redis.hvals(self._db.key("takers", q))) for q in self._queues)
         now = self._db.now()
         return any(float(each.split()[1]) > now for of_queue in loads for each in of_queue)
 

@@ -37,6 +37,3 @@ class Orders:
 
     def folders(self) -> list[Path]:
         return list(map(Path, decoded(self._db.redis.zrange(self._db.key("folders"), 0, -1))))
-
-    def now(self) -> float:
-        return self._db.now()

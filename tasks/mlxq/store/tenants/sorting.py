@@ -6,11 +6,9 @@ from typing import Any
 from mlxq.store.broker import Broker
 from mlxq.store.database import digest, for_lua
 from mlxq.store.message import marks_of, name_in, request_in
+from mlxq.store.queued import STRETCH
 from mlxq.store.records import JobRecords
 
-SORT_MESSAGES = 512
-SORT_BYTES = 4 << 20
-"""One call looks at about this much, so that Redis is never busy for long."""
 _MARKS = list(dict.fromkeys([*marks_of("tenant"), *marks_of("user")]))
 
 
@@ -24,7 +22,7 @@ class TenantSorter:
 
     def sort(self, queues: list[str]) -> None:
         lists = [name for queue in queues for name in self._broker.lists(queue)]
-        request = {"lists": lists, "marks": _MARKS, "messages": SORT_MESSAGES, "bytes": SORT_BYTES}
+        request = {"lists": lists, "marks": _MARKS, **STRETCH}
         has_more = True
         unread: list[bytes] = []
         while has_more:
