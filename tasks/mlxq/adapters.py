@@ -78,7 +78,7 @@ def read_adapter(folder: Path) -> Adapter:
         scale=scale,
         numbers=numbers,
         model=name,
-        trained_on=trained_on(folder),
+        trained_on=_noted(config, "trained_on"),
         system=_noted(config, "system"),
     )
     return Adapter(described, data)

@@ -3,6 +3,7 @@
 import datetime
 import json
 import math
+import re
 import unicodedata
 from decimal import Decimal
 from typing import Any
@@ -54,6 +55,11 @@ def as_text(value: Any) -> str:
 def folded(text: str) -> str:
     """Return a text for comparing, whatever its case, its spacing and the form of its accents."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def has_phrase(text: str, phrase: str) -> bool:
+    """Return whether a text holds a phrase as whole words."""
+    return bool(re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text))
 
 
 def whole_text(value: Any) -> str:

@@ -112,12 +112,13 @@ def bind_to_workers(batch: BatchRecord, store: Store) -> None:
         ) from None
     if found:
         batch.adapter, model = batch.adapter or found[0].digest, found[1]
-    batch.worker = _worker_for(batch, model, store.workers)
+    batch.worker = _worker_for(batch, model, names, store.workers)
 
 
-def _worker_for(batch: BatchRecord, model: str | None, workers: WorkerRegister) -> str | None:
+def _worker_for(
+    batch: BatchRecord, model: str | None, names: list[str], workers: WorkerRegister
+) -> str | None:
     if model:
-        names = workers.known_names()
         found = [name for name in (model, worker_name(model)) if name in names][:1]
         message = f"no worker runs the model {model!r:.200}; the models are {', '.join(names)}"
     else:

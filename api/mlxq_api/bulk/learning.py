@@ -69,13 +69,13 @@ def learn(
             rows = _with_teacher(rows, run, Where(teacher, memory=memory), work, left_out)
         taught, held = held_back(rows, run.plan)
         free_idle_engines()
-        learned = _train(taught, student.plan, options, work, new, left_out)
+        learned, unfit = _train(taught, student.plan, options, work, new)
         gc.collect()  # The student's layers refer to each other.
         tested = _tested(run, held, taught, "before"), _tested(student, held, taught, "after")
         summary = LearnSummary(
             learned=len(learned),
             from_teacher=sum(each.origin == "teacher" for each in learned),
-            left_out=+left_out,
+            left_out=left_out + unfit,
             held_back=len(held),
             judged_by="teacher" if held[0].origin == "teacher" else "checked rows",
             **dict(compare(held, run.plan, *tested)),
@@ -113,20 +113,20 @@ def _train(
     options: "Options",
     work: Path,
     new: Path,
-    left_out: Counter[str],
-) -> list[Known]:
-    """Write the adapter into `new`, and return the rows that it has learned."""
+) -> tuple[list[Known], Counter[str]]:
+    """Write the adapter into `new`. Return the rows that it has learned, and why not the others."""
     from mlxq_worker.engine.model.fingerprint import digest_of_weights
     from mlxq_worker.learning.student import Student
     from mlxq_worker.learning.training import Training, steps_of, tokens_in
 
-    source, taught = str(options.model), lessons_of(rows, plan, options, left_out)
+    left_out = Counter[str]()
+    source, taught = str(options.model), _lessons_of(rows, plan, options, left_out)
     lengths = [len(each.tokens) for _, lessons in taught for each in lessons]
     student = Student(source, options, max(lengths, default=0))
     kept = [pair for pair in taught if all(student.fits([each]) for each in pair[1])]
     left_out["it is too long to train on within --memory"] = len(taught) - len(kept)
     if len(kept) < len(rows) / 2:
-        cause, count = max(left_out.items(), key=lambda pair: pair[1] * ("teacher" not in pair[0]))
+        cause, count = left_out.most_common(1)[0]
         raise SetupError(f"{count} of {len(rows)} rows cannot be learned, because {cause}")
     steps = steps_of([each for _, lessons in kept for each in lessons])
     training = Training(student, steps, work, digest_of_weights(source))
@@ -134,10 +134,10 @@ def _train(
         log.warning("Going on from step %d of %d.", training.done, len(steps))
     with stage("Learning", tokens_in(steps), "token", tokens_in(steps[: training.done])) as advance:
         student.save(training.run(advance), new, plan.job.system)
-    return [row for row, _ in kept]
+    return [row for row, _ in kept], left_out
 
 
-def lessons_of(
+def _lessons_of(
     rows: list[Known], plan: ExtractionPlan, options: "Options", left_out: Counter[str]
 ) -> list[tuple[Known, list["Lesson"]]]:
     from mlxq_worker.learning.lessons import Lessons

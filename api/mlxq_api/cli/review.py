@@ -97,13 +97,10 @@ def audit(
     for sentence in summary.sentences():
         say(sentence, terminal.output)
     if summary.waiting:
-        say(f"Check them with `mlxq review {_quoted(output)}`, which then shows the result.")
+        quoted = shlex.quote(str(output))
+        say(f"Check them with `mlxq review {quoted}`, which then shows the result.")
     else:
         say(f"The report is {auditing.report_path(output, report)}")
-
-
-def _quoted(path: Path) -> str:
-    return shlex.quote(str(path))
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,8 +18,6 @@ from mlxq_bulk.database.database import writing
 from mlxq_bulk.database.view import View
 from mlxq_bulk.doubts.score import Score
 from mlxq_bulk.settings import RunSettings
-
-log = logging.getLogger("mlxq.bulk")
 
 T = TypeVar("T")
 

@@ -9,6 +9,7 @@ from mlxq_api.review.ranking import Assessment
 from mlxq_bulk.database.view import Entry
 from mlxq_bulk.doubts.reasons import rivals_of
 from mlxq_bulk.doubts.values import Shape, Slot
+from mlxq_bulk.readers.converted import DOCUMENT_COLUMNS
 
 Json = dict[str, Any]
 
@@ -61,7 +62,7 @@ def notes_of(entry: Entry, is_blind: bool) -> Iterator[str]:
 
 def other_cells(entry: Entry, shown: dict[str, str]) -> list[list[str]]:
     row = entry.row
-    left_out = {*shown, *(("file", "text", "page", "ocr", "skipped") if row.file else ())}
+    left_out = {*shown, *((*DOCUMENT_COLUMNS, "page") if row.file else ())}
     cells = ((name, as_text(cell)) for name, cell in row.seen.items() if name not in left_out)
     return [[name, text[:SHORT]] for name, text in itertools.islice(cells, 100) if text]
 

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from mlxq.result import REASONS, Path
-from mlxq.text import as_text, folded
+from mlxq.text import as_text, folded, has_phrase
 from mlxq.values.printed import NUMBERS, read
 from mlxq.values.source import Source
 from mlxq_bulk.cells import CellReader, amounts_in, is_blank
@@ -144,4 +144,4 @@ def _with_its_sign(words: str, before: str, after: str) -> str:
 
 
 def _holds(text: str, phrase: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(folded(phrase))}(?!\w)", folded(text)))
+    return has_phrase(folded(text), folded(phrase))

@@ -72,8 +72,8 @@ class Auditor:
                 audits.append(new)
             elif options.sample:
                 self._extend(audits, options.sample)
-            for each in audits:
-                if judge:
+            if judge:
+                for each in audits:
                     self._ask(each, judge)
             return self._concluded()
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from mlxq.text import as_text
+from mlxq.text import as_text, has_phrase
 from mlxq.values.labels import is_label_of
 from mlxq_bulk.doubts.signs import RowSigns, Signs
 
@@ -89,15 +89,11 @@ def _of_a_label(signs: Signs, spelling: str, whole: str, words: set[str]) -> Fea
     found = {f" is {spelling}": 1.0, "null" if not spelling else "label": 1.0}
     if words:
         labels = (as_text(each).lower() for each in signs.of.slot.labels[:100])
-        named = {each for each in labels if each in whole and _holds(whole, each)}
+        named = {each for each in labels if each in whole and has_phrase(whole, each)}
         found["label in text"] = spelling in named
         found["other label in text"] = bool(named - {spelling}) and spelling not in named
         found |= {f" is {spelling}, with {word}": 0.7 for word in words}
     return found
-
-
-def _holds(text: str, phrase: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text))
 
 
 def _of_a_copy(signs: Signs, spelling: str, texts: dict[str, str]) -> Features:

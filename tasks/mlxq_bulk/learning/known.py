@@ -1,6 +1,5 @@
 """Gathers a run's rows whose answers are known, and holds some back for the test."""
 
-import contextlib
 import logging
 import re
 from collections import Counter
@@ -97,9 +96,7 @@ class Gathering:
         key = digest(re.findall(r"[^\W_]+", folded(text)) or text)
         if own.approved and not own.error:
             return Known(key, row, "checked", own.output, right_in(own, plan))
-        given: dict[Field, Any] = {}
-        with contextlib.suppress(ColumnError):
-            given = self._scorer.known(row) if self._scorer else {}
+        given = self._scorer.known(row) if self._scorer else {}
         if given:
             return self._with_gold(key, entry, given)
         is_corrected = (own.edited or own.deleted_items) and not own.error
@@ -118,8 +115,7 @@ class Gathering:
         except ColumnError as error:
             self._unfit.append(f"{entry.row.place}: {error}")
             return None
-        names = self._plan.fields_of(Answer(answer))
-        wanted = [each for each in self._plan.fields if names is None or each.path[0] in names]
+        wanted = right_in(Answer(answer), self._plan)
         if (missing := [each.name for each in wanted if each not in right]) and own.error:
             self._unfit.append(f"{entry.row.place}: it has failed, and {missing[0]} is not known")
             return None

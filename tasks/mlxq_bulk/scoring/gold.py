@@ -144,9 +144,10 @@ def _checked(rows: list[AnswerRow]) -> list[AnswerRow]:
         mark = folded(as_text(cells.get("approved")))
         return not is_an_output or APPROVALS.get(mark, False)
 
-    if rows and not (checked := list(filter(is_checked, rows))):
+    checked = list(filter(is_checked, rows))
+    if rows and not checked:
         raise SetupError("it is a run's output, in which only approved rows count, and it has none")
-    return rows and checked
+    return checked
 
 
 def _texts(cells: dict[str, Any], names: tuple[str, ...]) -> tuple[str, ...]:

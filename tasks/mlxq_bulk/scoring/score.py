@@ -1,6 +1,5 @@
 """Scores answers against known ones."""
 
-import contextlib
 import copy
 import logging
 import math
@@ -100,7 +99,7 @@ class Scorer:
         )
         for row in rows:
             try:
-                if self.known(row):
+                if self._known(row):
                     return
             except ColumnError as error:
                 problem = str(error) if not row.problem else problem
@@ -119,10 +118,7 @@ class Scorer:
 
     def add(self, row: Row, given: Answer) -> dict[str, bool]:
         """Score a line, and return whether each field whose answer is known is right."""
-        known = {}
-        with contextlib.suppress(ColumnError):
-            known = self.known(row)
-        return self.score(known, given)
+        return self.score(self.known(row), given)
 
     def score(self, known: dict[Field, Any], given: Answer) -> dict[str, bool]:
         verdicts = {}
@@ -156,6 +152,13 @@ class Scorer:
         return verdicts
 
     def known(self, row: Row) -> dict[Field, Any]:
+        """A row that lacks a column that is named has no known answer."""
+        try:
+            return self._known(row)
+        except ColumnError:
+            return {}
+
+    def _known(self, row: Row) -> dict[Field, Any]:
         """Raises `ColumnError` if a row lacks a column that is named."""
         known = self._members(self._in_files.of(row))
         for given in self._gold:

@@ -1,6 +1,5 @@
 """Checks a row of an audit's sample by its known answers, in place of a person."""
 
-import contextlib
 from collections import defaultdict
 from typing import Any
 
@@ -14,7 +13,6 @@ from mlxq_bulk.fields import value_at
 from mlxq_bulk.plans.extraction import ExtractionPlan
 from mlxq_bulk.rows import Row
 from mlxq_bulk.scoring.score import Scorer
-from mlxq_bulk.template import ColumnError
 
 
 class Known:
@@ -24,9 +22,7 @@ class Known:
 
     def are_wrong(self, row: Row, answer: Answer) -> list[bool]:
         """Return a verdict on each value. Raises `NotKnown` unless every one is known."""
-        known, found = {}, []
-        with contextlib.suppress(ColumnError):
-            known = self.scorer.known(row)
+        known, found = self.scorer.known(row), []
         for slot in self._shape.slots_of(answer):
             field = slot.field
             if field not in known and not self._is_of_another_class(known, slot):

@@ -52,7 +52,8 @@ def pool_for(source: str, shapes: Shapes, spare_bytes: int, has_own: bool) -> Ad
 def own_adapter(source: str, given: str, shapes: Shapes) -> Weights | None:
     """Return the weights of `--adapter`, or None if only mlx-lm's own layers can apply it."""
     folder = Path(given).expanduser()
-    if (folder / CONFIG).is_file() and trained_on(folder) not in (None, digest_of_weights(source)):
+    wanted = trained_on(folder) if (folder / CONFIG).is_file() else None
+    if wanted is not None and wanted != digest_of_weights(source):
         raise SetupError(f"the adapter {given} was trained on other weights than those of {source}")
     with contextlib.suppress(SetupError, JobError):
         adapter = read_adapter(folder)
