@@ -307,3 +307,23 @@ def test_a_value_from_the_table_that_is_not_of_its_type_cannot_be_approved(make,
     tab = open_tab(output)
     assert "total needs a number" in tab.post(row := tab.next(), "approve").json()["error"]
     assert tab.act(tab.act(row, "correct", "total", text="5"), "approve")["status"] == "approved"
+
+
+def test_an_edit_in_a_table_from_before_an_approval_is_to_review_again(make, open_tab, exported):
+    tab = open_tab(output := make(BILL, SCHEMA))
+    tab.act(tab.act(tab.next(), "correct", "total", text="222"), "approve")
+    tables.edit(output, {0: {"total": "333"}})
+    row = tab.next()
+    assert (cell(row, "total")["text"], row["status"]) == ("333", "to_review")
+    tab.act(row, "approve")
+    assert exported(output)[0]["approved"]
+
+
+def test_an_edit_in_a_table_that_shows_the_approval_keeps_it(make, open_tab, exported):
+    tab = open_tab(output := make(BILL, SCHEMA))
+    tab.act(tab.next(), "approve")
+    tab.client.post("/table")
+    wait_for(lambda: not tab.office._table.is_running)
+    tables.edit(output, {0: {"total": "333"}})
+    line = exported(output)[0]
+    assert (line["output"]["total"], line["approved"]) == (333, True)

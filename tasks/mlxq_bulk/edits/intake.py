@@ -17,7 +17,7 @@ from mlxq_bulk.database.erased import standing_for
 from mlxq_bulk.database.exports import APPROVED, ID, Export, Exports, Shown
 from mlxq_bulk.database.lineage import row_of
 from mlxq_bulk.database.view import Entry, View, has_same_text
-from mlxq_bulk.decisions import Approval, Decision, is_equal
+from mlxq_bulk.decisions import Approval, Decision, Made, is_equal
 from mlxq_bulk.edits.earlier_saves import cell_of, is_repeated, sift
 from mlxq_bulk.edits.matching import Line, Matching
 from mlxq_bulk.edits.row_edits import RowEdits
@@ -238,11 +238,27 @@ class _Intake:
         about = self._about(row_id, entry, shown, new, label) if is_current else shown.id
         edits = [each for each in new if each.kind != "note"]
         view.decide(row_id, about, edits, number)
+        if is_current and edits and not _shows_approval(shown.review):
+            self._withdraw_approval(entry, made, edits, label)
         self._taken.update(each.kind for each in edits)
         if notes := [each for each in new if each.kind == "note"]:
             view.decide(row_id, shown.id, self._fresh(notes, row_id, shown), number)
         if not is_current and edits:
             self._notice(label, "its row has another text by now, so its edits wait")
+
+    def _withdraw_approval(
+        self, entry: Entry, made: list[Made], edits: list[Decision], label: str
+    ) -> None:
+        """Whoever approved a row in the page has not seen the edits of an earlier table."""
+        view, approvals = self._view, [each for each in made if each.decision.kind == "approve"]
+        is_from_the_page = entry.answer.approved and approvals[-1].export is None
+        if not is_from_the_page or any(each.kind == "approve" for each in edits):
+            return
+        if (now := view.of(entry.id)) and not is_equal(now.answer.output, entry.answer.output):
+            fields = [list(each.path) for each in view.plan.fields]
+            seen = view.seen(entry.id, entry.review.base)
+            view.decide(entry.id, seen, [Decision("approve", value=Approval(None, False, fields))])
+            self._notice(label, "it was approved without this edit, so it is to review again")
 
     def _take_notes(self, row_id: int, reader: RowEdits, shown: Shown, lines: list[Line]) -> None:
         """An answer that was pruned with its text cannot be told from a correction."""
@@ -323,10 +339,14 @@ class _Intake:
         return fresh
 
 
+def _shows_approval(shown: Review) -> bool:
+    return APPROVALS.get(folded(shown.mark or ""), False)
+
+
 def _as_shown(decision: Decision, shown: Review) -> Decision:
     """Return the decision that puts a cell back as its table showed it."""
     if decision.kind == "approve":
-        is_approved = APPROVALS.get(folded(shown.mark or ""), False)
+        is_approved = _shows_approval(shown)
         return decision._replace(value=Approval(shown.mark, is_approved, decision.value[2]))
     if decision.kind == "note":
         same = (Note(*each.value) for each in shown.notes if cell_of(each) == cell_of(decision))
