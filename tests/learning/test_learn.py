@@ -17,6 +17,7 @@ from mlxq_bulk.learning.known import Gathering, held_back
 from mlxq_bulk.learning.recipe import write_recipe
 from mlxq_bulk.learning.verdict import accuracy_of, compare
 from mlxq_bulk.running.run_folder import stored_settings, viewing
+from mlxq_worker.learning.lessons import Lessons
 from tests import models
 from tests.bulk import tables
 from tests.bulk.conftest import runner  # noqa: F401
@@ -204,3 +205,34 @@ def test_known_answers_that_match_no_row_or_no_field_are_named(output, tmp_path,
     gathered(output, [str(gold)])
     assert "no column or no answer at all for pet" in caplog.text
     assert "1 row(s) match no text of the run, such as line 3" in caplog.text
+
+
+def test_an_empty_known_answer_is_not_learned_and_a_field_with_none_is_refused(
+    output, smallest, tmp_path, monkeypatch
+):
+    texts = [json.loads(e)["text"] for e in (tmp_path / "in.jsonl").read_text().splitlines()[::2]]
+    gold = tmp_path / "gold.csv"
+    gold.write_text("text,pet,side\n" + "".join(f"{text},,south\n" for text in texts))
+    with pytest.raises(SetupError, match="no row to learn from has a known answer for pet"):
+        learn(output, tmp_path / "new", model=smallest, gold=gold)
+
+    taught, plain = set(), Lessons.of
+
+    def of(self, job, answer, only):
+        taught.add((answer["pet"], only and tuple(only)))
+        return plain(self, job, answer, only)
+
+    monkeypatch.setattr(Lessons, "of", of)
+    lines = (f"{text},{'cat' * ('cat' in text)},south\n" for text in texts)
+    gold.write_text("text,pet,side\n" + "".join(lines))
+    learn(output, tmp_path / "new", model=smallest, gold=gold)
+    assert taught == {("cat", None), ("fox", (("side",),))}
+
+
+def test_the_known_answer_of_an_approved_row_matches_its_text(output, tmp_path, caplog):
+    text = json.loads((tmp_path / "in.jsonl").read_text().splitlines()[2])["text"]
+    first = json.loads((tmp_path / "in.jsonl").read_text().splitlines()[0])["text"]
+    (gold := tmp_path / "gold.csv").write_text(f"text,pet\n{first},cat\n{text},cat\n")
+    tables.edit(output, {2: {"approved": "yes"}})
+    assert len(gathered(output, [str(gold)])[0]) == 2
+    assert "match no text" not in caplog.text

@@ -10,6 +10,7 @@ from mlx.utils import tree_flatten, tree_unflatten
 
 from mlxq import Job, JobError
 from mlxq.job import Split
+from mlxq_bulk.learning.spelling import bytes_of_values
 from mlxq_worker.engine.options import Options
 from mlxq_worker.learning.lessons import Lesson, Lessons
 from mlxq_worker.learning.student import Student
@@ -87,6 +88,27 @@ def test_each_part_of_a_long_text_is_taught_what_it_holds(lessons):
     first, *_, last = (parts_of(lessons, each)[0] for each in lessons.of(job, ANSWER))
     assert first == '{"kind": "invoice", "day": "2026-03-25", "total": null, "items": ["Té"]'
     assert last == '{"kind": "invoice", "day": null, "total": 12.5, "items": ["Jam"]'
+
+
+@pytest.mark.parametrize(
+    ("only", "taught", "untaught"),
+    [
+        ([("total",)], ["12.5,"], ["inv", "2026", "Té", "Jam"]),
+        ([("day",), ("items",)], ["2026", "Té", "Jam"], ["inv", "12"]),
+    ],
+)
+def test_a_value_that_nobody_knows_has_no_loss(lessons, only, taught, untaught):
+    job = Job.parse({"prompt": "a", "json_schema": BILL})
+    (lesson,) = lessons.of(job, ANSWER, only)
+    chosen = parts_of(lessons, lesson)[1]
+    assert [each for each in taught + untaught if each in chosen] == taught
+    assert lessons.of(job, ANSWER, [("of another round",)]) == []
+
+
+def test_values_are_found_in_bytes_within_objects():
+    text = '{"é": "ü, \\"a\\": 1", "b": {"a": [1, {"a": 2}], "c": null}, "a": 3.50}'
+    places = sorted(bytes_of_values(text, [("b", "a"), ("a",)]))
+    assert bytes(text.encode()[at] for at in places) == b'[1, {"a": 2}],3.50}'
 
 
 def plain_loss_and_gradient(model, adapter):

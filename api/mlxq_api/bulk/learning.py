@@ -18,7 +18,14 @@ from mlxq_api.runners import Where, engine_options, free_idle_engines
 from mlxq_bulk.exporting import take_edits_of
 from mlxq_bulk.learning import asking
 from mlxq_bulk.learning.folder import SUMMARY, working_in
-from mlxq_bulk.learning.known import MOST, Gathering, Known, held_back, require_enough
+from mlxq_bulk.learning.known import (
+    MOST,
+    Gathering,
+    Known,
+    held_back,
+    require_enough,
+    require_every_field,
+)
 from mlxq_bulk.learning.recipe import require_learnable, write_recipe
 from mlxq_bulk.learning.verdict import LearnSummary, compare
 from mlxq_bulk.plans.extraction import ExtractionPlan
@@ -68,6 +75,7 @@ def learn(
         if teacher:
             rows = _with_teacher(rows, run, Where(teacher, memory=memory), work, left_out)
         taught, held = held_back(rows, run.plan)
+        require_every_field(taught, run.plan)
         free_idle_engines()
         learned, unfit = _train(taught, student.plan, options, work, new)
         gc.collect()  # The student's layers refer to each other.
@@ -146,9 +154,8 @@ def _lessons_of(
     with contextlib.closing(Lessons(str(options.model), options)) as lessons:
         for each in rows:
             try:
-                own = [
-                    one for job in plan.jobs_for(each.row, each.answer) for one in lessons.of(*job)
-                ]
+                jobs = plan.jobs_for(each.row, each.answer)
+                own = [one for job in jobs for one in lessons.of(*job, each.taught_paths)]
                 taught += [(each, own)] if own else []
                 left_out["the schema leaves the model no choice"] += not own
             except JobError as error:

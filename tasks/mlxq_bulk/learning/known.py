@@ -38,7 +38,14 @@ class Known:
     """A `checked` row is approved or has known answers. A `corrected` one may have more errors."""
     answer: Any = None
     right: dict[Field, Any] | None = None
-    """The fields by which the row can test a model. The rest of `answer` is the run's own."""
+    """The fields by which the row can test a model."""
+    unknown: frozenset[Field] = frozenset()
+    """The fields in which `answer` is the run's own, which is not learned."""
+
+    @property
+    def taught_paths(self) -> list[tuple[str, ...]] | None:
+        """The paths of the fields to learn, unless those are all of them."""
+        return [each.path for each in self.right or ()] if self.unknown else None
 
 
 class Gathering:
@@ -48,7 +55,7 @@ class Gathering:
         self._scorer = Scorer(gold, view.plan, only_checked=True) if gold else None
         self._from_gold = FromGold(view.plan.job)
         self._unfit: list[str] = []
-        self._filled, self._given = Counter[str](), set[str]()
+        self._missing, self._given = Counter[str](), set[str]()
 
     def rows(self, unknown: int) -> list[Known]:
         """Return one row for each text, with up to `unknown` rows whose answers nobody knows."""
@@ -60,16 +67,19 @@ class Gathering:
             best[each.key] = min(best.get(each.key, each), each, key=_rank)
             if len(best) > 4 * MOST:
                 best = {e.key: e for e in sorted(best.values(), key=_rank)[:MOST]}
-        if self._unfit:
+        self._report()
+        ranked = sorted(best.values(), key=_rank)
+        return ranked[: min(MOST, sum(each.origin != "unknown" for each in ranked) + unknown)]
+
+    def _report(self) -> None:
+        if unfit := self._unfit:
             log.warning(
-                "--gold: %d row(s) are left out, such as the input's %s",
-                len(self._unfit),
-                self._unfit[0],
+                "--gold: %d row(s) are left out, such as the input's %s", len(unfit), unfit[0]
             )
-        if never := [name for name in self._filled if name not in self._given]:
+        if never := [name for name in self._missing if name not in self._given]:
             log.warning(
                 "--gold has no column or no answer at all for %s. Name its columns as the fields "
-                "are named, or the run's own answers to those are learned, right or wrong.",
+                "are named.",
                 ", ".join(never),
             )
         if self._scorer and (unmatched := self._scorer.unmatched()):
@@ -78,25 +88,22 @@ class Gathering:
                 len(unmatched),
                 unmatched[0],
             )
-        self._filled -= Counter({name: self._filled[name] for name in never})
-        if self._filled:
+        if gaps := {name: n for name, n in self._missing.items() if name in self._given}:
             log.warning(
-                "--gold has no answer for %d value(s) of %s, so the run's own are learned and not "
+                "--gold has no answer for %d value(s) of %s, which are neither learned nor "
                 "tested. Type none where a text has no value.",
-                *(self._filled.total(), ", ".join(self._filled)),
+                *(sum(gaps.values()), ", ".join(gaps)),
             )
-        ranked = sorted(best.values(), key=_rank)
-        return ranked[: min(MOST, sum(each.origin != "unknown" for each in ranked) + unknown)]
 
     def _known(self, entry: Entry) -> Known | None:
         row, own, plan = entry.row, entry.answer, self._plan
         text = " ".join(prompt_cells(plan.template, row.seen))
+        given = self._scorer.known(row) if self._scorer else {}
         if row.problem or not text.strip() or not (own.is_selected or own.edited):
             return None
         key = digest(re.findall(r"[^\W_]+", folded(text)) or text)
         if own.approved and not own.error:
             return Known(key, row, "checked", own.output, right_in(own, plan))
-        given = self._scorer.known(row) if self._scorer else {}
         if given:
             return self._with_gold(key, entry, given)
         is_corrected = (own.edited or own.deleted_items) and not own.error
@@ -116,15 +123,16 @@ class Gathering:
             self._unfit.append(f"{entry.row.place}: {error}")
             return None
         wanted = right_in(Answer(answer), self._plan)
-        if (missing := [each.name for each in wanted if each not in right]) and own.error:
-            self._unfit.append(f"{entry.row.place}: it has failed, and {missing[0]} is not known")
+        if (missing := [each for each in wanted if each not in right]) and own.error:
+            cause = f"it has failed, and {missing[0].name} is not known"
+            self._unfit.append(f"{entry.row.place}: {cause}")
             return None
         if not (right := {each: right[each] for each in wanted if each in right}):
             self._unfit.append(f"{entry.row.place}: no field of its class is known")
             return None
-        self._filled.update(missing)
+        self._missing.update(each.name for each in missing)
         self._given.update(each.name for each in given)
-        return Known(key, entry.row, "checked", answer, right)
+        return Known(key, entry.row, "checked", answer, right, frozenset(missing))
 
 
 def right_in(answer: Answer, plan: ExtractionPlan) -> dict[Field, Any]:
@@ -138,6 +146,19 @@ def require_enough(count: int, what: str) -> None:
         raise SetupError(
             f"{what} {count} different text(s), and learning needs {FEWEST}. A hundred or more "
             "would do better. More can come from `mlxq review`, --gold or --teacher"
+        )
+
+
+def require_every_field(rows: list[Known], plan: ExtractionPlan) -> None:
+    """The student gets no instruction, so it can only guess at a field that no row teaches."""
+    never = {each for row in rows for each in row.unknown}
+    for row in rows:
+        never -= right_in(Answer(row.answer), plan).keys() - row.unknown
+    if never:
+        names = ", ".join(sorted(each.name for each in never))
+        raise SetupError(
+            f"no row to learn from has a known answer for {names}. Give some with --gold, approve "
+            "rows with `mlxq review`, or use --teacher"
         )
 
 

@@ -1,8 +1,9 @@
 """Spells a known answer as a job's model has to write it."""
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -33,6 +34,24 @@ def spellings(answer: Any, job: Job) -> Iterator[str]:
         if _DECIMAL.fullmatch(at.quote) and float(at.quote) == value
     }
     yield from dict.fromkeys(map(as_json, (with_leaves(copied, digits), copied, answer)))
+
+
+def bytes_of_values(text: str, paths: Collection[Path]) -> set[int]:
+    """Return where some values stand in a spelling's UTF-8, each with the sign that ends it."""
+    found, decode = set[int](), json.JSONDecoder().raw_decode
+
+    def visit(start: int, path: Path) -> int:
+        value, end = decode(text, start)
+        if path in paths:
+            found.update(range(len(text[:start].encode()), len(text[:end].encode()) + 1))
+        elif isinstance(value, dict):
+            at = start + len("{")
+            for key in value:
+                at = visit(at + len(f"{as_json(key)}: "), (*path, key)) + len(", ")
+        return end
+
+    visit(0, ())
+    return found
 
 
 def in_parts(job: Job, spans: list[tuple[int, int]], answer: Any) -> Iterator[tuple[Job, Any]]:

@@ -3,13 +3,15 @@
 import bisect
 import contextlib
 import itertools
+from collections.abc import Collection
 from typing import NamedTuple
 
 import mlx.core as mx
 
 from mlxq.errors import JobError
 from mlxq.job import Job
-from mlxq_bulk.learning.spelling import in_parts, spellings
+from mlxq.result import Path
+from mlxq_bulk.learning.spelling import bytes_of_values, in_parts, spellings
 from mlxq_worker.engine.grammar.compiler import Compiler
 from mlxq_worker.engine.model.loading import device_for, load
 from mlxq_worker.engine.options import Options
@@ -38,18 +40,22 @@ class Lessons:
         own = end_of_turn(model.tokenizer, vocabulary.markers) or {model.tokenizer.eos_token_id}
         self._end = min(own & vocabulary.eos or vocabulary.eos, default=0)
 
-    def of(self, job: Job, answer: object) -> list[Lesson]:
-        """Return a lesson for a job, or for each of its parts. Raises `JobError`."""
+    def of(self, job: Job, answer: object, only: Collection[Path] | None = None) -> list[Lesson]:
+        """Return a lesson for a job, or for each of its parts. Raises `JobError`.
+
+        With `only`, the values at those paths alone have a loss.
+        """
         # Only under `confidence` is the model asked about the rest of a value that is settled.
         job = job.model_copy(update={"confidence": job.constraint is not None})
         try:
             begun = self._preparer.start(Sequence("", job, (0, 0))).result()
         except TooLong as long:
             parts = in_parts(job, long.parts, answer)
-            return [lesson for part in parts for lesson in self.of(*part)]
+            return [lesson for part in parts for lesson in self.of(*part, only)]
         for text in spellings(answer, job):
             with contextlib.suppress(_NotAllowed, UnicodeError):
-                lesson = self._written(begun.restarted(), text)
+                taught = None if only is None else bytes_of_values(text, only)
+                lesson = self._written(begun.restarted(), text, taught)
                 return [lesson] if lesson.chosen else []
         raise JobError("constraint_failed", "the schema does not allow the answer")
 
@@ -59,7 +65,7 @@ class Lessons:
         del self._preparer
         mx.clear_cache()
 
-    def _written(self, generation: Generation, text: str) -> Lesson:
+    def _written(self, generation: Generation, text: str, taught: set[int] | None) -> Lesson:
         answer, chosen, constraint = text.encode(), [], generation.constraint
         usual = self._vocabulary.split(b"", text)
         ends = list(itertools.accumulate(len(self._vocabulary.pieces[each]) for each in usual))
@@ -77,7 +83,9 @@ class Lessons:
                 raise _NotAllowed
             else:
                 token = self._end
-            chosen.append(len(generation.tokens))
+            written = range(len(done), len(done) + len(self._vocabulary.pieces[token]))
+            if taught is None or not taught.isdisjoint(written):
+                chosen.append(len(generation.tokens))
             generation.push(NextToken(token))
         if generation.finish == "length":
             raise JobError("cut_short", "the answer is longer than max_tokens allows")
