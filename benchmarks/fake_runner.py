@@ -1,11 +1,13 @@
 """A runner with no model, to measure and test what is around the engine."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from typing import Any
 
 from mlxq.errors import JobError
 from mlxq.job import Job
+from mlxq.progress import RunProgress
 from mlxq.result import Printed, Result, Usage
 from mlxq_bulk.runner import Model
 
@@ -28,6 +30,9 @@ class FakeRunner:
 
     def start(self) -> None:
         """There is nothing to load."""
+
+    def showing(self, progress: RunProgress) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
 
     def submit(self, job_id: str, job: Job) -> Callable[[], Result]:
         self.out.add(job_id)

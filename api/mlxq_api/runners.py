@@ -19,6 +19,7 @@ from mlxq.errors import GaveUp, JobError, SetupError
 from mlxq.extras import require
 from mlxq.job import AnyJob, Job, wrong_kind
 from mlxq.names import worker_name
+from mlxq.progress import RunProgress
 from mlxq.result import Result
 from mlxq.settings import Settings, read_settings
 from mlxq.tasks import LANGUAGE
@@ -166,6 +167,9 @@ class _EngineRunner:
         self._engine = self._engine or _loaded.open(self._options)
         if self._engine.kind != self._kind:
             raise SetupError(f"--{wrong_kind(self._kind, self._engine.name).message}")
+
+    def showing(self, progress: RunProgress) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
 
     def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
         from mlxq_worker.engine.stops import HandedBack

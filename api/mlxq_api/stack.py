@@ -26,9 +26,8 @@ _HOST = "127.0.0.1"
 _USUAL_PORTS = (6379, 8000, 5555)
 
 
-def run_stack(workers: list[Settings], folder: Path, *asked_ports: int | None) -> None:
-    """Run Redis, the workers, the API and Flower until a signal, and restart any that dies."""
-    settings = workers[0]
+def run_stack(settings: Settings, models: int, folder: Path, *asked_ports: int | None) -> None:
+    """Run Redis, a worker, the API and Flower until a signal, and restart any that dies."""
     for extra in ("worker", "api", "flower"):
         require(extra)
     signals: list[int] = []
@@ -43,7 +42,7 @@ def run_stack(workers: list[Settings], folder: Path, *asked_ports: int | None) -
 
         def redis_answers(ready_workers: int = 0) -> bool:
             with ignoring_outages():
-                ready = [w for w in store.workers.live() if w.state == "ready" and w.time > began]
+                ready = [w for w in store.workers.live() if w.state != "loading" and w.time > began]
                 return len(ready) >= ready_workers
             return False
 
@@ -58,19 +57,11 @@ def run_stack(workers: list[Settings], folder: Path, *asked_ports: int | None) -
             ours | {"FLOWER_BASIC_AUTH": login},
             folder / "flower.log",
         )
-        of_workers = [
-            Child(
-                f"The worker for {each.model}" if len(workers) > 1 else "The worker",
-                [*MLXQ, "worker"],
-                lambda: redis_answers(len(workers)),
-                each.variables() | private,
-            )
-            for each in workers
-        ]
+        worker = Child("The worker", [*MLXQ, "worker"], lambda: redis_answers(models), ours)
         api = [*MLXQ, "api", f"--port={api_port}", f"--files={settings.files or folder / 'files'}"]
-        others = [  # They stop in the reverse order, so Flower sees the workers drain.
+        others = [  # They stop in the reverse order, so Flower sees the worker drain.
             flower,
-            *of_workers,
+            worker,
             Child("The API", api, lambda: answers(_HOST, api_port), ours, folder / "api.log"),
         ]
         for group in ([redis], others):

@@ -24,6 +24,7 @@ Code = Literal[
     "timeout",
     "engine_error",
     "worker_crashed",
+    "load_failed",
     "job_lost",
     "other_tenant",
     "revoked",

@@ -14,6 +14,8 @@ SINCE_HEADER = "mlxq_since"
 """When a worker took the first job of this one's chain. A later revoke of its tenant stops it."""
 SHOW_HEADER = "mlxq_show"
 """Marks a job whose prompt and answer may appear in events, and so in Flower."""
+RUN_HEADER = "mlxq_run"
+"""The id of the run or the batch that has sent a job."""
 HIDDEN = "{...}"
 """What Flower and logs show in place of a job's fields."""
 HIDDEN_ARGUMENTS = "(...)"
@@ -46,6 +48,18 @@ def queue_of_kind(kind: str) -> str:
 def for_documents(queue: str) -> str:
     """Return where a worker that cannot convert documents sends such jobs of a name's queue."""
     return queue + DOCUMENTS
+
+
+def main_queue(queue: str) -> str:
+    """Return the queue for which this one holds forwarded jobs, or else the queue itself.
+
+    To pause a queue, or to stop reading it, holds those jobs too.
+    """
+    return QUEUE if queue.startswith(f"{QUEUE}.any:") else queue.removesuffix(DOCUMENTS)
+
+
+def is_ours(queue: str) -> bool:
+    return queue == QUEUE or queue.startswith(f"{QUEUE}.")
 
 
 def queues_of(names: list[str], named_only: bool) -> list[str]:

@@ -213,6 +213,11 @@ class Result(BaseModel):
         return [each for each in self.checks or () if not each.passed]
 
     @property
+    def has_failed(self) -> bool:
+        """A long text that comes back as its parts has an error too, but its work goes on."""
+        return bool(self.error and not self.parts)
+
+    @property
     def ran_to_its_end(self) -> bool:
         """Whether the job generated to its end, so that a stream shows exactly this text."""
         return self.finish_reason in ("stop", "length", "tool_calls")

@@ -1,10 +1,11 @@
 """Deployment settings, from `MLXQ_*` variables. A flag overrides its variable."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from mlxq.errors import JobError, SetupError
 
@@ -36,6 +37,9 @@ class Settings(BaseSettings):
     celery_config: str | None = None
 
     model: str | None = None
+    models: list[str] = []
+    """Several models, which a worker loads on demand. Its variable holds a JSON list."""
+    turn: Annotated[float, Field(gt=0)] = 30
     adapter: str | None = None
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
     name: str | None = None
@@ -67,13 +71,19 @@ class Settings(BaseSettings):
     def variables(self) -> dict[str, str]:
         """Return the variables that would give another process the same settings."""
         given = self.model_dump(exclude_unset=True, exclude_none=True, exclude={"api_key"})
-        return {f"MLXQ_{name.upper()}": str(value) for name, value in given.items()}
+        texts = {n: json.dumps(v) if isinstance(v, list) else str(v) for n, v in given.items()}
+        return {f"MLXQ_{name.upper()}": text for name, text in texts.items()}
 
 
 def read_settings(**flags: Any) -> Settings:
     given = {name: value for name, value in flags.items() if value is not None}
+    if isinstance(given.get("model"), list | tuple):  # A worker's flag can be repeated.
+        models = list(dict.fromkeys(given.pop("model")))
+        given |= {"model": models[0], "models": models if models[1:] else []} if models else {}
     try:
         return Settings(**given)
+    except SettingsError:
+        raise SetupError("""MLXQ_MODELS must be a JSON list, such as '["A", "B"]'""") from None
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])

@@ -2,9 +2,11 @@
 
 import uuid
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from mlxq.job import AnyJob
+from mlxq.progress import RunProgress
 from mlxq.result import Result
 
 
@@ -27,6 +29,9 @@ class JobRunner(Protocol):
 
     def start(self) -> None:
         """Load the model, unless it is loaded already or runs elsewhere."""
+
+    def showing(self, progress: RunProgress) -> AbstractContextManager[object]:
+        """Within the block, show a run to the operator, who may pause or cancel it."""
 
     def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
         """Start a job, unless it is in flight already.

@@ -21,6 +21,9 @@ def main():
     parser.add_argument("--jobs", type=int, default=5000)
     parser.add_argument("--rounds", type=int, default=48, help="one fault in each")
     parser.add_argument("--requests", type=int, default=10_000, help="in the batch")
+    parser.add_argument(
+        "--stretches", type=int, default=1, help="each is audited and deleted, and has lighter jobs"
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--lease", type=float, default=15)
     parser.add_argument(
@@ -39,7 +42,14 @@ def main():
                 problems, report = run_batch(folder, model, asked.requests, asked.lease)
             else:
                 rounds = min(asked.rounds, FEWER_ROUNDS.get(part, asked.rounds))
-                how = rounds, asked.seed, asked.lease, asked.without, part
+                how = (
+                    rounds,
+                    asked.seed,
+                    asked.lease,
+                    asked.without,
+                    part,
+                    asked.stretches if part == "redis" else 1,
+                )
                 audit, report = run(folder, model, asked.jobs * rounds // asked.rounds, *how)
                 problems = audit.problems
             print(f"\n{part}", *report, sep="\n  ", flush=True)

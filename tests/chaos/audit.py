@@ -1,24 +1,39 @@
 """What a producer finds afterwards, and what Redis's own history shows."""
 
 import json
+import re
 from collections import Counter, defaultdict
 
 from celery import states
 
+from mlxq.store.states import batches_of
 from mlxq.store.store import Store
 from mlxq.store.tenants.usage import read_usage
 from tests.rig.servers import tasks_on
 
 RESULT = b"celery-task-meta-"
+PAUSED, TAKEN = b"mlxq:v1:waiting:paused", b"mlxq:v1:unacked:messages"
 STOP = b"mlxq:v1:stop:"
+_FOR_EVER = """
+local found = {}
+for _, key in ipairs(KEYS) do
+  if redis.call('TTL', key) == -1 then found[#found + 1] = key end
+end
+return found
+"""
 
 
 class Audit:
-    def __init__(self, work, server, listener):
-        self._work = work
+    def __init__(self, work, server, listener, fingerprints):
+        """`fingerprints` has those of the models that jobs name, and under None the default's."""
+        self._work, self._fingerprints = work, fingerprints
         self._redis = server.client
-        self._results = {task_id: work.app.AsyncResult(task_id) for task_id in work.before}
-        self._states = {task_id: result.state for task_id, result in self._results.items()}
+        self._states, self._values = {}, {}
+        for ids in batches_of(work.before):
+            stored = self._redis.mget([RESULT + each.encode() for each in ids])
+            for task_id, each in zip(ids, stored, strict=True):
+                meta = json.loads(each or '{"status": "PENDING", "result": null}')
+                self._states[task_id], self._values[task_id] = meta["status"], meta["result"]
         self.problems = []
         self.lost = [job for job in work.answers if self._states[job] not in states.READY_STATES]
         self.problems += [f"{job} is lost: it is {self._states[job]}" for job in self.lost]
@@ -36,11 +51,16 @@ class Audit:
 
     def _check_answers(self):
         for job, answer in self._work.answers.items():
-            state, value = self._states[job], self._results[job].result
-            if job in self._work.oversized:
-                is_right = state == "FAILURE" and value.args[1] == "context_exceeded"
+            state, value = self._states[job], self._values[job]
+            if job in self._work.oversized or job in self._work.failing:
+                code = "context_exceeded" if job in self._work.oversized else "invalid_job"
+                is_right = state == "FAILURE" and value["exc_message"][1] == code
             elif state == "SUCCESS":
-                is_right = (value["id"], value["metadata"], value["text"]) == (job, job, answer)
+                weights = self._fingerprints[self._work.models.get(job)]
+                own = job, self._work.retries.get(job, job), answer, weights
+                is_right = (
+                    tuple(value[key] for key in ("id", "metadata", "text", "fingerprint")) == own
+                )
                 is_right = is_right and self._is_due(job)
             else:
                 is_right = not self._is_due(job) or (
@@ -56,7 +76,7 @@ class Audit:
         self.callbacks_twice = sum(len(copies) > 1 for copies in sent.values())
         for task_id in self._work.callbacks:
             if self._is_due(task_id):
-                wanted = [[self._results[job].result for job in self._work.before[task_id]]]
+                wanted = [[self._values[job] for job in self._work.before[task_id]]]
             else:
                 wanted = []
                 if self._states[task_id] not in states.PROPAGATE_STATES:
@@ -66,7 +86,12 @@ class Audit:
 
     def _check_history(self, history):
         starts, endings, revoked = Counter(), defaultdict(set), set()
+        paused, leased_in_a_pause = set(), 0
         for command, *arguments in history:
+            if arguments[:1] == [PAUSED]:
+                (paused.add if command.upper() == b"HSETNX" else paused.discard)(arguments[1])
+            elif command.upper() == b"HSET" and arguments[0] == TAKEN and b"queue:mlxq" in paused:
+                leased_in_a_pause += re.match(rb"mlxq(\n|\x06|\.any:)", arguments[2]) is not None
             if command.upper() not in (b"SET", b"SETEX"):
                 continue
             key, value = arguments[0], arguments[1 + (command.upper() == b"SETEX")]
@@ -84,6 +109,8 @@ class Audit:
                     endings[job].add(state if state == "REVOKED" else value)
                 if state == "SUCCESS" and job in revoked:
                     self.problems.append(f"{job.decode()} succeeded after its revoke was stored")
+        if leased_in_a_pause:
+            self.problems.append(f"{leased_in_a_pause} job(s) were taken from a paused queue")
         self.jobs_twice = sum(count > 1 for count in starts.values())
         self.problems += [f"{j.decode()} has two endings" for j, e in endings.items() if len(e) > 1]
 
@@ -97,8 +124,8 @@ class Audit:
         """Each job that a worker has ended counts once, with the tokens of its stored result."""
         wanted, counted, store = Counter(), Counter(), Store(self._work.app)
         sent = [job for job in self._work.answers if self._is_due(job) and job not in self.lost]
-        for job in sent:
-            (status,) = store.states.read([job])
+        statuses = (status for ids in batches_of(sent) for status in store.states.read(ids))
+        for job, status in zip(sent, statuses, strict=True):
             outcome = {"SUCCESS": "succeeded", "FAILURE": "failed"}.get(status.state, "revoked")
             own = {
                 "jobs": 1,
@@ -113,10 +140,13 @@ class Audit:
             self.problems.append(f"the usage differs from the endings by {dict(wrong)}")
 
     def _check_keys(self):
-        for key in self._redis.scan_iter(count=1000):
-            lasts = key == b"celery" or key.startswith(b"_kombu.")
-            lasts |= key.startswith(b"mlxq:v1:usage:")
-            if key.startswith(b"mlxq:v1:document:") and not self.lost:
-                self.problems.append(f"the document of {key.decode()} has outlived its jobs")
-            if not lasts and self._redis.ttl(key) == -1:
-                self.problems.append(f"the key {key.decode()} is left, and never expires")
+        for keys in batches_of(self._redis.scan_iter(count=10_000)):
+            for key in keys:
+                if key.startswith(b"mlxq:v1:document:") and not self.lost:
+                    self.problems.append(f"the document of {key.decode()} has outlived its jobs")
+            for key in self._redis.eval(_FOR_EVER, len(keys), *keys):
+                if (
+                    not key.startswith((b"_kombu.", b"mlxq:v1:usage:", b"mlxq:v1:recipe"))
+                    and key != b"celery"
+                ):
+                    self.problems.append(f"the key {key.decode()} is left, and never expires")

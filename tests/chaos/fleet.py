@@ -1,18 +1,22 @@
-"""Three workers and a Redis, and the things that go wrong with them."""
+"""Three workers, a fourth with models on demand, a Redis, and what goes wrong with them."""
 
 import contextlib
 import json
+import os
 import signal
 import time
 from collections import Counter
 
 import psutil
 
+from mlxq.store.store import Store
 from tests.rig.servers import Network, SentinelGroup
+from tests.rig.several_models import NAMES, pid_of
 from tests.rig.workers import WorkerProcess
+from tests.support import is_alive
 
 FAULTS = ("kill", "kill_in_take", "freeze", "stop", "restart_redis", "cut", "cut_in_take")
-FAULTS += ("dead_device",)
+FAULTS += ("dead_device", "kill_a_model", "kill_on_demand")
 FAULTS_BEHIND_SENTINEL = ("kill", "freeze", "stop", "failover")
 """There the workers find the master themselves, so no relay of ours can cut them off."""
 DEADLY = ("kill", "kill_in_take", "stop", "dead_device")
@@ -22,14 +26,18 @@ CLOCKS = ("", "clock_ahead", "clock_behind")
 class Fleet:
     """The first worker is never ended, so that its memory can be watched over the whole run."""
 
-    def __init__(self, server, listener, folder, flags, lease, fault, random):
+    def __init__(self, server, listener, folder, flags, lease, fault, random, several):
+        self._several, self._store = several, Store(server.app())
         self._listener = listener
         self._server, self._folder, self._random = server, folder, random
         self._flags, self._lease, self._fault = flags, lease, fault
         self._stack = contextlib.ExitStack()
-        self._networks = [self._stack.enter_context(Network(server)) for _ in range(3)]
+        self._networks = [self._stack.enter_context(Network(server)) for _ in range(4)]
         self._started = 0
-        self._workers = [self._start(place) for place in range(3)]
+        self._workers = [self._start(place) for place in range(4)]
+        self._looked_at = 0
+        self.loads = {}
+        """By worker process and model, how often it was loaded, and for how many seconds."""
         self._wake_at = {}
         self._doomed, self._failing = set(), set()
         self._orphans = {}  # By the key of each job that a victim had started: its state, and when.
@@ -45,6 +53,9 @@ class Fleet:
             "loading" in worker.log() for worker in self._workers
         ):
             self.tend()
+        if name in ("kill_a_model", "kill_on_demand"):
+            self._strike_on_demand(name, send_jobs)
+            return
         place = self._random.choices(range(3), [p in ready for p in range(3)])[0]
         worker, network = self._workers[place], self._networks[place]
         delay, length = self._random.uniform(0, 0.15), self._random.random()
@@ -77,6 +88,9 @@ class Fleet:
             elif self._wake_at.get(worker.pid, now) < now:
                 del self._wake_at[worker.pid]
                 worker.signal(signal.SIGCONT)
+        if now - self._looked_at > 0.5:
+            self._looked_at = now
+            self._check_budget()
         keys = list(self._orphans)
         for key, state in zip(keys, self._server.client.mget(keys) if keys else [], strict=True):
             if state and state != self._orphans[key][0]:
@@ -88,6 +102,36 @@ class Fleet:
 
     def memory(self):
         return psutil.Process(self._workers[0].pid).memory_info().rss
+
+    def _check_budget(self):
+        own = [
+            each
+            for each in self._store.workers.live()
+            if each.on_demand and each.pid == self._workers[3].pid
+        ]
+        self.loads |= {(each.pid, each.name): (each.loads, each.loading_seconds) for each in own}
+        loaded = [each for each in own if (pid := each.statistics.get("pid")) and is_alive(pid)]
+        peak = sum(each.statistics.get("peak_mlx_bytes", 0) for each in loaded)
+        if loaded[2:] or peak > self._several.budget():
+            self.surprises.append(
+                f"{len(loaded)} models took {peak:,} bytes, which is past the budget"
+            )
+
+    def _strike_on_demand(self, name, send_jobs):
+        send_jobs()
+        worker, deadline = self._workers[3], time.monotonic() + 20
+        while (
+            not (pids := [p for each in NAMES if (p := pid_of(self._store, each)) and is_alive(p)])
+            and time.monotonic() < deadline
+        ):
+            self.tend()
+        if name == "kill_a_model" and pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._random.choice(pids), signal.SIGKILL)
+        else:
+            self._doomed.add(worker.pid)
+            worker.kill()
+        self.injected[name] += 1
 
     def _strike(self, name, worker, network, length):
         if name == "kill":
@@ -137,7 +181,16 @@ class Fleet:
         self._started += 1
         way = self._server if isinstance(self._server, SentinelGroup) else self._networks[place]
         flags = [*self._flags, "--lease", str(self._lease), "--redis", way.url]
-        faults = f"device_dies_on_a_signal {CLOCKS[place]} {self._fault or ''}"
+        if place == 3:
+            flags = [
+                *flags[2:],
+                *self._several.flags(),
+                "--named-only",
+                "--turn",
+                str(self._lease / 3),
+            ]
+        own = "quick_children" if place == 3 else f"device_dies_on_a_signal {CLOCKS[place]}"
+        faults = f"{own} {self._fault or ''}"
         worker = WorkerProcess(self._folder / f"worker-{self._started}.log", flags, faults)
         self._stack.push(worker)
         return worker

@@ -17,6 +17,8 @@ def test_every_job_ends_once_whatever_goes_wrong(tmp_path, smallest, server):
     assert audit.injected.total() == rounds
     assert audit.endings["SUCCESS"] > 250
     assert audit.endings["REVOKED"] > 10
+    assert audit.counts["retries"] == rounds
+    assert audit.counts["jobs_for_models_on_demand"] > 10
 
 
 @pytest.mark.parametrize("without", ["lease", "atomic_take"])

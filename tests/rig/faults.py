@@ -13,8 +13,9 @@ from mlxq.store import connection
 from mlxq.store.leases import Lease, Leases
 from mlxq.store.states import JobStates
 from mlxq.store.tenants.sorting import TenantSorter
-from mlxq_worker.consumer import worker
+from mlxq_worker.consumer import delivery, worker
 from mlxq_worker.consumer.handlers import HANDLERS
+from mlxq_worker.consumer.on_demand import child
 from mlxq_worker.engine import engine
 from mlxq_worker.engine.loop import Loop
 from tests.support import wait_for
@@ -93,7 +94,7 @@ def loads_slowly(folder):
 
 def impatient(folder):
     """Shorter timeouts, for a shorter test."""
-    connection.REPLY_SECONDS = worker.HAND_BACK_SECONDS = 1
+    connection.REPLY_SECONDS = delivery.HAND_BACK_SECONDS = worker.HAND_BACK_SECONDS = 1
 
 
 def stores_no_revoke(folder):
@@ -136,9 +137,9 @@ def no_lease(folder):
 def no_atomic_take(folder):
     """As kombu does it: pop, and then record."""
 
-    def take(self, queues, room):
+    def take(self, queues, room, ahead):
         name = self._broker.lists("mlxq")[0]
-        message = self._db.redis.rpop(name)
+        message = self._db.redis.rpop(name) if room else None
         if message is None:
             return []
         self._serial += 1
@@ -198,6 +199,13 @@ def declared_keys_only(folder):
 def traced(folder):
     os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = (folder / "collector").read_text()
     os.environ["OTEL_BSP_SCHEDULE_DELAY"] = "50"
+
+
+def quick_children(folder):
+    """Not a fault: the processes of models on demand are forked, and so import nothing."""
+    from tests.rig import workers
+
+    child.CONTEXT = workers.CONTEXT
 
 
 def without_documents(folder):

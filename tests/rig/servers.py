@@ -73,6 +73,13 @@ class RedisServer:
                 self.client.bgrewriteaof()
                 wait_for(lambda path=path: not path.exists())
 
+    def forget_history(self):
+        (latest,) = self._folder.glob("*/*.incr.aof")
+        self.client.bgrewriteaof()
+        wait_for(lambda: not latest.exists())
+        while self._earlier:
+            self._earlier.pop().unlink()
+
     def history(self):
         """Every command that changed something, as a list of bytes."""
         (latest,) = [*self._folder.glob("*.aof"), *self._folder.glob("*/*.incr.aof")]

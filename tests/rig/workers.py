@@ -8,8 +8,8 @@ import sys
 from tests.support import wait_for, whole_lines
 
 # The imports take seconds, so they are done once and forked. Metal does not survive a fork.
-_context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-_context.set_forkserver_preload(["tests.rig.warm"])
+CONTEXT = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+CONTEXT.set_forkserver_preload(["tests.rig.warm"])
 
 
 class WorkerProcess:
@@ -17,7 +17,7 @@ class WorkerProcess:
         """`fault` names functions of tests/rig/faults.py, with spaces between them."""
         self._log = log
         log.write_text("")
-        self._process = _context.Process(target=_main, args=(log, flags, fault))
+        self._process = CONTEXT.Process(target=_main, args=(log, flags, fault))
         self._process.start()
         self.pid = self._process.pid
         self._until = until

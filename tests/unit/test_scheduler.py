@@ -19,6 +19,7 @@ from mlxq_worker.engine.limits import BatchSize, Limits
 from mlxq_worker.engine.prompt.template import Prompt
 from mlxq_worker.engine.scheduler import MAX_SCORES, Scheduler, share_budget
 from mlxq_worker.engine.sequence import Sequence, Status
+from mlxq_worker.engine.slots import TURN_STEPS
 from mlxq_worker.engine.stops import Stops
 
 SHARED = [7] * 100
@@ -87,7 +88,10 @@ class Rig:
     def schedule(self):
         self.exits |= dict(self.scheduler.retire())
         self.scheduler.admit()
-        return self.scheduler.share(self.scheduler.running, self.scheduler.room())
+        return self.scheduler.share(self.with_slots(), self.scheduler.room())
+
+    def with_slots(self):
+        return [each for each in self.scheduler.running if not each.gives_way]
 
     def step(self, times=1):
         for _ in range(times):
@@ -247,7 +251,7 @@ def test_whatever_happens_every_sequence_leaves_and_no_cache_leaks(seed, slots, 
             rig.scheduler.recover([sequence for sequence, _ in rig.schedule()], BROKEN)
         rig.step()
         assert rig.caches.lengths == {each.id: each.computed for each in rig.scheduler.running}
-        assert len(rig.scheduler.running) <= slots
+        assert len(rig.with_slots()) <= slots
     rig.step(400)
     assert (set(rig.exits), rig.caches.lengths) == (set(sequences), {})
 
@@ -269,9 +273,79 @@ def test_a_long_prompt_does_not_starve_behind_an_older_job_with_forced_text():
     assert dict(share_budget([old, long, *others], 100))[long] == 25
 
 
-def test_the_kept_share_goes_to_the_highest_priority():
+def test_a_better_priority_is_prefilled_first_and_the_oldest_keeps_a_share():
     bulk, live = running((9, 0), 400), running((0, 1), 500)
-    assert dict(share_budget([bulk, live], 100)) == {live: 25, bulk: 75}
+    assert dict(share_budget([bulk, live], 100)) == {live: 75, bulk: 25}
+
+
+def test_a_better_priority_takes_a_slot_at_the_next_step_and_costs_no_cache():
+    rig = Rig(slots=2)
+    older, newer = rig.add(priority=9), rig.add(priority=9)
+    rig.step(3)
+    live = rig.add(answer=2)
+    rig.step()
+    assert (rig.with_slots(), newer.status, newer.computed) == ([live, older], Status.RUNNING, 3)
+    rig.step(2)
+    assert (list(rig.exits), rig.with_slots()) == ([live], [older, newer])
+
+
+def test_an_equal_priority_takes_no_slot():
+    rig = Rig(slots=1)
+    first = rig.add(priority=3)
+    rig.step()
+    rig.add(priority=3)
+    rig.step(20)
+    assert (rig.scheduler.running, first.generation.generated) == ([first], 21)
+
+
+def test_a_job_that_gives_way_ends_although_better_ones_never_do():
+    rig = Rig(slots=2)
+    bulk = [rig.add(answer=5, priority=9) for _ in range(2)]
+    rig.step()
+    live = [rig.add() for _ in range(2)]
+    rig.step(5 * TURN_STEPS)
+    assert list(rig.exits) == bulk
+    assert all(each.generation.generated >= 4 * TURN_STEPS for each in live)
+
+
+def test_a_better_priority_takes_the_memory_of_a_lower_one_but_not_for_ever(monkeypatch):
+    rig = Rig(slots=2, memory=200)
+    bulk = rig.add([1] * 120, answer=30, priority=9)
+    rig.step(3)
+    live = rig.add([2] * 120, answer=30)
+    rig.step(4)
+    assert (live.generation.generated > 0, bulk.status) == (True, Status.PREEMPTED)
+    monkeypatch.setattr("mlxq_worker.engine.slots.LONGEST_WITHOUT_CACHE", 0)
+    later = [rig.add([3] * 120, answer=30) for _ in range(3)]
+    rig.step(200)
+    assert list(rig.exits) == [live, bulk, *later]
+
+
+def test_a_time_limit_leaves_out_the_time_in_which_a_job_gave_way(monkeypatch):
+    rig, clock = Rig(slots=1), [1000.0]
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    bulk = rig.add(priority=9)
+    bulk.time_limit = 10
+    rig.step()
+    rig.add()
+    for _ in range(4 * TURN_STEPS):
+        clock[0] += 1
+        rig.step()
+    assert not rig.exits
+    for _ in range(8 * TURN_STEPS):
+        clock[0] += 1
+        rig.step()
+    assert rig.exits == {bulk: "timeout"}
+
+
+def test_a_pause_hands_back_only_a_job_that_has_not_begun():
+    rig = Rig(slots=1)
+    begun, waiting = rig.add(), rig.add()
+    rig.step()
+    for each in (begun, waiting):
+        rig.stops.set(each.id, "paused")
+    rig.step()
+    assert (rig.exits, begun.status) == ({waiting: "shutdown"}, Status.RUNNING)
 
 
 def test_an_isolated_sequence_runs_by_itself():

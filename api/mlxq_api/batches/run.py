@@ -8,11 +8,13 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
-from mlxq.names import BULK_PRIORITY
+from mlxq.names import BULK_PRIORITY, QUEUE, queue_of
 from mlxq.openai_format.requests import BODIES, route_of
+from mlxq.progress import RunProgress
 from mlxq.settings import Settings
+from mlxq.store.operating.runs import RunReport, Runs
 from mlxq.store.records import Terms
 from mlxq.store.store import Store
 from mlxq_api.batches.records import BatchRecord, FileRecord, Problems, now, repeatable_token
@@ -60,6 +62,7 @@ class BatchRun:
         self._has_unrun = False
         self._saved = batch.model_copy(deep=True)
         self._saved_at = 0.0
+        self._progress = RunProgress(batch.id, batch.id, batch.request_counts.total)
 
     def advance(self) -> None:
         """Validate the batch or, if that is done, run it to its ending."""
@@ -71,6 +74,7 @@ class BatchRun:
                 (self._folder / TENANTS).write_text(json.dumps(tenants))
                 bind_to_workers(batch, self._store)
                 batch.move_to("in_progress")
+                self._show_as_waiting()
             elif batch.status == "finalizing":
                 self._finalize()
             elif self._is_stopped() or self._find_worker():
@@ -84,6 +88,17 @@ class BatchRun:
             log.info("%s %s: %s", batch.id, batch.status, batch.request_counts)
             for path in (self._folder / CONTENT, self._lines):
                 path.unlink(missing_ok=True)
+
+    def _show_as_waiting(self) -> None:
+        batch = self._batch
+        queue, rows = (
+            queue_of(batch.worker) if batch.model and batch.worker else QUEUE,
+            batch.request_counts.total,
+        )
+        facts: dict[str, Any] = {"kind": "batch", "state": "waiting", "queue": queue, "rows": rows}
+        Runs(self._store).report(
+            RunReport(id=batch.id, name=batch.id, tenant=batch.tenant, **facts)
+        )
 
     def _source(self) -> TableFile:
         how = ReadOptions(format="jsonl", longest_line=LONGEST_LINE)
@@ -108,7 +123,9 @@ class BatchRun:
         )
         follows_default = not batch.model and self._store.workers.has_served(kind)
         given = batch.worker, BULK_PRIORITY, self._is_stopped, kind, terms, follows_default
-        return QueueRunner(self._settings, *given, bound_adapter=batch.adapter)
+        return QueueRunner(
+            self._settings, *given, tenant=batch.tenant, bound_adapter=batch.adapter, is_batch=True
+        )
 
     def _run(self) -> None:
         """Write a line for each request that has none, in the order of the input."""
@@ -124,6 +141,7 @@ class BatchRun:
                 self._count(plan.decode(line))
                 size += len(line)
             file.truncate(size)
+            reporter = stack.enter_context(runner.showing(self._progress))
             synced = time.monotonic()
 
             def write(index: int, row: Row, answer: Answer) -> None:
@@ -132,6 +150,7 @@ class BatchRun:
                 file.write(plan.head(index, cells) + plan.encode(answer)[1:] + b"\n")
                 file.flush()
                 self._count(answer)
+                self._progress.ran += 1
                 if time.monotonic() - synced > SYNC_SECONDS:
                     os.fsync(file.fileno())
                     synced = time.monotonic()
@@ -150,6 +169,8 @@ class BatchRun:
             for index, row in rows:
                 write(index, row, self._unrun())
             os.fsync(file.fileno())
+            if self._has_unrun:
+                reporter.last_word = why_stopped(batch, self._storage) or "cancelled"
 
     def _work(self, index: int, row: Row) -> RowWork[tuple[int, Row]]:
         """A job's id follows from its request, so that any API can collect its result."""
@@ -169,6 +190,8 @@ class BatchRun:
         """This is asked all through every wait, so it also saves the counts."""
         if time.monotonic() - self._saved_at > SAVE_SECONDS:
             self._save()
+        if self._progress.is_cancelled and not why_stopped(self._batch, self._storage):
+            self._storage.ask_to_cancel(self._batch.id)
         return why_stopped(self._batch, self._storage) is not None
 
     def _unrun(self) -> Answer:
@@ -178,6 +201,13 @@ class BatchRun:
     def _count(self, answer: Answer) -> None:
         if answer.error:
             self._batch.request_counts.failed += 1
+            if answer.error["code"].removeprefix("batch_") in _UNRUN:
+                self._has_unrun = True
+                return
+            counts = self._batch.request_counts
+            self._progress.fail(answer.error["code"], f"request {counts.completed + counts.failed}")
+        self._progress.done += 1
+        if answer.error:
             return
         self._batch.request_counts.completed += 1
         # Responses count input and output tokens, and the other routes prompt and completion ones.

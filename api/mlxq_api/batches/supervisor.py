@@ -12,6 +12,7 @@ import time
 from mlxq.errors import SetupError
 from mlxq.files import locked_folder
 from mlxq.settings import Settings
+from mlxq.store.operating.runs import Runs
 from mlxq.store.retry import ignoring_outages, is_outage
 from mlxq.store.store import Store
 from mlxq.store.tenants.orders import Order, Orders
@@ -76,6 +77,7 @@ class Supervisor:
                     if time.monotonic() - noted_at > SWEEP_SECONDS:
                         self._orders.note_folder(self._storage.root)
                         noted_at = time.monotonic()
+                    self._cancel_as_ordered()
                     latest = {
                         order: max(
                             self._orders.after(order, seen[order]).values(), default=seen[order]
@@ -90,6 +92,17 @@ class Supervisor:
             except Exception as error:
                 self._report("erasing", error)
             time.sleep(SCAN_SECONDS / 4)
+
+    def _cancel_as_ordered(self) -> None:
+        """An operator may cancel a batch that still waits for its turn."""
+        for batch_id in Runs(self._store).cancelled() - self._ended - self._running.keys():
+            batch = (
+                self._storage.batches.read(batch_id)
+                if batch_id.startswith(BatchRecord.prefix)
+                else None
+            )
+            if batch and batch.status == "in_progress" and not why_stopped(batch, self._storage):
+                self._storage.ask_to_cancel(batch_id)
 
     def _scan(self) -> None:
         batches = self._storage.batches

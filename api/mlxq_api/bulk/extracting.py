@@ -174,7 +174,9 @@ class _Running:
                 Tally(0), {}, frame=frame_of(source, [], [], call.plan, call.settings, Tally(0))
             )
         deque(rows.rows(), maxlen=0)  # It gives the input its digest.
-        options = replace(call.run_options(self.on_progress, report.is_wanted), update=True)
+        options = replace(
+            call.run_options(self.on_progress, report.is_wanted), update=True, name="a frame"
+        )
         with call.runner() as runner, staying_awake():
             place = runner.identify(None).place
 

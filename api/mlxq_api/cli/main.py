@@ -13,8 +13,10 @@ from mlxq_api.cli.export import export
 from mlxq_api.cli.extract import extract
 from mlxq_api.cli.flower import flower
 from mlxq_api.cli.generate import generate
+from mlxq_api.cli.jobs import jobs, retry
 from mlxq_api.cli.keys import keys
 from mlxq_api.cli.learn import learn
+from mlxq_api.cli.pausing import cancel, pause, resume
 from mlxq_api.cli.recipes import push, recipes
 from mlxq_api.cli.review import audit, review
 from mlxq_api.cli.service import service
@@ -46,6 +48,11 @@ for command in (
     push,
     recipes,
     status,
+    jobs,
+    pause,
+    resume,
+    cancel,
+    retry,
     result,
     revoke,
     forget,

@@ -86,6 +86,15 @@ LOG = {"log_format": flag(str, "How log lines look.", metavar="text|json")}
 BATCH = {"max_batch": flag(int, "The most jobs at once.", min=1, show_default="from the memory")}
 WORKER = {
     **MODEL,
+    **panel(
+        "The model",
+        {
+            "model": flag(list[str], "A Hugging Face id or a folder. Repeat it to serve several."),
+            "turn": _seconds(
+                "How long a model stays loaded while others wait for its memory.", "30"
+            ),
+        },
+    ),
     "name": flag(str, "It also reads the queue mlxq.NAME.", show_default="the model's last part"),
     "alias": flag(list[str], "Another name for the model, such as gpt-4o-mini.", metavar="NAME"),
     "named_only": flag(bool, "Read only mlxq.NAME, and not the shared queue.", "--named-only"),

@@ -48,6 +48,7 @@ def install(
     from mlxq.settings import read_settings
     from mlxq.store.connection import celery_app
     from mlxq_api import units
+    from mlxq_api.cli.several_models import settings_of_each
 
     require("worker")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", label):
@@ -55,10 +56,11 @@ def install(
     if not str(Path.cwd()).isprintable():
         raise SetupError("a unit cannot name this folder: run the command from another")
     settings = read_settings(**flags)
-    for given in filter(None, (settings.model, settings.adapter)):
+    for given in filter(None, (settings.model, *settings.models, settings.adapter)):
         is_path = given is settings.adapter or given.startswith((".", "/", "~"))
         if is_path and not Path(given).expanduser().is_dir():
             raise SetupError(f"there is no folder {given}")
+    settings_of_each(settings)
     celery_app(settings)  # This reports a wrong URL now, rather than later in a log.
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     folder = folder and folder.absolute()

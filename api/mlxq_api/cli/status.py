@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from mlxq.durations import roughly
 from mlxq.errors import JobError
 from mlxq_api.cli import options
 from mlxq_api.cli.connecting import connected
 from mlxq_api.cli.terminal import output, say, show_table
 
 if TYPE_CHECKING:
+    from mlxq.store.operating.runs import RunReport
     from mlxq.store.overview import Overview
 
 WATCH_SECONDS = 2
+NAMED_ROWS = 5
 _COLUMNS = {
     "running": "running",
     "waiting": "waiting",
@@ -35,7 +38,7 @@ def status(
     as_json: Annotated[bool, Option("--json", help="One line of JSON.")] = False,
     **flags: Any,
 ) -> None:
-    """Show the workers, the queues and the dead letters."""
+    """Show the workers, the queues, the runs, the pauses and the dead letters."""
     from mlxq.store.overview import read_overview
     from mlxq.store.retry import retry_on_outage
     from mlxq.store.store import Store
@@ -81,6 +84,8 @@ def result(
 
 
 def _show(overview: "Overview") -> None:
+    from mlxq.store.pauses import Pause
+
     workers = [
         [
             w.hostname,
@@ -94,8 +99,20 @@ def _show(overview: "Overview") -> None:
         show_table(["worker", "model", "state", *_COLUMNS], workers)
     else:
         say("No worker is running.", output)
-    queues = [[queue.name, f"{queue.jobs:,}", str(queue.workers)] for queue in overview.queues]
-    show_table(["queue", "jobs", "workers"], queues)
+    queues = [
+        [
+            each.name + " (paused)" * each.paused,
+            f"{each.jobs:,}"
+            + f" ({each.paused_jobs:,} paused)" * (bool(each.paused_jobs) > each.paused),
+            str(each.workers),
+            roughly(overview.oldest_seconds[each.name])
+            if overview.oldest_seconds[each.name]
+            else "",
+        ]
+        for each in overview.queues
+    ]
+    show_table(["queue", "jobs", "workers", "oldest"], queues)
+    _show_runs(overview.runs)
     counts = f"{overview.held:,} held by workers, {overview.scheduled:,} scheduled"
     say(f"{counts}, {overview.dead:,} dead letter(s) in mlxq:dead", output)
     for entry in overview.latest_dead:
@@ -105,5 +122,37 @@ def _show(overview: "Overview") -> None:
             name = queue.name.partition(".")[2]
             command = f"mlxq worker --name {name}" if name else "mlxq worker"
             say(f"{queue.name} has {queue.jobs:,} job(s) and no worker. Start `{command}`.", output)
+    names = {run.id: run.name for run in overview.runs}
+    for pause in overview.pauses:
+        name = names.get(pause.name, pause.name) if pause.kind == "run" else pause.name
+        undo = Pause(pause.kind, pause.name).undoing
+        say(
+            f"The {pause.kind} {name} has been paused for {roughly(pause.seconds)}. "
+            f"`{undo}` ends that.",
+            output,
+        )
     for warning in overview.warnings:
         say(f"Warning: {warning}.", output)
+
+
+def _show_runs(runs: list["RunReport"]) -> None:
+    rows = [
+        [
+            run.name,
+            run.id if run.id != run.name else "",
+            run.state,
+            f"{run.done:,} of {run.rows:,}",
+            f"{run.failed:,}",
+            f"{run.rows_per_second:.3g}" if run.rows_per_second else "",
+            roughly(run.seconds_left),
+        ]
+        for run in runs
+    ]
+    if rows:
+        show_table(["run", "id", "state", "rows done", "failed", "rows/s", "time left"], rows)
+    for run in runs:
+        for code, failures in run.failures.items():
+            named = ", ".join(failures.rows[:NAMED_ROWS]) + ", ..." * (failures.count > NAMED_ROWS)
+            say(f"{run.name}: {failures.count:,} row(s) failed as {code}: {named}", output)
+        if run.notice:
+            say(f"{run.notice}.", output)

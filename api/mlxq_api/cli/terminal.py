@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+from collections.abc import Container
 from datetime import UTC, datetime
 from typing import NoReturn
 
@@ -20,10 +21,11 @@ def say(message: str, on: Console = console) -> None:
     on.print(_escaped(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def show_table(header: list[str], rows: list[list[str]]) -> None:
+def show_table(header: list[str], rows: list[list[str]], whole: Container[str] = ()) -> None:
+    """The columns in `whole` are never wrapped, so that their cells can be copied."""
     table = Table()
     for name in header:
-        table.add_column(Text(_escaped(name)), overflow="fold")
+        table.add_column(Text(_escaped(name)), overflow="fold", no_wrap=name in whole)
     for row in rows:
         table.add_row(*(Text(_escaped(cell)) for cell in row))
     output.print(table)

@@ -14,10 +14,7 @@ def _port(usual: int) -> object:
     return Option(min=1, max=65535, show_default=f"{usual}, or any that is free")
 
 
-_MODELS = options.flag(list[str], "A Hugging Face id or a folder. Repeat it to run several.")
-
-
-@options.with_flags({**options.WORKER, **options.panel("The model", {"model": _MODELS})})
+@options.with_flags(options.WORKER)
 def up(
     data: Annotated[
         Path | None, Option(help="For Redis's data and the logs.", show_default="mlxq's own folder")
@@ -29,11 +26,10 @@ def up(
 ) -> None:
     """Start a private Redis, a worker, the API and Flower, all on loopback."""
     from mlxq.settings import read_settings
-    from mlxq_api.cli.several_models import workers_for
+    from mlxq_api.cli.several_models import settings_of_each
     from mlxq_api.stack import run_stack
 
-    models = flags.pop("model") or []
-    settings = read_settings(**flags, model=models[0] if models else None)
+    settings = read_settings(**flags)
     log_to_terminal(logging.INFO, settings.log_format)
-    workers = workers_for(models, settings)
-    run_stack(workers, data or Path(get_app_dir("mlxq")), redis_port, port, flower_port)
+    models = len(settings_of_each(settings))
+    run_stack(settings, models, data or Path(get_app_dir("mlxq")), redis_port, port, flower_port)

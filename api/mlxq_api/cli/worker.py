@@ -1,5 +1,6 @@
 """`mlxq worker`."""
 
+import functools
 import logging
 import os
 from pathlib import Path
@@ -20,9 +21,10 @@ def worker(
     without: Annotated[list[str] | None, Option(hidden=True)] = None,
     **flags: Any,
 ) -> None:
-    """Keep a model loaded and run the jobs on the queue."""
+    """Run the jobs on the queue, with one model or with several that it loads on demand."""
     from mlxq.files import read_json
     from mlxq.settings import read_settings
+    from mlxq_api.cli.several_models import settings_of_each
     from mlxq_api.runners import engine_options
 
     if env_file:
@@ -30,11 +32,11 @@ def worker(
             raise SetupError(f"{env_file} must hold a JSON object")
         os.environ.update({name: str(value) for name, value in variables.items()})
     settings = read_settings(**flags)
-    if paired := [alias for alias in settings.aliases if "=" in alias]:
-        raise SetupError(f"--alias {paired[0]}: only `mlxq up` takes a model there; give the name")
     # The benchmark turns optimisations off by name.
-    engine = engine_options(settings, **dict.fromkeys(without or (), False))
+    switches = dict.fromkeys(without or (), False)
+    each = [(own, engine_options(own, **switches)) for own in settings_of_each(settings)]
+    from mlxq_worker.consumer.on_demand.supervisor import Supervisor
     from mlxq_worker.consumer.worker import Worker
 
-    log_to_terminal(logging.INFO, settings.log_format)
-    exit_now(Worker(settings, engine).run())
+    (set_up_log := functools.partial(log_to_terminal, logging.INFO, settings.log_format))()
+    exit_now((Supervisor(each, set_up_log) if each[1:] else Worker(*each[0])).run())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from mlxq.errors import SetupError
+from mlxq.names import is_ours
 from mlxq.settings import Settings
 from mlxq.store.celery_config import read_celery_config
 from mlxq.store.connection import celery_app, check_connection
@@ -16,8 +17,8 @@ from mlxq.store.diagnosis import (
     wiring_of,
     workers_on_server,
 )
+from mlxq.store.overview import notices_of
 from mlxq.store.store import Store
-from mlxq.store.workers import waiting_notice
 from mlxq_api.doctor import Finding
 from mlxq_api.doctor.app import check_app
 
@@ -67,17 +68,35 @@ def check_queue(settings: Settings) -> Iterator[Finding]:
         yield Finding("warn", "workers", "none is running. Start one with `mlxq worker`")
     elif not problems:
         yield Finding("ok", "workers", f"{len(hostnames)} running, with the producer's settings")
-    for notice in filter(None, map(waiting_notice, producer.workers.live())):
-        yield Finding("warn", "workers", notice)
+    for worker in producer.workers.live():
+        for notice in notices_of(worker):
+            yield Finding("FAIL" if worker.problem else "warn", "workers", notice)
+    for pause in producer.broker.pauses.read():
+        yield Finding("warn", "queues", f"{pause} is paused. `{pause.undoing}` ends that")
+    if not is_full:
+        yield from _strangers(producer)
     yield from check_app(producer, settings, theirs)
 
 
+def _strangers(producer: Store) -> Iterator[Finding]:
+    """Report each Celery worker that reads a queue of mlxq's, as after a broadcast add_consumer."""
+    for hostname, queues in (producer.control.inspect(timeout=1).active_queues() or {}).items():
+        for queue in () if hostname.startswith("mlxq-") else (each["name"] for each in queues):
+            if is_ours(queue):
+                yield Finding(
+                    "FAIL",
+                    "queues",
+                    f"the Celery worker {hostname} reads {queue}, and fails each job it takes. "
+                    f"Run `celery control cancel_consumer {queue} --destination {hostname}`",
+                )
+
+
 def _unreached(producer: Store, hostnames: list[str]) -> Iterator[str]:
-    seen = {report.hostname for report in producer.workers.live()}
+    seen = {report.hostname: report for report in producer.workers.live()}
     for hostname in hostnames:
         if hostname not in seen:
             yield f"the worker {hostname} keeps its results on another Redis than the producer"
-        elif not producer.control.ping([hostname], timeout=5):
+        elif not (seen[hostname].on_demand or producer.control.ping([hostname], timeout=5)):
             yield f"the worker {hostname} does not answer on the producer's broker"
 
 

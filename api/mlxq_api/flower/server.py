@@ -1,29 +1,38 @@
-"""Starts Flower with mlxq's task, its queues, and a revoke that is stored."""
+"""Starts Flower with mlxq's tasks, pages and controls."""
 
-import asyncio
 import contextlib
 import signal
 from typing import Any
 
 from celery import Celery
-from celery.app.control import Control
 from flower import command
-from flower.api.tasks import GetQueueLengths
 from flower.app import Flower, rewrite_handler
 from flower.urls import settings
-from flower.views.broker import BrokerView
 from tornado.ioloop import PeriodicCallback
 from tornado.options import Error as OptionError
 from tornado.options import options
+from tornado.web import StaticFileHandler, url
 
 from mlxq.celery_internals.calls import register_idle_task
 from mlxq.errors import SetupError
-from mlxq.store.overview import read_overview
 from mlxq.store.store import Store
 from mlxq.store.task_events import TaskEvent, without_text
 from mlxq.tasks import TASKS
+from mlxq_api.flower import controls, pages
+from mlxq_api.flower.look import OWN, Templates
 from mlxq_api.flower.reconciler import RECONCILE_SECONDS, Reconciler
 from mlxq_api.network import is_loopback, listen
+
+_PAGES: list[Any] = [
+    (r"/runs", pages.RunsPage),
+    (r"/run/(.+)", pages.RunPage),
+    (r"/jobs", pages.JobsPage),
+    (r"/usage", pages.UsagePage),
+    (r"/broker", pages.BrokerPage),
+    (r"/worker/(.+)", pages.WorkerPage),
+    (r"/task/(.+)", pages.JobPage),
+    (r"/mlxq/(.+)", StaticFileHandler, {"path": OWN / "static"}),
+]
 
 
 def serve(celery: Celery, host: str, port: int, arguments: list[str]) -> None:
@@ -36,11 +45,11 @@ def serve(celery: Celery, host: str, port: int, arguments: list[str]) -> None:
     store = Store(celery)
     for task in TASKS:  # Flower sets limits only for a task that it knows.
         register_idle_task(celery, task)
-    celery.control = _StoringControl(store)
-    flower = Flower(capp=celery, options=options, mlxq_store=store, **settings)
+    ours = {"mlxq_store": store, "template_loader": Templates()}
+    flower = Flower(capp=celery, options=options, **ours, **settings)
     _hide_sent_jobs(flower.events)
     _show_progress(flower.events)
-    routes = [("/broker", _BrokerView), ("/api/queues/length", _QueueLengths)]
+    routes = [url(*route) for route in (*_PAGES, *controls.ROUTES)]
     if options.url_prefix:
         routes = [rewrite_handler(route, options.url_prefix) for route in routes]
     flower.add_handlers(".*", routes)
@@ -96,48 +105,3 @@ def _read_options(arguments: list[str]) -> None:
         raise SetupError(f"Flower's settings are wrong: {error}") from None
     command.extract_settings()
     command.setup_logging()
-
-
-class _StoringControl(Control):  # type: ignore[misc]
-    """Celery only broadcasts a revoke, so a worker that is down would run the job again."""
-
-    def __init__(self, store: Store) -> None:
-        super().__init__(store.app)
-        self._store = store
-
-    def revoke(self, task_id: str, **details: Any) -> Any:
-        self._store.states.revoke([task_id])
-        return super().revoke(task_id, **details)
-
-
-class _Queues:
-    """Stands in for Flower's broker, which sees neither parked jobs nor a queue with no worker."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    async def queues(self, names: list[str]) -> list[dict[str, Any]]:
-        return await asyncio.to_thread(self._read, names)
-
-    def _read(self, names: list[str]) -> list[dict[str, Any]]:
-        ours = read_overview(self._store, scans_for_queues=False).queues
-        workers = {queue.name: queue.workers for queue in ours}
-        return [
-            {"name": name, "messages": n, "messages_ready": n, "consumers": workers.get(name)}
-            for name, n in self._store.broker.depths(sorted({*names, *workers})).items()
-        ]
-
-
-class _WithOurQueues:
-    settings: dict[str, Any]
-
-    def get_broker(self) -> _Queues:
-        return _Queues(self.settings["mlxq_store"])
-
-
-class _BrokerView(_WithOurQueues, BrokerView):  # type: ignore[misc]
-    pass
-
-
-class _QueueLengths(_WithOurQueues, GetQueueLengths):  # type: ignore[misc]
-    pass

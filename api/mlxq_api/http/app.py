@@ -57,7 +57,7 @@ def make_api(celery: Celery, settings: Settings, storage: Storage) -> FastAPI:
     @api.get("/health", tags=["Watching"])
     async def health() -> Any:
         """Give the number of ready workers, or a 503 while Redis is away."""
-        ready = sum(report.state == "ready" for report in await workers.live())
+        ready = sum(report.takes_jobs and not report.problem for report in await workers.live())
         return {"status": "ok", "workers": ready}
 
     @api.get("/metrics", tags=["Watching"])

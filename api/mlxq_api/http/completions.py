@@ -31,7 +31,7 @@ from mlxq_api.http.callers import caller_of
 from mlxq_api.http.description import takes
 from mlxq_api.http.errors import PlainJson, raise_for
 from mlxq_api.http.guard import json_body
-from mlxq_api.http.sending import Claim, admit, trace_headers
+from mlxq_api.http.sending import Claim, admit, earlier_token, trace_headers
 from mlxq_api.http.workers import LiveWorkers, ready_names
 
 log = logging.getLogger(__name__)
@@ -83,6 +83,8 @@ def routes(client: AsyncClient, store: Store, workers: LiveWorkers) -> APIRouter
         name, adapter = await workers.with_adapter(request.body.model, kind, request.jobs[0].tenant)
         # A job that names no model stays so, in case the default changes while it waits.
         model = name if request.body.model or not await workers.has_default(kind) else None
+        if not await earlier_token(http, store, given):  # A repeat may have its answer already.
+            await workers.require_open(model, request.jobs[0].tenant)
         claim, unsent = await admit(http, store, given, count, KEPT_SECONDS)
         job_ids, priority = claim.job_ids(count), request.body.priority or 0
         log.info("%s has the job(s) %s", reply_id(request, claim.token), ", ".join(job_ids))
@@ -93,7 +95,10 @@ def routes(client: AsyncClient, store: Store, workers: LiveWorkers) -> APIRouter
             _follow(client, store, claim, job_id, job, options if job_id in unsent else None)
             for job_id, job in zip(job_ids, request.jobs, strict=True)
         ]
-        events = _events(followed, [workers.watch(model, kind), _shutdown(leaving)])
+        events = _events(
+            followed,
+            [workers.watch(model, kind, request.jobs[0].tenant, job_ids), _shutdown(leaving)],
+        )
         # The HTTP status waits for the first event, so that a refused job becomes an HTTP error.
         answering = _first(events) if request.jobs[0].stream else _results(events)
         answer = await _unless_disconnected(http, asyncio.ensure_future(answering))

@@ -2,17 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from celery.utils.functional import maybe_list
 from celery.worker.control import control_command, inspect_command, nok, ok
 
 from mlxq.celery_internals.calls import stamps_in
+from mlxq.names import main_queue
+
+
+class Refusal(Exception):
+    """A command has no effect. The message says why."""
+
+
+class Limits(Protocol):
+    """Each method that changes something returns what now holds, or raises `Refusal`."""
+
+    def queues(self) -> list[str]: ...
+    def add_consumer(self, queue: str) -> str: ...
+    def cancel_consumer(self, queue: str) -> str: ...
+    def rate_limit(self, task: str, given: Any) -> str: ...
+    def time_limit(self, task: str, soft: Any, hard: Any) -> str: ...
 
 
 @dataclass
 class Commands:
-    queues: list[str]
+    limits: Limits
     on_revoke: Callable[[list[str], dict[str, Any] | None], None]
     """Called with the ids and the stamps of each kind of revoke."""
     on_shutdown: Callable[[], None]
@@ -23,6 +38,11 @@ class Commands:
         control_command(variadic="task_id", args=[("signal", str)])(self.terminate)
         control_command(variadic="headers")(self.revoke_by_stamped_headers)
         control_command(args=[("queue", str)])(self.add_consumer)
+        control_command(args=[("queue", str)])(self.cancel_consumer)
+        control_command(args=[("task_name", str), ("rate_limit", str)])(self.rate_limit)
+        times = [("task_name", str), ("soft", float), ("hard", float)]
+        control_command(args=times)(self.time_limit)
+        inspect_command()(self.active_queues)
         control_command()(self.shutdown)
         for name in ("pool_grow", "pool_shrink", "pool_restart", "autoscale"):
             control_command(name=name)(self.resize)
@@ -48,12 +68,27 @@ class Commands:
 
     def add_consumer(self, state: Any, queue: str, **_: Any) -> Any:
         """Resume one of our queues. For any other, the broadcast is meant for the app's workers."""
-        if queue not in self.queues:
-            return nok(
-                f"an mlxq worker reads only its own queues; it would lose those on {queue!r}"
-            )
-        state.consumer.call_soon(state.consumer.add_task_queue, queue)
-        return ok(f"add consumer {queue}")
+        return _reply(self.limits.add_consumer, queue)
+
+    def cancel_consumer(self, state: Any, queue: str, **_: Any) -> Any:
+        """Stop reading one of our queues, also after a restart."""
+        return _reply(self.limits.cancel_consumer, queue)
+
+    def rate_limit(self, state: Any, task_name: str, rate_limit: Any, **_: Any) -> Any:
+        """Set how many jobs of a task this worker takes in a second, a minute or an hour."""
+        return _reply(self.limits.rate_limit, task_name, rate_limit)
+
+    def time_limit(
+        self, state: Any, task_name: str = "", hard: Any = None, soft: Any = None, **_: Any
+    ) -> Any:
+        """Set the time limits of the jobs that have none of their own."""
+        return _reply(self.limits.time_limit, task_name, soft, hard)
+
+    def active_queues(self, state: Any, **_: Any) -> list[dict[str, Any]]:
+        """List the queues that this worker reads. Celery's own consumer reads none."""
+        known = state.app.amqp.queues
+        names = [name for name in self.limits.queues() if name == main_queue(name)]
+        return [dict(known[name].as_dict(recurse=True)) for name in names]
 
     def shutdown(self, state: Any, **_: Any) -> Any:
         """Drain and exit, as on SIGTERM."""
@@ -71,3 +106,10 @@ class Commands:
     def reserved(self, state: Any, **_: Any) -> list[dict[str, Any]]:
         """List no job, because a job is active from the moment that it is taken."""
         return []
+
+
+def _reply(command: Callable[..., str], *arguments: Any) -> Any:
+    try:
+        return ok(command(*arguments))
+    except Refusal as refusal:
+        return nok(str(refusal))

@@ -113,18 +113,6 @@ class Node:
     def is_listening(self) -> bool:
         return self._is_listening.is_set()
 
-    def queues(self) -> list[str]:
-        """Return the queues to read, without those that `cancel_consumer` has taken away."""
-        return list(self._app.amqp.queues.consume_from)
-
-    def add_queue(self, name: str) -> None:
-        self._app.amqp.queues.select_add(name)
-
-    def rate_limits(self) -> dict[str, Any]:
-        """Return the token bucket of each task that has a rate limit."""
-        buckets = self._controller.consumer.task_buckets.copy()
-        return {task: bucket for task, bucket in buckets.items() if bucket}
-
     def sends_task_events(self) -> bool:
         """Return False after the command `disable_events`."""
         dispatcher = self._controller.consumer.event_dispatcher

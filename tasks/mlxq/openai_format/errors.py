@@ -14,6 +14,7 @@ _STATUSES = {
     "document_unreadable": 422,
     "engine_error": 500,
     "worker_crashed": 500,
+    "load_failed": 500,
     "job_lost": 503,
     "timeout": 504,
 }

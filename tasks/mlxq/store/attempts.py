@@ -15,6 +15,7 @@ from mlxq.names import DIRECT_HEADER, SINCE_HEADER
 from mlxq.result import Result
 from mlxq.store.database import decoded, for_lua
 from mlxq.store.message import name_in
+from mlxq.store.pauses import run_of
 from mlxq.store.round_trips import SharedScript
 from mlxq.store.states import JobState, JobStates
 from mlxq.store.tenants.usage import counted
@@ -128,11 +129,11 @@ class AttemptRecord:
         self.seconds_since_sent = 0.0
         """How long before the last write mlxq's client sent the job. It is 0 for plain Celery."""
 
-    def start(self, hostname: str, mode: Mode) -> list[Mode]:
+    def start(self, hostname: str, mode: Mode, since: float) -> list[Mode]:
         """Store STARTED and record this attempt. Return the modes of earlier ones that crashed."""
         started = JobState(states.STARTED, {"hostname": hostname, "pid": os.getpid()}, self._id)
         self._started = self._states.encode(self._request, started)
-        return self._swap(self._started, True, "", mode=mode)
+        return self._swap(self._started, True, "", "", mode=mode, seen_at=since)
 
     def prepare_ending(
         self,
@@ -141,14 +142,23 @@ class AttemptRecord:
         children: Iterable[str] = (),
         has_follow_ups: bool = False,
         has_no_text: bool = False,
+        queue: str = "",
+        fields: str = "",
     ) -> Callable[[], None]:
-        """Return the call that stores an ending. Each repeat of it writes the same bytes."""
+        """Return the call that stores an ending. Each repeat of it writes the same bytes.
+
+        `fields` are kept beside it, for `mlxq retry`.
+        """
         request = self._request
         encoded = self._states.encode(request, ending, children)
         is_revoke = ending.name == states.REVOKED
         # The app's own workers can write over a revoked job's state, so its result is copied.
         partial = json.dumps(ending.value.args[1], default=str) if is_revoke else ""
         marks = {"follows": int(has_follow_ups), "chord": request.chord and request.group}
+        marks |= {"task": request.get("task"), "queue": queue, "run": run_of(request)}
+        marks["code"] = (
+            result.error.code if result.error and result.has_failed and not is_revoke else ""
+        )
         facts = counted(result, is_revoke) | {
             "state": ending.name,
             "delivery": ending.delivery,
@@ -157,7 +167,7 @@ class AttemptRecord:
         }
 
         def store() -> None:
-            self._swap(encoded, not is_revoke, partial, ending=facts)
+            self._swap(encoded, not is_revoke, partial, fields, ending=facts)
             if is_revoke and not request.ignore_result:
                 self._attempts.watch_revoked(request.id, encoded)
 
@@ -170,7 +180,9 @@ class AttemptRecord:
             self._attempts.withdraw(keys, [self._started, *([] if counts_as_crash else [self._id])])
             self.seen = self._started = b""
 
-    def _swap(self, new: bytes, yields_to_revoke: bool, partial: str, **more: Any) -> list[Mode]:
+    def _swap(
+        self, new: bytes, yields_to_revoke: bool, partial: str, fields: str, **more: Any
+    ) -> list[Mode]:
         request, stop_keys = self._request, self.stop_keys if yields_to_revoke else ()
         job = {
             "id": request.id,
@@ -184,7 +196,7 @@ class AttemptRecord:
             **({} if request.kwargs is None else {"tenant": name_in(request) or ""}),
         }
         while True:
-            arguments = self.seen, new, partial, for_lua(job | more)
+            arguments = self.seen, new, partial, for_lua(job | more), fields
             verdict, *rest = self._attempts.swap(self.key, stop_keys, *arguments)
             if verdict == b"done":
                 self.seen, self.seconds_since_sent = new, float(rest[1])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, Literal
@@ -12,10 +13,11 @@ from redis.commands.core import Script
 from mlxq.celery_internals.full_redis import EVEN_IF_FULL
 
 _OfWorkers = Literal["workers", "live", "holders", "unacked", "takers", "waiting", "folders"]
+_OfOperators = Literal["controls", "loading", "run", "runs", "fields"]
 _OfTenants = Literal["tenant", "tenants", "usage", "keys", "idempotency"]
 _OfJobs = Literal["job", "stop", "stamp", "sent", "attempts", "ignored", "partial", "stream"]
 _OfRecipes = Literal["document", "recipe", "recipes", "adapter", "adapters"]
-KeyKind = _OfWorkers | _OfTenants | _OfJobs | _OfRecipes
+KeyKind = _OfWorkers | _OfTenants | _OfJobs | _OfRecipes | _OfOperators
 """docs/stability.md says what each kind of key holds, and when it expires."""
 
 
@@ -55,6 +57,11 @@ def decoded(reply: Any) -> Any:
     if isinstance(reply, list | tuple):
         return [decoded(item) for item in reply]
     return reply.decode(errors="replace") if isinstance(reply, bytes) else reply
+
+
+def starting_with(prefix: str) -> str:
+    """Return the pattern by which SCAN finds the keys that begin so."""
+    return re.sub(r"[][*?\\]", r"\\\g<0>", prefix) + "*"
 
 
 def digest(data: bytes) -> str:

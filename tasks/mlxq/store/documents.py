@@ -43,6 +43,11 @@ class Documents:
                 self._release(self._keys, [name, *[job_id] * is_new])
             raise
 
+    def pass_on(self, job_id: str, new_id: str) -> None:
+        """Let a new job hold the documents that a failed one has kept."""
+        for name in self._db.redis.smembers(self._db.key("document", "of", job_id)):
+            self._hold(self._keys, [new_id, name, KEPT_SECONDS])
+
     def read(self, job_id: str, tenant: str | None, sha256: str) -> bytes:
         """A job can read only a document that was stored for it."""
         name, redis = self._name(tenant, sha256), self._db.redis

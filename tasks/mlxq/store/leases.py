@@ -5,14 +5,15 @@ import json
 import math
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mlxq.store.broker import Broker
-from mlxq.store.database import decoded
+from mlxq.store.database import decoded, digest
 from mlxq.store.dead_letters import DEAD_BYTES, DEAD_ENTRIES, DEAD_SECONDS
 from mlxq.store.message import name_in
+from mlxq.store.pauses import Pause
 from mlxq.store.round_trips import SharedScript
 
 TAKE_BYTES = 8 << 20
@@ -52,7 +53,11 @@ class Leases:
         self._keys = broker.script_keys
         self._take = db.script("common", "turns", "take")
         self._release = SharedScript(db.script("common", "release"))
+        self._park = db.script("common", "turns", "park")
         self.wake = broker.wake
+        self.priorities = len(broker.priorities)
+        self.pauses: set[Pause] = set()
+        """The pauses that stood at the last `take`."""
         # Renewing has its own connection, which gives up on a dead socket well within a lease.
         self._renew = broker.with_timeout(seconds / 4).script("common", "renew")
         self._worker = uuid.uuid4().hex[:16]
@@ -69,21 +74,26 @@ class Leases:
         """Return the time by Redis's clock, without asking Redis."""
         return time.time() + self.clock_offset
 
-    def take(self, queues: list[str], room: int) -> list[Lease]:
-        """Lease up to `room` messages by priority, but no more than this worker's fair share."""
+    def take(self, queues: list[str], room: int, rooms_ahead: Sequence[int] = ()) -> list[Lease]:
+        """Lease up to `room` messages by priority, but no more than this worker's fair share.
+
+        `rooms_ahead` gives the best priorities more room than that, beginning with the very best.
+        """
         lists = {queue: self._broker.lists(queue) for queue in queues}
         request = {
             "worker": self._worker,
             "serial": self._serial,
             "seconds": self.seconds,
-            "room": room,
+            "rooms": [*rooms_ahead, *[room] * (self.priorities - len(rooms_ahead))],
             "deadline": self.take_until + self.clock_offset,
             "bytes": TAKE_BYTES,
             "load": len(self._mine),
-            "priorities": len(self._broker.priorities),
-            "queues": [{"lists": lists[q], "takers": self._db.key("takers", q)} for q in queues],
+            "queues": [
+                self._broker.described(q) | {"takers": self._db.key("takers", q)} for q in queues
+            ],
         }
-        now, taken = self._take(self._keys, [json.dumps(request)])
+        now, pauses, taken = self._take(self._keys, [json.dumps(request)])
+        self.pauses = set(map(Pause.of_field, decoded(pauses)))
         self.clock_offset = float(now) - time.time()
         for queue, names in lists.items():
             self._origins.update({name.encode(): (queue, i) for i, name in enumerate(names)})
@@ -124,6 +134,13 @@ class Leases:
 
     def forward(self, lease: Lease, queue: str) -> None:
         self._end(lease, "requeue", self._broker.lists(queue)[lease.priority])
+
+    def park(self, lease: Lease, pause: Pause, request: Any) -> None:
+        """Put a message where it waits until its tenant or its run is resumed."""
+        user = name_in(request, "user") if pause.kind == "tenant" else None
+        turn = pause.turn, digest(user.encode()) if user else ""
+        self._park(self._keys, [lease.id, *turn, min(lease.waiting_since, self.now())])
+        self.abandon(lease)
 
     def schedule(self, lease: Lease, job_id: str, due: float) -> None:
         """Leave the message in Redis, from where any worker's `take` requeues it when it is due."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlxq.names import QUEUE, for_documents, queue_of, queue_of_kind
 from mlxq.store.broker import Broker
@@ -17,6 +17,14 @@ SLACK = 32
 
 Rewrite = Callable[[bytes, Any], bytes | None]
 """Given a message and its request, it returns what takes its place, if anything does."""
+
+
+class Found(NamedTuple):
+    request: Any
+    queue: str
+    since: float | None
+    """When a worker first saw the message on its queue, if one has."""
+    lease: str | None = None
 
 
 def queues_for(names: Collection[str]) -> set[str]:
@@ -35,7 +43,7 @@ class QueuedMessages:
 
     def __init__(self, broker: Broker, queues: Collection[str]) -> None:
         self._broker, self._db, self._queues = broker, broker.db, list(queues)
-        self._lists = [name for queue in queues for name in broker.lists(queue)]
+        self._lists = {name: queue for queue in queues for name in broker.lists(queue)}
 
     def may_hold(self, job_id: str) -> bool:
         """Return False only if the job is surely not there. This costs little."""
@@ -55,24 +63,37 @@ class QueuedMessages:
 
     def find(self, marks: list[str], rewrite: Rewrite = lambda *_: None) -> Iterator[Any]:
         """Yield the request of each message that holds one of the marks. One may come twice."""
+        yield from (each.request for each in self.waiting(marks, rewrite))
+        yield from (each.request for each in self.taken(marks, rewrite))
+
+    def waiting(self, marks: list[str], rewrite: Rewrite = lambda *_: None) -> Iterator[Found]:
+        """Yield the messages that are on the queues."""
         for name in self._lists:
-            yield from self._in_list(name, marks, rewrite, has_heads=False)
+            yield from self._in_list(name, name, marks, rewrite)
         parked = self._db.script("common", "turns", "parked")
-        for name in decoded(parked(self._broker.script_keys, self._lists)):
-            yield from self._in_list(name, marks, rewrite, has_heads=True)
+        for name in self._lists:
+            for own in decoded(parked(self._broker.script_keys, [name])):
+                yield from self._in_list(own, name, marks, rewrite)
+
+    def taken(self, marks: list[str], rewrite: Rewrite = lambda *_: None) -> Iterator[Found]:
+        """Yield the messages that workers hold, and those that wait for their eta."""
         taken, needles = self._broker.script_keys[0], [mark.encode() for mark in marks]
         for lease, entry in self._db.redis.hscan_iter(taken, count=64):
             if any(needle in entry for needle in needles):
-                yield from self._visit(taken, [entry], rewrite, has_heads=True, field=lease)
+                for _, head, request in self._visit(taken, [entry], rewrite, True, field=lease):
+                    yield Found(request, self._lists.get(head, ""), None, decoded(lease))
 
-    def _in_list(
-        self, name: str, marks: list[str], rewrite: Rewrite, has_heads: bool
-    ) -> Iterator[Any]:
+    def _in_list(self, name: str, of: str, marks: list[str], rewrite: Rewrite) -> Iterator[Found]:
+        """`name` is the list `of` itself, or one on which that list's messages are parked."""
         search, start = self._db.script("search"), 0
+        seen = {"seen": self._db.key("waiting", "seen", name)} if name == of else {}
         while start >= 0:
-            end, entries = search([name], [for_lua({"start": start, "marks": marks, **STRETCH})])
+            asked = {"start": start, "marks": marks, **seen, **STRETCH}
+            end, entries, times = search([name], [for_lua(asked)])
             span = max(0, start - SLACK), end + SLACK if end >= 0 else start + 600 + SLACK
-            yield from self._visit(name, entries, rewrite, has_heads, span=span)
+            for place, head, request in self._visit(name, entries, rewrite, name != of, span=span):
+                since = head or times[place]
+                yield Found(request, self._lists[of], float(since) if since else None)
             start = end
 
     def _visit(
@@ -83,14 +104,14 @@ class QueuedMessages:
         has_heads: bool,
         field: bytes = b"",
         span: tuple[int, int] = (0, 0),
-    ) -> Iterator[Any]:
-        """A parked or a taken message comes after a line of mlxq's own."""
+    ) -> Iterator[tuple[int, str, Any]]:
+        """A parked or a taken message comes after a line of mlxq's own, which is yielded too."""
         changes: list[Any] = []
-        for entry in entries:
+        for place, entry in enumerate(entries):
             cut = entry.index(b"\n") + 1 if has_heads else 0
             if request := request_in(entry[cut:], TASKS):
                 if new := rewrite(entry[cut:], request):
                     changes += [field, digest(entry), entry[:cut] + new]
-                yield request
+                yield place, decoded(entry[:cut]).removesuffix("\n"), request
         if changes:
             self._db.script("rewrite")([name], [*span, *changes])

@@ -11,6 +11,9 @@ A record is a hash. It holds none of the job's text.
 | `earlier` | The message of an earlier job under the same id |
 | `ended`, `message` | The delivery and the message that ended it |
 | `state`, `written` | Its ending, and a digest of what was stored |
+| `time` | When it ended or, until then, when a worker first saw it |
+| `task`, `queue`, `run`, `code` | What it was, and any error's code |
+| `retried` | The id of the job that has retried it |
 | `unacked` | That message may come again. |
 | `follows`, `chord` | It has follow-ups, and the id of its chord's group |
 | `recipe:NAME` | The version of that recipe to which it is bound |
@@ -56,6 +59,7 @@ class Erased(NamedTuple):
     may_be_queued: bool
     on_any_queue: bool
     """Plain Celery may have sent it to a queue that no worker has ever read."""
+    retried_as: str
 
 
 class JobRecords:
@@ -106,6 +110,9 @@ class JobRecords:
         """A job that plain Celery has sent may not be listed until a worker has started it."""
         key = self._db.key("tenant", "open" if only_open else "jobs", digest(tenant.encode()))
         return {decoded(job_id) for job_id, _ in self._db.redis.zscan_iter(key, count=1000)}
+
+    def has_jobs(self, tenant: str) -> bool:
+        return bool(self._db.redis.exists(self._db.key("tenant", "jobs", digest(tenant.encode()))))
 
     def _run(self, name: str, *arguments: Any) -> Any:
         return self._scripts[name](self.script_keys, arguments)

@@ -21,19 +21,29 @@ from mlxq.celery_internals.calls import encode_state
 from mlxq.errors import Code, JobError
 from mlxq.result import Error, Result
 from mlxq.settings import RESULT_SECONDS
-from mlxq.store.database import Database, decoded, for_lua
+from mlxq.store.database import Database, decoded, for_lua, starting_with
 from mlxq.store.records import JobRecords
 from mlxq.store.workers import WorkerRegister
+from mlxq.tasks import TASKS
 
 REVOKE_BATCH = 1000
 """How many revokes one call stores, or one broadcast carries."""
 
 _DELIVERY, _FACTS = "mlxq_delivery", "mlxq_result"
-_EXCEPTIONS = {
+_EXCEPTIONS: dict[str, type[Exception]] = {
     "timeout": TimeLimitExceeded,
     "engine_error": RuntimeError,
     "worker_crashed": RuntimeError,
+    "load_failed": RuntimeError,
 }
+_TAKEN_BY_A_STRANGER = (
+    "a Celery worker that is not mlxq's took this job from the queue, and could not run it. "
+    "`mlxq doctor` names that worker. Take the queue away from it, and send the job again"
+)
+
+
+def exception_for(code: str) -> type[Exception]:
+    return _EXCEPTIONS.get(code, ValueError)
 
 
 def batches_of(names: Iterable[str]) -> list[list[str]]:
@@ -60,7 +70,7 @@ class JobState:
     @classmethod
     def of(cls, result: Result, delivery: str, returns_errors: bool = False) -> Self:
         if (error := result.error) and not returns_errors:
-            exception = _EXCEPTIONS.get(error.code, ValueError)(error.message, error.code)
+            exception = exception_for(error.code)(error.message, error.code)
             facts = result.facts().model_dump() | {"metadata": result.metadata}
             return cls(states.FAILURE, exception, delivery, facts)
         return cls(states.SUCCESS, result.model_dump(), delivery)
@@ -146,6 +156,30 @@ class JobStates:
         }
         self._revoke(self.records.script_keys, [for_lua(request)])
 
+    def sent_at(self, job_ids: list[str]) -> list[float | None]:
+        """Return when each open job was sent or, for plain Celery's, when a worker first saw it."""
+        with self.db.redis.pipeline(transaction=False) as pipeline:
+            for job_id in job_ids:
+                pipeline.get(self.db.key("sent", job_id))
+                pipeline.hmget(self.db.key("job", job_id), ["time", "ended"])
+            stored = pipeline.execute()
+        pairs = zip(stored[::2], stored[1::2], strict=True)
+        times = (sent or (None if has_ended else seen) for sent, (seen, has_ended) in pairs)
+        return [float(time) if time else None for time in times]
+
+    def is_revoked(self, job_id: str) -> bool:
+        return bool(self.db.redis.exists(self.db.key("stop", job_id)))
+
+    def renew_revokes(self) -> None:
+        """Let every revoke last afresh. A pause can keep its job queued for any length of time."""
+        for prefix in (self.db.key("stop", ""), self.db.key("stamp", "")):
+            with self.db.redis.pipeline(transaction=False) as pipeline:
+                for key in self.db.redis.scan_iter(starting_with(prefix), 10_000):
+                    pipeline.expire(key, self.revoke_seconds)
+                    if len(pipeline) == REVOKE_BATCH:
+                        pipeline.execute()
+                pipeline.execute()
+
     def read(self, job_ids: list[str]) -> list[JobStatus]:
         stored = self._read(self.records.script_keys, job_ids)
         return [self._status(i, *each) for i, each in zip(job_ids, stored, strict=True)]
@@ -211,6 +245,8 @@ class JobStates:
         match state.value:
             case {"exc_message": [str(message), str(code)]} if code in get_args(Code):
                 error = Error(code=code, message=message)
+            case {"exc_type": "NotRegistered", "exc_message": [task]} if task in TASKS:
+                error = Error(code="job_lost", message=_TAKEN_BY_A_STRANGER)
             case _:
                 error = Error(code="input_failed", message="a task before this job failed")
         reason = {"timeout": "timeout", "cut_short": "length"}.get(error.code, "error")

@@ -18,6 +18,7 @@ from mlxq.names import DIRECT_HEADER, HIDDEN, QUEUE, SHOW_HEADER, queue_of, queu
 from mlxq.store.adapters import Adapters
 from mlxq.store.broadcasts import BoundedControl
 from mlxq.store.broker import Broker
+from mlxq.store.controls import StoredControls
 from mlxq.store.database import Database, decoded
 from mlxq.store.documents import Documents
 from mlxq.store.recipes import Recipes
@@ -56,6 +57,7 @@ class Store:
         self.app = app
         self.results = Database(backend.client, prefix)
         self.workers = WorkerRegister(self.results)
+        self.controls = StoredControls(self.results)
         self.states = JobStates(backend, self.results, self.workers)
 
     @cached_property

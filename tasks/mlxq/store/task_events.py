@@ -2,15 +2,15 @@
 
 import base64
 import uuid
-from typing import Any
+from typing import Any, get_args
 
 from celery import Celery, states
 from kombu.utils.json import dumps
 
-from mlxq.errors import without_quotes
+from mlxq.errors import Code, without_quotes
 from mlxq.names import HIDDEN, HIDDEN_ARGUMENTS
 from mlxq.store.broker import Broker
-from mlxq.store.states import JobState
+from mlxq.store.states import JobState, exception_for
 
 SHOWN_CHARACTERS = 200
 _ROUTING_KEY = "task.multi"
@@ -51,9 +51,14 @@ def without_text(event: TaskEvent) -> TaskEvent:
 
 
 def ending_event(ending: JobState, shows_text: bool = False) -> TaskEvent:
-    """Return the type and the fields of an ending's event. The ending may be another task's."""
+    """Return the type and the fields of an ending's event. The ending may be another task's.
+
+    A job that returns its error to its caller has the state SUCCESS, and yet is told as failed.
+    """
     if ending.name == states.SUCCESS:
         match ending.value:
+            case {"error": {"code": str(code), "message": str(message)}, "parts": None}:
+                return _failure_event(exception_for(code).__name__, [message, code], shows_text)
             case {"text": str(text), "finish_reason": reason, "timing": {"total": seconds}}:
                 shown = {"text": text[:SHOWN_CHARACTERS]} if shows_text else {}
                 shown["finish_reason"] = reason
@@ -67,10 +72,16 @@ def ending_event(ending: JobState, shows_text: bool = False) -> TaskEvent:
         case _:
             kind, arguments = "Exception", []
     if ending.name == states.FAILURE:
-        if not shows_text:
-            arguments = [without_quotes(a) if isinstance(a, str) else a for a in arguments]
-        exception = f"{kind}({', '.join(map(repr, arguments))})"
-        return {"type": "task-failed", "exception": exception, "traceback": None}
+        return _failure_event(kind, arguments, shows_text)
     has_text = any(isinstance(partial, dict) and partial.get("text") for partial in arguments)
     details = {"terminated": has_text, "expired": arguments[:1] == ["expired"], "signum": None}
-    return {"type": "task-revoked", **details}
+    return {"type": "task-revoked", "result": "expired" if details["expired"] else None, **details}
+
+
+def _failure_event(kind: str, arguments: list[Any], shows_text: bool) -> TaskEvent:
+    """Flower lists and searches a task's result but not its exception, so the code goes there."""
+    code = next((each for each in arguments[1:2] if each in get_args(Code)), None)
+    if not shows_text:
+        arguments = [without_quotes(a) if isinstance(a, str) else a for a in arguments]
+    exception = f"{kind}({', '.join(map(repr, arguments))})"
+    return {"type": "task-failed", "exception": exception, "traceback": None, "result": code}

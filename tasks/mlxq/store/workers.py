@@ -5,13 +5,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mlxq.names import queue_of, queue_of_kind, queues_of
+from mlxq.names import DOCUMENTS, for_documents, queue_of, queue_of_kind, queues_of
 from mlxq.settings import RESULT_SECONDS
+from mlxq.store.controls import Controls
 from mlxq.store.database import Database, decoded, for_lua
 from mlxq.tasks import LANGUAGE
 
 LIVE_SECONDS = 10
 """A worker that has not reported for this long counts as gone."""
+CLAIM_SECONDS = 2
 RELAY_SECONDS = 365 * 24 * 3600
 
 
@@ -21,7 +23,17 @@ class Report(BaseModel):
     hostname: str
     name: str
     state: str
-    """The worker is `loading` its model, or `ready`."""
+    """The worker is `loading` its model, or `ready`.
+
+    A model on demand may also be `unloading`, `unloaded` or `failed`.
+    """
+    on_demand: bool = False
+    """Whether its model is loaded for a job that comes, if it is not loaded by then."""
+    problem: str | None = None
+    """Why its model cannot load."""
+    loads: int = 0
+    loading_seconds: float = 0
+    controls: Controls = Controls()
     model: str = ""
     """The last part of the model's id or folder, and of the adapter's."""
     task: str = LANGUAGE
@@ -54,7 +66,18 @@ class Report(BaseModel):
     def queues(self) -> list[str]:
         of_kind = [queue_of_kind(self.task)] if self.task and not self.named_only else []
         queues = queues_of(self.names, not self.is_default) + of_kind
-        return [queue for queue in queues if queue not in self.waits_for]
+        queues += map(for_documents, map(queue_of, self.names)) if self.converts else ()
+        held = (queue for queue in queues if queue.removesuffix(DOCUMENTS) not in self.waits_for)
+        return list(filter(self.controls.allows, held))
+
+    @property
+    def takes_jobs(self) -> bool:
+        """Whether a job that comes now will get an ending, with no wait for the worker's start."""
+        return self.state == "ready" or self.on_demand
+
+    @property
+    def has_its_model(self) -> bool:
+        return self.state in ("loading", "ready")
 
     @property
     def is_default(self) -> bool:
@@ -98,6 +121,7 @@ class WorkerRegister:
         self._kinds = db.key("workers", "tasks")
         self._announce, self._report = db.script("announce"), db.script("report")
         self._hold = db.script("hold")
+        self._claim_loading = db.script("claim_loading")
 
     def announce(self, name: str) -> None:
         """Record a name. It stays known long after its last worker, so a restart fails no job."""
@@ -145,6 +169,10 @@ class WorkerRegister:
         }
         lacking = self._hold([self._db.key("holders")], [for_lua(request)])
         return None if lacking is None else dict(decoded(lacking))
+
+    def claim_loading(self, name: str, hostname: str) -> bool:
+        """Return False if another worker is about to load this model, and has not said so yet."""
+        return bool(self._claim_loading([self._db.key("loading", name)], [hostname, CLAIM_SECONDS]))
 
     def has_served(self, kind: str) -> bool:
         return self._db.redis.zscore(self._kinds, kind) is not None

@@ -56,7 +56,7 @@ class KeptResults:
         self._keys: dict[str, str] = {}
         self._found: dict[str, str] = {}
         """The id of the job that has taken each result."""
-        self.identify, self.start = runner.identify, runner.start
+        self.identify, self.start, self.showing = runner.identify, runner.start, runner.showing
         self.revoke, self.close = runner.revoke, runner.close
         self.found = 0
 

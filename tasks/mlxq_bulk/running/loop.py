@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlxq.errors import GaveUp, SetupError
+from mlxq.progress import RunProgress
 from mlxq_bulk.answer import Answer
 from mlxq_bulk.database.answers import Answers, Setup, StoredAnswer, tokens_of
 from mlxq_bulk.database.database import Database
@@ -56,6 +57,7 @@ class _Row(NamedTuple):
     id: int
     job: bytes | None
     earlier: bytes | None
+    label: str
 
 
 class Loop:
@@ -86,9 +88,10 @@ class Loop:
         self._early: list[str] | None = None
         """The codes of the first failures, as long as no row has succeeded."""
 
-    def run(self, choice: Choice, tally: Tally) -> None:
+    def run(self, choice: Choice, tally: Tally, progress: RunProgress) -> None:
         """`tally` counts the rows that are done without these, and is kept up to date."""
-        self._choice, self._tally = choice, tally
+        self._choice, self._tally, self._progress = choice, tally, progress
+        progress.rows, progress.done = tally.rows, tally.done
         is_first = self._setup.id == self._own.id and not self._answers.has_success(self._own)
         if is_first and not self._options.keep_going and not choice.test:
             self._early = []
@@ -153,7 +156,8 @@ class Loop:
         """Return None if the row's job has an answer already, which the row then takes."""
         plan, row = self._plan, restored(record.label, record.extra, record.cells)
         task = plan.task(row)
-        own = _Row(record.place, record.id, self._setup.job_of(task, record.lasting), record.answer)
+        job = self._setup.job_of(task, record.lasting)
+        own = _Row(record.place, record.id, job, record.answer, record.label)
         may_be_known = own.job and not self._choice.redo and self._may_be_known(own.job)
         if may_be_known and (found := self._answers.find(own.job or b"", plan.max_tokens)):
             self._add(own, plan.finish(plan.decode(found), row), None)
@@ -201,13 +205,17 @@ class Loop:
         self._on_stored(range(min(row.place for row, _, _ in unstored), last + 1))
         for ended in filter(None, (work for _, _, work in unstored)):
             self._window.release(ended)
-        for _, answer, work in unstored:
+        for row, answer, work in unstored:
+            if answer.error:
+                self._progress.fail(answer.error["code"], row.label)
             tally.done += 1
             tally.failed += bool(answer.error)
             tally.ran, tally.to_run = tally.ran + bool(work), tally.to_run - (not work)
             if self._started is not None:
                 tally.seconds = time.monotonic() - self._started
                 self._options.on_progress(tally)
+        progress = self._progress
+        progress.rows, progress.done, progress.ran = tally.rows, tally.done, tally.ran
 
     def _stored(self, row: _Row, answer: Answer) -> Iterator[StoredAnswer]:
         plan, setup, own = self._plan, self._setup, self._own

@@ -31,6 +31,7 @@ class MergedEmbeddings:
     def __init__(self, runner: JobRunner) -> None:
         self._runner = runner
         self.identify, self.start, self.close = runner.identify, runner.start, runner.close
+        self.showing = runner.showing
         self._open = _Merged()
         self._merged: dict[str, _Merged] = {}
 

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from celery import states
@@ -11,11 +11,15 @@ from celery import states
 from mlxq.adapters import fingerprint_with, read_adapter
 from mlxq.errors import GaveUp, JobError, SetupError
 from mlxq.job import AnyJob, Job
-from mlxq.names import queue_of, queue_of_kind, worker_name
+from mlxq.names import RUN_HEADER, queue_of, queue_of_kind, worker_name
+from mlxq.progress import RunProgress
 from mlxq.result import Result
 from mlxq.settings import Settings
 from mlxq.store.adapters import Pushed
 from mlxq.store.connection import celery_app, check_connection
+from mlxq.store.operating.reporting import Reporter
+from mlxq.store.operating.runs import RunReport, Runs
+from mlxq.store.pauses import Pause, pause_over
 from mlxq.store.records import OverLimit, Terms
 from mlxq.store.retry import REDIS_ERRORS, retry_on_outage
 from mlxq.store.store import Store
@@ -45,13 +49,18 @@ class QueueRunner:
         adapter: str | None = None,
         tenant: str | None = None,
         bound_adapter: str | None = None,
+        is_batch: bool = False,
     ) -> None:
         """Once `is_stopped` is true, no job is sent, and those that have not ended are revoked.
 
         With `follows_default`, each job goes to whichever model is the default by then.
         `adapter` is the name or the folder of a pushed one, which `tenant` must be allowed to use.
         `bound_adapter` is a digest that each job gets unchecked, so that the worker judges it.
+        A batch stops by `is_stopped` when it is cancelled, and any other run by `GaveUp`.
         """
+        self._tenant, self._is_batch = tenant, is_batch
+        self._reporter: Reporter | None = None
+        self._pause: Pause | None = None
         self._terms, self._follows_default, self._is_named = terms, follows_default, bool(name)
         self._is_stopped, self._kind = is_stopped, kind
         self._revoked: set[str] = set()
@@ -94,6 +103,25 @@ class QueueRunner:
     def start(self) -> None:
         self._check_workers()
 
+    def report_of(self, progress: RunProgress) -> RunReport:
+        return RunReport(
+            id=progress.id,
+            name=progress.name,
+            kind="batch" if self._is_batch else "run",
+            queue=self._queue,
+            tenant=self._tenant,
+            rows=progress.rows,
+        )
+
+    @contextlib.contextmanager
+    def showing(self, progress: RunProgress) -> Iterator[Reporter]:
+        self._reporter = Reporter(Runs(self._store), progress, self.report_of(progress))
+        try:
+            with self._reporter.running():
+                yield self._reporter
+        finally:
+            self._reporter = None
+
     def submit(self, job_id: str, job: AnyJob) -> Callable[[], Result]:
         try:
             job.require_sendable()
@@ -109,6 +137,7 @@ class QueueRunner:
         def poll() -> Result | None:
             """Send the job if Redis does not know its id: it was never sent, or has been lost."""
             (status,) = self._store.states.read([job_id])
+            self._notice_a_cancel(status.state == states.REVOKED)
             if not status.result and self._is_stopped():
                 if not status.is_known:
                     return revoked
@@ -137,6 +166,14 @@ class QueueRunner:
         if len(self._unsent) == 1:
             self._send_unsent()
         return wait
+
+    def _notice_a_cancel(self, is_revoked: bool) -> None:
+        """A cancel revokes the jobs before the next report hears of it. They are no failures."""
+        if reporter := self._reporter:
+            if is_revoked and not reporter.progress.is_cancelled:
+                reporter.report()
+            if reporter.progress.is_cancelled and not self._is_batch:
+                raise GaveUp("the run was cancelled. The same command goes on from here")
 
     def _send_unsent(self) -> None:
         """Send jobs in order until a limit is met. The others' results are collected meanwhile."""
@@ -177,7 +214,9 @@ class QueueRunner:
 
     def _send(self, job_id: str) -> None:
         priority = 0 if (job := self._in_flight[job_id]).check else self._priority
-        self._store.send(job_id, job, queue=self._queue, terms=self._terms, priority=priority)
+        headers = {RUN_HEADER: self._reporter.progress.id} if self._reporter else {}
+        options = {"priority": priority, "headers": headers}
+        self._store.send(job_id, job, False, self._queue, self._terms, None, **options)
 
     @property
     def _queue(self) -> str:
@@ -220,9 +259,10 @@ class QueueRunner:
         self._checked_at, had_worker = time.monotonic(), self._has_worker
         live = retry_on_outage(self._store.workers.live)
         default = [r.name for r in live if r.task == self._kind and r.is_default]
-        self._has_worker = any(self._name in report.names for report in live)
+        self._has_worker = any(self._queue in report.queues for report in live)
         self._has_worker |= self._follows_default and bool(default)
-        if default and not (self._has_worker or self._is_named):
+        is_known = any(self._name in report.names for report in live)
+        if default and not (is_known or self._has_worker or self._is_named):
             raise GaveUp(
                 f"the workers now run {default[0]} in place of {self._name}. Start a worker of "
                 "that name, or run the same command again for the new model"
@@ -231,3 +271,19 @@ class QueueRunner:
             log.warning("No worker named %s is listening. Its jobs wait in the queue.", self._name)
         elif self._has_worker and not had_worker:
             log.warning("A worker named %s is listening now.", self._name)
+        self._check_pauses()
+
+    def _check_pauses(self) -> None:
+        pauses, run = retry_on_outage(self._store.broker.pauses.read), self._reporter
+        before, self._pause = (
+            self._pause,
+            pause_over(pauses, self._queue, self._tenant, run.progress.id if run else None),
+        )
+        if self._pause and self._pause != before:
+            log.warning(
+                "The %s %s is paused. Its jobs wait for `%s`.", *self._pause, self._pause.undoing
+            )
+        elif before and not self._pause:
+            log.warning("The %s %s is resumed.", *before)
+        if run and self._pause:
+            run.restart_rate()

@@ -2,13 +2,16 @@
 
 import logging
 import os
+import socket
 import time
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mlxq.errors import SetupError
+from mlxq.progress import RunProgress
 from mlxq_bulk import migration
 from mlxq_bulk.database import pruning
 from mlxq_bulk.database.answers import Answers, Mark, Setup, digest_of, digests_of
@@ -47,6 +50,8 @@ class RunOptions(LoopOptions):
     drop: list[str] = field(default_factory=list)
     with_approved: bool = False
     """Whether the model answers approved rows too, so that it can be scored on them."""
+    name: str | None = None
+    """What an operator knows the run by, unless that is the name of its output."""
 
     @property
     def is_partial(self) -> bool:
@@ -69,6 +74,8 @@ class Run:
         self._options, self._settings = options, settings
         self._answers, self.view = Answers(db), View(db, plan)
         self._documents, self._began = Documents(db), time.time()
+        where = f"{socket.gethostname()} {output.path.resolve()}"
+        self._progress = RunProgress(digest_of(where)[:8], options.name or output.path.name)
         try:
             self._stage()
         except BaseException:
@@ -99,7 +106,11 @@ class Run:
             runner = KeptResults(runner, Parts(db), model, is_of_a_part)
         work = Tally(0)
         try:
-            tally = self._run(runner, setup, changes, work)
+            with runner.showing(progress := self._progress):
+                if progress.was_cancelled:  # The jobs that it had sent are revoked for good.
+                    db.save(seed=uuid.uuid4().hex, job_ids={})
+                tally = self._run(runner, setup, changes, work)
+                progress.rows, progress.done = tally.rows, tally.done
         except (AllFailed, SetupError) as error:
             # If nothing could run, the corrected command goes on from what there was before.
             if isinstance(error, AllFailed):
@@ -274,16 +285,20 @@ class Run:
         rows, lacking, failed, chosen = view.count(
             "TRUE",
             "answer IS NULL",
-            f"marks & {Mark.FAILED} AND NOT ({choice.where})",
+            stays_failed := f"marks & {Mark.FAILED} AND NOT ({choice.where})",
             choice.where,
         )
+        self._progress.failures = {}
+        for record in view.records(which=stays_failed) if failed else ():
+            if error := self._plan.decode(record.answer or b"").error:
+                self._progress.fail(error["code"], record.label)
         if not (count := chosen if is_plain else sum(1 for _ in loop.records(choice))):
             return
         work.rows, work.failed, work.to_run = rows, failed, work.ran + count
         work.done = max(0, rows - count - (lacking if choice.test else 0))
         if says_resuming and work.done:
             log.warning("Resuming: %s of %s rows are done.", f"{work.done:,}", f"{rows:,}")
-        loop.run(choice, work)
+        loop.run(choice, work, self._progress)
 
     def _read_again(self) -> None:
         """Apply the settings that need no model to the stored answers."""

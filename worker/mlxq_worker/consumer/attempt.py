@@ -16,7 +16,7 @@ from mlxq.celery_internals.transport import Outbox
 from mlxq.errors import JobError
 from mlxq.names import SINCE_HEADER
 from mlxq.result import Result
-from mlxq.settings import require_small
+from mlxq.settings import MAX_JOB_BYTES, require_small
 from mlxq.store.attempts import (
     AlreadyEnded,
     AttemptRecord,
@@ -26,6 +26,7 @@ from mlxq.store.attempts import (
     Mode,
     Revoked,
 )
+from mlxq.store.kept_fields import fields_to_keep
 from mlxq.store.leases import Lease, Leases, SentWithAck
 from mlxq.store.message import TaskMessage, name_in
 from mlxq.store.retry import retry_on_outage
@@ -54,7 +55,7 @@ class Services:
     """What all the attempts of one worker share."""
 
     name: str
-    fingerprint: str
+    fingerprint: str | None
     app: Celery
     handlers: dict[str, Handler]
     leases: Leases
@@ -141,9 +142,11 @@ class Attempt:
         if self.stop.reason == "revoked" or self._has_expired():
             raise Revoked
         if self.stop.reason:
-            raise HandedBack("the worker is shutting down")
-        monitor = self._services.monitor
-        crashes = retry_on_outage(lambda: self.record.start(monitor.hostname, mode))
+            raise HandedBack(
+                "it is paused" if self.stop.reason == "paused" else "the worker is shutting down"
+            )
+        monitor, since = self._services.monitor, min(self.lease.waiting_since, self.taken_at)
+        crashes = retry_on_outage(lambda: self.record.start(monitor.hostname, mode, since))
         self._waited = self._seconds_waited()
         if self.record.follows_erasure:
             self._services.erase(name_in(self.request))
@@ -183,7 +186,7 @@ class Attempt:
         limit, expires = min(filter(None, limits), default=None), self._expires
         report = functools.partial(self._services.monitor.progressed, self.lease, self.id)
         options = priority, limit, expires, self.stop, report, self._aside
-        return TaskCall(self.id, request.args, request.kwargs, *options)
+        return TaskCall(self.id, request.args, request.kwargs, self.lease.queue, *options)
 
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
@@ -219,7 +222,11 @@ class Attempt:
         children = follow_ups.name_children(self.request, self._delivery)
         children = children if ending.name == states.SUCCESS else []
         follows = follow_ups.are_due(self._services.app, self.request)
-        retry_on_outage(self.record.prepare_ending(ending, result, children, follows, has_no_text))
+        has_failed = result.has_failed and ending.name != states.REVOKED
+        is_kept = has_failed and self._message.size <= MAX_JOB_BYTES
+        fields = fields_to_keep(self._message, self.lease.queue) if is_kept else ""
+        facts = children, follows, has_no_text, self.lease.queue, fields
+        retry_on_outage(self.record.prepare_ending(ending, result, *facts))
         self._services.monitor.ended(result, ending)
         if spans := self._services.spans:
             self._headers = spans.record(result, self.request.kwargs, self._waited, self._headers)

@@ -54,11 +54,11 @@ def _store(
     services: Services, lease: Lease, request: Any, failure: JobState, result: Result
 ) -> JobState:
     """Store the failure unless the job has ended or is revoked. Return the ending that stands."""
-    known = {name: request.get(name) for name in ("id", "ignore_result", "message_tag")}
+    known = {name: request.get(name) for name in ("id", "task", "ignore_result", "message_tag")}
     fields = None if request.kwargs is None else {"tenant": name_in(request)}
     record = services.record(Context(known, kwargs=fields), lease)
     try:
-        retry_on_outage(record.prepare_ending(failure, result))
+        retry_on_outage(record.prepare_ending(failure, result, queue=lease.queue))
     except (Revoked, Erased):
         return JobState(states.REVOKED)
     except AlreadyEnded as earlier:

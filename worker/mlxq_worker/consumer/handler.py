@@ -17,14 +17,14 @@ class StopFlag:
         self._listener: Callable[[Reason], None] | None = None
 
     def set(self, reason: Reason) -> None:
-        if self.reason != "revoked":
+        if self.reason != "revoked" and not (self.reason and reason == "paused"):
             self.reason = reason
         if listener := self._listener:
             listener(reason)
 
     def hand_back_unless_working(self) -> None:
         """Stop an attempt that has not begun its work. A draining worker lets the others finish."""
-        self.reason = self.reason or "shutdown"
+        self.reason = "revoked" if self.reason == "revoked" else "shutdown"
 
     @contextlib.contextmanager
     def forwarded_to(self, listener: Callable[[Reason], None]) -> Iterator[None]:
@@ -45,6 +45,7 @@ class TaskCall:
     id: str
     args: list[Any]
     kwargs: dict[str, Any]
+    queue: str
     priority: int
     time_limit: float | None
     expires: float | None

@@ -8,11 +8,13 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import psutil
 
 from mlxq.result import Timing
+from mlxq.store.controls import Controls
 from mlxq.store.retry import retry_on_outage
 from mlxq.store.workers import Report, WorkerRegister
 
@@ -21,19 +23,27 @@ BOUNDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, float("inf"))
 _RATES = {"jobs": "jobs_per_second", "generated_tokens": "tokens_per_second"}
 
 
-class Heartbeat:
-    def __init__(self, workers: WorkerRegister, name: str, **identity: Any) -> None:
-        """Claim the first hostname that is free, so that a restarted worker gets its own again.
+def claim_hostname(workers: WorkerRegister, name: str, **identity: Any) -> Report:
+    """Claim the first hostname that is free, so that a restarted worker gets its own again.
 
-        `identity` has the fields of the report that never change.
-        """
-        self._workers = workers
-        identity |= {"name": name, "pid": os.getpid(), "booted_at": psutil.boot_time()}
-        for number in itertools.count(1):
-            self.hostname = f"mlxq-{name}-{number}@{socket.gethostname()}"
-            self.identity = Report(hostname=self.hostname, state="loading", task="", **identity)
-            if retry_on_outage(lambda: workers.claim(self.identity, has_exited)):
-                break
+    Return the worker's first report. `identity` has the fields that never change.
+    """
+    identity |= {"name": name, "pid": os.getpid(), "booted_at": psutil.boot_time()}
+    hostnames = (f"mlxq-{name}-{number}@{socket.gethostname()}" for number in itertools.count(1))
+    reports = (Report(hostname=each, state="loading", task="", **identity) for each in hostnames)
+    return next(
+        each for each in reports if retry_on_outage(partial(workers.claim, each, has_exited))
+    )
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        identity: Report,
+        store: Callable[[Report], object],
+        remove: Callable[[Report], object] = lambda report: None,
+    ) -> None:
+        self.identity, self._store, self._remove = identity, store, remove
         self._lock = threading.Lock()
         self._writing = threading.Lock()
         self._endings: Counter[str] = Counter()
@@ -44,6 +54,7 @@ class Heartbeat:
         self.kind = ""
         self.fingerprint: str | None = None
         self.waits_for: dict[str, str] = {}
+        self.controls: Callable[[], Controls] = Controls
         self.engine: Callable[[], dict[str, Any]] | None = None
         """Returns the engine's statistics. It is None until the model has loaded."""
 
@@ -71,7 +82,7 @@ class Heartbeat:
         first["memory"] = f"{now['mlx_bytes'] / 1e9:.2f} GB"
         return first | now
 
-    def report(self) -> Report:
+    def describe(self) -> Report:
         statistics = self.statistics()
         if self.engine and "loading" not in statistics:
             self._history.append((time.monotonic(), statistics))
@@ -79,18 +90,20 @@ class Heartbeat:
             counts = {"endings": dict(self._endings), "latencies": copy.deepcopy(self._latencies)}
         state = "loading" if "loading" in statistics else "ready"
         model = {"task": self.kind, "fingerprint": self.fingerprint, "waits_for": self.waits_for}
-        report = self.identity.model_copy(
-            update={"state": state, "statistics": statistics, **model, **counts}
-        )
-        with self._writing:
+        now = {"state": state, "statistics": statistics, "controls": self.controls()}
+        return self.identity.model_copy(update=now | model | counts)
+
+    def report(self) -> Report:
+        with self._writing:  # So no report is stored after a later one.
+            report = self.describe()
             if not self._has_left:
-                self._workers.report(report)
+                self._store(report)
         return report
 
     def leave(self) -> None:
         with self._writing:
             self._has_left = True
-            self._workers.leave(self.identity)
+            self._remove(self.identity)
 
 
 def has_exited(other: Report) -> bool:

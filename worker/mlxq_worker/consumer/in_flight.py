@@ -2,15 +2,24 @@
 
 import logging
 import threading
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from mlxq.celery_internals.node import count_as_active, count_as_done
 from mlxq.store.attempts import Attempts
 from mlxq.store.leases import Leases
+from mlxq.store.pauses import Pause, pause_of_message
 from mlxq_worker.consumer.attempt import Attempt
 from mlxq_worker.consumer.revokes import HeardRevokes
 
 log = logging.getLogger(__name__)
+
+
+class Load(NamedTuple):
+    best: int | None = None
+    """The index of the best priority among a worker's jobs, if it has any."""
+    longest_seconds: float = 0
+    """How long it has had its oldest job."""
 
 
 class InFlight:
@@ -20,7 +29,7 @@ class InFlight:
         self._records = records
         self._lock = threading.Lock()
         self._attempts: set[Attempt] = set()
-        self.nbytes = 0
+        self._best_added: int | None = None
 
     def __len__(self) -> int:
         return len(self._attempts)
@@ -33,7 +42,10 @@ class InFlight:
         with self._lock:
             self._attempts.add(attempt)
             count_as_active(attempt)
-            self.nbytes += attempt.nbytes
+            best = self._best_added
+            self._best_added = (
+                attempt.lease.priority if best is None else min(best, attempt.lease.priority)
+            )
             if self._heard.covers(attempt.id, attempt.record.stop_keys):
                 attempt.stop.set("revoked")
 
@@ -41,7 +53,23 @@ class InFlight:
         with self._lock:
             self._attempts.remove(attempt)
             count_as_done(attempt)
-            self.nbytes -= attempt.nbytes
+
+    def sample(self) -> Load:
+        """Return the load since the last call, so that a job which came and went is seen too."""
+        with self._lock:
+            added, self._best_added = self._best_added, None
+            priorities = [each.lease.priority for each in self._attempts]
+            first = min((each.taken_at for each in self._attempts), default=None)
+        best = min(priorities + ([] if added is None else [added]), default=None)
+        return Load(best, 0 if first is None else self._leases.now() - first)
+
+    def hand_back_paused(self, pauses: Collection[Pause]) -> None:
+        """Hand back the jobs that were fetched before their pause, unless they have begun."""
+        for attempt in self.attempts() if pauses else ():
+            if not attempt.stop.reason and pause_of_message(
+                pauses, attempt.lease.queue, attempt.request
+            ):
+                attempt.stop.set("paused")
 
     def renew_leases(self) -> None:
         lost, restored = self._leases.renew()

@@ -1,37 +1,53 @@
 """Takes messages from the queues while there is room, and gives each job a thread."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
 
-from mlxq.celery_internals.node import Node
 from mlxq.errors import JobError
 from mlxq.store.attempts import IdTaken
 from mlxq.store.leases import Lease
 from mlxq.store.message import BadMessage, read_message
+from mlxq.store.pauses import pause_of_message
 from mlxq.store.records import taken_id
 from mlxq.store.retry import retry_on_outage
 from mlxq_worker.consumer.attempt import Attempt, Services
+from mlxq_worker.consumer.controls import WorkerControls
 from mlxq_worker.consumer.dead_letters import dead_letter
 from mlxq_worker.consumer.in_flight import InFlight
-from mlxq_worker.consumer.places import Places
 
 POLL_SECONDS = 0.02
 """A Lua script cannot block, so an empty queue is polled, and more often just after a job ends."""
 IN_FLIGHT_BYTES = 256 << 20
-"""No job is taken while the messages in flight are this large together."""
+"""No job is taken while the messages in flight, of its priority or better, are this large."""
+
+
+class Gate(Protocol):
+    """Says which queues a process may take messages from."""
+
+    @property
+    def held_until(self) -> float: ...
+    def readable(self, queues: list[str]) -> list[str]: ...
 
 
 class Intake:
     def __init__(
-        self, services: Services, in_flight: InFlight, node: Node, places: Places, batch: int
+        self,
+        services: Services,
+        in_flight: InFlight,
+        controls: WorkerControls,
+        gate: Gate,
+        batch: int,
+        route: Callable[[Lease, Any], str | None] = lambda lease, request: None,
     ) -> None:
-        self._places = places
-        self._services = services
-        self._in_flight = in_flight
-        self._node = node
+        """If `route` gives a queue for a message, it is forwarded there without an attempt."""
+        self._services, self._in_flight = services, in_flight
+        self._controls, self._gate, self._route = controls, gate, route
         # A few jobs are prefetched, so that a slot is filled in the step that frees it.
         self.capacity = batch + max(2, batch // 4)
-        self._threads = ThreadPoolExecutor(2 * self.capacity, "mlxq-job")
+        most = (1 + services.leases.priorities) * self.capacity
+        self._threads = ThreadPoolExecutor(most, "mlxq-job")
         self._has_room = threading.Event()
         self._is_closed = False
         self._turn = 0
@@ -52,19 +68,29 @@ class Intake:
 
     def _take(self) -> list[Lease]:
         """The tasks share the queues, so while one waits for its rate limit, all of them wait."""
-        attempts = self._in_flight.attempts()
-        aside = min(self.capacity, sum(each.is_aside for each in attempts))
-        room = max(0, self.capacity + aside - len(attempts))
-        self._services.leases.take_until = self._places.held_until
-        queues = self._places.readable(self._node.queues())
-        buckets = self._node.rate_limits().values()
-        has_room = room and self._in_flight.nbytes < IN_FLIGHT_BYTES
-        if self._is_closed or not has_room or not queues or any(b.expected_time() for b in buckets):
+        leases, (*ahead, room) = self._services.leases, self._rooms()
+        leases.take_until = self._gate.held_until
+        queues = self._gate.readable(self._controls.queues())
+        buckets = self._controls.buckets.values()
+        if self._is_closed or not any([*ahead, room]) or any(b.expected_time() for b in buckets):
             return []
-        first = self._turn % len(queues)
-        leases = self._services.leases.take(queues[first:] + queues[:first], 1 if buckets else room)
-        self._turn += len(leases)
-        return leases
+        if buckets:
+            ahead, room = [min(1, each) for each in ahead], min(1, room)
+        first = self._turn % (len(queues) or 1)
+        # Even with no queue to read, this requeues the jobs whose eta has come.
+        taken = leases.take(queues[first:] + queues[:first], room, ahead)
+        self._turn += len(taken)
+        return taken
+
+    def _rooms(self) -> list[int]:
+        """Return the room for each priority. Jobs of a lower one take none, as they give way."""
+        attempts, rooms = self._in_flight.attempts(), []
+        for priority in range(self._services.leases.priorities):
+            rivals = [each for each in attempts if each.lease.priority <= priority]
+            aside = min(self.capacity, sum(each.is_aside for each in rivals))
+            is_heavy = sum(each.nbytes for each in rivals) >= IN_FLIGHT_BYTES
+            rooms.append(0 if is_heavy else max(0, self.capacity + aside - len(rivals)))
+        return rooms
 
     def _accept(self, lease: Lease) -> None:
         services = self._services
@@ -75,13 +101,27 @@ class Intake:
                 services.monitor.received(lease, error.request)
             dead_letter(services, lease, error.request, error)
             return
-        if bucket := self._node.rate_limits().get(message.request.task):
+        if self._sets_aside(lease, message.request):
+            return
+        if bucket := self._controls.buckets.get(message.request.task):
             bucket.can_consume()
         services.monitor.received(lease, message.request)
         attempt = Attempt(services, lease, message)
         if message.due <= services.leases.now() or not self._schedule(attempt, message.due):
             self._in_flight.add(attempt)
             self._threads.submit(self._run, attempt)
+
+    def _sets_aside(self, lease: Lease, request: Any) -> bool:
+        """Move a message that is paused, or that belongs on another queue, and return True."""
+        leases = self._services.leases
+        pause = pause_of_message(leases.pauses, lease.queue, request)
+        if pause and pause.kind != "queue":
+            retry_on_outage(lambda: leases.park(lease, pause, request))
+        elif queue := pause.name if pause else retry_on_outage(lambda: self._route(lease, request)):
+            retry_on_outage(lambda: leases.forward(lease, queue))
+        else:
+            return False
+        return True
 
     def _schedule(self, attempt: Attempt, due: float) -> bool:
         """Leave a job in Redis until it is due. Return False if it is revoked, and so ends now."""

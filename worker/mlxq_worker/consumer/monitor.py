@@ -11,17 +11,19 @@ from celery.utils.time import utcoffset
 
 from mlxq.errors import without_quotes
 from mlxq.names import SHOW_HEADER
-from mlxq.result import Result
+from mlxq.result import Result, Timing
 from mlxq.store.broker import Broker
 from mlxq.store.leases import Lease
 from mlxq.store.retry import retry_on_outage
 from mlxq.store.states import JobState
 from mlxq.store.task_events import EventTopic, TaskEvent, ending_event, without_text
-from mlxq_worker.consumer.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
 
 EVENT_SECONDS = 0.1
+
+Count = Callable[[str, Timing], None]
+"""It is told the outcome and the timing of each ending."""
 
 
 class Monitor:
@@ -31,14 +33,14 @@ class Monitor:
         self,
         app: Celery,
         broker: Broker,
-        heartbeat: Heartbeat,
+        hostname: str,
+        count: Count,
         now: Callable[[], float],
         sends_events: Callable[[], bool],
         shows_text: bool,
     ) -> None:
         self._shows_text = shows_text
-        self.hostname = heartbeat.hostname
-        self._heartbeat = heartbeat
+        self.hostname, self._count = hostname, count
         self._now = now
         self._sends_events = sends_events
         self._clock = app.clock
@@ -102,7 +104,7 @@ class Monitor:
         if ending.name == states.REVOKED:
             error, outcome = None, ending.value.args[0]
         code = error.code if error else outcome
-        self._heartbeat.count(code, result.timing)
+        self._count(code, result.timing)
         line = "job %s %s: %d prompt tokens (%d cached), %d generated, %.2f s%s"
         counts = usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens
         cause = f": {without_quotes(error.message)}" if error else ""

@@ -26,6 +26,7 @@ class Places:
         self._wanted = [*map(queue_of, names), *([] if named_only else [self._default])]
         self._lock = threading.Lock()
         self._lacking: dict[str, str] = {}
+        self._has_stopped = False
         self._held_at = self._connected_since = self._heard_at = 0.0
         self._own = heartbeat.identity.model_copy(update={"fingerprint": heartbeat.fingerprint})
         self.names: list[str] = []
@@ -45,6 +46,8 @@ class Places:
 
     def hold(self) -> None:
         with self._lock:
+            if self._has_stopped:
+                return
             now, was_lacking = time.time(), self._lacking
             if self._held_at and abs(now - self._held_at) > GRACE_SECONDS:
                 self._connected_since, self._heard_at = now, time.monotonic()
@@ -63,11 +66,16 @@ class Places:
             else:
                 log.info("the workers with other weights have gone, and this one takes their jobs")
 
-    def leave(self) -> None:
-        """Give up every place. The jobs in flight keep their names."""
+    def stop(self) -> None:
+        """Hold nothing more. The jobs in flight keep their names."""
         with self._lock:
-            self._wanted, self._all_names = [], list(self.names)
-            self._ask([], may_expire=False)
+            self._has_stopped = True
+
+    def leave(self) -> None:
+        """Give up every place."""
+        self.stop()
+        self._wanted = []
+        self._ask([], may_expire=False)
 
     def _ask(self, exited: list[str], may_expire: bool) -> dict[str, str]:
         """If Redis has lost its data, a worker that was waiting lets the holders ask first."""

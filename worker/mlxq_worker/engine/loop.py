@@ -67,7 +67,7 @@ class Loop:
             self._deliver(sequence, why)
         self._make_way()
         scheduler.admit()
-        ready = self._masks.ready(s for s in scheduler.running if s.pending)
+        ready = self._masks.ready(s for s in scheduler.running if s.pending and not s.gives_way)
         step = self._planner.plan(ready, earlier)
         if not step.parts and not earlier:
             return bool(scheduler.running)
@@ -82,7 +82,8 @@ class Loop:
         return True
 
     def statistics(self) -> dict[str, int]:
-        scheduler, running = self.scheduler, len(self.scheduler.running)
+        scheduler = self.scheduler
+        running = sum(not sequence.gives_way for sequence in scheduler.running)
         return {
             **{name: scheduler.counts[name] for name in _COUNTS},
             "slots": scheduler.size.jobs,
@@ -239,7 +240,9 @@ class Loop:
     def _deliver(self, sequence: Sequence, why: Exit) -> None:
         """Give a retired sequence its result, or send its answer to the final check."""
         if why == "shutdown":
-            sequence.future.set_exception(HandedBack("the engine is shutting down"))
+            sequence.future.set_exception(
+                HandedBack("the engine is shutting down, or the job is paused")
+            )
         elif why == "revoked":
             sequence.future.set_result(sequence.result(self._name, "revoked"))
         elif why == "timeout":

@@ -106,7 +106,12 @@ class Planner:
         """Return a part for each sequence that can go on from its unread token."""
         parts = []
         for part in unread.live:
-            if _can_follow(part) and unread.samples and room.tokens > 1:
+            if (
+                _can_follow(part)
+                and not part.sequence.gives_way
+                and unread.samples
+                and room.tokens > 1
+            ):
                 sequence, token = part.sequence, (unread.samples.tokens, part.first_row)
                 images = sequence.images_in(sequence.length, 1)
                 chunk = Chunk(

@@ -17,6 +17,7 @@ from mlxq_worker.engine.cache.prefixes import MAX_UNPROVEN, MIN_SHARED, PrefixCa
 from mlxq_worker.engine.forecast import Forecast, most_growth
 from mlxq_worker.engine.limits import BatchSize, Limits, ReservedSlots, Room
 from mlxq_worker.engine.sequence import Sequence, Status
+from mlxq_worker.engine.slots import Slots
 from mlxq_worker.engine.stops import Stops
 from mlxq_worker.engine.turns import Turns
 
@@ -50,6 +51,7 @@ class Scheduler:
         self.limits = limits
         self._stops = stops
         self._turns = Turns()
+        self._slots = Slots()
         self._reserved = ReservedSlots(limits.refill_seconds)
         self._preparing: dict[Sequence, Future[Generation]] = {}
         self.prefixes = PrefixCache(caches, footprint, limits.prefix_bytes)
@@ -111,6 +113,7 @@ class Scheduler:
         for sequence in running:  # One that had to leave again at once has not begun.
             if sequence.admitted_at is None:
                 self._count_as_begun(sequence)
+        self._slots.hand_out(running, self._with(Status.PREEMPTED), self.size.jobs)
 
     def restrict(self, limits: Limits) -> None:
         """Go on with less memory. The next `admit` preempts what no longer fits."""
@@ -118,17 +121,24 @@ class Scheduler:
         self.prefixes.restrict(limits.prefix_bytes)
 
     def _fill(self, running: list[Sequence]) -> None:
-        slots = max(0, self.size.jobs - len(running))
-        waiting = self._ranked(Status.WAITING, Status.PREEMPTED) if slots else []
-        if not waiting:
+        """A sequence competes for a slot and for memory only with those of its priority or better.
+
+        The others give way to it, and `admit` preempts them once their memory is really needed.
+        """
+        waiting = self._ranked(Status.WAITING, Status.PREEMPTED)
+        if not waiting or sum(s.priority <= waiting[0].priority for s in running) >= self.size.jobs:
             return
-        courses = list(map(self.forecast.course_of, running))
+        courses = {sequence: self.forecast.course_of(sequence) for sequence in running}
         room = (1 - SLACK) * self.limits.cache_bytes - self._caches.nbytes
-        for place, sequence in enumerate(self._turns.in_order(waiting, lambda s: s.caller)[:slots]):
-            if sequence.priority > 0 and place >= slots - len(self._reserved):
+        for sequence in self._turns.in_order(waiting, lambda s: s.caller):
+            rivals = [c for other, c in courses.items() if other.priority <= sequence.priority]
+            if self.size.jobs - len(rivals) <= (len(self._reserved) if sequence.priority else 0):
                 return
-            courses.append(self.forecast.course_of(sequence))
-            if running and most_growth(courses) > room:
+            of_others = sum(
+                c.held for other, c in courses.items() if other.priority > sequence.priority
+            )
+            courses[sequence] = self.forecast.course_of(sequence)
+            if rivals and most_growth([*rivals, courses[sequence]]) > room + of_others:
                 return
             # A sequence that waits for a shared prefix keeps its slot and its memory meanwhile.
             if not self._waits_for_prefix(sequence, running):
@@ -137,7 +147,8 @@ class Scheduler:
                 # More jobs would only sit in their lanes, and spread each lane over more steps.
                 # A long prefill is not counted, so that it holds no other job back.
                 budget = self.size.tokens
-                if sum(s.pending for s in running if s.pending <= budget) >= budget:
+                ahead = (s.pending for s in running if s.priority <= sequence.priority)
+                if sum(pending for pending in ahead if pending <= budget) >= budget:
                     return
 
     def room(self) -> Room:
@@ -173,7 +184,7 @@ class Scheduler:
         slots = max(0, self.size.jobs - len(running))
         waiting = self._with(Status.WAITING)[:slots]
         uncached = (s.length - self.prefixes.match(s.prompt_key, s.length).length for s in waiting)
-        return sum(s.pending for s in running) + sum(uncached)
+        return sum(s.pending for s in running if not s.gives_way) + sum(uncached)
 
     def advance(self, sequence: Sequence, count: int) -> None:
         """Record that a step has computed `count` more of a sequence's tokens."""
@@ -263,6 +274,7 @@ class Scheduler:
             for other in running
             if (length := match.longer_with(other.prompt_key))
             and (rewinds or other.computed < length)
+            and not (other.gives_way and other.computed < length)
             and self._caches.earliest(other.id) <= length - MIN_SHARED
         }
         if leaders:
@@ -311,15 +323,16 @@ class Scheduler:
 
 
 def share_budget(running: list[Sequence], budget: int) -> Shares:
-    """Share out a step's tokens. Those nearest to sampling go first, yet no prefill starves."""
+    """Share out a step's tokens: decoding first, then by priority, yet no prefill starves."""
     ranked = sorted(running, key=_rank)
     ranked = [s for s in ranked if s.is_isolated][:1] or ranked
     wants = {s: min(s.pending, max(1, MAX_SCORES // (s.computed + s.pending))) for s in ranked}
     counts = dict.fromkeys(ranked, 0)
-    if oldest := next((s for s in ranked if s.pending > MAX_DECODE_TOKENS), None):
+    in_prefill = [s for s in ranked if s.pending > MAX_DECODE_TOKENS]
+    if oldest := min(in_prefill, key=lambda s: s.rank[1], default=None):
         counts[oldest] = min(wants[oldest], max(1, budget // 4))
         budget -= counts[oldest]
-    for sequence in sorted(ranked, key=lambda s: s.pending):
+    for sequence in sorted(ranked, key=_nearness):
         more = min(wants[sequence] - counts[sequence], budget)
         counts[sequence] += more
         budget -= more
@@ -331,6 +344,10 @@ def _with_whole_images(sequence: Sequence, count: int) -> int:
     if not (block := sequence.block_around(sequence.computed + count)):
         return count
     return block[block[0] <= sequence.computed] - sequence.computed
+
+
+def _nearness(sequence: Sequence) -> tuple[bool, int, int]:
+    return sequence.pending > MAX_DECODE_TOKENS, sequence.priority, sequence.pending
 
 
 def _rank(sequence: Sequence) -> tuple[int, int]:

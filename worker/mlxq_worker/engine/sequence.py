@@ -102,6 +102,13 @@ class Sequence:
     failed_steps: int = 0
     sat_out: int = 0
     """The number of the last step that it sat out, so that the others' rows made whole tiles."""
+    gives_way: bool = False
+    """It keeps its cache, but better priorities have all the slots in this step."""
+    last_step: int = 0
+    """The last step in which it had a slot."""
+    seconds_aside: float = 0
+    """How long it has waited for better priorities since admission. Its time limit omits that."""
+    seconds_without_cache: float = 0
 
     def move_to(self, status: Status) -> None:
         assert status in _NEXT[self.status], f"job {self.id} went from {self.status} to {status}"
@@ -160,7 +167,7 @@ class Sequence:
     def is_overdue(self) -> bool:
         if self.admitted_at is None or self.time_limit is None:
             return False
-        return time.monotonic() - self.admitted_at > self.time_limit
+        return time.monotonic() - self.admitted_at - self.seconds_aside > self.time_limit
 
     def result(self, model: str, reason: FinishReason, error: JobError | None = None) -> Result:
         """Return a result with this ending, and with whatever has been generated so far."""

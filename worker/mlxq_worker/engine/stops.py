@@ -7,7 +7,8 @@ from typing import Literal
 
 from mlxq.settings import RESULT_SECONDS
 
-Reason = Literal["revoked", "shutdown"]
+Reason = Literal["revoked", "shutdown", "paused"]
+"""A shutdown hands a job back. So does a pause, unless the job has been admitted."""
 
 
 class HandedBack(Exception):
@@ -24,15 +25,16 @@ class Stops:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._revoked: OrderedDict[str, float] = OrderedDict()  # The oldest comes first.
-        self._handed_back: set[str] = set()
+        self._handed_back: dict[str, Reason] = {}
         self._is_draining = False
         self._is_shut_down = False
 
     def set(self, job_id: str, reason: Reason) -> None:
         """Stop a job. A revoke holds for as long as results are kept, and a shutdown only once."""
         with self._lock:
-            if reason == "shutdown":
-                self._handed_back.add(job_id)
+            if reason != "revoked":
+                if self._handed_back.get(job_id) != "shutdown":
+                    self._handed_back[job_id] = reason
                 return
             now = time.monotonic()
             self._revoked[job_id] = now
@@ -54,9 +56,10 @@ class Stops:
         with self._lock:
             if job_id in self._revoked:
                 return "revoked"
-            is_closed = self._is_shut_down or (self._is_draining and not was_admitted)
-            return "shutdown" if is_closed or job_id in self._handed_back else None
+            own = self._handed_back.get(job_id)
+            may_not_begin = not was_admitted and (self._is_draining or own == "paused")
+            return "shutdown" if self._is_shut_down or own == "shutdown" or may_not_begin else None
 
     def end_attempt(self, job_id: str) -> None:
         with self._lock:
-            self._handed_back.discard(job_id)
+            self._handed_back.pop(job_id, None)

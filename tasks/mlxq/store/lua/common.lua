@@ -19,9 +19,9 @@ local function remove(lease)
   return entry
 end
 
--- Requeues a message at the front of its own list, or at the back of another. The message keeps the
--- id of its first lease, which tells it from a second message for the same job.
-local function requeue(lease, other_list, since)
+-- Ends a lease, and returns its list and its message. The message keeps the id of its first lease,
+-- which tells it from a second message for the same job.
+local function take_back(lease)
   local entry = remove(lease)
   if not entry then return end
   local list, message = split(entry)
@@ -29,6 +29,13 @@ local function requeue(lease, other_list, since)
   if brace and not string.find(message, '^{"mlxq_v1": ') then
     message = '{"mlxq_v1": "' .. lease .. '", ' .. string.sub(message, brace + 1)
   end
+  return list, message
+end
+
+-- Requeues a message at the front of its own list, or at the back of another.
+local function requeue(lease, other_list, since)
+  local list, message = take_back(lease)
+  if not list then return end
   if other_list then return redis.call('LPUSH', other_list, message) end
   redis.call('RPUSH', list, message)
   redis.call('RPUSH', seen_key(list), since or now)

@@ -40,17 +40,6 @@ local function keep(id, tenant, seconds)
   list('jobs', tenant, id, seconds)
 end
 
--- Lets an id whose result is gone start a new job. The old job's message may still come again.
-local function start_anew(id)
-  local record = record_of(id)
-  redis.call('DEL', key('job', id))
-  redis.call('HSET', key('job', id), 'tenant', record.tenant, 'earlier', record.message)
-end
-
-local function delete_text(id)
-  redis.call('DEL', celerys .. id, key('ignored', id), key('partial', id), key('stream', id), key('sent', id))
-end
-
 -- A stored document goes with the last job that holds it.
 local function release_documents(id)
   for _, name in ipairs(redis.call('SMEMBERS', key('document:of', id))) do
@@ -58,6 +47,40 @@ local function release_documents(id)
     redis.call('SREM', name .. ':jobs', id)
     if redis.call('EXISTS', name .. ':jobs') == 0 then redis.call('UNLINK', name) end
   end
+end
+
+-- A failed job keeps its fields and its document for so many seconds, so that it can be retried.
+local function keep_fields(id, fields, seconds)
+  redis.call('SET', key('fields', id), fields)
+  expire(key('fields', id), seconds)
+  for _, name in ipairs(redis.call('SMEMBERS', key('document:of', id))) do
+    for _, each in ipairs({name, name .. ':jobs', key('document:of', id)}) do
+      if seconds == 0 or redis.call('TTL', each) < seconds then expire(each, seconds) end
+    end
+    if seconds > 0 then redis.call('ZADD', key('document', 'kept'), now + seconds, id) end
+  end
+  if redis.call('TTL', key('document', 'kept')) < seconds + WEEK then
+    redis.call('EXPIRE', key('document', 'kept'), seconds + WEEK)
+  end
+end
+
+local function drop_fields(id)
+  if redis.call('DEL', key('fields', id)) + redis.call('ZREM', key('document', 'kept'), id) > 0 then
+    release_documents(id)
+  end
+end
+
+local function delete_text(id)
+  redis.call('DEL', celerys .. id, key('ignored', id), key('partial', id), key('stream', id), key('sent', id))
+  drop_fields(id)
+end
+
+-- Lets an id whose result is gone start a new job. The old job's message may still come again.
+local function start_anew(id)
+  local record = record_of(id)
+  drop_fields(id)
+  redis.call('DEL', key('job', id))
+  redis.call('HSET', key('job', id), 'tenant', record.tenant, 'earlier', record.message)
 end
 
 -- Deletes the result of a job that has been freed, as soon as no follow-up can need it.

@@ -5,7 +5,7 @@ for _, name in ipairs(request.keys) do redis.call('SET', name, 'revoked', 'EX', 
 for _, id in ipairs(request.ids) do
   local record, state = record_of(id), celerys .. id
   redis.call('SET', key('stop', id), 'revoked', 'EX', request.seconds)
-  release_documents(id)
+  if not record.ended then release_documents(id) end
   if record.tenant and redis.call('ZREM', tenant_key('open', record.tenant), id) == 1 then
     list('stopped', record.tenant, id, 3600)
   end

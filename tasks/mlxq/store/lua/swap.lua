@@ -1,9 +1,10 @@
 -- Replaces a job's state, if it is as the caller last saw it and none of KEYS[4...] revokes the job.
 -- Given a mode, it starts the job. It returns the modes of the earlier attempts that crashed, the
 -- seconds since mlxq's client sent the job, and whether a job of its tenant has just been erased.
--- Given an ending, it counts the job's usage and keeps a copy of any partial result.
+-- Given an ending, it counts the job's usage, and keeps a copy of any partial result or, for a
+-- job that has failed, of its fields.
 local state, expected, new, partial = KEYS[3], unpack(ARGV, 1, 3)
-local job = cjson.decode(ARGV[4])
+local job, fields = cjson.decode(ARGV[4]), ARGV[5]
 local id, record, current = job.id, record_of(job.id), redis.call('GET', state) or ''
 local tenant, ending = job.tenant or record.tenant or '', job.ending
 
@@ -60,12 +61,14 @@ if ending then
   for name, value in pairs(ending.marks) do redis.call('HSET', key('job', id), name, value) end
   unlist('open', tenant, id)
   unlist('stopped', tenant, id)
-  release_documents(id)
+  redis.call('HSET', key('job', id), 'time', math.floor(now * 1000) / 1000)
+  if fields == '' or record.erased then release_documents(id) else keep_fields(id, fields, seconds) end
   if record.erased then
     redis.call('HSET', key('job', id), 'erased', 1)
     redis.call('DEL', key('stream', id))
   end
 else
+  redis.call('HSETNX', key('job', id), 'time', job.seen_at)
   redis.call('HDEL', attempts, job.attempt)
   crashed = redis.call('HVALS', attempts)
   redis.call('HSET', attempts, job.attempt, job.mode)

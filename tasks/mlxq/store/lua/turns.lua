@@ -12,6 +12,39 @@ local function count_parked(list) return tonumber(redis.call('HGET', waiting, li
 local function exists(...) return redis.call('EXISTS', ...) > 0 end
 local function has_parked(list, tenant) return exists(parked_key(list, tenant, ''), users_key(list, tenant)) end
 
+-- Returns the lists on which a tenant's messages are parked.
+local function parked_keys(list, tenant)
+  local found = {parked_key(list, tenant, '')}
+  for _, user in ipairs(redis.call('LRANGE', users_key(list, tenant), 0, -1)) do
+    if user ~= '' then found[#found + 1] = parked_key(list, tenant, user) end
+  end
+  return found
+end
+
+-- A paused tenant gets no turn. A paused run's messages are parked as if it were such a tenant.
+local pauses, is_paused, paused_tenants = redis.call('HKEYS', waiting .. ':paused'), {}, {}
+for _, pause in ipairs(pauses) do
+  local kind, name = string.match(pause, '^(%a+):(.*)$')
+  is_paused[pause] = true
+  if kind == 'tenant' then paused_tenants[redis.sha1hex(name)] = true end
+  if kind == 'run' then paused_tenants['run-' .. redis.sha1hex(name)] = true end
+end
+
+local paused_counts = {}
+local function count_paused(list)
+  if not paused_counts[list] then
+    paused_counts[list] = 0
+    for tenant in pairs(count_parked(list) > 0 and paused_tenants or {}) do
+      for _, parked in ipairs(parked_keys(list, tenant)) do
+        paused_counts[list] = paused_counts[list] + redis.call('LLEN', parked)
+      end
+    end
+  end
+  return paused_counts[list]
+end
+
+local function count_ready(list) return redis.call('LLEN', list) + count_parked(list) - count_paused(list) end
+
 local function join(ring, member, is_waiting)
   if not exists(ring) then redis.call('RPUSH', ring, '') end
   if member ~= '' and not is_waiting and redis.call('LINDEX', ring, 0) ~= member then
@@ -20,11 +53,11 @@ local function join(ring, member, is_waiting)
   redis.call('PERSIST', ring)
 end
 
-local function park(list, tenant, user, message)
+local function park(list, tenant, user, message, since)
   local parked = parked_key(list, tenant, user)
   join(turns_key(list), tenant, has_parked(list, tenant))
   if user ~= '' then join(users_key(list, tenant), user, exists(parked)) end
-  redis.call('LPUSH', parked, now .. '\n' .. message)
+  redis.call('LPUSH', parked, (since or now) .. '\n' .. message)
   redis.call('HINCRBY', waiting, list, 1)
 end
 
@@ -55,6 +88,7 @@ local function pop_in_turn(ring, is_waiting, pop_member)
 end
 
 local function pop_tenant(list, tenant)
+  if paused_tenants[tenant] then return end
   local ring = users_key(list, tenant)
   if not exists(ring) then return pop_own(list, tenant, '') end
   local function is_waiting(user) return user ~= '' and exists(parked_key(list, tenant, user)) end
@@ -67,13 +101,14 @@ end
 -- Pops the message whose turn it is. Returns when it came and the message, or nothing.
 local function pop(list)
   local turns = turns_key(list)
-  if count_parked(list) > 0 then
+  if count_parked(list) > count_paused(list) then
     local function is_waiting(tenant) return has_parked(list, tenant) end
     local since, message = pop_in_turn(turns, is_waiting, function(tenant) return pop_tenant(list, tenant) end)
     if message then return since, message end
-    forget_parked(list) -- Someone has deleted the parked messages.
+    -- Someone has deleted the parked messages.
+    if count_paused(list) == 0 then forget_parked(list) else redis.call('HSET', waiting, list, count_paused(list)) end
   end
   local since, message = pop_own(list, '', '')
-  if message then redis.call('DEL', turns) end
+  if message and count_paused(list) == 0 then redis.call('DEL', turns) end
   return since, message
 end

@@ -11,6 +11,7 @@ from mlxq.errors import JobError
 from mlxq.names import ERASE_TASK, MAX_TENANT_LENGTH, RELAY_TASK, valid_name
 from mlxq.store import dead_letters
 from mlxq.store.message import marks_of, name_in, request_in
+from mlxq.store.operating.runs import Runs
 from mlxq.store.queued import QueuedMessages, id_marks, queues_for
 from mlxq.store.records import Erased
 from mlxq.store.states import batches_of
@@ -54,6 +55,7 @@ class Eraser:
             if adapter.tenant == tenant:  # It can repeat what it was trained on.
                 self._store.adapters.delete(name)
         self._erase(job_ids, tenant)
+        Runs(self._store).erase(tenant)
         return sorted(job_ids)
 
     def erase(self, job_ids: Collection[str]) -> None:
@@ -66,11 +68,13 @@ class Eraser:
 
     def _erase(self, job_ids: set[str], tenant: str | None) -> None:
         store, jobs = self._store, dict[str, Erased]()
-        for batch in batches_of(job_ids):
-            store.states.revoke(batch)
-            jobs |= zip(batch, store.states.records.erase(batch), strict=True)
-            store.states.revoke(batch)  # Whoever waits for a job needs a state, with no text.
-            store.broker.wake(batch)
+        while batches := batches_of(job_ids - jobs.keys()):
+            for batch in batches:
+                store.states.revoke(batch)
+                jobs |= zip(batch, store.states.records.erase(batch), strict=True)
+                store.states.revoke(batch)  # Whoever waits for a job needs a state, with no text.
+                store.broker.wake(batch)
+            job_ids = job_ids | {job.retried_as for job in jobs.values() if job.retried_as}
         for chord in {job.chord for job in jobs.values()} - {""}:
             blank_chord_parts(store.app.backend, chord, job_ids)
         if tenant:

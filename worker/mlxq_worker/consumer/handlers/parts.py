@@ -96,5 +96,5 @@ class Parts:
             self._engine.stop(job_id)
 
     def _stop(self, reason: Reason) -> None:
-        for job_id, _ in list(self._running.values()):
+        for job_id, _ in list(self._running.values()) if reason != "paused" else ():
             self._engine.stop(job_id, reason)

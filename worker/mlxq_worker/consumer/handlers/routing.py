@@ -30,8 +30,7 @@ class Routing:
             known = retry_on_outage(self.store.workers.known_names)
             if job.model in known:
                 raise Forward(queue_of(job.model))
-            message = f"model: no worker is named {job.model!r}; the names are {', '.join(known)}"
-            raise JobError("wrong_model", message)
+            raise unknown_model(job.model, known)
         if job.task.kind != self.engine.kind:
             if job.model is None and retry_on_outage(
                 lambda: self.store.workers.may_serve(job.task.kind)
@@ -60,6 +59,11 @@ class Routing:
                 raise Forward(for_documents(queue_of(name)))
         message = f"no worker named {self.engine.name} has the documents extra; install it on one"
         raise JobError("document_unreadable", message)
+
+
+def unknown_model(name: str, known: list[str]) -> JobError:
+    message = f"model: no worker is named {name!r:.300}; the names are {', '.join(known)}"
+    return JobError("wrong_model", message)
 
 
 @functools.cache

@@ -29,6 +29,6 @@ class Watch:
         """Raise if the job may not go on."""
         if self.call.stop.reason == "revoked":
             raise Stopped
-        if self.call.stop.reason:
+        if self.call.stop.reason == "shutdown":  # A pause lets a job that has begun go on.
             raise HandedBack("the worker is shutting down")
         self.check_time()

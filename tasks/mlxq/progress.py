@@ -1,0 +1,38 @@
+"""How far a run or a batch has got, as its command tells the operator."""
+
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+NAMED_ROWS = 100
+"""A run names this many of its failed rows for each code, and counts the others."""
+
+
+class Failures(BaseModel):
+    """The rows that have failed with one code."""
+
+    count: int = 0
+    rows: list[str] = []
+
+
+@dataclass
+class RunProgress:
+    """The command writes to it, and another thread reads it."""
+
+    id: str
+    name: str
+    rows: int = 0
+    done: int = 0
+    """The rows that have failed are counted too."""
+    ran: int = 0
+    """How many rows this command has run itself."""
+    failures: dict[str, Failures] = field(default_factory=dict)
+    is_cancelled: bool = False
+    was_cancelled: bool = False
+    """Whether the jobs that an earlier command of this run had sent were revoked by a cancel."""
+
+    def fail(self, code: str, row: str) -> None:
+        failures = self.failures.setdefault(code, Failures())
+        failures.count += 1
+        if len(failures.rows) < NAMED_ROWS:
+            failures.rows.append(row[:200].encode(errors="replace").decode())
