@@ -78,7 +78,7 @@ def run(folder, model, jobs, rounds, seed, lease, without=None, server="redis", 
         unstarted = RedisServer(folder, program=program)
     several = ThreeModels(folder)
     fingerprints = several.fingerprints | {None: fingerprint_of(model, None)}
-    flags = ["--model", model, "--max-batch", "16", "--drain", "0.2"]
+    flags = ["--model", model, "--max-batch", "16" if stretches == 1 else "64", "--drain", "0.2"]
     how = flags, lease, without and f"no_{without}", random.Random(seed), several
     with (
         unstarted as server,

@@ -57,6 +57,8 @@ class Work:
             kinds = [self._lone] * 6 + [self._doomed, self._document]
             kinds += [self._chain, self._chord] * (left >= 6)
             self.random.choice([self._lone] if self._is_plain() else kinds)()
+            if self.is_light and len(self._to_revoke) > 10:  # Or endless jobs would fill the batch.
+                self.revoke()
 
     def send_failing(self):
         """Send a job whose recipe is not there yet. `retry` pushes that."""
@@ -78,7 +80,7 @@ class Work:
                 self.tenants[new_id] = None
 
     def _is_plain(self):
-        return self.is_light and self.random.random() < 0.9
+        return self.is_light and self.random.random() < 0.93
 
     def _next_id(self):
         return f"{self.prefix}job-{len(self.answers)}"
@@ -163,12 +165,14 @@ class Work:
         kinds = kinds[:1] if is_plain or self._is_plain() else kinds
         if is_doomed:
             self._to_revoke.append(job_id)
-            kinds += [({**plain, "max_tokens": 90_000}, None)] * 3
+            kinds += [({**plain, "max_tokens": 90_000}, None)] * (0 if is_plain else 3)
         fields, self.answers[job_id] = self.random.choice(kinds)
         self.before[job_id] = [job.id for job in after]
         fields = {"prompt": "{input}" if after else job_id, "metadata": job_id, **fields}
-        fields["user"] = [None, "u", "v"][len(self.answers) % 3]
-        fields["tenant"] = self.tenants[job_id] = self.random.choice([None, None, "ann", "bob"])
+        self.tenants[job_id] = None
+        if not is_plain or self.random.random() < 0.2:
+            fields["user"] = [None, "u", "v"][len(self.answers) % 3]
+            fields["tenant"] = self.tenants[job_id] = self.random.choice([None, None, "ann", "bob"])
         fields["stream"] = not is_plain and self.random.random() < 0.1
         if not is_plain and self.answers[job_id] and self.random.random() < 0.15:
             fields["model"] = self.models[job_id] = self.random.choice(NAMES)

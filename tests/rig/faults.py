@@ -15,7 +15,7 @@ from mlxq.store.states import JobStates
 from mlxq.store.tenants.sorting import TenantSorter
 from mlxq_worker.consumer import delivery, worker
 from mlxq_worker.consumer.handlers import HANDLERS
-from mlxq_worker.consumer.on_demand import child
+from mlxq_worker.consumer.on_demand import child, model
 from mlxq_worker.engine import engine
 from mlxq_worker.engine.loop import Loop
 from tests.support import wait_for
@@ -206,6 +206,10 @@ def quick_children(folder):
     from tests.rig import workers
 
     child.CONTEXT = workers.CONTEXT
+
+
+def tries_again_soon(folder):
+    model.FIRST_PAUSE = model.LONGEST_PAUSE = 1
 
 
 def without_documents(folder):
