@@ -23,6 +23,8 @@ from mlxq_api.flower.look import OWN, Templates
 from mlxq_api.flower.reconciler import RECONCILE_SECONDS, Reconciler
 from mlxq_api.network import is_loopback, listen
 
+_COLUMNS = "name,uuid,state,result,received,runtime,worker"
+"""A failed job's result is its code, which Flower's own list of tasks would leave out."""
 _PAGES: list[Any] = [
     (r"/runs", pages.RunsPage),
     (r"/run/(.+)", pages.RunPage),
@@ -98,6 +100,7 @@ def _read_options(arguments: list[str]) -> None:
     """Read Flower's variables, its file and its flags, as `celery flower` does."""
     if unknown := [each for each in arguments if not command.is_flower_option(each)]:
         raise SetupError(f"Flower has no flag {unknown[0]}. Write its flags as --name=value")
+    options.tasks_columns = _COLUMNS
     try:
         command.apply_env_options()
         command.apply_options("mlxq flower", arguments)
