@@ -137,6 +137,7 @@ def test_whatever_comes_the_budget_holds_and_no_queue_waits_past_the_bound(seed,
         ([10, 30], 100, [40, 60]),
         ([20, 20, 160], 200, [100, 100, 200]),
         ([10, 10], 21, [21, 21]),
+        ([27, 72, 9], 120, [69, 91, 28]),
     ],
 )
 def test_a_model_shares_the_budget_with_those_that_fit_beside_it(weights, budget, shares):

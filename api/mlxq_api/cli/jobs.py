@@ -135,7 +135,7 @@ def _show(found: list["ListedJob"]) -> None:
         [getattr(job, n) or "" for n in columns.values()] + [roughly(job.age_seconds)]
         for job in found
     ]
-    show_table([*columns, "age"], rows, whole=["id", "retried as"])
+    show_table([*columns, "age"], rows, whole=["id", "retried as"], is_ruled=False)
 
 
 def _say_what_is_left(failed: list["ListedJob"]) -> None:

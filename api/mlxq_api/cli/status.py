@@ -96,7 +96,7 @@ def _show(overview: "Overview") -> None:
         for w in overview.workers
     ]
     if workers:
-        show_table(["worker", "model", "state", *_COLUMNS], workers)
+        show_table(["worker", "model", "state", *_COLUMNS], workers, is_ruled=False)
     else:
         say("No worker is running.", output)
     queues = [
@@ -111,7 +111,9 @@ def _show(overview: "Overview") -> None:
         ]
         for each in overview.queues
     ]
-    show_table(["queue", "jobs", "workers", "oldest"], queues)
+    output.line()
+    show_table(["queue", "jobs", "workers", "oldest"], queues, is_ruled=False)
+    output.line()
     _show_runs(overview.runs)
     counts = f"{overview.held:,} held by workers, {overview.scheduled:,} scheduled"
     say(f"{counts}, {overview.dead:,} dead letter(s) in mlxq:dead", output)
@@ -149,7 +151,12 @@ def _show_runs(runs: list["RunReport"]) -> None:
         for run in runs
     ]
     if rows:
-        show_table(["run", "id", "state", "rows done", "failed", "rows/s", "time left"], rows)
+        show_table(
+            ["run", "id", "state", "rows done", "failed", "rows/s", "time left"],
+            rows,
+            is_ruled=False,
+        )
+        output.line()
     for run in runs:
         for code, failures in run.failures.items():
             named = ", ".join(failures.rows[:NAMED_ROWS]) + ", ..." * (failures.count > NAMED_ROWS)

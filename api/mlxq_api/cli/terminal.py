@@ -21,9 +21,11 @@ def say(message: str, on: Console = console) -> None:
     on.print(_escaped(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def show_table(header: list[str], rows: list[list[str]], whole: Container[str] = ()) -> None:
+def show_table(
+    header: list[str], rows: list[list[str]], whole: Container[str] = (), is_ruled: bool = True
+) -> None:
     """The columns in `whole` are never wrapped, so that their cells can be copied."""
-    table = Table()
+    table = Table() if is_ruled else Table(box=None, pad_edge=False)
     for name in header:
         table.add_column(Text(_escaped(name)), overflow="fold", no_wrap=name in whole)
     for row in rows:

@@ -5,15 +5,17 @@ CACHE_SHARE = 0.2
 
 
 def shares_of(weights: dict[str, int], budget: int) -> dict[str, int]:
-    """Return each model's bytes: its weights, and an equal part of what it and its company leave.
+    """Return each model's bytes: its weights, and a part for its caches.
 
-    Its company is as many other models as fit beside it, with the lightest first.
+    Each model has a company, which is itself and as many others as fit, with the lightest first. A
+    company divides equally what its weights leave, and a model gets the least that any offers it.
     """
-    shares = {}
-    for name, own in weights.items():
-        company = [own]
-        for other in sorted(each for key, each in weights.items() if key != name):
-            if (sum(company) + other) * (1 + CACHE_SHARE) <= budget:
-                company.append(other)
-        shares[name] = own + (budget - sum(company)) // len(company)
-    return shares
+    spare = dict.fromkeys(weights, budget)
+    for name in weights:
+        company, together = [name], weights[name]
+        for other in sorted(weights.keys() - {name}, key=lambda each: (weights[each], each)):
+            if (together + weights[other]) * (1 + CACHE_SHARE) <= budget:
+                company, together = [*company, other], together + weights[other]
+        for each in company:
+            spare[each] = min(spare[each], (budget - together) // len(company))
+    return {name: own + spare[name] for name, own in weights.items()}
