@@ -90,3 +90,19 @@ def test_over_http_it_is_a_model_that_only_its_tenant_can_see_and_use(shop, smal
     with Client(shop.system.url) as client:
         client.erase(tenant="ann")
     assert not shop.system.redis.keys(f"*{digest}*")
+
+
+def test_a_tenant_can_use_the_operators_adapter_only_if_it_was_pushed_for_all(
+    shop, smallest, tmp_path
+):
+    push(shop, smallest, tmp_path / "private", 7)
+    push(shop, smallest, tmp_path / "public", 8, "--all-tenants")
+    listed = {each["id"] for each in shop.tenant("cat").get("/v1/models").json()["data"]}
+    assert listed & {"private", "public"} == {"public"}
+
+    def code(adapter, tenant):
+        error = shop.system.run(**JOB, adapter=adapter, tenant=tenant, on_error="return")["error"]
+        return error and error["code"]
+
+    assert (code("private", None), code("private", "cat")) == (None, "other_tenant")
+    assert (code("public", None), code("public", "cat")) == (None, None)

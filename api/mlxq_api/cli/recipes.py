@@ -21,7 +21,20 @@ def push(
     name: Annotated[
         str | None, Option(help="What jobs call it.", show_default="the recipe's, or the folder's")
     ] = None,
-    tenant: Annotated[str | None, Option(help="Only this tenant may use the adapter.")] = None,
+    tenant: Annotated[
+        str | None,
+        Option(
+            help="The tenant whose jobs may use the adapter.",
+            show_default="the jobs with no tenant",
+        ),
+    ] = None,
+    all_tenants: Annotated[
+        bool,
+        Option(
+            "--all-tenants",
+            help="Let every tenant use the adapter, and so perhaps see what it was trained on.",
+        ),
+    ] = False,
     **flags: Any,
 ) -> None:
     """Store a recipe in Redis, with its examples and its adapter, so that jobs can name it."""
@@ -29,8 +42,8 @@ def push(
     from mlxq.recipe.files import LEARNED, RecipeFile
     from mlxq.recipe.mistakes import Mistake
     from mlxq.recipe.model import Recipe
+    from mlxq.store.operating.erasure import checked_tenant
     from mlxq.store.store import Store
-    from mlxq.store.tenants.erasure import checked_tenant
     from mlxq_bulk.plans.recipes import plan_of_recipe
     from mlxq_bulk.readers.converted import DOCUMENT_COLUMNS
 
@@ -45,18 +58,22 @@ def push(
         raise SetupError(f"{file} needs a name by which jobs ask for it, as in `name: invoice`")
     if not RECIPE_NAME.fullmatch(name) or DIGEST.fullmatch(name):
         raise SetupError("--name: use up to 128 letters, digits, dots, dashes and underscores")
-    if tenant is not None and not adapter:
-        raise SetupError(f"--tenant is for an adapter, and {file} names no folder of one")
+    if tenant is not None and all_tenants:
+        raise SetupError("give --tenant or --all-tenants, not both")
+    if (tenant is not None or all_tenants) and not adapter:
+        given = "--all-tenants" if all_tenants else "--tenant"
+        raise SetupError(f"{given} is for an adapter, and {file} names no folder of one")
     try:
         plan = keys and plan_of_recipe(Recipe.parse(keys := keys | {"name": name}))
         with connected(flags) as app:
             store = Store(app)
             if adapter:
                 is_new = store.adapters.push(
-                    name, adapter, None if tenant is None else checked_tenant(tenant)
+                    name, adapter, None if tenant is None else checked_tenant(tenant), all_tenants
                 )
                 state = f"{'now' if is_new else 'unchanged at'} {adapter.digest[:12]}"
-                say(f"The adapter {name} is {state}, for {tenant or 'every tenant'}", output)
+                users = "every tenant" if all_tenants else tenant or "the jobs that name no tenant"
+                say(f"The adapter {name} is {state}, for {users}", output)
             if not (keys and plan):
                 return
             version, is_new = store.recipes.push(name, keys)
@@ -102,5 +119,8 @@ def recipes(
         rows = [[each, str(all[-1]), str(len(all))] for each, all in versions.items()]
         show_table(["recipe", "latest version", "versions"], rows)
     if adapters and not name:
-        rows = [[each, digest[:12], tenant or ""] for each, (digest, tenant) in adapters.items()]
+        rows = [
+            [each, own.digest[:12], "(all)" if own.is_for_all else own.tenant or "(none)"]
+            for each, own in adapters.items()
+        ]
         show_table(["adapter", "latest digest", "tenant"], rows)

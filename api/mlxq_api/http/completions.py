@@ -65,9 +65,7 @@ def routes(client: AsyncClient, store: Store, workers: LiveWorkers) -> APIRouter
             ready_names(await workers.live()),
             await asyncio.to_thread(store.adapters.listed),
         )
-        names += (
-            n for n, e in adapters.items() if e.tenant is None or caller_of(http).sees(e.tenant)
-        )
+        names += (n for n, e in adapters.items() if e.is_for_all or caller_of(http).sees(e.tenant))
         return {"object": "list", "data": list(map(_model, dict.fromkeys(names)))}
 
     @router.get("/v1/models/{model:path}")

@@ -9,6 +9,7 @@ from mlxq.names import RECIPE_NAME
 from mlxq.store.database import Database, decoded
 from mlxq.store.documents import PIECE_BYTES
 
+_ALL = "*"
 UNNAMED_SECONDS = 3600
 """The weights of a push that was cut short go after so long."""
 
@@ -21,21 +22,30 @@ class Pushed(NamedTuple):
 class Listed(NamedTuple):
     digest: str
     tenant: str | None
+    is_for_all: bool
+
+
+def _owner(tenant: str | None) -> str:
+    return f"={tenant or ''}"
 
 
 class Adapters:
     def __init__(self, db: Database) -> None:
         self._db, self._script = db, db.script("adapters")
 
-    def push(self, name: str, adapter: Adapter, tenant: str | None = None) -> bool:
-        """Return whether the name now means other weights. With no tenant, all can use it."""
+    def push(self, name: str, adapter: Adapter, tenant: str | None, is_for_all: bool) -> bool:
+        """Return whether the name now means other weights.
+
+        An adapter can repeat what it was trained on, so it is one tenant's unless it is for all.
+        """
+        owner = _ALL if is_for_all else _owner(tenant)
         key, data = self._db.key("adapter", digest := adapter.digest), adapter.data
         pieces = {
             n: data[at : at + PIECE_BYTES] for n, at in enumerate(range(0, len(data), PIECE_BYTES))
         }
         fields: dict[Any, Any] = pieces | {"description": adapter.description.model_dump_json()}
         for _ in range(3):  # Another command may delete these weights meanwhile.
-            if (done := self._do("name", name, tenant, digest, len(fields))) != "unknown":
+            if (done := self._do("name", name, owner, digest, len(fields))) != "unknown":
                 break
             for field, value in fields.items():
                 with self._db.redis.pipeline() as transaction:
@@ -54,11 +64,12 @@ class Adapters:
 
     def find(self, named: str, tenant: str | None) -> Pushed:
         """`named` is a name or a digest. Raises `JobError` unless this tenant may use it."""
-        match self._do("find", named, tenant):
+        match self._do("find", named, _owner(tenant)):
             case [digest, str(description)]:
                 return Pushed(digest, Description.model_validate_json(description))
             case "other_tenant":
-                raise JobError("other_tenant", "adapter: it belongs to another tenant", "adapter")
+                message = "adapter: it belongs to another tenant; see `mlxq push --help`"
+                raise JobError("other_tenant", message, "adapter")
         message = f"adapter: {named!r:.200} has not been pushed, or was deleted; see `mlxq push`"
         raise JobError("invalid_job", message, "adapter")
 
@@ -97,12 +108,14 @@ class Adapters:
             owners = decoded(reads.execute())
         pairs = zip(latest, owners, strict=True)
         return {
-            n: Listed(digest, owner or None) for (n, digest), owner in pairs if owner is not None
+            name: Listed(digest, owner[1:] or None, owner == _ALL)
+            for (name, digest), owner in pairs
+            if owner
         }
 
     def delete(self, name: str) -> None:
         """Delete every adapter that had this name, unless it has another too."""
-        self._do("delete", name, None)
+        self._do("delete", name, "")
 
-    def _do(self, action: str, name: str, tenant: str | None, *more: Any) -> Any:
-        return decoded(self._script([self._db.key("adapter")], [action, name, tenant or "", *more]))
+    def _do(self, action: str, name: str, owner: str, *more: Any) -> Any:
+        return decoded(self._script([self._db.key("adapter")], [action, name, owner, *more]))

@@ -1,5 +1,6 @@
 -- `adapters` has each name's latest digest. Each digest has its weights, and the names that it was
 -- pushed under with their tenants. Each name has all its digests, which older recipes refer to.
+-- A tenant is written as = and its name, and * stands for all of them.
 local latest = KEYS[1] .. 's'
 local function weights(digest) return KEYS[1] .. ':' .. digest end
 local function names(digest) return weights(digest) .. ':names' end
@@ -10,7 +11,7 @@ if action == 'find' then -- Returns the digest and the description, or why there
   local digest = redis.call('HGET', latest, name)
   local owners = digest and {redis.call('HGET', names(digest), name)} or redis.call('HVALS', names(name))
   for _, owner in ipairs(owners) do
-    if owner == '' or owner == tenant then
+    if owner == '*' or owner == tenant then
       return {digest or name, redis.call('HGET', weights(digest or name), 'description')}
     end
   end
