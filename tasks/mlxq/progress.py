@@ -1,11 +1,19 @@
 """How far a run or a batch has got, as its command tells the operator."""
 
+import hashlib
+import os
+import socket
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pydantic import BaseModel
 
 NAMED_ROWS = 100
 """A run names this many of its failed rows for each code, and counts the others."""
+
+
+def id_of_run(output: Path) -> str:
+    return hashlib.sha256(os.fsencode(f"{socket.gethostname()} {output.resolve()}")).hexdigest()[:8]
 
 
 class Failures(BaseModel):
@@ -30,6 +38,9 @@ class RunProgress:
     is_cancelled: bool = False
     was_cancelled: bool = False
     """Whether the jobs that an earlier command of this run had sent were revoked by a cancel."""
+
+    def __post_init__(self) -> None:
+        self.name = self.name.encode(errors="replace").decode()
 
     def fail(self, code: str, row: str) -> None:
         failures = self.failures.setdefault(code, Failures())

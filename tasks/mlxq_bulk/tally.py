@@ -78,4 +78,5 @@ class Tally:
             self.models.add(answer.model)
         if answer.error:
             self.failed += 1
-            self.first_failure = self.first_failure or f"row {index}: {answer.cause}"
+            place = f" ({row.place})" if row and row.place not in (answer.cause or "") else ""
+            self.first_failure = self.first_failure or f"row {index}{place}: {answer.cause}"

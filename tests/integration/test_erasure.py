@@ -1,6 +1,8 @@
 """A job that is freed or erased leaves no text, does not run again, and keeps its usage."""
 
+import contextlib
 import json
+from pathlib import Path
 
 import httpx
 import pytest
@@ -325,3 +327,23 @@ def test_a_delayed_job_that_is_revoked_with_no_worker_up_ends_its_chain(bare, sm
     Client(bare.app).revoke(tenant="a")
     with bare.worker(smallest):
         wait_for(lambda: tail.state == "REVOKED")
+
+
+@pytest.mark.parametrize("by", ["the command", "a worker"])
+def test_redis_rewrites_its_own_files_after_an_erasure(bare, mlxq, smallest, by):
+    def is_on_disk():
+        folder = Path(bare.redis.config_get("dir")["dir"])
+        with contextlib.suppress(FileNotFoundError):
+            return any(b"a private text" in file.read_bytes() for file in folder.rglob("*.aof"))
+        return True
+
+    job = Client(bare.url).submit("a text", tenant="ann")
+    bare.redis.set(f"mlxq:v1:partial:{job.id}", "a private text")  # A message is in base64.
+    wait_for(is_on_disk)
+    if by == "the command":
+        assert "rewrites" not in mlxq("forget", job.id, "--redis", bare.url).stderr
+        wait_for(lambda: not is_on_disk())
+    else:
+        job.erase()
+        with bare.worker(smallest):
+            wait_for(lambda: not is_on_disk())

@@ -6,7 +6,10 @@ import pytest
 from celery import chain, chord
 
 from mlxq import Client
+from mlxq.celery_internals.calls import send_task
+from mlxq.store.operating import retries
 from mlxq.store.operating.retries import Retries
+from mlxq.store.records import Terms
 from tests.documents import pdf
 from tests.integration.test_document_jobs import only
 from tests.rig.searching import keys_with
@@ -110,7 +113,7 @@ def test_a_retry_by_code_takes_only_that_code_and_each_job_once(bare, operate, s
     assert operate("retry")[0] == operate("retry", new, "--code", "timeout")[0] == 2
 
 
-@pytest.mark.parametrize("how", ["forget", "erase", "tenant", "retried"])
+@pytest.mark.parametrize("how", ["forget", "celery", "erase", "tenant", "retried"])
 def test_the_fields_of_a_failed_job_go_with_its_result(bare, operate, store, smallest, how):
     client = Client(bare.url)
     with bare.worker(smallest, "--result-expires", "500"):
@@ -122,10 +125,36 @@ def test_the_fields_of_a_failed_job_go_with_its_result(bare, operate, store, sma
             client.job(Retries(store).retry(old).id).result(60)
         if how == "forget":
             client.job(old).forget()
+        elif how == "celery":
+            bare.redis.delete(f"celery-task-meta-{old}")
+            Retries(store).free_unwanted()
         else:
             operate("forget", *(["--tenant", "ann"] if how == "tenant" else [old]))
         wait_for(lambda: keys_with(bare.redis, SECRET) == [])
     assert how == "retried" or operate("retry", old)[0] == 1
+
+
+def test_a_job_that_is_erased_while_it_is_retried_leaves_no_text(
+    bare, store, smallest, monkeypatch
+):
+    def erasing_first(*arguments, **options):
+        Client(bare.url).erase(old)
+        send_task(*arguments, **options)
+
+    with bare.worker(smallest):
+        old = failed(bare, unpushed(bare).delay())
+    monkeypatch.setattr(retries, "send_task", erasing_first)
+    with pytest.raises(retries.CannotRetry, match="has just been erased"):
+        Retries(store).retry(old)
+    assert keys_with(bare.redis, SECRET) == []
+
+
+def test_a_retry_is_kept_no_longer_than_its_job_was(bare, store, smallest):
+    with bare.worker(smallest):
+        store.states.records.claim(["brief"], None, Terms(seconds=600))
+        old = failed(bare, unpushed(bare).apply_async(task_id="brief"))
+        new = failed(bare, bare.app.AsyncResult(Retries(store).retry(old).id))
+    assert 0 < bare.redis.ttl(f"mlxq:v1:fields:{new}") <= 600
 
 
 def test_a_failed_jobs_document_stays_for_its_retry_and_no_longer(bare, store, smallest):
@@ -140,4 +169,4 @@ def test_a_failed_jobs_document_stays_for_its_retry_and_no_longer(bare, store, s
         push(store)
         assert client.job(Retries(store).retry(old.id).id).get(60).pages == 1
         assert documents()
-        wait_for(lambda: Retries(store).free_expired() or not documents())
+        wait_for(lambda: Retries(store).free_unwanted() or not documents())

@@ -36,9 +36,14 @@ def test_each_job_gets_its_own_model_and_an_unloaded_one_leaves_no_process(bare,
     client = Client(bare.url)
     with on_demand(bare, [*three.flags(), "--alias", "large=c"]) as worker, bare.api() as url:
         assert loaded(store) == set()
-        early = bare.send({**QUICK, "model": "b"}, countdown=3000)
+        early = bare.send({**QUICK, "model": "c"}, countdown=3000)
+        wait_for(lambda: bare.redis.zcard("mlxq:v1:unacked:schedule"))
         early.revoke()  # No model is loaded, and the revoke is heard.
-        wait_for(lambda: bare.redis.exists(f"mlxq:v1:stop:{early.id}"))
+        wait_for(lambda: early.state == "REVOKED")
+        bare.app.control.time_limit("mlxq.generate", hard=500)
+        wait_for(
+            lambda: [bool(each.controls.limits) for each in store.workers.live()] == [True] * 3
+        )
         assert bare.run(**QUICK, model="b")["fingerprint"] == three.fingerprints["b"]
         assert loaded(store) == {"b"}
         assert client.generate(**QUICK).fingerprint == three.fingerprints["a"]
@@ -67,6 +72,17 @@ def test_a_live_job_outranks_bulk_work_which_loses_no_job(bare, store, three):
         pid = wait_for(lambda: pid_of(store, "b"))
         worker.kill()
         wait_for(lambda: not is_alive(pid))
+
+
+def test_a_live_job_cuts_short_the_drain_of_bulk_work(bare, store, three):
+    with on_demand(bare, [*three.flags(for_models=1), "--turn", "0.5", "--drain", "1000"]):
+        bulk = bare.send({**ENDLESS, "model": "a"}, priority=9)
+        wait_for(
+            lambda: bulk.state == "STARTED" and store.workers.live()[0].statistics.get("running")
+        )
+        bare.send({**QUICK, "model": "b"}, priority=9)
+        wait_for(lambda: states_of(store)["a"] == "unloading")
+        assert bare.run(**QUICK, model="c")["model"] == "c"
 
 
 def test_busy_queues_take_turns_and_a_killed_model_is_loaded_again(bare, store, three):
@@ -113,13 +129,18 @@ def test_a_model_that_cannot_load_fails_only_its_own_jobs_until_it_is_mended(
         assert bare.run(**QUICK, model="a")["text"]
         assert "fails the jobs for frail" in operate("status")[1]
         weights.write_bytes(whole)
+        assert not client.job(Retries(store).retry(named.id).id).result(60).error
 
-        def is_mended():
-            nonlocal named
-            named = client.job(Retries(store).retry(named.id).id).result(60)
-            return not named.error
 
-        wait_for(is_mended)
+def test_a_model_that_cannot_load_gives_its_name_up(bare, three, tmp_path):
+    weights = Path(shutil.copytree(three.folders["c"], tmp_path / "frail")) / "model.safetensors"
+    flags = ["--model", weights.parent, "--model", three.folders["a"], "--memory", three.budget(1)]
+    with on_demand(bare, list(map(str, flags))):
+        weights.unlink()
+        assert Client(bare.url).submit(**QUICK).result(60).error.code == "load_failed"
+        with bare.worker(three.folders["b"], "--name", "frail", log="other.log"):
+            for name in ("frail", None):
+                assert bare.run(**QUICK, model=name)["fingerprint"] == three.fingerprints["b"]
 
 
 @pytest.mark.long

@@ -69,10 +69,31 @@ def test_a_paused_tenant_holds_no_other_back_and_can_be_revoked_and_erased(bare,
         client.revoke(held[0].id)
         client.erase(doomed)
         assert keys_with(bare.redis, "a secret text") == []
+        assert "The tenant ann is still paused" in operate("resume", "--all")[1]
         operate("resume", "--tenant", "ann")
         assert all(job.get(timeout=60)["text"] for job in held[1:])
         wait_for(lambda: not bare.redis.exists("mlxq:v1:waiting"))
     assert held[0].state == "REVOKED"
+
+
+def test_a_look_at_the_queue_does_not_visit_each_user_of_a_paused_tenant(bare, store, smallest):
+    store.broker.pauses.add(Pause("tenant", "ann"))
+    with bare.worker(smallest):
+        for user in range(200):
+            bare.send({**QUICK, "tenant": "ann", "user": str(user)})
+        wait_for(lambda: store.broker.backlogs(["mlxq"])["mlxq"].paused == 200)
+    bare.redis.config_resetstat()
+    assert {store.broker.backlogs(["mlxq"])["mlxq"].paused for _ in range(10)} == {200}
+    assert bare.redis.info("commandstats")["cmdstat_llen"]["calls"] < 400
+
+
+def test_revoked_jobs_use_up_no_rate_limit(bare, store, smallest):
+    with bare.worker(smallest):
+        bare.app.control.rate_limit("mlxq.generate", "1/h", reply=True, **ONLY_MLXQ)
+        store.revoke(revoked := [f"revoked-{n}" for n in range(5)])
+        for job_id in revoked:
+            bare.send(QUICK, task_id=job_id)
+        assert bare.run(**QUICK)["text"]
 
 
 def test_a_job_that_names_a_paused_model_waits_on_any_queue(bare, operate, smallest):

@@ -108,6 +108,26 @@ def test_a_job_that_is_longer_than_a_turn_gets_twice_as_long_each_time():
     assert [len(list(run)) for is_a, run in itertools.groupby(turns) if is_a][:3] == [30, 60, 120]
 
 
+@pytest.mark.parametrize("every", [20, 50, 70, 130])
+def test_a_long_job_ends_although_live_jobs_keep_taking_the_memory(every):
+    machine, longest, due = Machine(1, a=1, b=1), 0, 0
+    machine.has_one_long_job.add("a")
+    for second in range(6000):
+        machine.run(1, a=BULK, b=LIVE if second >= due else None)
+        longest = max(longest, machine.models["a"].longest_job)
+        if second >= due and "b" in machine.loaded():
+            due = second + every
+    assert longest >= 400
+
+
+def test_a_loaded_model_whose_work_comes_back_has_its_turn_first():
+    machine = Machine(1, a=1, b=1)
+    machine.run(10, b=BULK)
+    machine.run(100)
+    machine.run(TURN - 1, a=BULK, b=BULK)
+    assert machine.loaded() == {"b"}
+
+
 def test_a_model_that_another_machine_has_loaded_is_loaded_only_to_help_with_a_backlog():
     machine = Machine(1, a=1, b=1)
     machine.models["a"].is_served_elsewhere = True

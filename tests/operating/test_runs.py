@@ -5,7 +5,9 @@ import json
 import httpx
 import pytest
 
-from mlxq.store.operating.runs import Runs
+from mlxq.errors import SetupError
+from mlxq.progress import id_of_run
+from mlxq.store.operating.runs import RunReport, Runs
 from tests.integration.test_batches import ended, endless, line, lines_of, start
 from tests.rig.apis import ApiProcess
 from tests.support import wait_for
@@ -90,3 +92,13 @@ def test_a_batch_is_shown_paused_and_cancelled_like_a_run(bare, store, operate, 
         assert (batch.status, list(lines_of(api, batch.output_file_id))) == ("cancelled", ["a"])
         assert lines_of(api, batch.error_file_id)["c"]["error"]["code"] == "batch_cancelled"
     assert (run_when(store, bool).state, run_when(store, bool).failed) == ("cancelled", 1)
+
+
+def test_a_path_names_only_the_run_that_writes_it(store, tmp_path):
+    runs, paths = Runs(store), [tmp_path / each / "out.csv" for each in "xy"]
+    for path in paths:
+        runs.begin(RunReport(id=id_of_run(path), name=path.name))
+    assert [runs.find(str(path)).id for path in paths] == list(map(id_of_run, paths))
+    for named, said in ((tmp_path / "z/out.csv", "no run has"), ("out.csv", "several runs")):
+        with pytest.raises(SetupError, match=said):
+            runs.find(str(named))

@@ -44,6 +44,7 @@ class Supervisor:
         self._wake = threading.Event()
         self._running: dict[str, Slot] = {}
         self._ended: set[str] = set()
+        self._paused: set[str] = set()
         self._problems: dict[str, str] = {}
 
     def start(self) -> None:
@@ -78,6 +79,8 @@ class Supervisor:
                         self._orders.note_folder(self._storage.root)
                         noted_at = time.monotonic()
                     self._cancel_as_ordered()
+                    pauses = self._store.broker.pauses.read()
+                    self._paused = {pause.name for pause in pauses if pause.kind == "run"}
                     latest = {
                         order: max(
                             self._orders.after(order, seen[order]).values(), default=seen[order]
@@ -112,12 +115,17 @@ class Supervisor:
                 continue
             if (batch := batches.read(batch_id)) is None or batch.ended_at:
                 self._ended.add(batch_id)
-            elif list(self._running.values()).count(slot := self._slot(batch)) < AT_ONCE:
+            elif self._has_room(slot := self._slot(batch)):
                 lock = contextlib.ExitStack()
                 with contextlib.suppress(SetupError):  # Another API has it.
                     lock.enter_context(locked_folder(batches.folder(batch_id), "it is in use"))
                     self._running[batch_id] = slot
                     threading.Thread(target=self._run, args=(batch_id, lock), daemon=True).start()
+
+    def _has_room(self, slot: Slot) -> bool:
+        """A paused batch takes none."""
+        running = self._running.copy().items()
+        return sum(own == slot and each not in self._paused for each, own in running) < AT_ONCE
 
     def _slot(self, batch: BatchRecord) -> Slot:
         is_long = batch.status == "in_progress" and not why_stopped(batch, self._storage)

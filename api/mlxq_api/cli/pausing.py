@@ -67,6 +67,8 @@ def resume(
             [chosen] if chosen else [p for p in store.broker.pauses.read() if p.kind == "queue"]
         )
         say("\n".join(map(pausing.resume, pauses)) or "No queue is paused.")
+        for left in store.broker.pauses.read() if every else ():
+            say(f"The {left.kind} {left.name} is still paused, until `{left.undoing}`.")
 
 
 @options.with_flags(options.REDIS)

@@ -66,6 +66,8 @@ def result(
 ) -> None:
     """Print a job's state and its result, as JSON."""
     from mlxq import Client
+    from mlxq.store.operating.listing import JobList
+    from mlxq.store.store import Store
 
     with connected(flags) as app:
         handle, found = Client(app).job(job_id), None
@@ -75,9 +77,14 @@ def result(
         except JobError as lost:
             say(f"mlxq: {lost.message}")
         state = handle.state()
+        freed = JobList(Store(app)).find_ended(job_id) if state == "PENDING" else None
     printed = {"id": job_id, "state": state, "result": found and found.model_dump()}
     print(json.dumps(printed, indent=2, ensure_ascii=False))
-    if state == "PENDING":
+    if freed:
+        where = f" The output of the run {freed.run} has it." if freed.run else ""
+        ending = f"{freed.state}, {freed.code}" if freed.code else freed.state
+        say(f"It has ended ({ending}), and its result is no longer in Redis.{where}")
+    elif state == "PENDING":
         say("It waits in a queue, has expired, or was never sent.")
     if not found or found.error or found.finish_reason == "revoked":
         raise typer.Exit(1)

@@ -44,6 +44,7 @@ def forget(job_id: JobId = None, tenant: Tenant = None, **flags: Any) -> None:
     """Stop a job or a tenant's jobs, and erase their prompts and answers. Their usage stays."""
     from mlxq.client.store import QueueStore
     from mlxq.settings import read_settings
+    from mlxq.store.tenants.rewriting import rewrite_now
 
     _require_one(job_id, tenant)
     with connected(flags) as app:
@@ -60,6 +61,8 @@ def forget(job_id: JobId = None, tenant: Tenant = None, **flags: Any) -> None:
             say(f"{count:,} job(s) and {files:,} file(s) or batch(es) of {tenant} are erased")
             if not (count or files):
                 say("If you expected some, check the name against `mlxq usage`.")
+        if refusal := rewrite_now(store):
+            say(f"Redis's own files hold the text until it rewrites them. It said: {refusal}")
         if store.workers.relay_queues():
             say("The app's own worker erases the copies in its result backend.")
 

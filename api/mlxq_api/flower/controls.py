@@ -27,6 +27,12 @@ class _Control(OurHandler, BaseApiHandler):  # type: ignore[misc]
         if options.read_only:
             raise refusal(403, "Read only mode is enabled")
 
+    def write_error(self, status_code: int, **details: Any) -> None:
+        """A browser sends its login to a new path only once it is asked for it."""
+        if status_code == 401 and self.application.options.basic_auth:
+            self.set_header("WWW-Authenticate", 'Basic realm="flower"')
+        super().write_error(status_code, **details)
+
     def error_reason(self, workername: str, response: Any) -> str:
         replies = (each[workername] for each in response or () if workername in each)
         return next((str(each.get("error")) for each in replies), "the worker does not answer")

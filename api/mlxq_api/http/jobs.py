@@ -17,9 +17,9 @@ from mlxq.errors import JobError
 from mlxq.job import Job
 from mlxq.openai_format.errors import ApiError
 from mlxq.result import Result
+from mlxq.store.operating.erasure import Eraser
 from mlxq.store.states import JobStatus
 from mlxq.store.store import Store
-from mlxq.store.tenants.erasure import Eraser
 from mlxq_api.http.callers import caller_of
 from mlxq_api.http.description import takes
 from mlxq_api.http.errors import PlainJson

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from celery.utils.time import rate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.metrics_core import Metric
 
@@ -102,6 +103,13 @@ class Metrics:
         states = [([w.hostname, w.name, w.state], {"is": 1}) for w in workers]
         meaning = "1, for the state that a worker's model has."
         yield from _gauges({"is": ("model_state", meaning)}, [*_WORKER, "state"], states)
+        limits = [
+            ([w.hostname, w.name, task], {"rate": rate(each.rate_limit) or None})
+            for w in workers
+            for task, each in w.controls.limits.items()
+        ]
+        meaning = "The jobs a second to which a control command has limited a task."
+        yield from _gauges({"rate": ("rate_limit", meaning)}, [*_WORKER, "task"], limits)
         for key, (name, meaning) in _OF_LOADING.items():
             counter = CounterMetricFamily(f"mlxq_{name}", meaning, labels=_WORKER)
             for worker in filter(lambda each: each.on_demand, workers):

@@ -5,8 +5,8 @@ import datetime
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
+from mlxq.store.operating.erasure import Eraser
 from mlxq.store.store import Store
-from mlxq.store.tenants.erasure import Eraser
 from mlxq.store.tenants.orders import Orders
 from mlxq.store.tenants.usage import read_usage
 from mlxq_api.batches.erasure import apply_orders

@@ -8,8 +8,8 @@ from celery import Celery
 from mlxq.job import AnyJob
 from mlxq.store.connection import app_for_store
 from mlxq.store.missing import Missing, SharedSearch
+from mlxq.store.operating.erasure import Eraser
 from mlxq.store.store import Cursor, Progress, Store
-from mlxq.store.tenants.erasure import Eraser
 
 
 class ClientStore(Protocol):

@@ -14,7 +14,7 @@ from mlxq.celery_internals.full_redis import EVEN_IF_FULL
 
 _OfWorkers = Literal["workers", "live", "holders", "unacked", "takers", "waiting", "folders"]
 _OfOperators = Literal["controls", "loading", "run", "runs", "fields"]
-_OfTenants = Literal["tenant", "tenants", "usage", "keys", "idempotency"]
+_OfTenants = Literal["tenant", "tenants", "usage", "keys", "idempotency", "rewrite"]
 _OfJobs = Literal["job", "stop", "stamp", "sent", "attempts", "ignored", "partial", "stream"]
 _OfRecipes = Literal["document", "recipe", "recipes", "adapter", "adapters"]
 KeyKind = _OfWorkers | _OfTenants | _OfJobs | _OfRecipes | _OfOperators

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any, Literal, NamedTuple, cast
 
 from mlxq.celery_internals.full_redis import write_even_if_full
-from mlxq.names import QUEUE, RUN_HEADER, main_queue, queue_of
+from mlxq.names import RUN_HEADER, main_queue, queue_of, valid_name
 from mlxq.store.database import Database, decoded, digest
 from mlxq.store.message import name_in
 
@@ -53,17 +53,17 @@ def pause_over(
 
 
 def pause_of_message(pauses: Collection[Pause], queue: str, request: Any) -> Pause | None:
-    """A job on the shared queue that names a model is also held by that model's queue."""
+    """A job that names a model is also held by that model's queue, wherever it was sent."""
     if not pauses:
         return None
     model = (request.kwargs or {}).get("model")
-    if queue == QUEUE and isinstance(model, str) and Pause("queue", queue_of(model)) in pauses:
+    if isinstance(model, str) and Pause("queue", queue_of(model)) in pauses:
         return Pause("queue", queue_of(model))
     return pause_over(pauses, queue, name_in(request), run_of(request))
 
 
 def run_of(request: Any) -> str | None:
-    return run if isinstance(run := request.get(RUN_HEADER), str) else None
+    return valid_name(request.get(RUN_HEADER))
 
 
 class Pauses:

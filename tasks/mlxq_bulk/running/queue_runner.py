@@ -173,7 +173,10 @@ class QueueRunner:
             if is_revoked and not reporter.progress.is_cancelled:
                 reporter.report()
             if reporter.progress.is_cancelled and not self._is_batch:
-                raise GaveUp("the run was cancelled. The same command goes on from here")
+                raise GaveUp(
+                    "the run was cancelled. The same command goes on from here, and `mlxq export` "
+                    "writes the answers so far"
+                )
 
     def _send_unsent(self) -> None:
         """Send jobs in order until a limit is met. The others' results are collected meanwhile."""

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import socket
 import time
 import uuid
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mlxq.errors import SetupError
-from mlxq.progress import RunProgress
+from mlxq.progress import RunProgress, id_of_run
 from mlxq_bulk import migration
 from mlxq_bulk.database import pruning
 from mlxq_bulk.database.answers import Answers, Mark, Setup, digest_of, digests_of
@@ -74,8 +73,7 @@ class Run:
         self._options, self._settings = options, settings
         self._answers, self.view = Answers(db), View(db, plan)
         self._documents, self._began = Documents(db), time.time()
-        where = f"{socket.gethostname()} {output.path.resolve()}"
-        self._progress = RunProgress(digest_of(where)[:8], options.name or output.path.name)
+        self._progress = RunProgress(id_of_run(output.path), options.name or output.path.name)
         try:
             self._stage()
         except BaseException:

@@ -34,8 +34,6 @@ class WorkerControls:
         self.buckets: dict[str, Any] = {}
         """The token bucket of each task that has a rate limit."""
         self.on_change: Callable[[], object] = lambda: None
-        self.refusal: str | None = None
-        """If it is set, every change is refused with it."""
 
     def queues(self) -> list[str]:
         return list(filter(self.current.allows, self._queues))
@@ -92,8 +90,6 @@ class WorkerControls:
         return f"{task} now has {self.current.limits.get(task, 'no limit')}"
 
     def _change(self, change: Callable[[Controls], None]) -> None:
-        if self.refusal:
-            raise Refusal(self.refusal)
         with self._lock:
             try:
                 change(new := self._stored.of(self._hostname))
@@ -104,9 +100,8 @@ class WorkerControls:
 
     def _apply(self, controls: Controls) -> None:
         if controls.limits != self.current.limits:
-            for (
-                name
-            ) in self._tasks:  # `inspect registered` shows these, and each attempt reads them.
+            # `inspect registered` shows these, and each attempt reads them.
+            for name in self._tasks:
                 for option, value in controls.limits.get(name, TaskLimits()):
                     setattr(self._app.tasks[name], option, value)
             rates = {name: rate(each.rate_limit) for name, each in controls.limits.items()}

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from mlxq.celery_internals.commands import Commands
+from mlxq.celery_internals.commands import Commands, Limits
 from mlxq.celery_internals.node import Node, extend_celery
 from mlxq.settings import Settings
 from mlxq.store import dead_letters
@@ -16,6 +16,7 @@ from mlxq.store.leases import Leases
 from mlxq.store.operating.retries import Retries
 from mlxq.store.retry import retry_on_outage
 from mlxq.store.store import Store
+from mlxq.store.tenants.rewriting import rewrite_if_wanted
 from mlxq.store.tenants.sorting import TenantSorter
 from mlxq_worker.consumer.attempt import Services
 from mlxq_worker.consumer.controls import WorkerControls
@@ -54,7 +55,7 @@ class Delivery:
         self._heard = HeardRevokes(name, store.states, self._leases)
         self.in_flight = InFlight(self._leases, self._attempts, self._heard)
         retry_on_outage(self.in_flight.renew_leases)
-        self._spans = job_spans()
+        self._spans, self._retries = job_spans(), Retries(store)
 
     def listen(
         self,
@@ -63,6 +64,7 @@ class Delivery:
         tasks: list[str],
         statistics: Callable[[], dict[str, Any]],
         count: Count,
+        limits: Limits | None = None,
     ) -> None:
         """Start the node and the duties, and return once revokes are heard. `queues` may grow."""
         store, app = self.store, self.store.app
@@ -71,7 +73,8 @@ class Delivery:
         retry_on_outage(self.controls.refresh)
         how = self._leases.now, self._node.sends_task_events, self._settings.show_text
         self._monitor = Monitor(app, store.broker, hostname, count, *how)
-        Commands(self.controls, self.in_flight.revoke, self.ask_to_exit, self._active).install()
+        limits = limits or self.controls
+        Commands(limits, self.in_flight.revoke, self.ask_to_exit, self._active).install()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self.ask_to_exit)
         self._node.start()
@@ -130,7 +133,8 @@ class Delivery:
 
     def _tidy(self) -> None:
         dead_letters.remove_expired(self.store.broker)
-        Retries(self.store).free_expired()
+        self._retries.free_unwanted()
+        rewrite_if_wanted(self.store)
 
     def _renew_revokes(self) -> None:
         pauses = self.store.broker.pauses.read().values()

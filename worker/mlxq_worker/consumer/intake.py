@@ -101,40 +101,43 @@ class Intake:
                 services.monitor.received(lease, error.request)
             dead_letter(services, lease, error.request, error)
             return
-        if self._sets_aside(lease, message.request):
+        if self._holds_back(lease, message.request):
             return
-        if bucket := self._controls.buckets.get(message.request.task):
-            bucket.can_consume()
+        attempt, is_due = Attempt(services, lease, message), message.due <= services.leases.now()
+        queue = retry_on_outage(lambda: self._route(lease, message.request)) if is_due else None
+        if queue and not self._is_revoked(attempt):
+            retry_on_outage(lambda: services.leases.forward(lease, queue))
+            return
         services.monitor.received(lease, message.request)
-        attempt = Attempt(services, lease, message)
-        if message.due <= services.leases.now() or not self._schedule(attempt, message.due):
-            self._in_flight.add(attempt)
-            self._threads.submit(self._run, attempt)
+        if not is_due and self._schedule(attempt, message.due):
+            return
+        bucket = self._controls.buckets.get(message.request.task)
+        if bucket and not self._is_revoked(attempt):
+            bucket.can_consume()
+        self._in_flight.add(attempt)
+        self._threads.submit(self._run, attempt)
 
-    def _sets_aside(self, lease: Lease, request: Any) -> bool:
-        """Move a message that is paused, or that belongs on another queue, and return True."""
+    def _holds_back(self, lease: Lease, request: Any) -> bool:
+        """Move a message that is paused to where it waits, and return True."""
         leases = self._services.leases
         pause = pause_of_message(leases.pauses, lease.queue, request)
-        if pause and pause.kind != "queue":
+        if pause and pause.kind == "queue":
+            retry_on_outage(lambda: leases.forward(lease, pause.name))
+        elif pause:
             retry_on_outage(lambda: leases.park(lease, pause, request))
-        elif queue := pause.name if pause else retry_on_outage(lambda: self._route(lease, request)):
-            retry_on_outage(lambda: leases.forward(lease, queue))
-        else:
-            return False
-        return True
+        return bool(pause)
+
+    def _is_revoked(self, attempt: Attempt) -> bool:
+        retry_on_outage(lambda: self._in_flight.check_revokes([attempt]))
+        return attempt.stop.reason == "revoked"
 
     def _schedule(self, attempt: Attempt, due: float) -> bool:
         """Leave a job in Redis until it is due. Return False if it is revoked, and so ends now."""
         leases = self._services.leases
-
-        def is_revoked() -> bool:
-            retry_on_outage(lambda: self._in_flight.check_revokes([attempt]))
-            return attempt.stop.reason == "revoked"
-
-        if is_revoked():
+        if self._is_revoked(attempt):
             return False
         retry_on_outage(lambda: leases.schedule(attempt.lease, attempt.id, due))
-        if is_revoked():  # The revoke came just too early to find the job scheduled.
+        if self._is_revoked(attempt):  # The revoke came just too early to find the job scheduled.
             retry_on_outage(lambda: leases.wake([attempt.id]))
         return True
 

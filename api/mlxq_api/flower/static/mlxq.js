@@ -101,4 +101,8 @@ document.addEventListener("click", async (event) => {
 });
 document.getElementById("tab-limits")?.addEventListener("click", setLimit, true);
 document.querySelectorAll("#limits-table input").forEach((input) => (input.type = "text"));
+// An mlxq worker has no pool to resize.
+if (document.getElementById("workername")?.textContent.startsWith("mlxq-")) {
+  document.querySelector(".worker-controls-panel")?.remove();
+}
 setTimeout(keepCurrent, REFRESH_MS);

@@ -50,6 +50,7 @@ local function release_documents(id)
 end
 
 -- A failed job keeps its fields and its document for so many seconds, so that it can be retried.
+local KEEPERS = ours .. 'fields'
 local function keep_fields(id, fields, seconds)
   redis.call('SET', key('fields', id), fields)
   expire(key('fields', id), seconds)
@@ -57,17 +58,13 @@ local function keep_fields(id, fields, seconds)
     for _, each in ipairs({name, name .. ':jobs', key('document:of', id)}) do
       if seconds == 0 or redis.call('TTL', each) < seconds then expire(each, seconds) end
     end
-    if seconds > 0 then redis.call('ZADD', key('document', 'kept'), now + seconds, id) end
   end
-  if redis.call('TTL', key('document', 'kept')) < seconds + WEEK then
-    redis.call('EXPIRE', key('document', 'kept'), seconds + WEEK)
-  end
+  redis.call('SADD', KEEPERS, id)
+  if redis.call('TTL', KEEPERS) < seconds + WEEK then redis.call('EXPIRE', KEEPERS, seconds + WEEK) end
 end
 
 local function drop_fields(id)
-  if redis.call('DEL', key('fields', id)) + redis.call('ZREM', key('document', 'kept'), id) > 0 then
-    release_documents(id)
-  end
+  if redis.call('DEL', key('fields', id)) + redis.call('SREM', KEEPERS, id) > 0 then release_documents(id) end
 end
 
 local function delete_text(id)

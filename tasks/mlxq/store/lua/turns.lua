@@ -30,14 +30,25 @@ for _, pause in ipairs(pauses) do
   if kind == 'run' then paused_tenants['run-' .. redis.sha1hex(name)] = true end
 end
 
+-- To count a tenant's messages is to visit each of its users, so the count is kept for a while.
+local function count_key(list, tenant) return waiting .. ':count:' .. tenant .. ':' .. list end
+
+local function count_of(list, tenant, is_anew)
+  local count = not is_anew and tonumber(redis.call('GET', count_key(list, tenant)))
+  if count then return count end
+  local lists = parked_keys(list, tenant)
+  count = 0
+  for _, parked in ipairs(lists) do count = count + redis.call('LLEN', parked) end
+  if #lists > 1 then redis.pcall('SET', count_key(list, tenant), count, 'EX', 10) end
+  return count
+end
+
 local paused_counts = {}
-local function count_paused(list)
-  if not paused_counts[list] then
+local function count_paused(list, is_anew)
+  if is_anew or not paused_counts[list] then
     paused_counts[list] = 0
     for tenant in pairs(count_parked(list) > 0 and paused_tenants or {}) do
-      for _, parked in ipairs(parked_keys(list, tenant)) do
-        paused_counts[list] = paused_counts[list] + redis.call('LLEN', parked)
-      end
+      paused_counts[list] = paused_counts[list] + count_of(list, tenant, is_anew)
     end
   end
   return paused_counts[list]
@@ -59,6 +70,7 @@ local function park(list, tenant, user, message, since)
   if user ~= '' then join(users_key(list, tenant), user, exists(parked)) end
   redis.call('LPUSH', parked, (since or now) .. '\n' .. message)
   redis.call('HINCRBY', waiting, list, 1)
+  if exists(count_key(list, tenant)) then redis.call('INCR', count_key(list, tenant)) end
 end
 
 local function forget_parked(list)
@@ -74,6 +86,7 @@ local function pop_own(list, tenant, user)
   end
   local entry = redis.call('RPOP', parked_key(list, tenant, user))
   if not entry then return end
+  redis.call('DEL', count_key(list, tenant))
   if redis.call('HINCRBY', waiting, list, -1) == 0 then forget_parked(list) end
   return split(entry)
 end
@@ -106,7 +119,8 @@ local function pop(list)
     local since, message = pop_in_turn(turns, is_waiting, function(tenant) return pop_tenant(list, tenant) end)
     if message then return since, message end
     -- Someone has deleted the parked messages.
-    if count_paused(list) == 0 then forget_parked(list) else redis.call('HSET', waiting, list, count_paused(list)) end
+    local left = count_paused(list, true)
+    if left == 0 then forget_parked(list) else redis.call('HSET', waiting, list, left) end
   end
   local since, message = pop_own(list, '', '')
   if message and count_paused(list) == 0 then redis.call('DEL', turns) end

@@ -18,6 +18,7 @@ from mlxq.store.states import batches_of
 from mlxq.store.store import Store
 from mlxq.store.tenants.blanking import blanked, has_text, later_jobs
 from mlxq.store.tenants.orders import Orders
+from mlxq.store.tenants.rewriting import want_rewrite
 from mlxq.tasks import TASKS
 
 log = logging.getLogger(__name__)
@@ -91,6 +92,7 @@ class Eraser:
                 self._tell_app(queue, tenant=tenant)
         for each in [tenant] if tenant else {job.tenant for job in jobs.values()}:
             self._orders.give("uncached", each)
+        want_rewrite(store)
 
     def _blank(self, messages: QueuedMessages, marks: list[str], job_ids: set[str]) -> None:
         """Go on until a whole search finds no text, since a message can move as it is read."""

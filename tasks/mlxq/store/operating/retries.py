@@ -11,6 +11,7 @@ from mlxq.celery_internals.calls import send_task
 from mlxq.errors import JobError
 from mlxq.names import HIDDEN, HIDDEN_ARGUMENTS, SHOW_HEADER
 from mlxq.store.database import decoded
+from mlxq.store.operating.erasure import Eraser
 from mlxq.store.records import Terms
 from mlxq.store.store import Store
 
@@ -30,26 +31,32 @@ class Retries:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._script = store.results.script("records", "retry")
+        self._cursor = "0"
 
     def retry(self, job_id: str) -> Retried:
         """A job is retried once, so a second call gives the same id. Raises `CannotRetry`."""
-        new_id, fields, code, run = decoded(self._run("claim", job_id, str(uuid.uuid4())))
+        claimed = decoded(self._run("claim", job_id, str(uuid.uuid4())))
+        new_id, fields, code, run, seconds = claimed
         if not new_id:
             raise CannotRetry(self._why_not(job_id, code, run))
         if not fields:
             return Retried(new_id, is_new=False)
         kept, (old, new) = loads(fields), self._store.states.read([job_id, new_id])
         if not (new.is_known or new.is_freed):  # An earlier call may have sent it, and then died.
+            terms = Terms(brief=True, seconds=int(seconds))
             try:
+                self._store.states.records.claim([new_id], old.tenant, terms)
                 self._send(job_id, old.tenant, new_id, kept)
             except JobError as error:
                 raise CannotRetry(f"{job_id} cannot be retried: {error.message}") from None
-        self._run("drop", job_id)
+        if self._run("sent", job_id, new_id):
+            Eraser(self._store).erase([new_id])
+            raise CannotRetry(f"{job_id} has just been erased")
         return Retried(new_id, lacks_follow_ups=kept["follow_ups"] is None)
 
-    def free_expired(self) -> None:
-        """Free the documents that failed jobs have kept for as long as their results."""
-        self._run("sweep")
+    def free_unwanted(self) -> None:
+        """Free the fields and documents of failed jobs whose results have gone. Call it often."""
+        self._cursor = decoded(self._run("sweep", self._cursor))
 
     def _send(self, job_id: str, tenant: str | None, new_id: str, kept: dict[str, Any]) -> None:
         store, options = self._store, kept["options"]
@@ -58,7 +65,6 @@ class Retries:
         }
         if not kept["headers"].get(SHOW_HEADER):
             options |= {"argsrepr": HIDDEN_ARGUMENTS, "kwargsrepr": HIDDEN}
-        store.states.records.claim([new_id], tenant, Terms(brief=True))
         store.documents.pass_on(job_id, new_id)
         route = kept["task"], kept["queue"], kept["headers"], kept["priority"] or 0
         send_task(store.app, new_id, *route, parent_id=job_id, **options)

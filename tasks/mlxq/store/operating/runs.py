@@ -1,12 +1,13 @@
 """The register of runs and batches: what each one's command reports, and cancelling it."""
 
 import json
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from mlxq.errors import SetupError
-from mlxq.progress import Failures
+from mlxq.progress import Failures, id_of_run
 from mlxq.store.database import decoded
 from mlxq.store.operating.listing import Choice, JobList
 from mlxq.store.pauses import Pause, pause_over
@@ -100,16 +101,21 @@ class Runs:
         )
 
     def find(self, named: str) -> RunReport:
-        """`named` is an id, or a name. Among runs of one name, it is the one that has not ended."""
-        runs = self.latest(None)
-        found = [run for run in runs if run.id == named]
-        found = found or [run for run in runs if run.name in (named, named.rpartition("/")[2])]
+        """`named` is an id, a path on this machine, or a name. An unended run goes first."""
+        runs, run_id = (
+            self.latest(None),
+            id_of_run(Path(named)) if "/" in named and "\0" not in named else named,
+        )
+        found = [run for run in runs if run.id == run_id]
+        found = found or [run for run in runs if run.name == named]
         found = [run for run in found if not run.has_ended] or found[:1]
         if not found:
-            raise SetupError(f"no run has the name or the id {named}; `mlxq status` lists them")
+            raise SetupError(
+                f"no run has the name, the path or the id {named}; `mlxq status` lists them"
+            )
         if found[1:]:
             ids = ", ".join(f"{run.id} on {run.host}" for run in found)
-            raise SetupError(f"several runs are named {named}, so give an id: {ids}")
+            raise SetupError(f"several runs are named {named}, so give its path or an id: {ids}")
         return found[0]
 
     def erase(self, tenant: str) -> None:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from pydantic import ByteSize
 
@@ -24,8 +25,8 @@ log = logging.getLogger(__name__)
 
 DEATHS_TO_FAIL = 3
 """A model fails once its process has died so many times in a row while it loaded."""
-FIRST_PAUSE, LONGEST_PAUSE = 5, 60
-"""A model that has failed is tried again for a job that comes so many seconds later."""
+FIRST_PAUSE, LONGEST_PAUSE = 5, 20
+"""A model that has failed is tried again after so many seconds, if it has a job."""
 HURRIED_SECONDS = 1
 """Jobs of a lower priority get this long to finish once a better one needs their memory."""
 
@@ -41,14 +42,17 @@ class Model(Heartbeat):
         self.weights: int | None = None
         """It is None until the model has been weighed, and again once it has failed."""
         self.places: Places | None = None
+        self._to_leave: Places | None = None
         self.problem: str | None = None
+        self.fails_its_jobs = False
+        """It is true from a failure until its queues are empty. Later jobs wait for another try."""
         self.child: Child | None = None
         self.loads, self.loading_seconds = 0, 0.0
         self._latest: Report | None = None
         self._deaths = self._failures = 0
         self._changed_at = self._heard_at = time.monotonic()
         self._hand_back_at: float | None = None
-        self._is_loading = False
+        self._is_loading = self._is_hurried = False
 
     @property
     def state(self) -> State:
@@ -77,12 +81,20 @@ class Model(Heartbeat):
     def take_places(self, named_only: bool) -> None:
         """Hold its names for its weights, so that they stay its own while it is not loaded."""
         if self.child and named_only != self.identity.named_only:
-            self.unload(is_outranked=False)
+            self.unload()
         self.identity = self.identity.model_copy(update={"named_only": named_only})
         if self.places:
             self.places.stop()
-        if self.fingerprint:
+        if self.fingerprint and self.state != "failed":
             self.places = Places(self._workers, self, self.identity.names, named_only)
+
+    def hold_places(self) -> None:
+        """A model that has failed gives its names up, so that other weights can take them."""
+        if self._to_leave:
+            self._to_leave.leave()
+            self._to_leave, self.waits_for = None, {}
+        if places := self.places:
+            places.hold()
 
     def load(self, child: Child, memory: int) -> None:
         own = {"named_only": self.identity.named_only, "memory": ByteSize(memory)}
@@ -96,16 +108,22 @@ class Model(Heartbeat):
         self.child, self.loads = child, self.loads + 1
         self._move_to("loading")
 
-    def unload(self, is_outranked: bool) -> None:
+    def unload(self) -> None:
         if self.child:
             self.child.send(None)
-            self._hand_back_at = time.monotonic() + HURRIED_SECONDS if is_outranked else None
+            self._hand_back_at, self._is_hurried = None, False
             self._move_to("unloading")
+
+    def hurry(self) -> None:
+        """Cut its drain short."""
+        if not self._is_hurried:
+            self._hand_back_at, self._is_hurried = time.monotonic() + HURRIED_SECONDS, True
 
     def fail(self, cause: str) -> None:
         log.error("%s cannot load, so its jobs fail: %s", self.name, cause)
         self.kind, self.problem, self.weights = self.kind or LANGUAGE, cause, None
-        self._failures += 1
+        self._failures, self.fails_its_jobs = self._failures + 1, True
+        self._to_leave, self.places = self.places or self._to_leave, None
         self._move_to("failed")
 
     def recover(self) -> None:
@@ -144,7 +162,7 @@ class Model(Heartbeat):
     def describe(self) -> Report:
         own, latest, child = super().describe(), self._latest, self.child
         is_known = self.weights is not None or self.problem is not None
-        now = {
+        now: dict[str, Any] = {
             "state": self.state if is_known else "loading",
             "on_demand": is_known,
             "problem": self.problem if self.state == "failed" else None,
@@ -164,9 +182,8 @@ class Model(Heartbeat):
             self._deaths = self._failures = 0
             self._move_to("ready")
             self.demand.ready_at = self._changed_at
-            if (
-                report.fingerprint != self.fingerprint
-            ):  # Its files have changed since it was weighed.
+            # Its files may have changed since it was weighed.
+            if report.fingerprint != self.fingerprint:
                 self.fingerprint = report.fingerprint
                 self.take_places(self.identity.named_only)
 

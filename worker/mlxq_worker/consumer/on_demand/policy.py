@@ -28,6 +28,7 @@ class Demand:
     """Whether other workers have it loaded, and read all of its queues that have jobs."""
 
     ready_at: float = 0
+    """When its turn began: as it was loaded, or as work came again after a long gap."""
     load_seconds: float = 0
     busy_at: float = -math.inf
     priority: float = math.inf
@@ -80,13 +81,19 @@ class Policy:
 
     def note_unloading(self, model: Demand, now: float) -> None:
         had = now - model.ready_at
+        is_outranked = any(m.is_busy and m.priority < model.priority for m in self._models)
         if had >= self._turn:
-            model.waiting_since = now
-            model.long_turn = 2 * model.longest_job if model.longest_job >= had / 2 else 0
+            cuts_a_job_short = model.longest_job >= had / 2
+            model.long_turn = max(model.long_turn, 2 * model.longest_job) * cuts_a_job_short
+            # Only a turn that it is owed protects such a job from better priorities.
+            if not (cuts_a_job_short and is_outranked) or model.is_owed_its_turn:
+                model.waiting_since = now
         model.state = "unloading"
 
     def _observe(self, model: Demand, now: float) -> None:
         if model.is_busy:
+            if model.state == "ready" and now - model.busy_at > self._turn / 3:
+                model.ready_at = now
             model.busy_at = now
             model.priority = min(each for each in (model.queued, model.working) if each is not None)
         model.backlog_since = None if model.queued is None else model.backlog_since or now

@@ -17,6 +17,7 @@ from mlxq_worker.consumer.heartbeat import HEARTBEAT_SECONDS
 from mlxq_worker.consumer.intake import Intake
 from mlxq_worker.consumer.on_demand.budget import shares_of
 from mlxq_worker.consumer.on_demand.child import CannotLoad, Child, Weigh
+from mlxq_worker.consumer.on_demand.controls import EveryModelsControls
 from mlxq_worker.consumer.on_demand.model import Model
 from mlxq_worker.consumer.on_demand.policy import Policy, Switch
 from mlxq_worker.consumer.on_demand.router import Refuser, Router
@@ -62,10 +63,8 @@ class Supervisor:
         hostname = models[0].identity.hostname.replace("mlxq-", "mlxq-models-", 1)
         repeat(self._announce, ANNOUNCE_SECONDS)
         repeat(self._watcher.report, HEARTBEAT_SECONDS)
-        delivery.listen(hostname, queues, list(TASKS), self._statistics, self._count)
-        delivery.controls.refusal = (
-            "this process only loads models. Send the command to the worker of a model"
-        )
+        limits = EveryModelsControls(self._store, [model.identity for model in models])
+        delivery.listen(hostname, queues, list(TASKS), self._statistics, self._count, limits)
         log.info("loading models on demand; revokes are heard from now on")
         try:
             self._weigh(models)
@@ -151,7 +150,11 @@ class Supervisor:
         for each in switch.unload:
             log.info("unloading %s, to make room for %s", each.name, wanted.name)
             policy.note_unloading(each, now)
-            by_demand[each].unload(is_outranked=wanted.demand.priority < each.priority)
+            by_demand[each].unload()
+        for each, model in by_demand.items():
+            is_in_the_way = each.state == "unloading" and not switch.can_load
+            if is_in_the_way and wanted.demand.priority < each.priority:
+                model.hurry()
         if switch.can_load:
             policy.note_loading(switch, now)
             self._load(wanted)
@@ -211,10 +214,10 @@ class Supervisor:
         self._shares = shares_of(weights, self._budget)
         for place, model in enumerate(models):
             is_second = any(other.kind == model.kind for other in models[:place])
-            model.take_places(self._settings.named_only or is_second)
             if not model.child and model.name in self._shares:
                 model.demand.nbytes = self._shares[model.name]
                 model.recover()
+            model.take_places(self._settings.named_only or is_second)
         self._policy = Policy([model.demand for model in models], self._budget, self._settings.turn)
 
     def _stop(self) -> None:
@@ -223,7 +226,7 @@ class Supervisor:
             child.close()
         self._weighing = None
         for model in models:
-            model.unload(is_outranked=False)
+            model.unload()
         if any(model.child for model in models):
             seconds = self._settings.drain
             log.info("draining for up to %g s; a second signal hands the jobs back now", seconds)
@@ -245,8 +248,8 @@ class Supervisor:
             places.leave()
 
     def _hold(self) -> None:
-        for places in filter(None, (model.places for model in self._models)):
-            places.hold()
+        for model in self._models:
+            model.hold_places()
 
     def _announce(self) -> None:
         for model in self._models:

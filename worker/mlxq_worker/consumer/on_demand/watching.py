@@ -65,7 +65,8 @@ class Watcher:
             is_tried = (
                 model.may_try_again or model in self.being_weighed or model.weights is not None
             )
-            if model.state == "failed" and not is_tried:
+            model.fails_its_jobs &= bool(best)
+            if model.state == "failed" and model.fails_its_jobs and not is_tried:
                 doomed += [queue for queue in own if queue not in served]
         self._router.doomed, self._looked_at = doomed, time.monotonic()
         if has_claimed:
