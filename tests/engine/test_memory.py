@@ -8,6 +8,7 @@ from mlxq.errors import SetupError
 from mlxq_worker.engine import forecast
 from mlxq_worker.engine.engine import Engine
 from mlxq_worker.engine.options import Options
+from mlxq_worker.engine.sequence import Sequence
 from tests import models
 from tests.engine.stepper import Stepper, words
 from tests.support import EOS
@@ -135,3 +136,13 @@ def test_the_budget_holds_for_a_steps_activations(tmp_path, count, fields):
         futures = [engine.submit(str(n), Job.parse(fields | NO_EOS)) for n in range(count)]
         assert [future.result(200).error for future in futures] == [None] * count
         assert weights < mx.get_peak_memory() - before <= budget
+
+
+def test_the_cache_of_grammars_keeps_no_job_that_has_ended(small):
+    with Engine(Options(small)) as engine:
+        for number in range(12):
+            job = Job(prompt="a", choices=[f"yes {number}", "no"])
+            assert engine.submit(f"chosen-{number}", job).result(60).text
+        gc.collect()
+        kept = [e for e in gc.get_objects() if type(e) is Sequence and e.id.startswith("chosen-")]
+        assert len({sequence.id for sequence in kept}) <= 2

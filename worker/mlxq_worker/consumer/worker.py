@@ -109,6 +109,8 @@ class Worker:
 
         engine = open_engine(self._options, on_death=self.delivery.fail)
         gc.freeze()  # Each full collection would walk the million objects of the libraries again.
+        # Python spaces full collections by how many objects the last one saw. This resets that.
+        gc.collect()
         return engine
 
     def _serve(self, engine: "BaseEngine") -> None:

@@ -104,7 +104,7 @@ class BaseEngine(ABC):
             self._live[job_id] = future
             options = {"time_limit": time_limit, "expires": expires, "feed": feed}
             self._accept(job_id, job, priority, future, **options, adapter_source=adapter)
-        future.add_done_callback(lambda _: self._forget(job_id, future))
+        future.add_done_callback(lambda done: self._forget(job_id, done))
         return future
 
     def stop(self, job_id: str, reason: Reason = "revoked") -> None:

@@ -80,6 +80,11 @@ class Preparer:
         self._threads.submit(work.sequence.caller, lambda: self._prepare(work))
         return work.prepared
 
+    def _resume_after(self, awaited: Future[Any], work: _Work) -> None:
+        """A future keeps its callbacks for ever, and a cached one must not keep the job too."""
+        waiting = [work]
+        awaited.add_done_callback(lambda _: self._resume(waiting.pop()))
+
     def _prepare(self, work: _Work) -> None:
         """No thread waits for an adapter, a grammar or an image, so that holds up no other job."""
         prepared, caller = work.prepared, work.sequence.caller
@@ -94,7 +99,7 @@ class Preparer:
                 job = self._as_shown(_as_learned(work.job, work.sequence.adapter), work.grammar)
                 awaited = work.images = work.images or self._encode_images(job, work)
             if awaited and not awaited.done():
-                awaited.add_done_callback(lambda _: self._resume(work))
+                self._resume_after(awaited, work)
             elif prepared.set_running_or_notify_cancel():
                 prompt = self._prompt(job, work.images.result() if work.images else [])
                 sizes = self._vocabulary, self._context, self._forced_text
@@ -118,7 +123,7 @@ class Preparer:
             return True
         if not work.adapter:
             work.adapter = self._pool.lease(source, sequence.job.tenant, sequence.future)
-            work.adapter.add_done_callback(lambda _: self._resume(work))
+            self._resume_after(work.adapter, work)
             return False
         if isinstance(refusal := work.adapter.exception(), JobError):
             raise JobError(refusal.code, refusal.message, refusal.field)
