@@ -15,7 +15,7 @@ from mlxq_documents.pages import MEMORY, Options, Origin, Page, Word
 if TYPE_CHECKING:
     from mlxq.helpers import Helper
 
-CONVERTER = 3
+CONVERTER = 4
 """Raise this whenever a reader gives a better text, so that an update converts documents again."""
 _START_SECONDS = 60
 

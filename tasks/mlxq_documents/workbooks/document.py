@@ -11,6 +11,7 @@ from mlxq_documents.workbooks.looks.look import LeftOut, Look
 from mlxq_documents.workbooks.looks.ods import ods_looks
 from mlxq_documents.workbooks.looks.seen import seen_lines
 from mlxq_documents.workbooks.looks.xls import xls_looks
+from mlxq_documents.workbooks.looks.xlsb import xlsb_looks
 from mlxq_documents.workbooks.looks.xlsx import xlsx_looks
 from mlxq_documents.workbooks.opening import sheets_of
 
@@ -50,5 +51,5 @@ def _looks(data: bytes, left_out: Counter[LeftOut]) -> Mapping[str, Callable[[],
     members = archive.namelist()
     if "xl/workbook.bin" in members:
         left_out[LeftOut.XLSB] += sum(bool(_BESIDE_CELLS.fullmatch(name)) for name in members)
-        return {}
+        return xlsb_looks(archive)
     return ods_looks(archive) if "content.xml" in members else xlsx_looks(archive)

@@ -25,6 +25,9 @@ class Part:
         keys = (value for name, value in tag.items() if name.endswith("}" + attribute))
         return next((self._links[key][1] for key in keys if key in self._links), None)
 
+    def with_id(self, key: str) -> "Part | None":
+        return self._links[key][1] if key in self._links else None
+
     @cached_property
     def _links(self) -> dict[str, tuple[str, "Part"]]:
         members = self.archive.NameToInfo
