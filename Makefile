@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A folder with rows.jsonl, schema.json and system.txt. docs/performance.md describes them.
 DATA ?= $(firstword $(wildcard ../shared/data/e2e) examples/listings)
 
-.PHONY: setup demo test test-long chaos lint bench
+.PHONY: setup demo test test-long chaos lint docs bench
 
 setup:
 	@bash scripts/setup.sh
@@ -28,6 +28,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/python -m scripts.reference
 
 bench: setup
 	$(BIN)/python -m benchmarks --data $(DATA) $(ARGS)

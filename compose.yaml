@@ -1,5 +1,5 @@
 # Redis and Flower. A Mac's worker runs outside Docker, since a container has no Metal.
-# docs/deploy.md has the commands. The passwords go into URLs: make them with `openssl rand -hex 16`.
+# docs/reference/deploy.md has the commands. The passwords go into URLs: make them with `openssl rand -hex 16`.
 x-redis-url: &redis-url redis://:${REDIS_PASSWORD:?choose a password and set REDIS_PASSWORD}@redis:6379/0
 
 x-part: &part

@@ -1,1 +1,1 @@
-"""A Django project that keeps its Celery results in its database. docs/celery.md runs it."""
+"""A Django project with its Celery results in its database. See docs/reference/celery.md."""

@@ -37,6 +37,8 @@ from mlxq.names import MAX_TENANT_LENGTH, RECIPE_NAME
 from mlxq.settings import require_small
 from mlxq.tasks import EMBED, EMBEDDING, EXTRACT, GENERATE, Task
 
+PRIVATE_FIELDS = {"split", "shown_schema", "check", "refused", "stored_document"}
+"""Only mlxq itself sets these."""
 CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
 
 MAX_ITEMS = {"messages": 10_000, "stop": 256, "tools": 256, "images": MAX_IMAGES, "input": 2048}
@@ -108,54 +110,121 @@ class _TaskFields(Strict):
 
 
 class Job(_TaskFields):
-    """The keyword arguments of the task `mlxq.generate`. docs/jobs.md explains each one."""
+    """The keyword arguments of the task `mlxq.generate`."""
 
     task = GENERATE
 
     prompt: String | None = None
+    """The user's message. Give this or `messages`."""
     system: String | None = None
+    """The system message. If the chat template has no place for one, it goes before the first
+    message.
+    """
     messages: Annotated[list[Message], Field(min_length=1)] | None = None
+    """A conversation, as a list of `{role, content}` with the roles `system`, `user`, `assistant`
+    and `tool`. A content may be a list of `text`, `image_url` and `file` parts. Several leading
+    system messages are merged. A message's `name` goes before its content, as in `Ada: hello`, but
+    an assistant's does so only if several have names.
+    """
     images: list[DataUrl] = []
+    """Images, as `data:` URLs. They go at the start of the last user message."""
     raw: bool = False
+    """Tokenize `prompt` as `mlx_lm.generate` does, with no chat template."""
     chat_template_kwargs: dict[str, JsonValue] = {}
+    """Variables for the chat template, such as `{"enable_thinking": false}`."""
 
     max_tokens: int = Field(default=2048, ge=1)
+    """The most tokens for the thinking, its markers and the answer together. The end of the model's
+    context is another ceiling.
+    """
     thinking_budget: int | None = Field(default=None, ge=0)
+    """The most tokens of thinking. With 0, the model does not think."""
     stop: Annotated[list[FilledString], BeforeValidator(as_list)] = []
+    """A string, or a list of them. The answer ends before the first match. It cannot go with a
+    constraint. Beside tools, it ends only the text before a call.
+    """
 
     temperature: float = Field(default=0.0, ge=0, le=100)
+    """How freely the model samples. With 0, it always takes the likeliest token."""
     top_p: float = Field(default=1.0, ge=0, le=1)
+    """Sample from the likeliest tokens that add up to this probability. With 0, only the best is
+    kept. After the temperature, `top_k`, `top_p` and `min_p` apply in that order, and tokens that
+    tie at the edge all stay.
+    """
     top_k: int = Field(default=0, ge=0)
+    """Sample from this many of the likeliest tokens. With 0, there is no such limit."""
     min_p: float = Field(default=0.0, ge=0, le=1)
+    """Sample only from the tokens that have this share of the best one's probability."""
     seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
+    """The seed of the job's own random numbers, which the rest of the batch does not affect.
+    Without it, each job gets a random seed.
+    """
     logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = {}
+    """Numbers from -100 to 100 to add to the logits of some tokens, as in `{"2": -100}`."""
     repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
+    """For each token in the prompt or the output, this divides a positive logit and multiplies a
+    negative one.
+    """
     presence_penalty: float = Field(default=0.0, ge=-100, le=100)
+    """This is subtracted once from the logit of each token that has been generated."""
     frequency_penalty: float = Field(default=0.0, ge=-100, le=100)
+    """This is subtracted from a token's logit for each time that it has been generated."""
     logprobs: int | None = Field(default=None, ge=0, le=20)
+    """Report each token's log-probability, with this many alternatives."""
 
     json_schema: dict[str, JsonValue] | None = None
+    """A JSON Schema that the answer must fit. A job has at most one constraint: this, `regex`,
+    `choices` or `grammar`.
+    """
     regex: FilledString | None = None
+    """A pattern that the whole answer must match. A dot matches a line break too."""
     choices: Annotated[list[FilledString], Field(min_length=1)] | None = None
+    """The answer must be one of these strings."""
     grammar: FilledString | None = None
+    """A grammar that the answer must follow, in xgrammar's EBNF. It starts at `root`."""
     show_schema: bool = True
+    """Show the model the schema or the choices, in the system message. This is never done under
+    `raw`.
+    """
 
     on_error: Literal["raise", "return"] = "raise"
+    """With `"return"`, a failure comes back as a result that has an `error`. A revoke still raises.
+    """
     model: FilledString | None = None
+    """A worker's name or alias. Without it, the default model answers. Another worker forwards the
+    job to `mlxq.<name>`, or fails it if no worker of that name has run in the last 7 days.
+    """
     tenant: Tenant | None = None
+    """The customer whose job this is. Tenants take turns, and share no cache."""
     user: Tenant | None = None
+    """The users of one tenant take turns."""
     shared_system: bool = False
+    """Let all tenants share the work on this job's system message."""
     adapter: AdapterName | None = None
+    """The name or the digest of an adapter that was pushed."""
     metadata: Any = None
+    """Any JSON value. It comes back untouched in the result."""
 
     confidence: bool = False
+    """Give a probability for each field. It needs `json_schema` or `choices`."""
     cite: bool = False
+    """Say where the prompt holds each value. It needs `json_schema` or `choices`."""
     as_printed: bool | None = None
+    """Read numbers, dates and times as the text prints them. It is on by default for a job with
+    `json_schema` and no tools.
+    """
     locale: Annotated[str, Field(max_length=64), AfterValidator(_known_locale)] | None = None
+    """The locale in which to read `03/04/21` and `1.250`, such as `de_DE`, if the text does not
+    show that itself.
+    """
     stream: bool = False
+    """Write the text to the job's stream as it comes."""
     tools: list[Tool] = []
+    """Function tools that the model may call, in OpenAI's format."""
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    """`"none"`, `"auto"`, `"required"`, or the one function that the model must call."""
     parallel_tool_calls: bool = True
+    """Let one answer have several calls."""
 
     split: Split | None = None
     shown_schema: dict[str, JsonValue] | None = None
@@ -319,7 +388,7 @@ class Job(_TaskFields):
 
 
 class EmbedJob(_TaskFields):
-    """The keyword arguments of the task `mlxq.embed`. docs/embeddings.md explains each one."""
+    """The keyword arguments of the task `mlxq.embed`."""
 
     task = EMBED
     # Clients and bulk runs ask these of any job.
@@ -328,9 +397,18 @@ class EmbedJob(_TaskFields):
     check: ClassVar[None] = None
 
     input: Annotated[list[String], Field(min_length=1), BeforeValidator(as_list)]
+    """A text, or a list of texts. None may be empty."""
     prompt_name: FilledString | None = None
+    """One of the prefixes in the model's `config_sentence_transformers.json`, such as `query`.
+    Without it, the model's default applies, if it has one.
+    """
     truncate: bool = False
+    """Cut an input that is too long for the model. Otherwise the job fails as `context_exceeded`.
+    """
     dimensions: int | None = Field(default=None, ge=1)
+    """Keep only the first numbers of each vector, and normalise it again if the model normalises.
+    Only some models are trained for this.
+    """
 
     on_error: Literal["raise", "return"] = "raise"
     model: FilledString | None = None
@@ -359,22 +437,32 @@ def _recipe_or_name(recipe: Any) -> Any:
 
 
 class ExtractJob(_TaskFields):
-    """The keyword arguments of the task `mlxq.extract`. docs/document-jobs.md explains each one."""
+    """The keyword arguments of the task `mlxq.extract`."""
 
     task = EXTRACT
     is_greedy: ClassVar[bool] = False
     check: ClassVar[None] = None
 
     recipe: Annotated[JsonValue, AfterValidator(_recipe_or_name)]
+    """The name of a pushed recipe, NAME@VERSION, or a dict of a recipe's keys."""
     text: String | None = None
+    """The text to read. Give this or `document`."""
     document: DocumentUrl | None = None
+    """The document, as a `data:` URL in base64. A worker opens no path and fetches no URL."""
     stored_document: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     """The digest of a document that mlxq's client has put in Redis for this job."""
     filename: Filename | None = None
+    """The document's name. Most formats are known by their bytes, and the others by this name's
+    suffix or by the URL's media type.
+    """
     row: dict[str, JsonValue] = {}
+    """Other columns for the recipe's `prompt` and its checks, such as `{"amount": 120}`. The text
+    is the column `text`, and the name is `file`.
+    """
     adapter: AdapterName | None = None
 
     stream: bool = True
+    """Write the job's progress to its stream."""
     on_error: Literal["raise", "return"] = "raise"
     model: FilledString | None = None
     tenant: Tenant | None = None

@@ -158,7 +158,7 @@ class Candidate(BaseModel):
 
 
 class Result(BaseModel):
-    """The dict that each task returns. docs/jobs.md explains each key.
+    """The dict that each task returns. docs/reference/jobs.md explains each key.
 
     Codes and finish reasons are plain strings and unknown keys are passed over, so that this
     class can read what a later worker wrote.

@@ -61,7 +61,7 @@ _LISTS = ("ambiguous", "not_in_source", "flagged", "edited", *STATUSES)
 
 @dataclass(slots=True)
 class Answer:
-    """The attributes are the keys of a line of JSONL output, which docs/bulk.md describes."""
+    """The attributes are the keys of a line of JSONL output. See docs/reference/bulk.md."""
 
     output: Any = None
     error: Failure | None = None

@@ -1,4 +1,4 @@
-"""A program written against each release in turn, with all that docs/stability.md calls public.
+"""A program written for each release, with all that docs/reference/stability.md calls public.
 
 Add to it when a release adds names. Never change it to suit the code.
 """

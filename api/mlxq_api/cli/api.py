@@ -19,8 +19,10 @@ log = logging.getLogger(__name__)
 
 @options.with_flags(options.FILES, options.REDIS, options.LOG)
 def api(
-    host: Annotated[str, Option(help="Any but loopback needs MLXQ_API_KEY.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    host: Annotated[
+        str, Option(help="The address to listen on. Any but loopback needs MLXQ_API_KEY.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(help="The port to listen on.", min=1, max=65535)] = 8000,
     **flags: Any,
 ) -> None:
     """Serve OpenAI's API, and jobs by id, in front of the workers."""

@@ -11,12 +11,19 @@ from mlxq_api.cli import options
 
 @options.with_flags(options.RUN, options.WHERE)
 def batch(
-    source: Annotated[str, Argument(metavar="IN", help="A JSONL file of requests, or -.")],
+    source: Annotated[
+        str, Argument(metavar="IN", help="A JSONL file of requests. Give - for standard input.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The JSONL file to write.")],
-    encoding: Annotated[str | None, Option(help="Such as utf-8 or cp1252.")] = None,
+    encoding: Annotated[
+        str | None, Option(help="The file's encoding, such as utf-8 or cp1252.")
+    ] = None,
     **flags: Any,
 ) -> None:
-    """Run a file in OpenAI's Batch format. The same command resumes a broken run."""
+    """Run a file of requests in OpenAI's Batch format.
+
+    If the run is interrupted, the same command goes on from where it stopped.
+    """
     from mlxq_api.bulk.plain import run_plan
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.runners import Where, take_options

@@ -12,7 +12,9 @@ from mlxq_api.doctor import Finding
 
 @options.with_flags(options.MODEL, options.REDIS)
 def doctor(
-    load: Annotated[bool, Option(help="Load the model and test it, beside any worker.")] = True,
+    load: Annotated[
+        bool, Option(help="Load the model and test it. This takes memory beside any worker's.")
+    ] = True,
     **flags: Any,
 ) -> None:
     """Check this machine, the model, Redis and the producer's settings."""

@@ -20,13 +20,21 @@ _WHERE = {name: given for name, given in options.WHERE.items() if name != "adapt
 @options.with_flags(_JOB, options.READING, options.DOCUMENTS, options.RUN, _WHERE)
 def embed(
     source: Annotated[
-        list[str], Argument(metavar="IN", help="A table, documents, a folder, a glob, or -.")
+        list[str],
+        Argument(
+            metavar="IN", help="A table, documents, a folder or a glob. Give - for standard input."
+        ),
     ],
-    output: Annotated[Path, Option("--output", "-o", help="A .parquet or .jsonl file.")],
-    prompt: Annotated[str, Option(help="Each {column} is filled from the row.")] = "{text}",
+    output: Annotated[Path, Option("--output", "-o", help="The .parquet or .jsonl file to write.")],
+    prompt: Annotated[
+        str, Option(help="What the model reads for a row. Each {column} is filled from that row.")
+    ] = "{text}",
     **flags: Any,
 ) -> None:
-    """Give each row or document a vector. The same command resumes a broken run."""
+    """Compute an embedding for each row or document.
+
+    If the run is interrupted, the same command goes on from where it stopped.
+    """
     from mlxq.tasks import EMBEDDING
     from mlxq_api.bulk.plain import run_plan
     from mlxq_api.cli.progress import finish, showing_progress

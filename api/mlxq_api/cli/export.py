@@ -13,12 +13,16 @@ def export(
     output: Annotated[Path, Argument(metavar="OUTPUT", help="The output of a run.")],
     file: Annotated[
         Path,
-        Option("--output", "-o", help="An .xlsx, .csv, .tsv, .parquet, .jsonl or .sqlite file."),
+        Option(
+            "--output",
+            "-o",
+            help="The .xlsx, .csv, .tsv, .parquet, .jsonl or .sqlite file to write.",
+        ),
     ],
     explode: Annotated[
         str | None,
         Option(
-            help="Write a row for each item of this list, or with '' for none.",
+            help="Write a row for each item of this list. Give '' to keep lists in one cell.",
             metavar="FIELD",
             show_default="as the run has it",
         ),

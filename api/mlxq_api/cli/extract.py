@@ -15,28 +15,50 @@ _DOCUMENTS = {
         bool, "Show the model the pages themselves, with no OCR.", "--vision", default=False
     ),
     "long": flag(
-        str, "For a text that does not fit.", metavar="fail|split|truncate", show_default="fail"
+        str,
+        "What to do with a text that is too long for the model.",
+        metavar="fail|split|truncate",
+        show_default="fail",
     ),
     "chunk_tokens": flag(
-        int, "The most tokens of text in a part.", metavar="N", show_default="what fits"
+        int,
+        "The most tokens in each part of a text that is split.",
+        metavar="N",
+        show_default="what fits",
     ),
     "explode": flag(str, "Write a row for each item of this list.", metavar="FIELD"),
 }
 _CHECKING = {
     "sample": flag(int, "Show the first N rows, and write no output.", min=1, metavar="N"),
     "random": flag(bool, "Draw the sample's rows at random.", "--random", default=False),
-    "random_seed": flag(int, "Another number draws other rows.", metavar="N", show_default="0"),
+    "random_seed": flag(
+        int, "Give another number to draw other random rows.", metavar="N", show_default="0"
+    ),
     "compare": flag(Path, "Show what has changed since an earlier run.", metavar="OUTPUT"),
     "json": flag(bool, "Print the counts and the scores as JSON.", "--json", default=False),
-    "check": flag(list[str], "Flag the rows for which this does not hold.", metavar="EXPRESSION"),
+    "check": flag(
+        list[str],
+        "Flag the rows for which this is false, such as 'total > 0'.",
+        metavar="EXPRESSION",
+    ),
     "gold": flag(list[str], "Score against known answers.", metavar="[FIELD=]COLUMN|FILE"),
     "doubt_below": flag(
-        float, "A value below this confidence is doubtful.", min=0, max=1, default=0.8
+        float,
+        "Mark a value as doubtful if its confidence is below this.",
+        min=0,
+        max=1,
+        default=0.8,
     ),
 }
 _TEACHING = {
-    "recipe": flag(Path, "A YAML file of settings. A flag replaces its key.", metavar="FILE"),
-    "where": flag(str, "Run only the rows for which this holds.", metavar="EXPRESSION"),
+    "recipe": flag(
+        Path, "A YAML file of settings. A flag that you type overrides the file.", metavar="FILE"
+    ),
+    "where": flag(
+        str,
+        "Run only the rows for which this is true, such as 'status == \"open\"'.",
+        metavar="EXPRESSION",
+    ),
     "examples": flag(
         Path, "Rows with known answers, which the model is shown first.", metavar="FILE"
     ),
@@ -50,11 +72,14 @@ _AGAIN = {
     ),
     "redo": flag(
         list[str],
-        "Run again rows that are failed, doubtful, flagged, not-in-source, or as in 'total>100'.",
+        "Run again the rows that are failed, doubtful, flagged or not-in-source, or that "
+        "match a condition such as 'total>100'.",
         metavar="CONDITION",
     ),
     "key": flag(
-        list[str], "The column that names a row whose other cells may change.", metavar="COLUMN"
+        list[str],
+        "The column that identifies a row, so that its other cells may change.",
+        metavar="COLUMN",
     ),
     "append": flag(bool, "Keep the rows that the input no longer has.", "--append/--no-append"),
     "drop": flag(
@@ -64,7 +89,12 @@ _AGAIN = {
         bool, "Erase the dropped rows, and the answers to other settings.", "--prune", default=False
     ),
 }
-_OWN = _TEACHING | options.READING | options.DOCUMENTS | panel("Documents", _DOCUMENTS)
+_OWN = (
+    panel("What to ask", _TEACHING)
+    | options.READING
+    | options.DOCUMENTS
+    | panel("Documents", _DOCUMENTS)
+)
 _OWN |= panel("Checking the answers", _CHECKING) | panel("Running again", _AGAIN)
 FLAGS = options.JOB | _OWN | options.RUN | options.WHERE
 
@@ -73,17 +103,28 @@ FLAGS = options.JOB | _OWN | options.RUN | options.WHERE
 def extract(
     context: Context,
     source: Annotated[
-        list[str], Argument(metavar="IN", help="A table, documents, a folder, a glob, or -.")
+        list[str],
+        Argument(
+            metavar="IN", help="A table, documents, a folder or a glob. Give - for standard input."
+        ),
     ],
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A .jsonl, .csv, .tsv, .parquet or .xlsx file.")
+        Path | None,
+        Option("--output", "-o", help="The .jsonl, .csv, .tsv, .parquet or .xlsx file to write."),
     ] = None,
     prompt: Annotated[
-        str | None, Option(help="Each {column} is filled from the row.", show_default="{text}")
+        str | None,
+        Option(
+            help="What the model reads for a row. Each {column} is filled from that row.",
+            show_default="{text}",
+        ),
     ] = None,
     **flags: Any,
 ) -> None:
-    """Run one job for each row or document. The same command resumes a broken run."""
+    """Extract fields from each row of a table, or from each document in a folder.
+
+    If the run is interrupted, the same command goes on from where it stopped.
+    """
     from mlxq_api import bulk
 
     flags = options.given_flags(context, flags)

@@ -11,8 +11,10 @@ from mlxq_api.cli.terminal import exit_now
 @options.with_flags(options.REDIS)
 def flower(
     context: Context,
-    host: Annotated[str, Option(help="Any but loopback needs FLOWER_BASIC_AUTH.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=1, max=65535)] = 5555,
+    host: Annotated[
+        str, Option(help="The address to listen on. Any but loopback needs FLOWER_BASIC_AUTH.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(help="The port to listen on.", min=1, max=65535)] = 5555,
     **flags: Any,
 ) -> None:
     """Serve Flower, set up for mlxq's queues and jobs. Any other flag is Flower's own."""

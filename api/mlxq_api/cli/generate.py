@@ -16,10 +16,16 @@ from mlxq_api.cli.terminal import say
 def generate(
     prompt: Annotated[str, Argument(help="The prompt, or - to read it from standard input.")],
     regex: Annotated[str | None, Option(help="A pattern that the answer must match.")] = None,
-    choice: Annotated[list[str] | None, Option(help="An allowed answer. Repeat it.")] = None,
-    grammar: Annotated[Path | None, Option(help="An EBNF file for the answer.")] = None,
+    choice: Annotated[
+        list[str] | None, Option(help="An answer that is allowed. Repeat it for each.")
+    ] = None,
+    grammar: Annotated[
+        Path | None, Option(help="An EBNF grammar that the answer must follow.")
+    ] = None,
     raw: Annotated[bool, Option("--raw", help="Use no chat template.")] = False,
-    stop: Annotated[list[str] | None, Option(help="End at this string. Repeat it.")] = None,
+    stop: Annotated[
+        list[str] | None, Option(help="End the answer before this string. Repeat it for several.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the whole result.")] = False,
     **flags: Any,
 ) -> None:

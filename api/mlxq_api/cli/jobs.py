@@ -37,7 +37,8 @@ def jobs(
     state: Annotated[
         list[str] | None,
         Option(
-            help="queued, paused, scheduled, running, succeeded, failed or revoked, or several.",
+            help="Only the jobs that are queued, paused, scheduled, running, succeeded, failed or "
+            "revoked. Repeat it for several.",
             rich_help_panel="Which jobs",
         ),
     ] = None,
@@ -68,7 +69,10 @@ def jobs(
 
 @options.with_flags(_CHOICE, options.REDIS)
 def retry(
-    job_ids: Annotated[list[str] | None, Argument(metavar="[ID]...", show_default=False)] = None,
+    job_ids: Annotated[
+        list[str] | None,
+        Argument(metavar="[ID]...", help="The ids of failed jobs.", show_default=False),
+    ] = None,
     **flags: Any,
 ) -> None:
     """Run failed jobs again, by id or by code, and print the id of each new job."""

@@ -18,19 +18,34 @@ if TYPE_CHECKING:
 
 keys = typer.Typer(help="Create, list and revoke tenants' API keys.", no_args_is_help=True)
 
-AsJson = Annotated[bool, Option("--json", help="A line of JSON for each key.")]
+AsJson = Annotated[bool, Option("--json", help="Print a line of JSON for each key.")]
 
 
 @keys.command()
 @options.with_flags(options.REDIS)
 def create(
-    tenant: Annotated[str, Option(help="Whose jobs it sends and sees.", callback=checked_tenant)],
-    priority: Annotated[int, Option(min=0, max=9, help="The best that its jobs can have.")] = 0,
+    tenant: Annotated[
+        str, Option(help="The tenant whose jobs the key sends and sees.", callback=checked_tenant)
+    ],
+    priority: Annotated[
+        int,
+        Option(
+            min=0,
+            max=9,
+            help="The highest priority that its jobs can have, where 0 is the highest.",
+        ),
+    ] = 0,
     in_flight: Annotated[
-        int | None, Option(min=1, max=10**9, help="The most jobs that are queued or running.")
+        int | None,
+        Option(min=1, max=10**9, help="The most jobs that the tenant may have queued or running."),
     ] = None,
     tokens_per_day: Annotated[
-        int | None, Option(min=1, max=10**15, help="The most prompt and answer tokens a day.")
+        int | None,
+        Option(
+            min=1,
+            max=10**15,
+            help="The most tokens of prompts and answers that the tenant may use in a day.",
+        ),
     ] = None,
     as_json: AsJson = False,
     **flags: Any,
@@ -55,7 +70,7 @@ def create(
 @keys.command("list")
 @options.with_flags(options.REDIS)
 def list_keys(
-    tenant: Annotated[str | None, Option(help="Only this tenant's.")] = None,
+    tenant: Annotated[str | None, Option(help="Show only this tenant.")] = None,
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
@@ -82,8 +97,10 @@ def list_keys(
 @keys.command()
 @options.with_flags(options.REDIS)
 def revoke(
-    key_id: Annotated[str | None, Argument(metavar="[ID]", help="Or the key itself.")] = None,
-    tenant: Annotated[str | None, Option(help="All of this tenant's keys.")] = None,
+    key_id: Annotated[
+        str | None, Argument(metavar="[ID]", help="The key's id, or the key itself.")
+    ] = None,
+    tenant: Annotated[str | None, Option(help="Revoke all of this tenant's keys.")] = None,
     **flags: Any,
 ) -> None:
     """Revoke a key, from the next request on. Its jobs and batches go on."""

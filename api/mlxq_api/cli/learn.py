@@ -17,21 +17,37 @@ if TYPE_CHECKING:
 def learn(
     output: Output,
     folder: Annotated[
-        Path, Option("--output", "-o", metavar="FOLDER", help="For the adapter and its recipe.")
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="FOLDER",
+            help="The folder to write the adapter and its recipe to.",
+        ),
     ],
     gold: Annotated[
-        list[str] | None, Option(help="Known answers to learn.", metavar="[FIELD=]COLUMN|FILE")
+        list[str] | None,
+        Option(help="Learn from these known answers too.", metavar="[FIELD=]COLUMN|FILE"),
     ] = None,
     teacher: Annotated[
-        str | None, Option(help="A larger model, which answers unchecked rows.", metavar="MODEL")
+        str | None,
+        Option(
+            help="A larger model, whose answers to unchecked rows are learned too.", metavar="MODEL"
+        ),
     ] = None,
     teacher_rows: Annotated[
         int | None, Option(help="How many rows the teacher answers.", show_default="256")
     ] = None,
-    model: Annotated[str | None, Option(help="The student.", show_default="the run's")] = None,
+    model: Annotated[
+        str | None, Option(help="The model to train.", show_default="the run's")
+    ] = None,
     memory: Annotated[
         str | None,
-        Option(help="The budget, such as 12GB.", metavar="SIZE", show_default="from the device"),
+        Option(
+            help="The most memory to use, such as 12GB.",
+            metavar="SIZE",
+            show_default="from the device",
+        ),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:

@@ -1,6 +1,7 @@
 """The commands, and how their errors end the process."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -33,37 +34,37 @@ from mlxq_api.network import raise_open_files_limit
 INTERRUPTED = 130
 
 app = typer.Typer(
-    help="Batch inference on MLX, behind a Celery queue.",
+    help="Run language models on MLX over tables, documents and the jobs of a Celery queue.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_SERVERS, _RUNS = (
-    (up, worker, api),
-    (extract, review, audit, learn, update, export, batch, embed, generate),
-)
-for command in (
-    *_SERVERS,
-    *_RUNS,
-    push,
-    recipes,
-    status,
-    jobs,
-    pause,
-    resume,
-    cancel,
-    retry,
-    result,
-    revoke,
-    forget,
-    usage,
-    doctor,
-    tune,
-):
-    app.command()(command)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(flower)
-app.add_typer(keys, name="keys")
-app.add_typer(service, name="service")
+_GROUPS: dict[str, list[Callable[..., None]]] = {
+    "Turn files into answers": [extract, update, export, embed, batch, generate],
+    "Check the answers, and learn from them": [review, audit, learn],
+    "Serve an app": [up, worker, api, push, recipes],
+    "Watch and control the queues": [
+        status,
+        jobs,
+        result,
+        pause,
+        resume,
+        retry,
+        revoke,
+        cancel,
+        flower,
+    ],
+    "Serve several customers": [usage, forget],
+    "Set up a machine": [doctor, tune],
+}
+_PASSES_FLAGS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+for title, commands in _GROUPS.items():
+    for command in commands:
+        settings = _PASSES_FLAGS_ON if command is flower else None
+        app.command(rich_help_panel=title, context_settings=settings)(command)
+app.add_typer(keys, name="keys", rich_help_panel="Serve several customers")
+app.add_typer(service, name="service", rich_help_panel="Set up a machine")
 
 
 def main() -> None:

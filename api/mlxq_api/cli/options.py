@@ -48,7 +48,10 @@ def _seconds(help: str, default: str, kind: type = float) -> tuple[Any, Any]:
 
 _APP = {
     "result_backend": flag(
-        str, "The Redis for results, or django-db.", metavar="URL", show_default="the broker"
+        str,
+        "The URL of the Redis that holds the results, or django-db.",
+        metavar="URL",
+        show_default="the broker",
     ),
     "celery_config": flag(
         str,
@@ -59,64 +62,107 @@ _APP = {
 _WEIGHTS = {
     "adapter": flag(
         str,
-        "A LoRA adapter from `mlxq learn` or mlx_lm.lora. Through the queue, a pushed one.",
+        "A LoRA adapter from `mlxq learn` or mlx_lm.lora. With --remote, push it first.",
         metavar="FOLDER",
     ),
     "memory": flag(
-        str, "The budget, such as 12GB.", metavar="SIZE", show_default="from the device"
+        str, "The most memory to use, such as 12GB.", metavar="SIZE", show_default="from the device"
     ),
 }
 _TUNING = {
     "tuning": flag(
-        Path, "Where `mlxq tune` stores its sizes.", metavar="FOLDER", show_default="your settings"
+        Path,
+        "The folder in which `mlxq tune` stores the batch sizes that it finds.",
+        metavar="FOLDER",
+        show_default="your settings",
     )
 }
-_BROKER = flag(str, "The broker.", "--redis", metavar="URL", show_default="localhost")
+_BROKER = flag(
+    str,
+    "The URL of the Redis that holds the queues.",
+    "--redis",
+    metavar="URL",
+    show_default="localhost",
+)
 
 REDIS = panel("Redis", {"redis_url": _BROKER, **_APP})
 MODEL = panel(
-    "The model", {"model": flag(str, "A Hugging Face id or a folder."), **_WEIGHTS, **_TUNING}
+    "The model",
+    {"model": flag(str, "The model, as a Hugging Face id or a folder."), **_WEIGHTS, **_TUNING},
 )
 FILES = {
     "files": flag(
         Path, "Where the API keeps files and batches.", metavar="FOLDER", show_default="mlxq's own"
     )
 }
-LOG = {"log_format": flag(str, "How log lines look.", metavar="text|json")}
-BATCH = {"max_batch": flag(int, "The most jobs at once.", min=1, show_default="from the memory")}
-WORKER = {
-    **MODEL,
-    **panel(
-        "The model",
-        {
-            "model": flag(list[str], "A Hugging Face id or a folder. Repeat it to serve several."),
-            "turn": _seconds(
-                "How long a model stays loaded while others wait for its memory.", "30"
-            ),
-        },
+LOG = panel(
+    "Logs and events",
+    {
+        "log_format": flag(
+            str, "Write the log as plain text, or as lines of JSON.", metavar="text|json"
+        )
+    },
+)
+BATCH = panel(
+    "The model",
+    {
+        "max_batch": flag(
+            int, "The most jobs that run at once.", min=1, show_default="from the memory"
+        )
+    },
+)
+_MODELS = {
+    "model": flag(
+        list[str], "The model, as a Hugging Face id or a folder. Repeat it to serve several."
     ),
-    "name": flag(str, "It also reads the queue mlxq.NAME.", show_default="the model's last part"),
-    "alias": flag(list[str], "Another name for the model, such as gpt-4o-mini.", metavar="NAME"),
-    "named_only": flag(bool, "Read only mlxq.NAME, and not the shared queue.", "--named-only"),
-    "show_text": flag(bool, "Show prompts and answers in events and Flower.", "--show-text"),
-    **BATCH,
+    "turn": _seconds("How long a model stays loaded while others wait for its memory.", "30"),
     "wire_memory": flag(
-        bool, "On a Mac, keep the caches from being paged out too.", "--wire-memory"
+        bool, "On a Mac, keep the caches in RAM, as the weights are.", "--wire-memory"
     ),
-    "result_expires": _seconds("How long results stay; 0 is for ever.", "7 days", int),
-    "drain": _seconds("How long running jobs get after SIGTERM.", "10"),
-    "lease": _seconds("How long a silent worker keeps its jobs.", "15"),
-    "step_timeout": _seconds("A longer step counts as a hang.", "300"),
-    **LOG,
 }
+_NAMES = {
+    "name": flag(
+        str,
+        "The name by which jobs ask for this model. Its queue is mlxq.NAME.",
+        show_default="the model's last part",
+    ),
+    "alias": flag(list[str], "Another name for the model, such as gpt-4o-mini.", metavar="NAME"),
+    "named_only": flag(bool, "Run only the jobs that ask for this model by name.", "--named-only"),
+}
+_TIMES = {
+    "result_expires": _seconds(
+        "How long Redis keeps a result. With 0, it keeps it for ever.", "7 days", int
+    ),
+    "drain": _seconds("How long running jobs get to finish when the worker is told to stop.", "10"),
+    "lease": _seconds("How long a worker may be silent before its jobs go to another.", "15"),
+    "step_timeout": _seconds(
+        "How long one forward pass may take before the worker gives up as hung.", "300"
+    ),
+}
+_SHOWN = {
+    "show_text": flag(bool, "Show prompts and answers in events and Flower.", "--show-text"),
+}
+WORKER = MODEL | panel("The model", _MODELS) | BATCH | panel("Which jobs it takes", _NAMES)
+WORKER |= panel("Time limits", _TIMES) | LOG | panel("Logs and events", _SHOWN)
 """Every setting of a worker but where its Redis is."""
 
-WHERE = {
-    "model": flag(str, "A Hugging Face id or a folder. Through the queue, a worker's name."),
-    "redis": flag(str, "Use the workers on this Redis.", metavar="URL"),
-    "remote": flag(bool, "Use the workers on MLXQ_REDIS_URL.", "--remote", default=False),
+_NAMED_MODEL = {
+    "model": flag(
+        str, "The model, as a Hugging Face id or a folder. With --remote, give a worker's name."
+    ),
 }
-WHERE = {**panel("Where it runs", WHERE), **_APP, **_WEIGHTS}
+WHERE = {
+    "redis": flag(
+        str, "Send the jobs to the workers on this Redis, and load no model here.", metavar="URL"
+    ),
+    "remote": flag(
+        bool,
+        "The same, for the Redis at MLXQ_REDIS_URL or on localhost.",
+        "--remote",
+        default=False,
+    ),
+}
+WHERE = {**panel("The model", _NAMED_MODEL), **_WEIGHTS, **panel("Redis", WHERE), **_APP}
 RUN = {
     "retry_failed": flag(bool, "Run only the failed rows again.", "--retry-failed", default=False),
     "keep_going": flag(bool, "Go on even if the first rows fail.", "--keep-going", default=False),
@@ -124,31 +170,52 @@ RUN = {
 }
 RUN = {**panel("A long run", RUN), **BATCH}
 READING = {
-    "format": flag(str, "csv, jsonl, json, parquet, xlsx (any workbook), lines or document."),
-    "encoding": flag(str, "Such as utf-8, cp1252 or mac-roman."),
-    "delimiter": flag(str, "One character, or tab."),
+    "format": flag(
+        str, "Read it as csv, jsonl, json, parquet, xlsx (any workbook), lines or document."
+    ),
+    "encoding": flag(str, "The file's encoding, such as utf-8, cp1252 or mac-roman."),
+    "delimiter": flag(str, "The character between cells, or the word tab."),
     "header_row": flag(int, "The header's row, counted from 1.", min=1),
-    "sheet": flag(str, "A workbook's sheet, by name."),
+    "sheet": flag(str, "The name of the sheet to read."),
     "quotes": flag(bool, "Whether quotes enclose cells.", default=True),
 }
 READING = panel("Reading the input", READING)
 DOCUMENTS = {
-    "include": flag(list[str], "Only the files that match, such as '*.pdf'.", metavar="PATTERN"),
-    "per": flag(str, "What a row is.", metavar="file|page", show_default="file"),
+    "include": flag(
+        list[str], "Read only the files that match, such as '*.pdf'.", metavar="PATTERN"
+    ),
+    "per": flag(
+        str, "Make a row of each file, or of each page.", metavar="file|page", show_default="file"
+    ),
     "ocr": flag(
-        str, "Read all pages by OCR, or none.", metavar="always|never", show_default="where needed"
+        str,
+        "Read every page by OCR, or no page.",
+        metavar="always|never",
+        show_default="where needed",
     ),
     "convert": flag(
         str, "A command that prints the text of a file that mlxq cannot read.", metavar="COMMAND"
     ),
     "convert_timeout": flag(
-        float, "How long one page may take.", min=0.1, metavar="SECONDS", show_default="60"
+        float,
+        "How long it may take to read one page.",
+        min=0.1,
+        metavar="SECONDS",
+        show_default="60",
     ),
 }
 DOCUMENTS = panel("Documents", DOCUMENTS)
-JOB = {
-    "schema": flag(str, "A JSON Schema file, a pydantic module:Class, or 'name, n:int, kind:a|b'."),
-    "show_schema": flag(bool, "Add the schema or the choices to the system message.", default=True),
+_ASKING = {
+    "schema": flag(
+        str, "The fields, as 'name, n:int, kind:a|b', a JSON Schema file or a module:Class."
+    ),
+    "show_schema": flag(
+        bool, "Show the model the schema or the choices, in the system message.", default=True
+    ),
+    "system": flag(str, "The system message, which tells the model what to do."),
+    "system_file": flag(Path, "A file that holds the system message."),
+}
+_VALUES = {
     "confidence": flag(
         bool, "Give a probability for each field.", "--confidence/--no-confidence", default=False
     ),
@@ -159,14 +226,20 @@ JOB = {
         "--as-printed/--no-as-printed",
         show_default="on",
     ),
-    "locale": flag(str, "How the text writes 03/04/21 and 1.250, such as de_DE or en_US."),
-    "system": flag(str, "The system message."),
-    "system_file": flag(Path, "A file that holds the system message."),
-    "max_tokens": flag(int, "The most tokens, thinking included.", show_default="2048"),
-    "temperature": flag(float, "0 is greedy.", show_default="0"),
-    "seed": flag(int, "Makes sampling repeatable."),
+    "locale": flag(str, "The locale in which to read 03/04/21 and 1.250, such as de_DE or en_US."),
+}
+_SAMPLING = {
+    "max_tokens": flag(
+        int, "The most tokens in an answer, including any thinking.", show_default="2048"
+    ),
+    "temperature": flag(
+        float,
+        "How freely the model samples. With 0, it always takes the likeliest token.",
+        show_default="0",
+    ),
+    "seed": flag(int, "A number that makes sampling repeatable."),
     "thinking_budget": flag(
-        int, "The most thinking tokens. 0 turns thinking off, as extract does unasked."
+        int, "The most tokens of thinking. In `extract`, a model thinks only if you give this."
     ),
     "chat_template_kwargs": flag(
         str,
@@ -174,6 +247,8 @@ JOB = {
         metavar="JSON",
     ),
 }
+JOB = panel("What to ask", _ASKING) | panel("Values and their sources", _VALUES)
+JOB |= panel("Sampling and thinking", _SAMPLING)
 
 
 def given_flags(context: Context, flags: dict[str, Any]) -> dict[str, Any]:

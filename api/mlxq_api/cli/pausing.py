@@ -30,7 +30,7 @@ def pause(
     queue: Queue = None,
     tenant: Tenant = None,
     run: Run = None,
-    every: Annotated[bool, Option("--all", help="Every queue that mlxq has now.")] = False,
+    every: Annotated[bool, Option("--all", help="Pause every queue that mlxq has now.")] = False,
     **flags: Any,
 ) -> None:
     """Start no more jobs of a queue, a tenant or a run. New jobs are accepted, and wait."""
@@ -53,7 +53,7 @@ def resume(
     queue: Queue = None,
     tenant: Tenant = None,
     run: Run = None,
-    every: Annotated[bool, Option("--all", help="Every queue that is paused.")] = False,
+    every: Annotated[bool, Option("--all", help="Resume every queue that is paused.")] = False,
     **flags: Any,
 ) -> None:
     """Let the jobs of a paused queue, tenant or run go on."""

@@ -19,7 +19,10 @@ def push(
         Path, Argument(metavar="FILE", help="A recipe in YAML, or the folder of an adapter.")
     ],
     name: Annotated[
-        str | None, Option(help="What jobs call it.", show_default="the recipe's, or the folder's")
+        str | None,
+        Option(
+            help="The name by which jobs ask for it.", show_default="the recipe's, or the folder's"
+        ),
     ] = None,
     tenant: Annotated[
         str | None,
@@ -88,7 +91,7 @@ def push(
 @options.with_flags(options.REDIS)
 def recipes(
     name: Annotated[
-        str | None, Argument(metavar="[NAME[@VERSION]]", help="Print this one as JSON.")
+        str | None, Argument(metavar="[NAME[@VERSION]]", help="A recipe to print as JSON.")
     ] = None,
     delete: Annotated[bool, Option("--delete", help="Delete every version of NAME.")] = False,
     **flags: Any,

@@ -26,7 +26,9 @@ def _share(text: str) -> float:
 
 def review(
     output: Output,
-    port: Annotated[int, Option(min=0, max=65535, show_default="a free one")] = 0,
+    port: Annotated[
+        int, Option(help="The port of the page.", min=0, max=65535, show_default="a free one")
+    ] = 0,
     browser: Annotated[
         bool | None, Option(help="Open the page in your browser.", show_default="on a terminal")
     ] = None,
@@ -35,7 +37,7 @@ def review(
         Option(exists=True, file_okay=False, help="A folder to which the run's files have moved."),
     ] = None,
 ) -> None:
-    """Check and correct a run in your browser, beside its sources, the least sure rows first."""
+    """Check and correct a run's answers in your browser, each beside its source."""
     from mlxq.extras import require
 
     require("review")
@@ -75,7 +77,10 @@ def audit(
     ] = None,
     gold: Annotated[
         list[str] | None,
-        Option(help="Known answers, which check the sample.", metavar="[FIELD=]COLUMN|FILE"),
+        Option(
+            help="Check the sample against known answers, in place of a person.",
+            metavar="[FIELD=]COLUMN|FILE",
+        ),
     ] = None,
     again: Annotated[
         bool, Option("--again", help="Set the earlier audits aside, and draw a new sample.")
@@ -86,7 +91,7 @@ def audit(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
-    """Accept the surest values unseen, with a bound on their errors from a random sample."""
+    """Check a random sample, and get a bound on the errors in the rest of a run."""
     from mlxq_api.bulk import auditing
 
     with _progress() as on_progress:

@@ -37,13 +37,23 @@ class System(StrEnum):
 @service.command()
 @options.with_flags(options.WORKER, options.REDIS)
 def install(
-    label: Annotated[str, Option(help="Give each worker of one machine its own.")] = "mlxq-worker",
-    system: Annotated[System | None, Option(show_default="this machine's")] = None,
-    folder: Annotated[Path | None, Option(help="For both files.", show_default="the usual")] = None,
+    label: Annotated[
+        str, Option(help="The service's name. Give each worker of one machine its own.")
+    ] = "mlxq-worker",
+    system: Annotated[
+        System | None, Option(help="Which kind of unit to write.", show_default="this machine's")
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        Option(help="The folder for the unit and its file of settings.", show_default="the usual"),
+    ] = None,
     at_boot: Annotated[bool, Option("--at-boot", help="Start before anyone logs in.")] = False,
     **flags: Any,
 ) -> None:
-    """Write a unit, and a file with these flags and the MLXQ_* variables. It starts nothing."""
+    """Write a launchd or systemd unit for a worker, and print the command that starts it.
+
+    The worker gets these flags, and the MLXQ_* variables that are set now.
+    """
     from mlxq.extras import require
     from mlxq.settings import read_settings
     from mlxq.store.connection import celery_app

@@ -29,13 +29,13 @@ _COLUMNS = {
     "memory": "memory",
 }
 
-JobId = Annotated[str, Argument(metavar="ID")]
+JobId = Annotated[str, Argument(metavar="ID", help="A job's id.")]
 
 
 @options.with_flags(options.REDIS)
 def status(
     watch: Annotated[bool, Option("--watch", help="Show it afresh every two seconds.")] = False,
-    as_json: Annotated[bool, Option("--json", help="One line of JSON.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print it as one line of JSON.")] = False,
     **flags: Any,
 ) -> None:
     """Show the workers, the queues, the runs, the pauses and the dead letters."""
@@ -61,7 +61,9 @@ def status(
 @options.with_flags(options.REDIS)
 def result(
     job_id: JobId,
-    wait: Annotated[float, Option(min=0, metavar="SECONDS", help="For it to end.")] = 0,
+    wait: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="How long to wait for the job to end.")
+    ] = 0,
     **flags: Any,
 ) -> None:
     """Print a job's state and its result, as JSON."""

@@ -13,7 +13,7 @@ from mlxq_api.cli.terminal import say
 if TYPE_CHECKING:
     from mlxq.store.store import Store
 
-JobId = Annotated[str | None, Argument(metavar="[ID]", show_default=False)]
+JobId = Annotated[str | None, Argument(metavar="[ID]", help="A job's id.", show_default=False)]
 Tenant = Annotated[
     str | None, Option(help="All of this tenant's jobs, in place of one.", callback=checked_tenant)
 ]
@@ -21,7 +21,7 @@ Tenant = Annotated[
 
 @options.with_flags(options.REDIS)
 def revoke(job_id: JobId = None, tenant: Tenant = None, **flags: Any) -> None:
-    """Stop a job, or those that a tenant has queued or running now. No worker need be up."""
+    """Stop a job, or all the jobs that a tenant has now. It works while no worker is up."""
     from mlxq.client.store import QueueStore
 
     _require_one(job_id, tenant)

@@ -10,18 +10,24 @@ from mlxq_api.cli import options
 from mlxq_api.cli.terminal import log_to_terminal
 
 
-def _port(usual: int) -> object:
-    return Option(min=1, max=65535, show_default=f"{usual}, or any that is free")
+def _port(server: str, usual: int) -> object:
+    return Option(
+        help=f"The port of {server}.",
+        min=1,
+        max=65535,
+        show_default=f"{usual}, or any that is free",
+    )
 
 
 @options.with_flags(options.WORKER)
 def up(
     data: Annotated[
-        Path | None, Option(help="For Redis's data and the logs.", show_default="mlxq's own folder")
+        Path | None,
+        Option(help="The folder for Redis's data and the logs.", show_default="mlxq's own folder"),
     ] = None,
-    redis_port: Annotated[int | None, _port(6379)] = None,
-    port: Annotated[int | None, _port(8000)] = None,
-    flower_port: Annotated[int | None, _port(5555)] = None,
+    redis_port: Annotated[int | None, _port("Redis", 6379)] = None,
+    port: Annotated[int | None, _port("the API", 8000)] = None,
+    flower_port: Annotated[int | None, _port("Flower", 5555)] = None,
     **flags: Any,
 ) -> None:
     """Start a private Redis, a worker, the API and Flower, all on loopback."""

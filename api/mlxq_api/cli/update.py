@@ -16,12 +16,19 @@ def update(
     context: Context,
     output: Annotated[Path, Argument(metavar="OUTPUT", help="The output of an earlier run.")],
     source: Annotated[
-        list[str] | None, Argument(metavar="[IN]", help="The input.", show_default="the last one")
+        list[str] | None,
+        Argument(metavar="[IN]", help="The new input.", show_default="the last one"),
     ] = None,
-    prompt: Annotated[str | None, Option(help="Each {column} is filled from the row.")] = None,
+    prompt: Annotated[
+        str | None,
+        Option(help="What the model reads for a row. Each {column} is filled from that row."),
+    ] = None,
     **flags: Any,
 ) -> None:
-    """Run new and changed rows with a run's stored settings. A flag replaces its setting."""
+    """Run the rows that are new or have changed, with an earlier run's settings.
+
+    A flag that you type overrides the stored setting.
+    """
     from mlxq_api import bulk
 
     given = options.given_flags(context, flags)

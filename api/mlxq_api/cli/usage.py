@@ -23,10 +23,10 @@ def _day(help: str) -> object:
 
 @options.with_flags(options.REDIS)
 def usage(
-    tenant: Annotated[str | None, Option(help="Only this tenant's.")] = None,
+    tenant: Annotated[str | None, Option(help="Show only this tenant.")] = None,
     since: Annotated[datetime | None, _day("The first day, in UTC.")] = None,
-    until: Annotated[datetime | None, _day("The last day.")] = None,
-    as_json: Annotated[bool, Option("--json", help="A line of JSON for each row.")] = False,
+    until: Annotated[datetime | None, _day("The last day, in UTC.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each row.")] = False,
     **flags: Any,
 ) -> None:
     """Show the jobs and tokens of each day, tenant and model."""

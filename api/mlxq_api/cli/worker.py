@@ -16,7 +16,7 @@ from mlxq_api.cli.terminal import exit_now, log_to_terminal
 @options.with_flags(options.WORKER, options.REDIS)
 def worker(
     env_file: Annotated[
-        Path | None, Option(help="A JSON object of variables, as `mlxq service install` writes.")
+        Path | None, Option(help="Read settings from a file that `mlxq service install` wrote.")
     ] = None,
     without: Annotated[list[str] | None, Option(hidden=True)] = None,
     **flags: Any,

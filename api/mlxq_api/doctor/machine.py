@@ -73,7 +73,7 @@ def check_model(options: Options) -> Iterator[Finding]:
             sight = ", and it sees images" * (engine.statistics()["images"] == "yes")
             yield Finding("ok", "model", f"{text}, on the packed path{sight}")
         else:
-            advice = "That is right but slow: docs/models.md lists the packed families"
+            advice = "That is right but slow: docs/reference/models.md lists the packed families"
             yield Finding("warn", "model", f"{text}, on the fallback path. {advice}")
         for subject, test in tests.items():
             has_passed, text = test(engine)

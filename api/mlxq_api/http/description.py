@@ -5,12 +5,12 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import BaseModel
 
+from mlxq.job import PRIVATE_FIELDS
 from mlxq.openai_format.parameters import Body
 
 Json = dict[str, Any]
 
 _REFERENCES = "#/components/schemas/{model}"
-_PRIVATE_FIELDS = {"split", "shown_schema", "check", "refused"}
 _IDEMPOTENCY = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -23,7 +23,7 @@ def takes(model: type[BaseModel], media_type: str = "application/json", **exampl
     """Return the `openapi_extra` of a POST whose body this model describes."""
     schema = model.model_json_schema(ref_template=_REFERENCES)
     schema.pop("description", None)
-    own = {name: rule for name, rule in schema["properties"].items() if name not in _PRIVATE_FIELDS}
+    own = {name: rule for name, rule in schema["properties"].items() if name not in PRIVATE_FIELDS}
     if issubclass(model, Body):
         of_job = model.job_type.model_json_schema(ref_template=_REFERENCES)["properties"]
         fields = {name: name for name in sorted(model.passed_on)} | model.renamed

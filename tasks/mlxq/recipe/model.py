@@ -1,4 +1,4 @@
-"""A recipe as data. docs/recipes.md explains each key."""
+"""A recipe as data. docs/reference/recipes.md explains each key."""
 
 import json
 from collections.abc import Mapping

@@ -18,7 +18,7 @@ _OfTenants = Literal["tenant", "tenants", "usage", "keys", "idempotency", "rewri
 _OfJobs = Literal["job", "stop", "stamp", "sent", "attempts", "ignored", "partial", "stream"]
 _OfRecipes = Literal["document", "recipe", "recipes", "adapter", "adapters"]
 KeyKind = _OfWorkers | _OfTenants | _OfJobs | _OfRecipes | _OfOperators
-"""docs/stability.md says what each kind of key holds, and when it expires."""
+"""docs/reference/stability.md says what each kind of key holds, and when it expires."""
 
 
 @dataclass(frozen=True)

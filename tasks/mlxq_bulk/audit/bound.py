@@ -1,4 +1,4 @@
-"""The statistics of an audit. docs/audit.md names the methods, and says why the bound holds.
+"""The statistics of an audit. docs/reference/audit.md has the methods, and why the bound holds.
 
 Rows are drawn without replacement, each with a chance in proportion to its number of values. To
 test the claim that some number of values is wrong, a gambler bets on each row that it has fewer

@@ -47,7 +47,7 @@ class Compared(BaseModel):
 
 
 class LearnSummary(Compared):
-    """docs/learning.md describes each key."""
+    """docs/reference/learning.md describes each key."""
 
     version: Literal[1] = 1
     learned: int

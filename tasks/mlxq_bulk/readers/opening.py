@@ -24,7 +24,7 @@ from mlxq_documents.kinds import WORKBOOK_SUFFIXES, Kind, kind_of
 
 FORMATS = ("csv", "jsonl", "json", "parquet", "xlsx", "lines", "document")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", *WORKBOOK_SUFFIXES)
-BY_FRAME = "pass a query's rows to mlxq.extract in Python, as docs/bulk.md shows"
+BY_FRAME = "pass a query's rows to mlxq.extract in Python, as docs/reference/bulk.md shows"
 
 Input = Any
 """A path, several paths, or a frame."""

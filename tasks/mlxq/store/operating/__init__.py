@@ -1,1 +1,1 @@
-"""What an operator sees and does: lists of jobs, runs, pauses and retries."""
+"""What an operator sees and does: lists of jobs, runs, pauses, retries and erasures."""

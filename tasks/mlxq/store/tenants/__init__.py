@@ -1,1 +1,1 @@
-"""What the store does for tenants: their turns, keys and usage, and erasing their jobs."""
+"""What the store does for tenants: their turns, keys and usage, and the steps of an erasure."""

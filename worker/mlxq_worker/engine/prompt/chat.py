@@ -135,7 +135,7 @@ def _shown_constraint(job: Job) -> str | None:
     if job.json_schema is not None:
         schema = json.dumps(job.json_schema, ensure_ascii=False)
         shown = f"Answer with JSON that follows this schema:\n{schema}"
-        # Shown a schema alone, a small model makes values up. docs/schemas.md has the figures.
+        # Shown a schema alone, a small model makes values up. See docs/reference/schemas.md.
         if blank := _blank_fields(job.json_schema):
             example = json.dumps(blank, ensure_ascii=False)
             is_whole = len(blank) == len(cast(dict[str, Any], job.json_schema["properties"]))
