@@ -83,3 +83,19 @@ def test_another_prompt_can_be_scored_on_approved_rows(table):
     edit(table, {0: {"approved": "ok"}, 1: {"approved": "ok"}})
     score = mlxq.update(table, prompt="A {text}", gold=str(table)).scores["name"]
     assert (score.right, score.known, column(table, "name")) == (0, 2, ["Ash", "Birch"])
+
+
+def test_a_row_that_nobody_has_seen_is_no_known_answer_and_no_example(run, runner, table, tmp_path):
+    edit(table, {1: {"approved": "ok"}})
+    score = run("in.csv", None, "scored.csv", schema="name", gold=str(table)).scores["name"]
+    assert (score.right, score.known) == (1, 1)
+    runner.answer = lambda job: {"name": "|".join(each.content for each in job.messages)}
+    run("new.csv", "text\ny\n", "next.csv", schema="name", examples=table)
+    assert column(tmp_path / "next.csv", "name") == ['Birch|{"name": "Birch"}|y']
+
+
+def test_pruning_erases_the_answers_of_a_sample(run, cache):
+    run("secret.csv", "text\na private text\n", "own.csv", schema="name", sample=1)
+    assert list(cache.glob("samples-v1/*/*"))
+    run("secret.csv", "text\nanother\n", "own.csv", schema="name", prune=True)
+    assert not list(cache.glob("samples-v1/*/*"))

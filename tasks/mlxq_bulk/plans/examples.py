@@ -11,7 +11,7 @@ from mlxq.values.citations import citations_of
 from mlxq.values.copies.reading import has_printed_amounts
 from mlxq_bulk.cells import CellReader, is_blank
 from mlxq_bulk.fields import fields_of
-from mlxq_bulk.readers.answer_rows import AnswerRow, answer_rows, lists_of
+from mlxq_bulk.readers.answer_rows import AnswerRow, answer_rows, lists_of, seen_by_a_person
 from mlxq_bulk.readers.opening import Input, name_of, open_source
 from mlxq_bulk.rows import ReadOptions
 from mlxq_bulk.template import ColumnError, columns_of, fill
@@ -30,7 +30,9 @@ def read_examples(given: Input, template: str, job: Job) -> list[dict[str, str]]
     with open_source(given, ReadOptions(columns=columns_of(template))) as source:
 
         def read() -> Iterator[tuple[str, AnswerRow]]:
-            for row in answer_rows(source.rows(), fields, template):
+            for row in seen_by_a_person(
+                lambda: answer_rows(source.rows(), fields, template), template
+            ):
                 try:
                     yield fill(template, row.given | row.row.shown), row
                 except ColumnError as error:

@@ -2,13 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from mlxq.errors import SetupError
 from mlxq.text import as_text, folded
-from mlxq_bulk.cells import is_blank, unguarded
+from mlxq_bulk.cells import APPROVALS, is_blank, unguarded
 from mlxq_bulk.fields import Field
 from mlxq_bulk.rows import REPEATED, Row
 from mlxq_bulk.template import prompt_cells
@@ -27,6 +27,17 @@ class AnswerRow:
     """Which item the row holds, if its table was exploded."""
     is_edited: bool
 
+    @property
+    def is_output(self) -> bool:
+        names = set(map(folded, self.row.cells))
+        return "error" in names and not names.isdisjoint(("approved", "output"))
+
+    @property
+    def is_approved(self) -> bool:
+        """Whether it is a row of a run's output, and a person has approved it."""
+        marks = (cell for name, cell in self.row.cells.items() if folded(name) == "approved")
+        return APPROVALS.get(folded(as_text(next(marks, ""))), False) and self.is_output
+
 
 def answer_rows(rows: Iterable[Row], fields: list[Field], template: str) -> Iterator[AnswerRow]:
     """Raises a `SetupError` that names a row which cannot be read."""
@@ -39,6 +50,25 @@ def answer_rows(rows: Iterable[Row], fields: list[Field], template: str) -> Iter
         if (found.item or 0) > 1 and not has_text:
             found = _after(last, found)
         yield (last := found)
+
+
+def seen_by_a_person(rows: Callable[[], Iterable[AnswerRow]], template: str) -> Iterator[AnswerRow]:
+    """Of an output that has approved rows, yield those and the corrected ones. Otherwise yield all.
+
+    Its other rows hold only what the model said, which is no known answer.
+    """
+
+    def whole(row: AnswerRow) -> tuple[str, ...]:
+        file = as_text(row.cells.get("file"))
+        return (file,) if file else tuple(prompt_cells(template, row.given))
+
+    if not any(row.is_approved for row in rows()):
+        yield from rows()
+        return
+    with_items = {whole(row) for row in rows() if row.item and (row.is_approved or row.is_edited)}
+    for row in rows():
+        if row.is_approved or row.is_edited or (row.item and whole(row) in with_items):
+            yield row
 
 
 def lists_of(rows: list[AnswerRow], fields: list[Field]) -> dict[str, list[Any]]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -125,6 +126,8 @@ class Run:
                 notices.say_what_became_of_files(self.view)
             name_other_edits(db, output.path)
             pruning.prune(self.view, options.prune, self._began)
+            if options.prune and sample:
+                shutil.rmtree(sample, ignore_errors=True)
         if self._source.has_changed():
             db.save(has_input_changed=True)
             log.warning(

@@ -12,9 +12,9 @@ from typing import Any
 
 from mlxq.errors import SetupError
 from mlxq.text import as_text, folded
-from mlxq_bulk.cells import APPROVALS, unguarded
+from mlxq_bulk.cells import unguarded
 from mlxq_bulk.fields import Field
-from mlxq_bulk.readers.answer_rows import AnswerRow, answer_rows, lists_of
+from mlxq_bulk.readers.answer_rows import AnswerRow, answer_rows, lists_of, seen_by_a_person
 from mlxq_bulk.readers.header import NoHeader
 from mlxq_bulk.readers.opening import Input, name_of, open_source
 from mlxq_bulk.respelling import loosely
@@ -45,7 +45,9 @@ class KnownAnswers:
             rows = self._rows(path)
             try:
                 given = list(answer_rows(rows, fields, template))
-                for row in _checked(given) if only_checked else given:
+                for row in (
+                    _checked(given) if only_checked else seen_by_a_person(given.copy, template)
+                ):
                     self._add(row)
             except SetupError as error:
                 raise SetupError(f"--gold: {name_of(path)}, {error}") from None
@@ -138,13 +140,7 @@ class KnownAnswers:
 
 
 def _checked(rows: list[AnswerRow]) -> list[AnswerRow]:
-    def is_checked(row: AnswerRow) -> bool:
-        cells = {folded(name): cell for name, cell in row.row.cells.items()}
-        is_an_output = "error" in cells and not cells.keys().isdisjoint(("approved", "output"))
-        mark = folded(as_text(cells.get("approved")))
-        return not is_an_output or APPROVALS.get(mark, False)
-
-    checked = list(filter(is_checked, rows))
+    checked = [row for row in rows if row.is_approved or not row.is_output]
     if rows and not checked:
         raise SetupError("it is a run's output, in which only approved rows count, and it has none")
     return checked
