@@ -8,7 +8,7 @@ from mlxq_bulk.running.merged_embeddings import MOST_CHARACTERS, MergedEmbedding
 class Lengths:
     """A text's vector is its length. The text "bad" fails its job, and "cut" is truncated."""
 
-    identify = start = close = None
+    identify = start = close = showing = None
 
     def __init__(self):
         self.jobs, self.released, self.revoked = {}, [], []

@@ -338,7 +338,7 @@ def test_redis_rewrites_its_own_files_after_an_erasure(bare, mlxq, smallest, by)
         return True
 
     job = Client(bare.url).submit("a text", tenant="ann")
-    bare.redis.set(f"mlxq:v1:partial:{job.id}", "a private text")  # A message is in base64.
+    bare.redis.set(f"mlxq:v1:fields:{job.id}", "a private text")  # A message is in base64.
     wait_for(is_on_disk)
     if by == "the command":
         assert "rewrites" not in mlxq("forget", job.id, "--redis", bare.url).stderr
