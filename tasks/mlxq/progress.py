@@ -12,6 +12,11 @@ NAMED_ROWS = 100
 """A run names this many of its failed rows for each code, and counts the others."""
 
 
+def can_estimate(ran: int, to_run: int) -> bool:
+    """A batch's rows end in bursts, so the first few say nothing about the time that is left."""
+    return ran > 0 and ran >= min(64, to_run / 4)
+
+
 def id_of_run(output: Path) -> str:
     return hashlib.sha256(os.fsencode(f"{socket.gethostname()} {output.resolve()}")).hexdigest()[:8]
 

@@ -202,6 +202,23 @@ def test_mlxq_flower_hides_the_prompt_in_a_producers_own_event(page, bare):
     assert ("mlxq.generate" in shown, "a private text" in shown) == (True, False)
 
 
+def test_mlxq_flower_hides_what_the_task_after_a_job_returns(page, bare):
+    with (
+        serving(["mlxq_api", "flower", "--redis", bare.url], bare.folder) as url,
+        bare.app.events.default_dispatcher("app@host") as events,
+    ):
+
+        def page_of(task_id, args):
+            events.send("task-received", uuid=task_id, name="save", args=args)
+            events.send("task-succeeded", uuid=task_id, result="a private text", runtime=1)
+            text = page.request.get(f"{url}/task/{task_id}").text()
+            return "SUCCESS" in text and text
+
+        assert "a private text" in wait_for(lambda: page_of("own", "(1,)"))
+        wait_for(lambda: page_of("follows", "(...)"))
+        wait_for(lambda: "a private text" not in page.request.get(f"{url}/task/follows").text())
+
+
 def xsrf(page):
     cookies = {cookie["name"]: cookie["value"] for cookie in page.context.cookies()}
     return {"X-XSRFToken": cookies.get("_xsrf", "")}

@@ -12,7 +12,15 @@ import pytest
 from celery import chord
 from pydantic import BaseModel
 
-from mlxq import AsyncClient, Client, Extracted, FailedCheckWarning, JobError, JobRevoked
+from mlxq import (
+    AmbiguousValueWarning,
+    AsyncClient,
+    Client,
+    Extracted,
+    FailedCheckWarning,
+    JobError,
+    JobRevoked,
+)
 from mlxq.store.states import JobState
 from mlxq.store.store import Store
 from mlxq.store.task_events import ending_event
@@ -110,6 +118,20 @@ def test_the_client_gives_a_typed_answer_and_does_not_hide_a_failed_check(served
         assert client.extract(text="Birch 12.50", recipe="receipt", schema=Receipt).total == 12.5
     found = client.extract(SHORT, "receipt", schema=Extracted[Receipt], wait=False).get(60)
     assert (found.citations["/shop"].page, len(found.failed_checks)) == (1, 1)
+
+
+def test_a_bare_instance_warns_of_a_value_that_the_text_lacks(served):
+    class Shop(BaseModel):
+        shop: str
+
+    recipe = {
+        "schema": {
+            **only(shop="Birch"),
+            "properties": {"shop": {"type": "string", "pattern": "^Birch$"}},
+        }
+    }
+    with pytest.warns(AmbiguousValueWarning, match="/shop is not in the text"):
+        Client(served.url).extract(text="Alder 12.50", recipe=recipe, schema=Shop)
 
 
 def test_it_takes_its_input_from_a_chain_and_feeds_a_chord(served):

@@ -88,6 +88,7 @@ def test_the_tutorial_of_a_celery_app(tmp_path):
     (saved,) = map(json.loads, (tmp_path / "saved.jsonl").read_text().splitlines())
     assert saved == {"ticket": 101, "team": "billing"}
     assert "Total: 164.25, on page 1" in said
+    assert "Upload 7 failed as document_unreadable" in said
     assert "Stopped: revoked" in said
 
 

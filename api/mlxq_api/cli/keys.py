@@ -109,7 +109,8 @@ def revoke(
     with _stored(flags) as stored:
         revoked = stored.revoke(key_id, tenant)
     if not revoked:
-        raise SetupError("there is no such key; `mlxq keys list` shows their ids")
+        lack = f"{tenant} has no key to revoke" if tenant else "there is no such key"
+        raise SetupError(f"{lack}; `mlxq keys list` shows the keys")
     for key in revoked:
         say(f"The key {key.id} of {key.tenant} is revoked.")
 

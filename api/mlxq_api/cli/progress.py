@@ -9,6 +9,7 @@ from pathlib import Path
 import typer
 from rich.progress import BarColumn, Progress, TextColumn
 
+from mlxq.progress import can_estimate
 from mlxq_api.cli.terminal import console, say
 from mlxq_bulk.tally import Tally
 
@@ -113,7 +114,7 @@ def _advice(tally: Tally) -> str:
 
 def _line(tally: Tally) -> str:
     line = f"{tally.done:,} of {tally.rows:,} rows done, {tally.failed:,} failed"
-    if not tally.ran or not tally.seconds:
+    if not (tally.seconds and can_estimate(tally.ran, tally.to_run)):
         return line
     rate = tally.ran / tally.seconds
     return f"{line}, {rate:,.2f} rows/s, {duration((tally.to_run - tally.ran) / rate)} left"

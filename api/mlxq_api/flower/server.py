@@ -15,6 +15,7 @@ from tornado.web import StaticFileHandler, url
 
 from mlxq.celery_internals.calls import register_idle_task
 from mlxq.errors import SetupError
+from mlxq.names import HIDDEN, HIDDEN_ARGUMENTS
 from mlxq.store.store import Store
 from mlxq.store.task_events import TaskEvent, without_text
 from mlxq.tasks import TASKS
@@ -49,7 +50,7 @@ def serve(celery: Celery, host: str, port: int, arguments: list[str]) -> None:
         register_idle_task(celery, task)
     ours = {"mlxq_store": store, "template_loader": Templates()}
     flower = Flower(capp=celery, options=options, **ours, **settings)
-    _hide_sent_jobs(flower.events)
+    _hide_text(flower.events)
     _show_progress(flower.events)
     routes = [url(*route) for route in (*_PAGES, *controls.ROUTES)]
     if options.url_prefix:
@@ -65,13 +66,23 @@ def serve(celery: Celery, host: str, port: int, arguments: list[str]) -> None:
         flower.start()
 
 
-def _hide_sent_jobs(events: Any) -> None:
-    """Under `task_send_sent_event`, plain Celery's own event quotes a job's prompt."""
+def _hide_text(events: Any) -> None:
+    """Under `task_send_sent_event`, plain Celery's own event quotes a job's prompt.
+
+    And the app's task that follows a job often returns a part of its answer.
+    """
     on_event = events.on_event
+
+    def hide_result(task_id: str) -> None:
+        task = events.state.tasks.get(task_id)
+        if task and task.name not in TASKS and task.args == HIDDEN_ARGUMENTS:
+            task.result = task.result and HIDDEN
 
     def hiding(event: TaskEvent) -> None:
         is_sent_job = event.get("type") == "task-sent" and event.get("name") in TASKS
         on_event(without_text(event) if is_sent_job else event)
+        if event.get("type") in ("task-received", "task-succeeded"):  # They come in either order.
+            events.io_loop.add_callback(hide_result, event.get("uuid"))
 
     events.on_event = hiding
 

@@ -155,8 +155,10 @@ def value_of(result: Result, schema: Schema, has_succeeded: bool, warns: bool = 
     try:
         value = answer_class(schema).model_validate_json(result.text)
     except ValidationError as error:
-        place = ".".join(map(str, error.errors()[0]["loc"]))
+        place = ".".join(map(str, (first := error.errors()[0])["loc"]))
         message = f"{answer_class(schema).__name__} refuses the answer at {place!r}"
+        if first["type"] == "missing":
+            message += f": job {result.id} was not asked for that field, or has left it out"
         raise JobError("constraint_failed", message) from error
     if issubclass(schema, Extracted):
         return schema.model_construct(value=value, result=result)
@@ -168,6 +170,8 @@ def value_of(result: Result, schema: Schema, has_succeeded: bool, warns: bool = 
 def _warn_of_marks(result: Result, name: str) -> None:
     """Warn at the caller's line, for each answer. A log may get it, so it quotes no value."""
     marks = [f"{at} is ambiguous, since {each.doubt}" for at, each in result.ambiguous.items()]
+    made_up = (at for at in result.not_in_source or () if at not in result.ambiguous)
+    marks += [f"{at} is not in the text" for at in made_up]
     failed = [f"the check {each.check!r:.200} failed" for each in result.failed_checks]
     if not (marks := marks + failed):
         return

@@ -86,7 +86,7 @@ class Attempt:
         self.id: str = self.request.id
         self.name: str = self.request.task
         self.stop = StopFlag()
-        self.is_aside = False
+        self.is_aside = self.has_lost_its_lease = False
         self.record = services.record(self.request, lease)
 
     def run(self) -> None:
@@ -105,7 +105,8 @@ class Attempt:
             self._requeue(lambda: leases.forward(self.lease, queue))
             return
         except (HandedBack, LeaseLost) as reason:
-            cause = str(reason) or "its lease ran out"
+            is_lost = self.has_lost_its_lease or isinstance(reason, LeaseLost)
+            cause = "this worker was silent until its lease ran out" if is_lost else reason
             log.info("job %s goes back to the queue: %s", self.id, cause)
             self._requeue(lambda: leases.hand_back(self.lease), isinstance(reason, EngineDied))
             return

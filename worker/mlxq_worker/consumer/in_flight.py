@@ -75,6 +75,7 @@ class InFlight:
         lost, restored = self._leases.renew()
         for attempt in self.attempts():
             if attempt.lease.id in lost:
+                attempt.has_lost_its_lease = True
                 attempt.stop.set("shutdown")
         if restored:
             log.warning("%d job(s) of a silent worker went back to the queue", restored)

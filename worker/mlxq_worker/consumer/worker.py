@@ -168,6 +168,8 @@ class Worker:
         engine.shut_down()
         if not wait_until(is_empty, HAND_BACK_SECONDS) and in_flight:
             log.warning("%d job(s) go back when their leases run out", len(in_flight))
+        else:
+            log.info("stopped: each job has ended, or has gone back to its queue")
 
 
 def _erasing(orders: Orders, engine: "BaseEngine") -> Callable[[], None]:

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from mlxq.progress import RunProgress
+from mlxq.progress import RunProgress, can_estimate
 from mlxq.store.operating.runs import Ending, RunReport, Runs, State
 from mlxq.store.retry import ignoring_outages, retry_on_outage
 
@@ -73,6 +73,8 @@ class Reporter:
         progress, history = self.progress, self._history.copy()
         since, ran_then = history[0] if history else (0, progress.ran)
         rate = (progress.ran - ran_then) / max(time.monotonic() - since, REPORT_SECONDS)
+        left = progress.rows - progress.done
+        has_estimate = rate and can_estimate(progress.ran, progress.ran + left)
         failures = {
             code: each.model_copy(deep=True) for code, each in progress.failures.copy().items()
         }
@@ -84,6 +86,6 @@ class Reporter:
                 "failed": sum(each.count for each in failures.values()),
                 "failures": failures,
                 "rows_per_second": round(rate, 3),
-                "seconds_left": round((progress.rows - progress.done) / rate) if rate else None,
+                "seconds_left": round(left / rate) if has_estimate else None,
             }
         )
