@@ -25,6 +25,7 @@ APPROVALS |= dict.fromkeys("✓✔☑✅", True) | dict.fromkeys(
 FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.,\s]*([eE][+-]?\d+)?%?\Z))")
 """It matches a text that a spreadsheet would open as a formula."""
 _ABSENT = object()
+_CURRENCY = r"^[A-Z]{3}\b|^(?:RM|Rs\.?|Rp|kr\.?)(?=[\s\d])|\b(?:[A-Z]{3}|kr|zł|Kč)$"
 _DAY_ZERO = datetime.date(1899, 12, 30)
 
 
@@ -44,7 +45,7 @@ def amounts_in(text: str, locale: str | None) -> list[Decimal]:
     bare = "".join(
         each for each in unicodedata.normalize("NFKC", text) if unicodedata.category(each) != "Sc"
     )
-    bare = re.sub(r"^[A-Z]{3}\b|\b[A-Z]{3}$", "", bare).strip().replace("\u2212", "-")
+    bare = re.sub(_CURRENCY, "", bare).strip().replace("\u2212", "-")
     if found := re.fullmatch(r"([-+]?\d(?:[.,]\d{1,30})?[eE][-+]?\d{1,3})|([-+]?\d{1,400})", bare):
         return [Decimal(found[0].replace(",", "."))]
     if not (found := re.fullmatch(r"([-+(]?)\s*([\d.,'\u2019\s]+?)\s*([-)]?)", bare)):

@@ -327,3 +327,18 @@ def test_an_edit_in_a_table_that_shows_the_approval_keeps_it(make, open_tab, exp
     tables.edit(output, {0: {"total": "333"}})
     line = exported(output)[0]
     assert (line["output"]["total"], line["approved"]) == (333, True)
+
+
+@pytest.mark.parametrize(("printed", "value"), [("1.98 .12", 0.12), ("-.12", -0.12), ("No.12", 12)])
+def test_a_selected_amount_keeps_the_point_before_it(make, open_tab, exported, printed, value):
+    tab = open_tab(output := make([(text := f"Tax {printed}\n", ANSWER)], SCHEMA))
+    span = [at := text.index("12"), at + 2]
+    tab.act(tab.next(), "correct", "total", selection={"column": "text", "spans": [span]})
+    assert exported(output)[0]["output"]["total"] == value
+
+
+@pytest.mark.parametrize("typed", ["RM 28.40", "RM28.40", "Rs. 28.40", "28.40 kr"])
+def test_a_typed_amount_may_have_its_currency(make, open_tab, exported, typed):
+    tab = open_tab(output := make([("Total 28.40", ANSWER)], SCHEMA))
+    tab.act(tab.next(), "correct", "total", text=typed)
+    assert exported(output)[0]["output"]["total"] == 28.4

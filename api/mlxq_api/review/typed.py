@@ -90,7 +90,7 @@ class Typed:
             if any(not _holds(as_text(longest[0]), as_text(each)) for each in longest):
                 raise Unclear("Those words name several labels. Which do you mean?", longest)
             return self._fitting(slot, longest[0] if longest else words)
-        if kind in NUMBERS and len(spans) == 1:  # A double click leaves out a credit's marks.
+        if kind in NUMBERS and len(spans) == 1:  # A double click leaves out a sign or a point.
             before, after = text[max(0, start - 12) : start], text[end : end + 12]
             words = _with_its_sign(words, before, after)
         around = Source(text[max(0, start - AROUND) : start + AROUND], self._locale)
@@ -134,6 +134,8 @@ def _path(slot: Slot) -> Path:
 def _with_its_sign(words: str, before: str, after: str) -> str:
     if not re.fullmatch(r"[\d.,'\u2019 ]+", words):
         return words
+    if words.isdigit() and re.search(r"(?<![\w.,])[.,]\Z", before):  # As in .12
+        words, before = before[-1] + words, before[:-1]
     unit = r"(?:[A-Z]{2,3} ?|[^\w\s(),.:;-] ?)?"
     if re.search(rf"\({unit}\Z", before) and re.match(rf" ?{unit}\)", after):
         return f"({words})"

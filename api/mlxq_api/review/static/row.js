@@ -21,7 +21,10 @@ export class RowView {
   constructor(decide, approve) {
     Object.assign(this, { decide, approve });
     this.source = new Source(
-      (column, spans) => this.#store(this.cell, { selection: { column, spans } }),
+      (column, spans) => {
+        this.#store(this.cell, { selection: { column, spans } });
+        this.focus(); // Or an arrow key would do nothing until the value is stored.
+      },
       (span) => this.#point(span),
     );
     this.form = new Form(byId("form"), {
