@@ -196,8 +196,11 @@ class Fleet:
         return worker
 
     def __enter__(self):
-        for worker in self._workers:
-            worker.__enter__()
+        with contextlib.ExitStack() as unless_all_start:
+            unless_all_start.push(self)
+            for worker in self._workers:
+                worker.__enter__()
+            unless_all_start.pop_all()
         return self
 
     def __exit__(self, *_):

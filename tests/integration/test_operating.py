@@ -198,7 +198,7 @@ def test_up_runs_two_models_within_one_budget(smallest, tiny, tmp_path, mlxq):
     caches = [worker["statistics"]["cache_limit"] for worker in overview["workers"]]
     assert caches[0] == caches[1]
     assert 0.9e9 < sum(caches) * 5 / 3 < 1e9  # Caches get three fifths of what the weights leave.
-    assert "two models would have the name" in mlxq("up", *flags, "--model", tiny).stderr
+    assert "two models would have the name" in mlxq("up", *flags, "--model", "other/tiny").stderr
 
 
 def test_the_example_chord_sums_up_pages_and_leaves_out_one_that_fails(

@@ -40,7 +40,7 @@ class WorkerProcess:
         return self._process.exitcode
 
     def __enter__(self):
-        wait_for(lambda: self._until in self.log() or not self.is_alive())
+        wait_for(lambda: self._until in self.log() or not self.is_alive(), 180)
         assert self._until in self.log(), self.log()
         return self
 
