@@ -24,7 +24,7 @@ def test_every_job_ends_once_whatever_goes_wrong(tmp_path, smallest, server):
 @pytest.mark.parametrize("without", ["lease", "atomic_take"])
 @pytest.mark.long
 def test_the_run_loses_jobs_without(tmp_path, smallest, without):
-    audit, _ = run(tmp_path, smallest, 70, len(FAULTS), seed=1, lease=1, without=without)
+    audit, _ = run(tmp_path, smallest, 150, len(FAULTS), seed=1, lease=1, without=without)
     assert audit.lost
 
 

@@ -131,7 +131,12 @@ def late_replies(folder):
 
 def no_lease(folder):
     """Nothing puts back the messages of a worker that has died."""
-    Leases.renew = lambda self: (set(), 0)
+
+    def renew(self):
+        self.seconds = 1e6  # The processes of models on demand still requeue what is overdue.
+        return set(), 0
+
+    Leases.renew = renew
 
 
 def no_atomic_take(folder):

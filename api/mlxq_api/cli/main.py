@@ -1,7 +1,7 @@
 """The commands, and how their errors end the process."""
 
 import sys
-from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -39,7 +39,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_GROUPS: dict[str, list[Callable[..., None]]] = {
+_GROUPS: dict[str, list[Any]] = {
     "Turn files into answers": [extract, update, export, embed, batch, generate],
     "Check the answers, and learn from them": [review, audit, learn],
     "Serve an app": [up, worker, api, push, recipes],
