@@ -1,6 +1,6 @@
 """`mlxq extract` through a real queue, broken in the ways that a night can break it."""
 
-import contextlib
+import functools
 import json
 import re
 import signal
@@ -11,6 +11,7 @@ from collections import Counter
 import pytest
 
 from tests import documents
+from tests.rig.runs import extracting
 from tests.support import MLXQ, stored, wait_for
 
 ROWS = 60
@@ -20,31 +21,7 @@ QUEUE = "mlxq.smallest\x06\x169"
 @pytest.fixture
 def extract(bare, tmp_path):
     (tmp_path / "in.csv").write_text("text\n" + "".join(f"row {i}\n" for i in range(ROWS)))
-
-    @contextlib.contextmanager
-    def start(*flags):
-        command = [
-            MLXQ,
-            "extract",
-            "in.csv",
-            "-o",
-            "out.jsonl",
-            "--redis",
-            bare.url,
-            "--window",
-            "20",
-        ]
-        command += ["--model", "smallest", "--max-tokens", "3", *flags]
-        with (
-            (tmp_path / "said").open("w") as said,
-            subprocess.Popen(command, cwd=tmp_path, stderr=said) as process,
-        ):
-            try:
-                yield process
-            finally:
-                process.kill()
-
-    return start
+    return functools.partial(extracting, tmp_path, bare.url, "in.csv", "out.jsonl")
 
 
 def queued(bare):

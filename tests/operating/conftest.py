@@ -1,6 +1,5 @@
-import contextlib
+import functools
 import json
-import subprocess
 
 import pytest
 from typer.testing import CliRunner
@@ -9,7 +8,7 @@ from mlxq.errors import SetupError
 from mlxq.store.store import Store
 from mlxq_api.cli.main import app
 from tests.integration import conftest as integration
-from tests.support import MLXQ
+from tests.rig.runs import extracting
 
 bare, mlxq = integration.bare, integration.mlxq
 
@@ -45,18 +44,6 @@ def extract(bare, tmp_path):
     lines = (json.dumps({"text": f"{text} {number}"}) for number, text in enumerate(texts))
     (tmp_path / "in.jsonl").write_text("\n".join(lines))
 
-    @contextlib.contextmanager
-    def start(*flags):
-        command = [MLXQ, "extract", "in.jsonl", "-o", "<b>out.jsonl", "--redis", bare.url]
-        command += ["--model", "smallest", "--max-tokens", "3", "--window", "20", *flags]
-        with (
-            (tmp_path / "said").open("w") as said,
-            subprocess.Popen(command, cwd=tmp_path, stderr=said) as process,
-        ):
-            try:
-                yield process
-            finally:
-                process.kill()
-
+    start = functools.partial(extracting, tmp_path, bare.url, "in.jsonl", "<b>out.jsonl")
     start.said = (tmp_path / "said").read_text
     return start
