@@ -7,10 +7,9 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
-from multiprocessing.connection import Connection
+from multiprocessing import Pipe
 from typing import Any
 
 import psutil
@@ -37,7 +36,8 @@ class Helper:
     """Runs a module that exchanges JSON over a `Connection`, which is its standard input."""
 
     def __init__(self, module: str, stderr: int | None = None) -> None:
-        ours, theirs = socket.socketpair()
+        # Not a pair of sockets, which would not block once Celery has set a default timeout.
+        self._connection, theirs = Pipe()
         with theirs:
             self._process = psutil.Popen(
                 [sys.executable, "-P", "-m", module],
@@ -47,7 +47,6 @@ class Helper:
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C is for its owner, which may go on draining.
             )
-        self._connection = Connection(ours.detach())
         self.nbytes = 0
 
     def ask(self, request: Any, seconds: float, memory: int, data: bytes | None = None) -> Any:

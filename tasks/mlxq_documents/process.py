@@ -74,7 +74,10 @@ class ConverterProcess:
         self.is_killed = True
         self._end()
 
-    def _read(self, request: Request, pictures: KnownPictures, converted: Converted) -> None:
+    def _read(
+        self, request: Request, pictures: KnownPictures, converted: Converted, tries: int = 2
+    ) -> None:
+        """A death is tried again, since something other than this document may have caused it."""
         from mlxq.helpers import Died, OverLimit, TooSlow
 
         try:
@@ -96,12 +99,15 @@ class ConverterProcess:
                 reply = helper.receive(*limits)
             converted.problem = reply["problem"]
         except OverLimit as limit:
+            self._end()
+            if isinstance(limit, Died) and tries > 1:
+                converted.pages, converted.skipped = [], []
+                return self._read(request, pictures, converted, tries - 1)
             page = f"reading page {len(converted.pages) + 1}"
             cure = "; see --convert-timeout" * isinstance(limit, TooSlow)
             converted.problem = (
                 f"{page} {'crashed the parser' if type(limit) is Died else limit}{cure}"
             )
-            self._end()
 
     def _started(self) -> "Helper":
         from mlxq.helpers import Died, Helper
