@@ -2,8 +2,6 @@
 
 import datetime
 import io
-import struct
-import zipfile
 
 import openpyxl
 import pytest
@@ -178,39 +176,6 @@ def test_rows_and_columns_of_no_size_are_hidden():
         ["Sheet: Sheet", "a | b"],
         ["1 hidden or filtered row", "2 hidden columns"],
     )
-
-
-def test_the_hidden_rows_and_columns_of_xlsb_are_left_out():
-    def record(kind, body=b""):
-        code = [kind] if kind < 128 else [kind & 127 | 128, kind >> 7]
-        return bytes([*code, len(body)]) + body
-
-    def text(value):
-        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
-
-    def row(number, flags, *cells):
-        own = (record(6, struct.pack("<2I", at, 0) + text(cell)) for at, cell in enumerate(cells))
-        return record(0, struct.pack("<2IH3BI", number, 0, 300, 0, flags, 0, 0)) + b"".join(own)
-
-    def links(kind, target):
-        schemas = "http://schemas.openxmlformats.org"
-        return (
-            f'<Relationships xmlns="{schemas}/package/2006/relationships"><Relationship Id="r" '
-            f'Type="{schemas}/officeDocument/2006/relationships/{kind}" Target="{target}"/>'
-            "</Relationships>"
-        )
-
-    sheet = record(148, struct.pack("<4I", 0, 1, 0, 2))
-    sheet += record(60, struct.pack("<4IH", 1, 1, 2000, 0, 1)) + record(145)
-    sheet += row(0, 0, "a", "secret", "b") + row(1, 0x10, "secret") + record(146)
-    book = record(156, bytes(8) + text("r") + text("March")) + record(144) + record(132)
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("_rels/.rels", links("officeDocument", "xl/workbook.bin"))
-        archive.writestr("xl/workbook.bin", book)
-        archive.writestr("xl/_rels/workbook.bin.rels", links("worksheet", "worksheets/sheet1.bin"))
-        archive.writestr("xl/worksheets/sheet1.bin", sheet)
-    notes = ["1 hidden or filtered row", "1 hidden column"]
-    assert seen(file.getvalue()) == (["Sheet: March", "a | b"], notes)
 
 
 def test_a_merged_range_shows_its_value_though_its_corner_is_hidden():

@@ -1,7 +1,9 @@
 """What a sheet hides and what it shows beside its cells, whichever format it is in."""
 
+import itertools
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -117,3 +119,13 @@ def colour_of(digits: str | None) -> Colour | None:
         return tuple(bytes.fromhex(digits[-6:])) if digits and len(digits) >= 6 else None
     except ValueError:
         return None
+
+
+def runs_of(text: str, starts: Iterable[tuple[int, Font]], first: Font) -> list[Run]:
+    """Split a text where each font starts. Excel counts those places in the units of UTF-16."""
+    units = text.encode("utf-16-le", "replace")
+    fonts = itertools.pairwise([(0, first), *starts, (len(units), first)])
+    return [
+        Run(units[2 * start : 2 * end].decode("utf-16-le", "replace"), font)
+        for (start, font), (end, _) in fonts
+    ]

@@ -22,6 +22,7 @@ from mlxq_documents.workbooks.looks.look import (
     Range,
     Run,
     Style,
+    runs_of,
 )
 from mlxq_documents.workbooks.other_workbooks import open_xls
 
@@ -122,5 +123,4 @@ def _font(book: Any, index: int) -> Font:
 
 
 def _runs(book: Any, text: str, starts: list[tuple[int, int]], first: Font) -> list[Run]:
-    fonts = [(0, first), *((at, _font(book, index)) for at, index in starts), (len(text), first)]
-    return [Run(text[start:end], font) for (start, font), (end, _) in itertools.pairwise(fonts)]
+    return runs_of(text, ((at, _font(book, index)) for at, index in starts), first)

@@ -1,28 +1,18 @@
 """Reads the fonts and fills of xlsx. openpyxl's stylesheet refuses what many programs write."""
 
-import colorsys
 from xml.etree.ElementTree import Element
 
-from openpyxl.styles.colors import COLOR_INDEX
-
-from mlxq_documents.workbooks.looks.look import BLACK, WHITE, Colour, Font, Run, Style, colour_of
+from mlxq_documents.workbooks.looks.look import BLACK, WHITE, Colour, Font, Run, Style
 from mlxq_documents.workbooks.looks.package import Part, is_on
+from mlxq_documents.workbooks.looks.palette import Palette
 from mlxq_documents.workbooks.xlsx import number_formats, unescaped
-
-_THEME = ("lt1", "dk1", "lt2", "dk2", *(f"accent{n}" for n in range(1, 7)), "hlink", "folHlink")
 
 
 class Styles:
     def __init__(self, workbook: Part) -> None:
         sheet = next((part.xml() for part in workbook.linked("styles")), Element(""))
-        self._theme: dict[str, Colour | None] = {"0": WHITE, "1": BLACK}
-        for theme in map(Part.xml, workbook.linked("theme")):
-            for index, name in enumerate(_THEME):
-                for tag in theme.iterfind(f"*/{{*}}clrScheme/{{*}}{name}/*"):
-                    self._theme[str(index)] = colour_of(tag.get("lastClr") or tag.get("val"))
         own = [tag.get("rgb") for tag in sheet.iterfind("*/{*}indexedColors/*")]
-        self._palette = {str(at): colour_of(rgb) for at, rgb in enumerate(own or COLOR_INDEX)}
-        self._palette |= {"64": BLACK, "65": WHITE}
+        self._palette = Palette(workbook, own)
         fonts = {str(at): self._font(tag) for at, tag in enumerate(sheet.iterfind("{*}fonts/*"))}
         fills = {str(at): self._fill(tag) for at, tag in enumerate(sheet.iterfind("{*}fills/*"))}
         formats = number_formats(sheet)
@@ -59,13 +49,5 @@ class Styles:
         return WHITE if is_empty and fill.find("{*}gradientFill") is None else None
 
     def _colour(self, tag: Element) -> Colour | None:
-        colour = (
-            self._theme.get(tag.get("theme", ""))
-            or colour_of(tag.get("rgb"))
-            or self._palette.get(tag.get("indexed", ""))
-        )
-        if not colour or not (tint := float(tag.get("tint") or 0)):
-            return colour
-        hue, light, saturation = colorsys.rgb_to_hls(*(channel / 255 for channel in colour))
-        light = light * (1 - abs(tint)) + max(tint, 0)
-        return tuple(round(255 * each) for each in colorsys.hls_to_rgb(hue, light, saturation))
+        names = (tag.get(name, "") for name in ("theme", "rgb", "indexed"))
+        return self._palette.colour(float(tag.get("tint") or 0), *names)
