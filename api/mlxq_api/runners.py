@@ -50,6 +50,8 @@ class Where:
     memory: str | None = None
     max_batch: int | None = None
     keep_loaded: bool = False
+    asked_model: str | None = None
+    """The model that a file names. It answers if a worker has that name, and `model` is not set."""
 
     @property
     def is_remote(self) -> bool:
@@ -79,10 +81,9 @@ class Where:
             raise SetupError(f"--{flag} has no effect through the queue: set it on the worker")
         from mlxq_bulk.running.queue_runner import QueueRunner
 
+        whose: dict[str, Any] = {"adapter": self.adapter, "tenant": tenant}
         return contextlib.closing(
-            QueueRunner(
-                settings, self.model, priority, kind=kind, adapter=self.adapter, tenant=tenant
-            )
+            QueueRunner(settings, self.model, priority, kind=kind, asked=self.asked_model, **whose)
         )
 
 

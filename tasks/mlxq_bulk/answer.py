@@ -133,13 +133,13 @@ class Answer:
         """Yield the JSON Pointer of each doubtful value.
 
         Its confidence is low, or it has several readings, or the parts of its text disagree and
-        the text does not settle it.
+        the text does not settle it. So is a list from which a part's items were dropped.
         """
         yield from (at for at, share in (self.confidence or {}).items() if share < below)
         yield from self.ambiguous or ()
         for at, (best, *others) in (self.disagreements or {}).items():
             is_settled = best["citation"] and not any(each["citation"] for each in others)
-            if not (is_settled or isinstance(best["value"], list)):
+            if not is_settled or isinstance(best["value"], list):
                 yield at
 
     def evidence(self) -> Iterator[Evidence]:

@@ -108,6 +108,8 @@ class RunSettings(ReadSettings):
     """The pydantic class that `retries` runs, as `--schema` would name it."""
     where: dict[str, Any] = {}
     """The flags that choose the model, and where it runs. They hold no password."""
+    signatures: dict[str, str] = {}
+    """By each argument that names code to run, the proof that this user gave it."""
 
     def with_job(self, fields: Mapping[str, Any]) -> Self:
         return self.model_copy(update={"job": {**self.job, **fields}})

@@ -99,3 +99,10 @@ def test_pruning_erases_the_answers_of_a_sample(run, cache):
     assert list(cache.glob("samples-v1/*/*"))
     run("secret.csv", "text\nanother\n", "own.csv", schema="name", prune=True)
     assert not list(cache.glob("samples-v1/*/*"))
+
+
+@pytest.mark.parametrize("flag", ["gold", "examples"])
+def test_an_output_with_no_approved_row_is_said_to_count_whole(run, runner, table, caplog, flag):
+    runner.answer = lambda job: {"name": "Ash"}
+    run("in.csv", None, "first.csv", schema="name", **{flag: str(table)})
+    assert caplog.text.count("with no approved row") == 1

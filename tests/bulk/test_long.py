@@ -7,6 +7,7 @@ import json
 import re
 from unittest import mock
 
+import openpyxl
 import pydantic
 import pytest
 from hypothesis import given, settings
@@ -122,6 +123,16 @@ def test_items_that_a_part_makes_up_are_left_out_and_shown(run, runner, lines):
     assert copied["output"]["items"] == [{"name": "chair", "qty": 2}]
     assert [each["value"] for each in copied["disagreements"]["/items"]] == [unicorn]
     assert (composed["output"]["items"], len(composed["not_in_source"])) == (unicorn, 2)
+
+
+@pytest.mark.parametrize("explode", [None, "items"])
+def test_a_list_from_which_items_were_dropped_is_shaded(run, runner, tmp_path, explode):
+    unicorn = [{"name": "unicorn", "qty": 1}]
+    runner.read = lambda text: read(text) | {"items": read(text)["items"] or unicorn}
+    run("in.jsonl", rows(LEASE), "out.xlsx", schema=SCHEMA, long="split", explode=explode)
+    header, row = openpyxl.load_workbook(tmp_path / "out.xlsx").active.rows
+    shaded = [name.value for name, cell in zip(header, row, strict=True) if cell.fill.fill_type]
+    assert shaded == ["items.name" if explode else "items"]
 
 
 def test_the_merged_answer_must_meet_the_users_schema(run, lines):

@@ -73,6 +73,28 @@ def test_a_sample_is_shown_with_a_projection_and_writes_nothing(mlxq, system, tm
     assert not list(tmp_path.glob("out*"))
 
 
+def test_batch_gives_a_file_to_the_worker_that_it_names(mlxq, bare, smallest, tmp_path):
+    def batch(output, models, *flags):
+        lines = (
+            {"custom_id": name, "url": "/v1/completions", "body": {"model": name, **body}}
+            for name in models
+        )
+        given = "\n".join(map(json.dumps, lines))
+        return mlxq("batch", "-", "-o", output, "--redis", bare.url, *flags, stdin=given)
+
+    def answered_by(output):
+        lines = (tmp_path / output).read_text().splitlines()
+        return [json.loads(line)["response"]["body"]["model"] for line in lines]
+
+    body = {"prompt": "a", "max_tokens": 1}
+    with bare.worker(smallest), bare.worker(smallest, "--name", "b", "--named-only"):
+        assert (batch("one.jsonl", ["b"]).returncode, answered_by("one.jsonl")) == (0, ["b"])
+        refused = batch("two.jsonl", ["smallest", "b"])
+        assert (refused.returncode, "line 2 for 'b'" in refused.stderr) == (2, True)
+        batch("two.jsonl", ["smallest", "b"], "--model", "b")
+        assert answered_by("two.jsonl") == ["b", "b"]
+
+
 def test_batch_runs_a_file_of_requests(mlxq, system, tmp_path):
     body = {"model": "gpt", "prompt": "a", "max_tokens": 2}
     line = json.dumps({"custom_id": "x", "method": "POST", "url": "/v1/completions", "body": body})

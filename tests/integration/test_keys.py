@@ -192,17 +192,21 @@ def test_an_api_without_the_operators_key_closes_once_a_tenant_has_one(bare, mlx
         ).is_success
 
 
-def test_a_tenants_file_needs_a_key_even_when_redis_has_lost_the_keys(bare, mlxq):
+def test_an_api_stays_closed_when_redis_has_lost_the_keys(bare, mlxq, tmp_path):
     secret = mlxq("keys", "create", "--tenant", "a", "--redis", bare.url).stdout.strip()
     upload = {"data": {"purpose": "batch"}, "files": {"file": b"{}"}}
-    with bare.api() as url:
+    with bare.api(MLXQ_FILES=str(tmp_path / "files")) as url:
         file = httpx.post(
             f"{url}/v1/files", headers={"Authorization": f"Bearer {secret}"}, **upload
         )
         bare.redis.flushall()
         assert httpx.get(f"{url}/v1/files").status_code == 401
-    with bare.api() as url:
-        assert httpx.get(f"{url}/v1/files/{file.json()['id']}/content").status_code == 404
+    content = f"v1/files/{file.json()['id']}/content"
+    with bare.api(MLXQ_FILES=str(tmp_path / "files")) as url:
+        assert httpx.get(f"{url}/{content}").status_code == 401
+    (tmp_path / "files" / "needs-key").unlink()
+    with bare.api(MLXQ_FILES=str(tmp_path / "files")) as url:
+        assert httpx.get(f"{url}/{content}").status_code == 404
 
 
 def test_neither_revoked_nor_lost_jobs_get_round_a_limit_or_hold_it(bare, mlxq):

@@ -20,6 +20,7 @@ from mlxq.recipe.schema_argument import read_schema
 from mlxq.recipe.scoring import rules_from
 from mlxq.schemas import schema_of
 from mlxq.settings import read_settings
+from mlxq_api.bulk.stored_code import signed
 from mlxq_api.runners import Where, take_options
 from mlxq_bulk.plans.extraction import ExtractionPlan
 from mlxq_bulk.plans.recipes import are_turns, plan_for
@@ -124,7 +125,7 @@ def sort_arguments(arguments: dict[str, Any], turns: list[dict[str, str]] | None
     if schema is not None:
         given["json_schema"] = schema_of(schema) if isinstance(schema, type) else schema
     own = {
-        name: given.pop(name) for name in RunSettings.model_fields.keys() - _STORED if name in given
+        name: given.pop(name) for name in RunSettings.model_fields.keys() - DERIVED if name in given
     }
     settings = RunSettings.take(own).with_job(given)
     if settings.retries is not None and not is_class:
@@ -150,7 +151,7 @@ def sort_arguments(arguments: dict[str, Any], turns: list[dict[str, str]] | None
     return Call(settings, options, plan, settings.read_options(plan.long_texts.cuts), where)
 
 
-_STORED = {"job", "examples", "input", "validators", "where"}
+DERIVED = {"job", "examples", "input", "validators", "where", "signatures"}
 """These settings follow from other arguments."""
 
 
@@ -216,7 +217,7 @@ def to_store(call: Call, source: Any, output: Path) -> RunSettings:
         "where": where,
         "validators": validators or None,
     }
-    return call.settings.model_copy(update=stored)
+    return signed(call.settings.model_copy(update=stored))
 
 
 def _is_pipe(path: Path) -> bool:

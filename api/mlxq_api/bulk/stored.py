@@ -9,8 +9,9 @@ from typing import Any
 from mlxq.errors import SetupError
 from mlxq.frames import as_frame, library_of
 from mlxq.names import worker_name
-from mlxq_api.bulk.arguments import Call, sort_arguments, with_recipe
+from mlxq_api.bulk.arguments import DERIVED, Call, sort_arguments, with_recipe
 from mlxq_api.bulk.extracting import Summary, run_call
+from mlxq_api.bulk.stored_code import require_own_code
 from mlxq_bulk import exporting, migration
 from mlxq_bulk.plans.recipes import asks_for_thinking
 from mlxq_bulk.running.run_folder import from_an_earlier_release, no_run, stored_settings
@@ -79,7 +80,7 @@ def _without_recipe(settings: RunSettings) -> RunSettings:
     job = {"locale": settings.job.get("locale"), "thinking_budget": 0}
     where = {name: value for name, value in settings.where.items() if name != "adapter"}
     return RunSettings(
-        **settings.model_dump(include={*of_input, "only", "explode", "doubt_below"}),
+        **settings.model_dump(include={*of_input, "only", "explode", "doubt_below", "signatures"}),
         job=job,
         where=where,
     )
@@ -87,7 +88,8 @@ def _without_recipe(settings: RunSettings) -> RunSettings:
 
 def _arguments(settings: RunSettings, output: Path, given: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments of `extract` that give these settings, but for what `given` replaces."""
-    stored = settings.model_dump(exclude={"job", "examples", "input", "validators", "where"})
+    require_own_code(settings, given)
+    stored = settings.model_dump(exclude=DERIVED)
     stored |= settings.job
     if settings.retries is not None and "schema" not in given:
         if not settings.validators:

@@ -1,5 +1,6 @@
 """`mlxq batch`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,7 +29,7 @@ def batch(
     from mlxq_api.cli.progress import finish, showing_progress
     from mlxq_api.runners import Where, take_options
     from mlxq_bulk.outputs.lines import LinesOutput
-    from mlxq_bulk.plans.batch import LONGEST_LINE, BatchPlan, kind_of
+    from mlxq_bulk.plans.batch import LONGEST_LINE, BatchPlan, kind_of, model_of
     from mlxq_bulk.readers.opening import open_source
     from mlxq_bulk.rows import ReadOptions
     from mlxq_bulk.writers.tables import SUFFIXES
@@ -42,6 +43,8 @@ def batch(
         ) as rows,
         showing_progress() as on_progress,
     ):
+        if not where.model:
+            where = replace(where, asked_model=model_of(rows.rows()))
         kind, lines = kind_of(rows.rows()), LinesOutput(output)
         tally = run_plan(rows, BatchPlan(), lines, where, kind, **flags, on_progress=on_progress)
     finish(tally, output, max_tokens="max_tokens in their requests")

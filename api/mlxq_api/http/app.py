@@ -46,7 +46,7 @@ def make_api(celery: Celery, settings: Settings, storage: Storage) -> FastAPI:
         lifespan=running_batches,
     )
     operator_key = settings.api_key.get_secret_value() if settings.api_key else None
-    api.add_middleware(Guard, operator_key=operator_key, keys=keys)
+    api.add_middleware(Guard, operator_key=operator_key, keys=keys, note=storage.root / "needs-key")
     api.include_router(completions.routes(client, store, workers))
     api.include_router(files.routes(storage, store))
     api.include_router(batches.routes(storage, store, supervisor.wake))

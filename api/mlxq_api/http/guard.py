@@ -1,8 +1,10 @@
 """Decides who may send a request, and limits its size."""
 
 import asyncio
+import contextlib
 import json
 import secrets
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -23,11 +25,12 @@ MAX_BODY = 16 << 20
 class Guard:
     """It leaves the caller in the request's state, where `caller_of` finds it."""
 
-    def __init__(self, app: ASGIApp, operator_key: str | None, keys: ApiKeys) -> None:
+    def __init__(self, app: ASGIApp, operator_key: str | None, keys: ApiKeys, note: Path) -> None:
+        """The file `note` records that keys were made, since Redis may lose them."""
         self._app = app
         self._operator_key = operator_key
         self._keys = keys
-        self._has_keys = False
+        self._note, self._has_keys = note, note.exists()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
@@ -53,7 +56,7 @@ class Guard:
             return Caller()
         if is_key(given):
             if key := await asyncio.to_thread(self._keys.find, given):
-                self._has_keys = True
+                self._note_keys()
                 return Caller(key)
             raise ApiError(401, "invalid_api_key", "this key is unknown, or has been revoked")
         if self._operator_key or await self._needs_key():
@@ -67,8 +70,16 @@ class Guard:
     async def _needs_key(self) -> bool:
         """Once there are keys, a tenant must not become the operator by leaving its own out."""
         with ignoring_outages():
-            self._has_keys = self._has_keys or await asyncio.to_thread(self._keys.exist)
+            if not self._has_keys and await asyncio.to_thread(self._keys.exist):
+                self._note_keys()
         return self._has_keys
+
+    def _note_keys(self) -> None:
+        if not self._has_keys:
+            self._has_keys = True
+            with contextlib.suppress(OSError):  # A full disk must not refuse a right key.
+                self._note.parent.mkdir(parents=True, exist_ok=True)
+                self._note.touch()
 
 
 def limited(request: Request, most: int, framing: int = 0) -> Request:

@@ -124,6 +124,23 @@ def kind_of(rows: Iterable[Row]) -> str:
     return kind
 
 
+def model_of(rows: Iterable[Row]) -> str | None:
+    """Return the model that a file's requests name. Raises `SetupError` if they name several."""
+    first: tuple[str, str] | None = None
+    for row in rows:
+        with contextlib.suppress(JobError):
+            match call_of(row)[1]:
+                case {"model": str(model)} if model:
+                    first = first or (model, row.place)
+                    if worker_name(model) != worker_name(first[0]):
+                        raise SetupError(
+                            f"{first[1]} asks for the model {first[0]!r:.100}, and {row.place} for "
+                            f"{model!r:.100}. Give each model a file of its own, or name the one "
+                            "that is to answer them all with --model"
+                        )
+    return first[0] if first else None
+
+
 def _request(route: str, body: Any) -> Request:
     request = read_request(route, body)
     if body.get("stream"):

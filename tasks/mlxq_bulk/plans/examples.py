@@ -1,5 +1,6 @@
 """Turns rows with known answers into chat turns, which all of a run's jobs share as a prefix."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -31,7 +32,7 @@ def read_examples(given: Input, template: str, job: Job) -> list[dict[str, str]]
 
         def read() -> Iterator[tuple[str, AnswerRow]]:
             for row in seen_by_a_person(
-                lambda: answer_rows(source.rows(), fields, template), template
+                answer_rows(source.rows(), fields, template), template, path
             ):
                 try:
                     yield fill(template, row.given | row.row.shown), row
@@ -39,12 +40,12 @@ def read_examples(given: Input, template: str, job: Job) -> list[dict[str, str]]
                     raise SetupError(f"{row.row.place}: {error}") from None
 
         try:
-            examples = _grouped(read())
+            (first, again) = itertools.tee(read())
+            examples = _grouped(first)
             if len(examples) > MAX_EXAMPLES:  # Of a large output, the corrected rows are used.
-                edited = {prompt for prompt, row in read() if row.is_edited}
-                chosen = (
-                    (p, row) for p, row in read() if row.is_edited or (row.item and p in edited)
-                )
+                kept = [(prompt, row) for prompt, row in again if row.is_edited or row.item]
+                edited = {prompt for prompt, row in kept if row.is_edited}
+                chosen = ((p, row) for p, row in kept if row.is_edited or p in edited)
                 examples = _grouped(chosen) or examples
         except SetupError as error:
             raise SetupError(f"--examples: {path}, {error}") from None

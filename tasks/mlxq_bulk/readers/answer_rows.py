@@ -1,8 +1,9 @@
 """Reads the answers in a table's rows, for `--gold` and `--examples`. It may be a run's output."""
 
 import itertools
+import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from mlxq_bulk.cells import APPROVALS, is_blank, unguarded
 from mlxq_bulk.fields import Field
 from mlxq_bulk.rows import REPEATED, Row
 from mlxq_bulk.template import prompt_cells
+
+log = logging.getLogger("mlxq.bulk")
 
 _ENDINGS = ("source", "confidence")
 
@@ -52,7 +55,7 @@ def answer_rows(rows: Iterable[Row], fields: list[Field], template: str) -> Iter
         yield (last := found)
 
 
-def seen_by_a_person(rows: Callable[[], Iterable[AnswerRow]], template: str) -> Iterator[AnswerRow]:
+def seen_by_a_person(rows: Iterable[AnswerRow], template: str, name: str) -> Iterator[AnswerRow]:
     """Of an output that has approved rows, yield those and the corrected ones. Otherwise yield all.
 
     Its other rows hold only what the model said, which is no known answer.
@@ -62,11 +65,22 @@ def seen_by_a_person(rows: Callable[[], Iterable[AnswerRow]], template: str) -> 
         file = as_text(row.cells.get("file"))
         return (file,) if file else tuple(prompt_cells(template, row.given))
 
-    if not any(row.is_approved for row in rows()):
-        yield from rows()
+    rest = iter(rows)
+    first = list(itertools.islice(rest, 1))
+    if not (first and first[0].is_output):
+        yield from itertools.chain(first, rest)
         return
-    with_items = {whole(row) for row in rows() if row.item and (row.is_approved or row.is_edited)}
-    for row in rows():
+    every = [*first, *rest]
+    if not any(row.is_approved for row in every):
+        log.warning(
+            "%s is a run's output with no approved row, so mlxq takes you to have checked all of "
+            "it. If you have checked only some rows, approve those, and they alone count.",
+            name,
+        )
+        yield from every
+        return
+    with_items = {whole(row) for row in every if row.item and (row.is_approved or row.is_edited)}
+    for row in every:
         if row.is_approved or row.is_edited or (row.item and whole(row) in with_items):
             yield row
 

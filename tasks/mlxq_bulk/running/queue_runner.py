@@ -50,9 +50,11 @@ class QueueRunner:
         tenant: str | None = None,
         bound_adapter: str | None = None,
         is_batch: bool = False,
+        asked: str | None = None,
     ) -> None:
         """Once `is_stopped` is true, no job is sent, and those that have not ended are revoked.
 
+        Without a `name`, the jobs go to the workers that are named `asked`, if there are any.
         With `follows_default`, each job goes to whichever model is the default by then.
         `adapter` is the name or the folder of a pushed one, which `tenant` must be allowed to use.
         `bound_adapter` is a digest that each job gets unchecked, so that the worker judges it.
@@ -61,7 +63,7 @@ class QueueRunner:
         self._tenant, self._is_batch = tenant, is_batch
         self._reporter: Reporter | None = None
         self._pause: Pause | None = None
-        self._terms, self._follows_default, self._is_named = terms, follows_default, bool(name)
+        self._terms, self._follows_default = terms, follows_default
         self._is_stopped, self._kind = is_stopped, kind
         self._revoked: set[str] = set()
         app = celery_app(settings)
@@ -71,7 +73,10 @@ class QueueRunner:
         self._unsent: dict[str, Callable[[], object]] = {}
         self._missed: set[str] = set()
         self._priority = priority
-        self._name = name or ""
+        if asked and not name:
+            known = retry_on_outage(self._store.workers.known_names)
+            name = next((each for each in (asked, worker_name(asked)) if each in known), None)
+        self._name, self._is_named = name or "", bool(name)
         self._has_worker = True
         self._checked_at = 0.0
         self._adapter = self._pushed(adapter, tenant) if adapter else None

@@ -46,7 +46,9 @@ class KnownAnswers:
             try:
                 given = list(answer_rows(rows, fields, template))
                 for row in (
-                    _checked(given) if only_checked else seen_by_a_person(given.copy, template)
+                    _checked(given)
+                    if only_checked
+                    else seen_by_a_person(given, template, name_of(path))
                 ):
                     self._add(row)
             except SetupError as error:
