@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from mlxq.text import whole_text
+
 NAMED_ROWS = 100
 """A run names this many of its failed rows for each code, and counts the others."""
 
@@ -45,10 +47,10 @@ class RunProgress:
     """Whether the jobs that an earlier command of this run had sent were revoked by a cancel."""
 
     def __post_init__(self) -> None:
-        self.name = self.name.encode(errors="replace").decode()
+        self.name = whole_text(self.name)
 
     def fail(self, code: str, row: str) -> None:
         failures = self.failures.setdefault(code, Failures())
         failures.count += 1
         if len(failures.rows) < NAMED_ROWS:
-            failures.rows.append(row[:200].encode(errors="replace").decode())
+            failures.rows.append(whole_text(row[:200]))

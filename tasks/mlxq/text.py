@@ -63,7 +63,7 @@ def has_phrase(text: str, phrase: str) -> bool:
 
 
 def whole_text(value: Any) -> str:
-    """Return a value as text with any lone surrogate escaped, since a table cannot hold one."""
+    """Return a value as text with any lone surrogate escaped, since UTF-8 cannot hold one."""
     return as_text(value).encode(errors="backslashreplace").decode()
 
 

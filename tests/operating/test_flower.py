@@ -120,6 +120,10 @@ def test_a_workers_page_keeps_itself_current_and_its_controls_tell_the_truth(pag
             page.goto(f"{url}/worker/{name}")
             jobs = [bare.send(ENDLESS) for _ in range(2)]
             running(2)
+            expect(page.locator("#tab-pool")).to_contain_text(
+                re.compile(r"Model\s*smallest.*Peak MLX memory\s*[\d.]+ [kMG]B", re.DOTALL)
+            )
+            expect(page.get_by_text("Restart Pool")).to_have_count(0)
             Client(bare.url).revoke(jobs)
             bare.statistics_at_rest()
             assert re.search(r"Running</td>\s*<td>0<", page.request.get(page.url).text())

@@ -248,14 +248,21 @@ def test_a_value_that_fails_a_check_and_a_failed_row_are_never_accepted(make, ex
     update(output, checks=["name != 'Inn 7'", "name not in ['Inn 8', 'Inn 9', 'Inn 10']"])
     lines = exported(output)
     assert (lines[0]["accepted"], lines[0]["to_review"]) == ([], ["/name", "/kind"])
-    assert all("/name" in line["to_review"] for line in lines[7:11])
+    assert not any("/name" in line["accepted"] for line in lines[7:11])
     assert errors_in(lines)[1] > 700
+
+
+def test_a_value_that_equals_its_known_answer_is_confirmed_though_a_check_names_it(make, exported):
+    rows = [(text, right, sure, right) for text, _, sure, right in venues(3)]
+    output = make(rows, SCHEMA, checks=["name == 'Other'"])
+    assert audit(output, gold="gold").confirmed == 6
+    assert [line["flagged"] for line in exported(output)] == [["/name"]] * 3
 
 
 def test_rows_that_the_known_answers_lack_wait_for_a_person(make, caplog):
     rows = [(*row[:3], {"name": row[3]["name"]}) for row in venues(30)]
     assert audit(make(rows, SCHEMA), gold="gold").waiting == 30
-    assert "it lacks kind" in caplog.text
+    assert "no answer for the field kind" in caplog.text
 
 
 def test_the_command_says_what_to_do_next_and_prints_json(make):

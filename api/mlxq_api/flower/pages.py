@@ -5,8 +5,10 @@ import time
 from collections import Counter, defaultdict
 from typing import Any
 
+from flower.utils.template import humanize
 from flower.views.tasks import TaskView
 from flower.views.workers import WorkerView
+from rich.filesize import decimal
 from tornado.web import authenticated
 
 from mlxq.names import HIDDEN, HIDDEN_ARGUMENTS, is_ours
@@ -152,10 +154,25 @@ class WorkerPage(OurHandler, WorkerView):  # type: ignore[misc]
         notices += [f"The queue {q} is paused" for q in queues if Pause("queue", q) in pauses]
         notices += notices_of(report) if report else ()
         limit = self.get_argument("limit", self.list_limit, type=int)
-        shown = {
+        shown: dict[str, Any] = {
             key: each[:limit] if isinstance(each, list) else each for key, each in known.items()
         }
-        self.render("worker.html", worker=shown | {"name": name}, notices=notices)
+        batch = []
+        if name.startswith("mlxq-"):  # Flower would respell a model's name, and count single bytes.
+            stats = shown.get("stats", {})
+            pool, shown["stats"] = stats.get("pool", {}), stats | {"pool": {}}
+            batch = [_statistic(*each) for each in pool.items() if each[0] != "implementation"]
+        self.render("worker.html", worker=shown | {"name": name}, notices=notices, batch=batch)
+
+
+def _statistic(name: str, value: object) -> tuple[str, str]:
+    """Return the label and the text for one of a worker's statistics."""
+    label = humanize(name.removesuffix("_bytes")).replace("mlx", "MLX").replace("Mlx", "MLX")
+    if not isinstance(value, int | float) or name == "pid":
+        return label, str(value)
+    if name.endswith(("_bytes", "cache_limit", "prefix_limit")):
+        return label + " memory" * name.endswith("_bytes"), decimal(int(value))
+    return label, f"{value:.0%}" if name == "cache_hit_rate" else f"{value:,}"
 
 
 class JobPage(OurHandler, TaskView):  # type: ignore[misc]

@@ -9,6 +9,7 @@ from prometheus_client.metrics_core import Metric
 
 from mlxq.result import TOKEN_KINDS
 from mlxq.store.overview import Overview
+from mlxq.text import whole_text
 
 _WORKER = ["worker", "model"]
 _GAUGES = {
@@ -125,7 +126,5 @@ def _gauges(
         gauge = GaugeMetricFamily(f"mlxq_{name}", meaning, labels=labels)
         for values, own in figures:
             if own.get(key) is not None:
-                gauge.add_metric(
-                    [each.encode(errors="replace").decode() for each in values], own[key]
-                )
+                gauge.add_metric(list(map(whole_text, values)), own[key])
         yield gauge

@@ -188,7 +188,10 @@ class Auditor:
                 sample.store(drawn, are_wrong, is_known=True)
             audit.save(self._db)
         if unknown:
-            message = "--gold does not answer %s row(s) of the sample in full. For %s, it lacks %s."
+            message = (
+                "--gold must have every field of a sampled row, so %s row(s) are left for you to "
+                "check. The first is %s, where it has no answer for the field %s."
+            )
             log.warning(message, f"{len(unknown):,}", *unknown[0])
 
     def _score(self, audit: Audit, sample: Sample) -> None:

@@ -83,7 +83,7 @@ class Standing:
                 kinds = {each.kind for each in own}
                 if "edited" in kinds and not values[at].slot.is_list:
                     statuses[at] = "approved"
-                elif "flagged" in kinds:  # The check may have been added since the audit.
+                elif "flagged" in kinds and statuses[at] == "accepted":  # The check is newer.
                     statuses[at] = "to_review"
         return RowStanding(values, statuses, coverage)
 

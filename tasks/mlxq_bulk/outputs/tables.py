@@ -165,7 +165,7 @@ class TableOutput(Output):
             log.warning(message, path, ", ".join(lost), db.path.parent / (last.copied_as or ""))
         if copy:
             log.warning(
-                "%s is written again, with your edits. The file as you left it is now %s.",
+                "%s is written again, and keeps any edits. The file as you left it is now %s.",
                 path,
                 copy,
             )

@@ -101,8 +101,9 @@ document.addEventListener("click", async (event) => {
 });
 document.getElementById("tab-limits")?.addEventListener("click", setLimit, true);
 document.querySelectorAll("#limits-table input").forEach((input) => (input.type = "text"));
-// An mlxq worker has no pool to resize.
+// An mlxq worker has no pool to resize or restart.
 if (document.getElementById("workername")?.textContent.startsWith("mlxq-")) {
   document.querySelector(".worker-controls-panel")?.remove();
+  document.getElementById("worker-pool-restart")?.remove();
 }
 setTimeout(keepCurrent, REFRESH_MS);

@@ -23,6 +23,7 @@ const page = {
       list.filter = reviewing.filter;
       list.load().then(() => searches || list.move(1));
       byId("search").focus();
+      byId("search").select();
     } else if (name === "audit") {
       byId("audit-title").focus();
       audit.load();

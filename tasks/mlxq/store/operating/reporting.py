@@ -32,6 +32,7 @@ class Reporter:
         """An order to cancel stays with a batch, since another API takes a batch over by itself."""
         progress = self.progress
         if self._report.kind == "run":
+            # This is read apart from `begin`, which clears it, in case a reply is lost.
             progress.was_cancelled = retry_on_outage(self._was_cancelled)
             retry_on_outage(lambda: self._runs.begin(self._now()))
         retry_on_outage(self.report)

@@ -65,9 +65,9 @@ class Runs:
         self._ids, self._cancelled = self._db.key("runs"), self._db.key("runs", "cancelled")
         self._script = self._db.script("run")
 
-    def begin(self, report: RunReport) -> bool:
-        """Store a command's first report. Return whether the run had been cancelled before it."""
-        return self._run("begin", report.id, json.dumps(report.model_dump()))
+    def begin(self, report: RunReport) -> None:
+        """Store a command's first report, and drop any earlier order to cancel the run."""
+        self._run("begin", report.id, json.dumps(report.model_dump()))
 
     def report(self, report: RunReport) -> bool:
         """Return whether the run has been cancelled. No pause outlasts its ending."""
