@@ -48,7 +48,8 @@ def read_examples(given: Input, template: str, job: Job) -> list[dict[str, str]]
                 chosen = ((p, row) for p, row in kept if row.is_edited or p in edited)
                 examples = _grouped(chosen) or examples
         except SetupError as error:
-            raise SetupError(f"--examples: {path}, {error}") from None
+            where = "" if str(error).startswith(path) else f"{path}, "
+            raise SetupError(f"--examples: {where}{error}") from None
     if len(examples) > MAX_EXAMPLES:
         raise SetupError(
             f"--examples: {path} has more than the limit of {MAX_EXAMPLES} rows. If it is an "
