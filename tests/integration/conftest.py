@@ -68,8 +68,10 @@ class System:
         """Yield the API's address. `wrapper` is a command that starts it."""
         port, log = free_port(), self.folder / f"api{len(variables)}.log"
         command = [*wrapper, MLXQ, "api", "--redis", self.url, "--port", str(port)]
+        # Its usual folder is named after Redis's port, which an earlier test may have had too.
+        own = {"XDG_DATA_HOME": str(self.folder / "data")}
         with (
-            mock.patch.dict(os.environ, variables),
+            mock.patch.dict(os.environ, own | variables),
             child(command, log, lambda: b"ready:" in log.read_bytes()),
         ):
             os.environ.pop("MLXQ_API_KEY", None)

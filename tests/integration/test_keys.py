@@ -204,7 +204,9 @@ def test_an_api_stays_closed_when_redis_has_lost_the_keys(bare, mlxq, tmp_path):
     content = f"v1/files/{file.json()['id']}/content"
     with bare.api(MLXQ_FILES=str(tmp_path / "files")) as url:
         assert httpx.get(f"{url}/{content}").status_code == 401
-    (tmp_path / "files" / "needs-key").unlink()
+    note = tmp_path / "files" / "needs-key"
+    assert f"every request needs a key, since {note}" in (bare.folder / "api1.log").read_text()
+    note.unlink()
     with bare.api(MLXQ_FILES=str(tmp_path / "files")) as url:
         assert httpx.get(f"{url}/{content}").status_code == 404
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import secrets
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from mlxq_api.http.callers import Caller
 from mlxq_api.http.errors import no_redis, response_to
 from mlxq_api.network import is_loopback
 
+log = logging.getLogger(__name__)
+
 MAX_BODY = 16 << 20
 
 
@@ -31,6 +34,8 @@ class Guard:
         self._operator_key = operator_key
         self._keys = keys
         self._note, self._has_keys = note, note.exists()
+        if self._has_keys and not operator_key:
+            log.info("every request needs a key, since %s records that tenants have keys", note)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
