@@ -108,15 +108,16 @@ class RunSettings(ReadSettings):
     """The pydantic class that `retries` runs, as `--schema` would name it."""
     where: dict[str, Any] = {}
     """The flags that choose the model, and where it runs. They hold no password."""
-    signatures: dict[str, str] = {}
-    """By each argument that names code to run, the proof that this user gave it."""
+    signatures: list[str] = []
+    """For the arguments that name code to run, the proofs that this user gave them."""
 
     def with_job(self, fields: Mapping[str, Any]) -> Self:
         return self.model_copy(update={"job": {**self.job, **fields}})
 
     def shown_as(self, other: "RunSettings") -> Self:
-        """Return these settings with another's choices of what the output shows."""
+        """Return these settings with another's choices of what the output shows, and its proofs."""
         shown = {name: other.job.get(name) for name in ("cite", "locale")}
         choices: dict[str, Any] = {"explode": other.explode, "doubt_below": other.doubt_below}
         choices |= {"checks": other.checks, "scoring": other.scoring}
+        choices["signatures"] = sorted({*self.signatures, *other.signatures})
         return self.with_job(shown).model_copy(update=choices)

@@ -1,8 +1,11 @@
 """A run's folder from someone else runs no code until its new user has named that code."""
 
+import shlex
 import shutil
+import sqlite3
 
 import pytest
+from platformdirs import user_data_path
 
 import mlxq
 from mlxq.errors import SetupError
@@ -36,7 +39,7 @@ def test_a_stored_command_runs_for_its_own_user_and_for_one_who_gives_it_again(
 
     as_another_user()
     (moved / "in/c.x").write_text("c")
-    with pytest.raises(SetupError, match=r"another user.*--convert 'cat'"):
+    with pytest.raises(SetupError, match=r"another user.*--convert cat$"):
         mlxq.update(moved / "out.jsonl")
     assert mlxq.update(moved / "out.jsonl", convert="cat").tally.ran == 1
     assert mlxq.update(moved / "out.jsonl").tally.ran == 0
@@ -51,6 +54,63 @@ def test_a_stored_class_is_not_imported_for_another_user(
     run("in.csv", "text\na\n", schema=f"{tmp_path}/shop.py:Shop", retries=1)
     (tmp_path / "ran").unlink()
     as_another_user()
-    with pytest.raises(SetupError, match=r"--schema './shop.py:Shop'"):
+    with pytest.raises(SetupError, match=f"--schema {tmp_path}/shop.py:Shop"):
         command(tmp_path / "out.jsonl")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.fixture
+def project(runner, tmp_path):
+    """Return the output of a run with a command, a class and examples."""
+    (folder := tmp_path / "first" / "in").mkdir(parents=True)
+    (folder / "a.x").write_text("a")
+    (shop := folder.parent / "shop.py").write_text(SHOP)
+    runner.answer = lambda job: {"name": "a"}
+    code = {"convert": """sh -c 'cat "$1"' sh {}""", "schema": f"{shop}:Shop", "retries": 1}
+    examples = [{"text": "b", "name": "b"}]
+    mlxq.extract(folder, output := folder.parent / "out.jsonl", examples=examples, **code)
+    (folder.parent / "ran").unlink()
+    return output
+
+
+@pytest.mark.parametrize("more", [{}, {"retry_failed": True}])
+def test_the_flags_in_a_refusal_can_be_pasted_and_are_needed_once(project, as_another_user, more):
+    as_another_user()
+    with pytest.raises(SetupError) as refusal:
+        mlxq.update(project)
+    words = shlex.split(str(refusal.value).partition("yourself: ")[2])
+    assert words[::2] == ["--convert", "--schema"]
+    mlxq.update(project, convert=words[1], schema=words[3], **more)
+    assert mlxq.update(project).tally.ran == 0
+
+
+def test_a_class_may_be_edited_or_moved_but_a_changed_copy_is_not_imported(project, tmp_path):
+    (project.parent / "shop.py").write_text(SHOP + "# edited")
+    mlxq.update(project)
+    same, changed = (shutil.copytree(project.parent, tmp_path / n) for n in ("same", "changed"))
+    mlxq.update(same / project.name)
+    (changed / "ran").unlink()
+    (changed / "shop.py").write_text(SHOP + "# by someone else")
+    with pytest.raises(SetupError, match=f"yourself: --schema {changed}/shop.py:Shop"):
+        mlxq.update(changed / project.name)
+    assert not (changed / "ran").exists()
+
+
+@pytest.mark.parametrize("group", ["job", "where"])
+def test_code_under_another_setting_is_refused(run, runner, tmp_path, group):
+    run("in.csv", "text\na\n")
+    (shop := tmp_path / "shop.py").write_text(SHOP)
+    with (db := sqlite3.connect(tmp_path / "out.jsonl.mlxq" / "run.sqlite")):
+        place = f"$.settings.{group}.schema"
+        db.execute("UPDATE state SET json = json_set(json, ?, ?)", [place, f"{shop}:Shop"])
+    db.close()
+    with pytest.raises(SetupError, match="mlxq did not write: schema"):
+        mlxq.update(tmp_path / "out.jsonl")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_damaged_key_is_named(project, as_another_user):
+    as_another_user()
+    (key := user_data_path("mlxq", ensure_exists=True) / "signing-key").touch()
+    with pytest.raises(SetupError, match=f"{key} is damaged"):
+        mlxq.update(project)

@@ -21,6 +21,7 @@ from mlxq.recipe.scoring import rules_from
 from mlxq.schemas import schema_of
 from mlxq.settings import read_settings
 from mlxq_api.bulk.stored_code import signed
+from mlxq_api.bulk.stored_paths import as_stored
 from mlxq_api.runners import Where, take_options
 from mlxq_bulk.plans.extraction import ExtractionPlan
 from mlxq_bulk.plans.recipes import are_turns, plan_for
@@ -191,10 +192,6 @@ def _name_of(kind: type[BaseModel]) -> str | None:
 
 def to_store(call: Call, source: Any, output: Path) -> RunSettings:
     """Return the settings with all that `mlxq update` needs to repeat the call from any folder."""
-
-    def relative(path: Any) -> str:
-        return "./" + os.path.relpath(Path(path).expanduser().absolute(), output.parent.absolute())
-
     paths = (
         [] if library_of(source) else [source] if isinstance(source, str | os.PathLike) else source
     )
@@ -206,18 +203,20 @@ def to_store(call: Call, source: Any, output: Path) -> RunSettings:
         where = read_settings().model_dump(include={"model", "adapter"}, exclude_none=True) | where
     for name in where.keys() & {"model", "adapter", "celery_config"}:
         where[name] = (
-            relative(where[name]) if Path(where[name]).expanduser().exists() else where[name]
+            as_stored(where[name], output)
+            if Path(where[name]).expanduser().exists()
+            else where[name]
         )
     for name in where.keys() & {"redis", "result_backend"}:
         where[name] = None if _may_hold_a_password(where[name]) else where[name]
     module, _, name = (validators := call.settings.validators or "").rpartition(":")
-    validators = f"{relative(module)}:{name}" if module.endswith(".py") else validators
+    validators = f"{as_stored(module, output)}:{name}" if module.endswith(".py") else validators
     stored = {
-        "input": [*map(relative, paths)] * is_lasting,
+        "input": [as_stored(each, output) for each in paths] * is_lasting,
         "where": where,
         "validators": validators or None,
     }
-    return signed(call.settings.model_copy(update=stored))
+    return signed(call.settings.model_copy(update=stored), output)
 
 
 def _is_pipe(path: Path) -> bool:

@@ -1,7 +1,6 @@
 """`mlxq update` and `mlxq export` as Python functions. Both work from what a run has stored."""
 
 import logging
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from mlxq.names import worker_name
 from mlxq_api.bulk.arguments import DERIVED, Call, sort_arguments, with_recipe
 from mlxq_api.bulk.extracting import Summary, run_call
 from mlxq_api.bulk.stored_code import require_own_code
+from mlxq_api.bulk.stored_paths import located
 from mlxq_bulk import exporting, migration
 from mlxq_bulk.plans.recipes import asks_for_thinking
 from mlxq_bulk.running.run_folder import from_an_earlier_release, no_run, stored_settings
@@ -36,7 +36,7 @@ def update(output: str | Path, source: Any = None, **options: Any) -> Summary:
     given = with_recipe(options)
     if options.get("recipe") is not None:
         settings = _without_recipe(settings)
-    if source is None and not (source := [_located(each, output) for each in settings.input]):
+    if source is None and not (source := [located(each, output) for each in settings.input]):
         raise SetupError(f"name the input, since {output} was made from a frame or a pipe")
     source = as_frame(source)
     stored = _arguments(settings, output, given)
@@ -47,7 +47,10 @@ def update(output: str | Path, source: Any = None, **options: Any) -> Summary:
         stored = {
             n: v for n, v in stored.items() if n == "prompt" or n not in ReadSettings.model_fields
         }
-    if settings.examples and "examples" not in given and given.keys() & set(_OF_THE_EXAMPLES):
+    changed = given.keys() & set(_OF_THE_EXAMPLES)
+    if settings.validators and given.get("schema") == located(settings.validators, output):
+        changed.discard("schema")
+    if settings.examples and "examples" not in given and changed:
         raise SetupError(
             "the examples were written for the stored prompt and schema; give --examples again"
         )
@@ -88,7 +91,7 @@ def _without_recipe(settings: RunSettings) -> RunSettings:
 
 def _arguments(settings: RunSettings, output: Path, given: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments of `extract` that give these settings, but for what `given` replaces."""
-    require_own_code(settings, given)
+    require_own_code(settings, output, given)
     stored = settings.model_dump(exclude=DERIVED)
     stored |= settings.job
     if settings.retries is not None and "schema" not in given:
@@ -96,12 +99,12 @@ def _arguments(settings: RunSettings, output: Path, given: dict[str, Any]) -> di
             raise SetupError(
                 "the run's pydantic class cannot be imported; give it as the schema again"
             )
-        stored["schema"] = _located(settings.validators, output)
+        stored["schema"] = located(settings.validators, output)
     if asks_for_thinking(given) and stored.get("thinking_budget") == 0:
         del stored["thinking_budget"]
     if "system_file" in given:
         stored.pop("system", None)
-    where = {name: _located(value, output) for name, value in settings.where.items()}
+    where = {name: located(value, output) for name, value in settings.where.items()}
     if given.keys() & {"redis", "remote"}:
         where = {
             name: value
@@ -116,8 +119,3 @@ def _arguments(settings: RunSettings, output: Path, given: dict[str, Any]) -> di
         flag = f"--{name.replace('_', '-')}"
         raise SetupError(f"give {flag} again: its URL has a password, so the run has not stored it")
     return stored | where
-
-
-def _located(stored: Any, output: Path) -> Any:
-    is_path = isinstance(stored, str) and stored.startswith("./")
-    return os.path.normpath(output.parent.absolute() / stored) if is_path else stored

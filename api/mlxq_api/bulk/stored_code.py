@@ -6,55 +6,84 @@ A run stores a signature of those settings, made with a key that only this user 
 import contextlib
 import hmac
 import json
+import logging
 import secrets
+import shlex
 import tempfile
 from collections.abc import Collection
+from dataclasses import fields
 from pathlib import Path
 
 from platformdirs import user_data_path
 
 from mlxq.errors import SetupError
+from mlxq.job import Job
+from mlxq_api.bulk.stored_paths import located
+from mlxq_api.runners import Where
 from mlxq_bulk.settings import RunSettings
 
+log = logging.getLogger("mlxq.bulk")
 
-def signed(settings: RunSettings) -> RunSettings:
-    signatures = {name: _signature(name, code) for name, code in _code_of(settings).items()}
+KEY_BYTES = 32
+
+
+def signed(settings: RunSettings, output: Path) -> RunSettings:
+    try:
+        code = _code_of(settings, output).items()
+        signatures = [each for pair in code for each in _signatures(*pair)]
+    except SetupError as error:
+        log.warning("%s. So each update of this run will ask for its code again.", error)
+        return settings
     return settings.model_copy(update={"signatures": signatures})
 
 
-def require_own_code(settings: RunSettings, given: Collection[str]) -> None:
+def require_own_code(settings: RunSettings, output: Path, given: Collection[str]) -> None:
     """Refuse stored code that this user has not named, unless a `given` argument replaces it."""
-    for name, code in _code_of(settings).items():
-        is_own = (own := _signature(name, code)) and own == settings.signatures.get(name)
-        if not (is_own or name in given):
-            flag = f"--{name.replace('_', '-')} {code!r}"
-            raise SetupError(
-                f"this run was made by another user or on another machine, and it runs code. If "
-                f"you trust that code, give it to `mlxq update` once yourself: {flag:.500}"
-            )
+    # These become arguments too, so one of another name could be code that nobody has signed.
+    strays = settings.job.keys() - Job.model_fields
+    if strays := strays | settings.where.keys() - {each.name for each in fields(Where)}:
+        raise SetupError(f"{output} has a stored setting that mlxq did not write: {min(strays)}")
+    if flags := [
+        f"--{name.replace('_', '-')} {shlex.quote(code)}"
+        for name, code in _code_of(settings, output).items()
+        if name not in given and set(settings.signatures).isdisjoint(_signatures(name, code))
+    ]:
+        raise SetupError(
+            "this run names code that was given by another user or on another machine. If you "
+            f"trust that code, give it to `mlxq update` once yourself: {' '.join(flags)}"
+        )
 
 
-def _code_of(settings: RunSettings) -> dict[str, str]:
-    """Return each stored command or module, by the argument that named it."""
-    named = {"convert": settings.convert, "schema": settings.validators}
-    named["celery_config"] = settings.where.get("celery_config")
-    return {name: code for name, code in named.items() if code}
+def _code_of(settings: RunSettings, output: Path) -> dict[str, str]:
+    """Return each stored command or module, as the argument of that name would give it."""
+    named = {"convert": settings.convert, "schema": located(settings.validators, output)}
+    named["celery_config"] = located(settings.where.get("celery_config"), output)
+    return {name: str(code) for name, code in named.items() if code}
 
 
-def _signature(name: str, code: str) -> str:
-    """It is empty for a user with no folder to keep a key in."""
-    try:
-        key = _key(user_data_path("mlxq", ensure_exists=True) / "signing-key")
-    except OSError:
-        return ""
-    return hmac.new(key, json.dumps([name, code]).encode(), "sha256").hexdigest()
+def _signatures(name: str, code: str) -> list[str]:
+    """A file is signed by its path and by its content, so its owner may edit it or move it."""
+    key, messages = _key(), [json.dumps([name, code]).encode()]
+    file = Path(code.rpartition(":")[0] if name == "schema" else code)
+    if name != "convert" and file.is_absolute():
+        with contextlib.suppress(OSError):
+            messages.append(json.dumps([name, Path(code).name]).encode() + file.read_bytes())
+    return [hmac.new(key, each, "sha256").hexdigest() for each in messages]
 
 
-def _key(path: Path) -> bytes:
+def _key() -> bytes:
     """Of two commands that make the key at once, both get the one that is linked first."""
-    if not path.exists():
-        with tempfile.NamedTemporaryFile(buffering=0, dir=path.parent) as draft:
-            draft.write(secrets.token_bytes(32))
-            with contextlib.suppress(FileExistsError):
-                path.hardlink_to(draft.name)
-    return path.read_bytes()
+    path = user_data_path("mlxq") / "signing-key"
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(buffering=0, dir=path.parent) as draft:
+                draft.write(secrets.token_bytes(KEY_BYTES))
+                with contextlib.suppress(FileExistsError):
+                    path.hardlink_to(draft.name)
+        key = path.read_bytes()
+    except OSError as error:
+        raise SetupError(f"cannot use the signing key {path}: {error.strerror}") from None
+    if len(key) != KEY_BYTES:
+        raise SetupError(f"the signing key {path} is damaged; remove it")
+    return key
