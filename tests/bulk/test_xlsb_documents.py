@@ -29,9 +29,9 @@ def text(value):
     return struct.pack("<I", len(units := value.encode("utf-16-le")) // 2) + units
 
 
-def row(number, *cells, flags=0):
+def row(number, *cells, flags=0, height=300):
     """A cell is a style and a value. An `int` stands for the shared string of that number."""
-    records = record(0, struct.pack("<2IH3BI", number, 0, 300, 0, flags, 0, 0))
+    records = record(0, struct.pack("<2IH3BI", number, 0, height, 0, flags, 0, 0))
     for column, (style, value) in enumerate(cells):
         head = struct.pack("<2I", column, list(STYLES).index(style))
         if isinstance(value, str):
@@ -65,7 +65,7 @@ def styles():
 
 
 def workbook(rows, before=b"", after=b""):
-    sheet = record(148, struct.pack("<4I", 0, 1, 0, 5)) + before
+    sheet = record(148, struct.pack("<4I", 0, 2, 0, 5)) + before
     sheet += record(145) + rows + record(146) + after
     book = record(156, bytes(8) + text("worksheet") + text("March")) + record(144) + record(132)
     rich = b"\1" + text("🏠 Rent secret 725") + struct.pack("<I4H", 2, 8, 1, 15, 0)
@@ -85,11 +85,11 @@ def workbook(rows, before=b"", after=b""):
 
 def test_hidden_rows_and_columns_are_left_out():
     rows = row(0, ("plain", "a"), ("plain", "secret"), ("plain", "b"))
-    rows += row(1, ("plain", "secret"), flags=0x10)
+    rows += row(1, ("plain", "secret"), flags=0x10) + row(2, ("plain", "secret"), height=0)
     data = workbook(rows, before=record(60, struct.pack("<4IH", 1, 1, 2000, 0, 1)))
     assert seen(data) == (
         ["Sheet: March", "a | b"],
-        ["1 hidden or filtered row", "1 hidden column"],
+        ["2 hidden or filtered rows", "1 hidden column"],
     )
 
 

@@ -44,7 +44,7 @@ def _look(sheet: Part, styles: Styles, rich: dict[int, bytes]) -> Look:
                 look.runs[place] = styles.runs(text, style.font)
         elif kind == _ROW:
             row = integer(body, 0, 4)
-            if integer(body, 11, 1) & _HIDDEN_ROW:
+            if integer(body, 11, 1) & _HIDDEN_ROW or not integer(body, 8, 2):
                 look.hidden_rows.add(row)
         elif kind == _COLUMNS and (
             integer(body, 16, 2) & _HIDDEN_COLUMNS or not integer(body, 8, 4)
