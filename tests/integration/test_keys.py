@@ -211,6 +211,14 @@ def test_an_api_stays_closed_when_redis_has_lost_the_keys(bare, mlxq, tmp_path):
         assert httpx.get(f"{url}/{content}").status_code == 404
 
 
+def test_an_api_learns_of_the_keys_as_it_starts(bare, mlxq):
+    mlxq("keys", "create", "--tenant", "a", "--redis", bare.url)
+    with bare.api() as url:
+        httpx.get(f"{url}/health")  # It is answered once the API has started.
+        bare.redis.flushall()
+        assert httpx.get(f"{url}/v1/files").status_code == 401
+
+
 def test_neither_revoked_nor_lost_jobs_get_round_a_limit_or_hold_it(bare, mlxq):
     flags = ["--tenant", "a", "--in-flight", "1", "--redis", bare.url]
     headers = {"Authorization": f"Bearer {mlxq('keys', 'create', *flags).stdout.strip()}"}

@@ -34,11 +34,11 @@ class Guard:
         self._operator_key = operator_key
         self._keys = keys
         self._note, self._has_keys = note, note.exists()
-        if self._has_keys and not operator_key:
-            log.info("every request needs a key, since %s records that tenants have keys", note)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
+        if scope["type"] == "lifespan" and await self._needs_key():
+            log.info("every request needs a key, since %s says that tenants have keys", self._note)
         if scope["type"] == "http" and scope["path"] != "/health":
             try:
                 scope.setdefault("state", {})["caller"] = await self._caller(Headers(scope=scope))
