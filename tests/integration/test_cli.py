@@ -93,6 +93,9 @@ def test_batch_gives_a_file_to_the_worker_that_it_names(mlxq, bare, smallest, tm
         assert (refused.returncode, "line 2 for 'b'" in refused.stderr) == (2, True)
         batch("two.jsonl", ["smallest", "b"], "--model", "b")
         assert answered_by("two.jsonl") == ["b", "b"]
+        batch("three.jsonl", ["b"], "--model", "smallest")
+        assert batch("three.jsonl", ["b"]).returncode == 0
+        assert answered_by("three.jsonl") == ["smallest"]
 
 
 def test_batch_runs_a_file_of_requests(mlxq, system, tmp_path):

@@ -73,6 +73,7 @@ class QueueRunner:
         self._unsent: dict[str, Callable[[], object]] = {}
         self._missed: set[str] = set()
         self._priority = priority
+        self._is_asked = bool(asked and not name)
         if asked and not name:
             known = retry_on_outage(self._store.workers.known_names)
             name = next((each for each in (asked, worker_name(asked)) if each in known), None)
@@ -84,6 +85,8 @@ class QueueRunner:
 
     def identify(self, earlier_name: str | None) -> Model:
         live = retry_on_outage(self._store.workers.live_names)
+        if self._is_asked and earlier_name and self._is_named:
+            self._name = earlier_name  # A run goes on with the model that it began with.
         trained_on = self._adapter and self._adapter.description.model
         if not self._name and trained_on in live:
             self._name, self._is_named = str(trained_on), True
@@ -276,7 +279,9 @@ class QueueRunner:
                 "that name, or run the same command again for the new model"
             )
         if had_worker and not self._has_worker:
-            log.warning("No worker named %s is listening. Its jobs wait in the queue.", self._name)
+            advice = " To have another model answer, name it with --model." * self._is_asked
+            message = "No worker named %s is listening. Its jobs wait in the queue.%s"
+            log.warning(message, self._name, advice)
         elif self._has_worker and not had_worker:
             log.warning("A worker named %s is listening now.", self._name)
         self._check_pauses()
