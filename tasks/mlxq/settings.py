@@ -77,6 +77,8 @@ class Settings(BaseSettings):
 
 def read_settings(**flags: Any) -> Settings:
     given = {name: value for name, value in flags.items() if value is not None}
+    if given.get("redis_url") == "":  # Like an empty variable, it names no server.
+        del given["redis_url"]
     if isinstance(given.get("model"), list | tuple):  # A worker's flag can be repeated.
         models = list(dict.fromkeys(given.pop("model")))
         given |= {"model": models[0], "models": models if models[1:] else []} if models else {}

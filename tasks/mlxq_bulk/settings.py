@@ -109,7 +109,7 @@ class RunSettings(ReadSettings):
     where: dict[str, Any] = {}
     """The flags that choose the model, and where it runs. They hold no password."""
     signatures: list[str] = []
-    """For the arguments that name code to run, the proofs that this user gave them."""
+    """For the arguments that name code or a server, the proofs that this user gave them."""
 
     def with_job(self, fields: Mapping[str, Any]) -> Self:
         return self.model_copy(update={"job": {**self.job, **fields}})

@@ -1,4 +1,4 @@
-"""A run's folder from someone else runs no code until its new user has named that code."""
+"""A run's folder from someone else uses no code or server until its new user has named it."""
 
 import shlex
 import shutil
@@ -9,6 +9,7 @@ from platformdirs import user_data_path
 
 import mlxq
 from mlxq.errors import SetupError
+from mlxq_bulk.running.run_folder import stored_settings
 
 SHOP = """
 import pathlib, pydantic
@@ -114,3 +115,22 @@ def test_a_damaged_key_is_named(project, as_another_user):
     (key := user_data_path("mlxq", ensure_exists=True) / "signing-key").touch()
     with pytest.raises(SetupError, match=f"{key} is damaged"):
         mlxq.update(project)
+
+
+@pytest.mark.parametrize(
+    ("given", "then"),
+    [
+        ({"redis": "redis://127.0.0.1:1/0"}, {"redis": "redis://127.0.0.1:1/0"}),
+        ({"remote": True}, {"remote": True}),
+        ({"redis": ""}, {}),
+    ],
+)
+def test_no_row_goes_to_another_users_redis_unasked(run, tmp_path, as_another_user, given, then):
+    run("in.csv", "text\na\n", redis="redis://127.0.0.1:1/0")
+    mlxq.update(output := tmp_path / "out.jsonl")
+    as_another_user()
+    with pytest.raises(SetupError, match=r"yourself: --redis redis://127\.0\.0\.1:1/0$"):
+        mlxq.update(output)
+    mlxq.update(output, **given)
+    mlxq.update(output)
+    assert stored_settings(output).where == then

@@ -111,7 +111,7 @@ def test_answers_by_other_weights_are_named_and_not_shared(run, runner, lines, c
     assert run("in.csv", "id,text\n3,one\n4,two\n", update=True).tally.ran == 1
 
 
-def test_a_dropped_row_is_pruned_when_it_is_old_or_on_request(run, runner, tmp_path):
+def test_a_dropped_row_is_pruned_when_it_is_old_or_on_request(run, runner, tmp_path, caplog):
     def has(text):
         return any(text in path.read_bytes() for path in tmp_path.glob("out.csv.mlxq/*"))
 
@@ -124,8 +124,10 @@ def test_a_dropped_row_is_pruned_when_it_is_old_or_on_request(run, runner, tmp_p
     (tmp_path / "all.csv").write_text("text\nkept\nplain-one\ncorrected-one\n")
     assert mlxq.update(path, tmp_path / "all.csv").tally.ran == 1
     assert column(path, "name") == ["mine", "plain-one", "typed-one"]
+    caplog.clear()
     mlxq.update(path, tmp_path / "in.csv", prune=True)
     assert (has(b"-one"), column(path, "name")) == (False, ["mine"])
+    assert ("is erased with them" in caplog.text, "-one" in caplog.text) == (True, False)
 
 
 @pytest.fixture

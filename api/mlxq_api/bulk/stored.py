@@ -10,7 +10,7 @@ from mlxq.frames import as_frame, library_of
 from mlxq.names import worker_name
 from mlxq_api.bulk.arguments import DERIVED, Call, sort_arguments, with_recipe
 from mlxq_api.bulk.extracting import Summary, run_call
-from mlxq_api.bulk.stored_code import require_own_code
+from mlxq_api.bulk.stored_code import OF_THE_QUEUE, require_own_code
 from mlxq_api.bulk.stored_paths import located
 from mlxq_bulk import exporting, migration
 from mlxq_bulk.plans.recipes import asks_for_thinking
@@ -39,6 +39,9 @@ def update(output: str | Path, source: Any = None, **options: Any) -> Summary:
     if source is None and not (source := [located(each, output) for each in settings.input]):
         raise SetupError(f"name the input, since {output} was made from a frame or a pipe")
     source = as_frame(source)
+    if given.get("redis") == "":
+        del given["redis"]
+        settings = _without_where(settings, *OF_THE_QUEUE, "remote")
     stored = _arguments(settings, output, given)
     if given.get("system") == "":
         stored.pop("system", None)
@@ -81,16 +84,22 @@ def _without_recipe(settings: RunSettings) -> RunSettings:
     """A new recipe replaces all that shapes an answer, so a key that it has dropped is gone."""
     of_input = {*ReadSettings.model_fields.keys() - {"prompt"}, "key", "append", "input"}
     job = {"locale": settings.job.get("locale"), "thinking_budget": 0}
-    where = {name: value for name, value in settings.where.items() if name != "adapter"}
     return RunSettings(
         **settings.model_dump(include={*of_input, "only", "explode", "doubt_below", "signatures"}),
         job=job,
-        where=where,
+        where=_without_where(settings, "adapter").where,
     )
+
+
+def _without_where(settings: RunSettings, *names: str) -> RunSettings:
+    where = {name: value for name, value in settings.where.items() if name not in names}
+    return settings.model_copy(update={"where": where})
 
 
 def _arguments(settings: RunSettings, output: Path, given: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments of `extract` that give these settings, but for what `given` replaces."""
+    if given.keys() & {"redis", "remote"}:
+        settings = _without_where(settings, *_OF_THE_ENGINE, "redis", "remote")
     require_own_code(settings, output, given)
     stored = settings.model_dump(exclude=DERIVED)
     stored |= settings.job
@@ -105,12 +114,6 @@ def _arguments(settings: RunSettings, output: Path, given: dict[str, Any]) -> di
     if "system_file" in given:
         stored.pop("system", None)
     where = {name: located(value, output) for name, value in settings.where.items()}
-    if given.keys() & {"redis", "remote"}:
-        where = {
-            name: value
-            for name, value in where.items()
-            if name not in (*_OF_THE_ENGINE, "redis", "remote")
-        }
     names = {worker_name(str(each.get("model"))) for each in (where, given)}
     is_another_model = "model" in given and len(names) > 1 and "adapter" not in given
     if is_another_model and where.pop("adapter", None):

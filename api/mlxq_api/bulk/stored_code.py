@@ -1,4 +1,4 @@
-"""Keeps a run's folder that came from someone else from running the code that it names.
+"""Keeps a run's folder that came from someone else from using the code and servers that it names.
 
 A run stores a signature of those settings, made with a key that only this user has.
 """
@@ -25,6 +25,7 @@ from mlxq_bulk.settings import RunSettings
 log = logging.getLogger("mlxq.bulk")
 
 KEY_BYTES = 32
+OF_THE_QUEUE = ("redis", "result_backend", "celery_config")
 
 
 def signed(settings: RunSettings, output: Path) -> RunSettings:
@@ -32,7 +33,7 @@ def signed(settings: RunSettings, output: Path) -> RunSettings:
         code = _code_of(settings, output).items()
         signatures = [each for pair in code for each in _signatures(*pair)]
     except SetupError as error:
-        log.warning("%s. So each update of this run will ask for its code again.", error)
+        log.warning("%s. So each update of this run will ask for those flags again.", error)
         return settings
     return settings.model_copy(update={"signatures": signatures})
 
@@ -49,15 +50,15 @@ def require_own_code(settings: RunSettings, output: Path, given: Collection[str]
         if name not in given and set(settings.signatures).isdisjoint(_signatures(name, code))
     ]:
         raise SetupError(
-            "this run names code that was given by another user or on another machine. If you "
-            f"trust that code, give it to `mlxq update` once yourself: {' '.join(flags)}"
+            "this run names code or a server that was chosen by another user or on another "
+            f"machine. If you trust it, give it to `mlxq update` once yourself: {' '.join(flags)}"
         )
 
 
 def _code_of(settings: RunSettings, output: Path) -> dict[str, str]:
-    """Return each stored command or module, as the argument of that name would give it."""
+    """Return each stored command, module or URL, as the argument of that name would give it."""
     named = {"convert": settings.convert, "schema": located(settings.validators, output)}
-    named["celery_config"] = located(settings.where.get("celery_config"), output)
+    named |= {name: located(settings.where.get(name), output) for name in OF_THE_QUEUE}
     return {name: str(code) for name, code in named.items() if code}
 
 
@@ -65,7 +66,7 @@ def _signatures(name: str, code: str) -> list[str]:
     """A file is signed by its path and by its content, so its owner may edit it or move it."""
     key, messages = _key(), [json.dumps([name, code]).encode()]
     file = Path(code.rpartition(":")[0] if name == "schema" else code)
-    if name != "convert" and file.is_absolute():
+    if name in ("schema", "celery_config") and file.is_absolute():
         with contextlib.suppress(OSError):
             messages.append(json.dumps([name, Path(code).name]).encode() + file.read_bytes())
     return [hmac.new(key, each, "sha256").hexdigest() for each in messages]
