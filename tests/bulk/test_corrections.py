@@ -197,6 +197,10 @@ def test_a_failed_row_that_is_filled_in_has_no_error(run, runner, tmp_path):
     edit(tmp_path / "out.csv", {0: {"name": "Ash"}})
     assert run("in.csv", None, "out.csv", schema="name", update=True).tally.failed == 1
     assert column(tmp_path / "out.csv", "error") == [None, "cut_short: too long"]
+    runner.answer, failed = lambda job: {"name": "Elm"}, set()
+    how = {"schema": "name", "update": True, "on_progress": lambda tally: failed.add(tally.failed)}
+    run("in.csv", "text\na\nb\nc\n", "out.csv", **how)
+    assert failed == {1}
 
 
 def test_typing_the_models_value_back_undoes_a_correction(run, path):

@@ -10,7 +10,7 @@ log = logging.getLogger("mlxq.bulk")
 _CHANGED = "since the row's text or the schema's fields have changed"
 
 
-def say_what_waits(view: View) -> None:
+def say_what_waits(view: View, is_pruning: bool) -> None:
     if not view.db.value("SELECT 1 FROM decisions"):
         return
     lapsed, waiting = [], []
@@ -24,6 +24,10 @@ def say_what_waits(view: View) -> None:
         message = "The corrections of %s row(s) wait, %s. The first is %s."
         log.warning(message, f"{len(waiting):,}", _CHANGED, waiting[0])
     if gone := [entry for entry in view.dropped() if entry.review.is_worked_on]:
+        if is_pruning:
+            message = "Your work on %s row(s) that have changed or are gone is erased with them."
+            log.warning(message, f"{len(gone):,}")
+            return
         row, approved = gone[0].row, sum(bool(entry.answer.approved) for entry in gone)
         name = row.cells["file"] if row.file else row.json[:80] + "…" * (len(row.json) > 80)
         has_no_key = not (row.file or view.db.state.key)

@@ -121,7 +121,7 @@ class Run:
                 )
             raise
         if tally.done == tally.rows:
-            notices.say_what_waits(self.view)
+            notices.say_what_waits(self.view, options.prune)
             if self._has_other_rows and before.setup and self._source.format == "folder":
                 notices.say_what_became_of_files(self.view)
             name_other_edits(db, output.path)
@@ -283,16 +283,17 @@ class Run:
     def _loop(self, loop: Loop, choice: Choice, work: Tally, says_resuming: bool = False) -> None:
         view = self.view
         is_plain = not (choice.test or self._db.value("SELECT 1 FROM decisions"))
-        rows, lacking, failed, chosen = view.count(
-            "TRUE",
-            "answer IS NULL",
-            stays_failed := f"marks & {Mark.FAILED} AND NOT ({choice.where})",
-            choice.where,
+        stays_failed = f"marks & {Mark.FAILED} AND NOT ({choice.where})"
+        rows, lacking, marked, chosen = view.count(
+            "TRUE", "answer IS NULL", stays_failed, choice.where
         )
-        self._progress.failures = {}
-        for record in view.records(which=stays_failed) if failed else ():
-            if error := self._plan.decode(record.answer or b"").error:
+        self._progress.failures, failed = {}, 0
+        for record in view.records(which=stays_failed) if marked else ():
+            # A person may have filled the row in.
+            own = view.entry(record).answer if record.is_decided else None
+            if error := (own or self._plan.decode(record.answer or b"")).error:
                 self._progress.fail(error["code"], record.label)
+                failed += 1
         if not (count := chosen if is_plain else sum(1 for _ in loop.records(choice))):
             return
         work.rows, work.failed, work.to_run = rows, failed, work.ran + count

@@ -59,7 +59,8 @@ def require_writable(path: Path) -> None:
 def no_run(output: Path) -> SetupError:
     if (folder_of(output) / FILE).exists():
         return SetupError(
-            f"{output} has no settings of `mlxq extract`; run that command on it first"
+            f"{output} has no settings of `mlxq extract`. If that command made it, run it again "
+            "first. The output of `mlxq batch` or `mlxq embed` cannot be updated this way"
         )
     return SetupError(
         f"{output} is not the output of a run: there is no run in {folder_of(output)}"
