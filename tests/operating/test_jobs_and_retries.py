@@ -10,6 +10,7 @@ from mlxq.celery_internals.calls import send_task
 from mlxq.store.operating import retries
 from mlxq.store.operating.retries import Retries
 from mlxq.store.records import Terms
+from mlxq.store.store import Store
 from tests.documents import pdf
 from tests.integration.test_document_jobs import only
 from tests.rig.searching import keys_with
@@ -132,6 +133,22 @@ def test_the_fields_of_a_failed_job_go_with_its_result(bare, operate, store, sma
             operate("forget", *(["--tenant", "ann"] if how == "tenant" else [old]))
         wait_for(lambda: keys_with(bare.redis, SECRET) == [])
     assert how == "retried" or operate("retry", old)[0] == 1
+
+
+def test_an_erased_tenants_freed_jobs_are_not_listed_and_its_later_ones_are(
+    bare, operate, smallest
+):
+    def listed():
+        return [job["id"] for job in operate.rows("jobs", "--tenant", "ann")]
+
+    client = Client(bare.url)
+    with bare.worker(smallest):
+        failed(bare, freed := bare.send({**QUICK, "tenant": "ann"}))
+        Store(bare.app).forget(freed.id)
+        assert listed() == [freed.id]
+        client.erase(tenant="ann")
+        later = failed(bare, bare.send({**QUICK, "tenant": "ann"}))
+    assert listed() == [later]
 
 
 def test_a_job_that_is_erased_while_it_is_retried_leaves_no_text(

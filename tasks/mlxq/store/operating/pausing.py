@@ -7,6 +7,7 @@ from mlxq.names import QUEUE, is_ours, main_queue, queue_of, worker_name
 from mlxq.store.operating.runs import RunReport, Runs
 from mlxq.store.pauses import Kind, Pause, pause_over
 from mlxq.store.store import Store
+from mlxq.store.tenants.keys import ApiKeys
 
 
 class Pausing:
@@ -47,7 +48,7 @@ class Pausing:
             pauses = self._pauses.read()
             if others := [q for q in self.known_queues() if Pause("queue", q) not in pauses]:
                 said += f" Jobs on {', '.join(others)} go on."
-        elif pause.kind == "tenant" and not self._store.states.records.has_jobs(pause.name):
+        elif pause.kind == "tenant" and not self._is_known(pause.name):
             said += " No job of it is on record, so check the name."
         return said
 
@@ -71,6 +72,10 @@ class Pausing:
         kept = "Its answers so far are kept"
         again = ", and the same command goes on from there" * (run.kind == "run")
         return f"The {run.kind} {run.name} is cancelled. {kept}{again}."
+
+    def _is_known(self, tenant: str) -> bool:
+        store = self._store
+        return store.states.records.has_jobs(tenant) or bool(ApiKeys(store.results).of(tenant))
 
     def _unended(self, run_id: str) -> RunReport:
         if (run := Runs(self._store).find(run_id)).has_ended:
