@@ -1,8 +1,10 @@
 """`mlxq worker` with more models than fit."""
 
+import contextlib
 import os
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import httpx
@@ -10,7 +12,11 @@ import psutil
 import pytest
 
 from mlxq import Client
+from mlxq.settings import read_settings
 from mlxq.store.operating.retries import Retries
+from mlxq.store.workers import Report
+from mlxq.tasks import EMBEDDING, LANGUAGE
+from mlxq_bulk.running.queue_runner import QueueRunner
 from tests.integration.test_document_jobs import only
 from tests.rig.several_models import NAMES, ThreeModels, pid_of, states_of
 from tests.rig.workers import WorkerProcess
@@ -30,6 +36,19 @@ def on_demand(bare, flags, log="worker.log", fault="quick_children"):
 
 def loaded(store):
     return {name for name, state in states_of(store).items() if state != "unloaded"}
+
+
+def test_a_run_waits_until_a_starting_worker_knows_its_default_model(bare, store):
+    def report(**kinds):
+        for name, kind in kinds.items():
+            own = {"hostname": name, "name": name, "model": name, "state": "loading"}
+            store.workers.report(Report(**own, task=kind))
+
+    report(a="", b="")
+    with contextlib.closing(QueueRunner(read_settings(redis_url=bare.url), None)) as runner:
+        (later := threading.Timer(0.5, report, kwargs={"a": EMBEDDING, "b": LANGUAGE})).start()
+        assert runner.identify(None).name == "b"
+    later.join()
 
 
 def test_each_job_gets_its_own_model_and_an_unloaded_one_leaves_no_process(bare, store, three):

@@ -252,7 +252,10 @@ class QueueRunner:
 
     def _only_name(self) -> str:
         def names() -> list[str]:
-            return default_names(retry_on_outage(self._store.workers.live), self._kind)
+            reports = retry_on_outage(self._store.workers.live)
+            found = default_names(reports, self._kind)
+            # Until a starting worker has read its models, any of them may be the default.
+            return [] if found[1:] and not all(each.task for each in reports) else found
 
         if not (live := names()):
             who = "worker" if self._kind == LANGUAGE else "worker with an embedding model"
