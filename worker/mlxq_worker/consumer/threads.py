@@ -1,7 +1,10 @@
 """The threads of a worker's duties. Each is left running when the process exits."""
 
+import ctypes
 import logging
 import math
+import os
+import platform
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +14,18 @@ from typing import Any
 from mlxq.store.retry import retry_on_outage
 
 log = logging.getLogger(__name__)
+
+_M_ARENA_MAX = -8
+
+
+def share_heaps() -> None:
+    """Have the threads that start from now on share two heaps, where glibc would make dozens.
+
+    Each heap keeps the most that its threads have ever freed, so a worker would grow with every
+    large job that lands on another. Python's threads take turns anyway.
+    """
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 def repeat(duty: Callable[[], object], seconds: float) -> None:

@@ -24,7 +24,7 @@ from mlxq_worker.consumer.handlers import HANDLERS
 from mlxq_worker.consumer.heartbeat import HEARTBEAT_SECONDS, Heartbeat, claim_hostname
 from mlxq_worker.consumer.intake import Intake
 from mlxq_worker.consumer.places import HOLD_SECONDS, Places
-from mlxq_worker.consumer.threads import in_thread, repeat, wait_until
+from mlxq_worker.consumer.threads import in_thread, repeat, share_heaps, wait_until
 from mlxq_worker.engine.options import Options
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class Worker:
     ) -> None:
         from mlxq_worker.engine.model.device import this_device  # A supervisor imports no MLX.
 
+        share_heaps()
         source = options.model or this_device().model
         self._settings, self._supervisor = settings, supervisor
         self._name = options.name or worker_name(source)

@@ -23,7 +23,7 @@ from mlxq_worker.consumer.on_demand.policy import Policy, Switch
 from mlxq_worker.consumer.on_demand.router import Refuser, Router
 from mlxq_worker.consumer.on_demand.watching import Watcher
 from mlxq_worker.consumer.places import HOLD_SECONDS
-from mlxq_worker.consumer.threads import in_thread, repeat, wait_until
+from mlxq_worker.consumer.threads import in_thread, repeat, share_heaps, wait_until
 from mlxq_worker.engine.options import Options
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ DEFERENCE_SECONDS = 0.5
 class Supervisor:
     def __init__(self, each: list[tuple[Settings, Options]], set_up: Callable[[], None]) -> None:
         """`each` has the settings of every model. Each child process calls `set_up` first."""
+        share_heaps()
         self._settings, self._set_up = each[0][0], set_up
         self._delivery = Delivery(self._settings, "")
         self._store = store = self._delivery.store
