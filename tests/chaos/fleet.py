@@ -1,7 +1,6 @@
 """Three workers, a fourth with models on demand, a Redis, and what goes wrong with them."""
 
 import contextlib
-import json
 import os
 import signal
 import time
@@ -10,6 +9,7 @@ from collections import Counter
 import psutil
 
 from mlxq.store.store import Store
+from tests.chaos.recoveries import Recoveries
 from tests.rig.servers import Network, SentinelGroup
 from tests.rig.several_models import NAMES, pid_of
 from tests.rig.workers import WorkerProcess
@@ -40,9 +40,8 @@ class Fleet:
         """By worker process and model, how often it was loaded, and for how many seconds."""
         self._wake_at = {}
         self._doomed, self._failing = set(), set()
-        self._orphans = {}  # By the key of each job that a victim had started: its state, and when.
         self.injected = Counter()
-        self.recoveries = []
+        self.recoveries = self._stack.enter_context(Recoveries(server))
         self.surprises = []
 
     def inject(self, name, send_jobs):
@@ -72,12 +71,12 @@ class Fleet:
             send_jobs()
             time.sleep(delay)
             self._strike(name, worker, network, length)
-        if name in ("kill", "kill_in_take", "freeze"):
-            self._note_orphans(worker)
+            if name in ("kill", "freeze"):
+                self.recoveries.note_victim(worker.pid, self._store.broker.pauses.read())
         self.injected[name] += 1
 
     def tend(self):
-        """Replace the dead, wake the frozen, and time the recovery of their jobs."""
+        """Replace the dead, wake the frozen, and check the budget of the models on demand."""
         time.sleep(0.05)
         now = time.monotonic()
         for place, worker in enumerate(self._workers):
@@ -91,10 +90,6 @@ class Fleet:
         if now - self._looked_at > 0.5:
             self._looked_at = now
             self._check_budget()
-        keys = list(self._orphans)
-        for key, state in zip(keys, self._server.client.mget(keys) if keys else [], strict=True):
-            if state and state != self._orphans[key][0]:
-                self.recoveries.append(now - self._orphans.pop(key)[1])
 
     @property
     def has_sleepers(self):
@@ -162,15 +157,6 @@ class Fleet:
             time.sleep(seconds)
             self._server.start()
             self._listener.start()
-
-    def _note_orphans(self, worker):
-        redis, now = self._server.client, time.monotonic()
-        ids = [key.rpartition(b":")[2] for key in redis.keys("mlxq:v1:attempts:*")]
-        keys = [b"celery-task-meta-" + job_id for job_id in ids]
-        for key, state in zip(keys, redis.mget(keys) if keys else [], strict=True):
-            meta = json.loads(state or "{}")
-            if meta.get("status") == "STARTED" and meta["result"]["pid"] == worker.pid:
-                self._orphans[key] = state, now
 
     def _is_ready(self, place):
         worker = self._workers[place]

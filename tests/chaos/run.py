@@ -190,6 +190,7 @@ def _clear(server, listener):
 def _report(outcome, fleet, seed, lease, seconds):
     memory = (outcome.memory[(n * len(outcome.memory) - 1) // 5] for n in range(1, 6))
     loads, loading = map(sum, zip(*fleet.loads.values(), (0, 0), strict=True))
+    recoveries = fleet.recoveries.seconds
     return [
         f"seed {seed}, {seconds:.0f} s: {_listed(outcome.counts)}",
         f"faults injected: {_listed(fleet.injected)}",
@@ -199,7 +200,8 @@ def _report(outcome, fleet, seed, lease, seconds):
         + ", ".join(f"{each / 1e6:.0f}" for each in memory),
         f"endings: {_listed(outcome.endings)}",
         f"jobs lost: {len(outcome.lost)}",
-        f"longest recovery: {max(fleet.recoveries, default=0):.1f} s, with a lease of {lease:g} s",
+        f"longest of {len(recoveries):,} recoveries: {max(recoveries, default=0):.1f} s, "
+        f"with a lease of {lease:g} s",
         f"problems: {len(outcome.problems)}",
         *(f"  {problem}" for problem in outcome.problems[:20]),
     ]
