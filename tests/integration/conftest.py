@@ -67,14 +67,11 @@ class System:
     def api(self, *wrapper, **variables):
         """Yield the API's address. `wrapper` is a command that starts it."""
         port, log = free_port(), self.folder / f"api{len(variables)}.log"
-        command = [*wrapper, MLXQ, "api", "--redis", self.url, "--port", str(port)]
         # Its usual folder is named after Redis's port, which an earlier test may have had too.
-        own = {"XDG_DATA_HOME": str(self.folder / "data")}
-        with (
-            mock.patch.dict(os.environ, own | variables),
-            child(command, log, lambda: b"ready:" in log.read_bytes()),
-        ):
-            os.environ.pop("MLXQ_API_KEY", None)
+        own = {"XDG_DATA_HOME": self.folder / "data"} | variables
+        command = ["env", *(f"{name}={value}" for name, value in own.items()), *wrapper]
+        command += [MLXQ, "api", "--redis", self.url, "--port", str(port)]
+        with child(command, log, lambda: b"ready:" in log.read_bytes()):
             yield f"http://127.0.0.1:{port}"
         assert "Traceback" not in log.read_text(), log.read_text()
 
