@@ -127,6 +127,7 @@ def test_flower_shows_the_backlog_at_once_and_sets_limits_on_a_later_worker(page
             assert "mlxq.generate [rate_limit=1]" in bare.app.control.inspect().registered()[name]
 
 
+@pytest.mark.long
 def test_after_a_kill_flower_shows_no_job_as_running_and_a_revoke_holds(page, bare, smallest):
     with our_flower(page, bare) as url:
         with bare.worker(smallest, "--lease", "1"):
@@ -236,6 +237,7 @@ def test_the_example_web_app_submits_streams_and_cancels(page, bare, tiny, monke
         expect(page.locator("#ending")).to_have_text("revoked", timeout=60_000)
 
 
+@pytest.mark.long
 def test_the_example_web_app_reads_an_upload_and_flower_shows_how_far(
     page, bare, smallest, monkeypatch
 ):

@@ -79,6 +79,7 @@ def test_a_run_outlasts_a_redis_that_goes_away_and_loses_its_jobs(
     assert_is_whole(tmp_path)
 
 
+@pytest.mark.long
 def test_jobs_that_are_purged_from_the_queue_are_sent_again(bare, extract, smallest, tmp_path):
     with extract() as process:
         wait_for(lambda: len(bare.redis.keys("mlxq:v1:sent:*")) == 20)

@@ -73,6 +73,7 @@ def test_a_sample_is_shown_with_a_projection_and_writes_nothing(mlxq, system, tm
     assert not list(tmp_path.glob("out*"))
 
 
+@pytest.mark.long
 def test_batch_gives_a_file_to_the_worker_that_it_names(mlxq, bare, smallest, tmp_path):
     def batch(output, models, *flags):
         lines = (

@@ -284,6 +284,7 @@ def test_a_document_is_stored_once_for_a_tenant_and_goes_with_its_last_job(bare,
         client.extract(bytes((100 << 20) + 1), RECIPE)
 
 
+@pytest.mark.long
 def test_200_pages_are_revoked_half_way_and_finish_after_a_kill_on_their_own_version(
     bare, smallest
 ):

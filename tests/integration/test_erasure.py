@@ -145,6 +145,7 @@ def test_openais_routes_keep_no_answer_and_log_each_replys_jobs(bare, smallest):
 
 
 @pytest.mark.parametrize("how", ["forget", "erase", "plain forget"])
+@pytest.mark.long
 def test_a_job_whose_worker_died_before_its_ack_does_not_run_again_once_it_is_gone(
     bare, smallest, how
 ):

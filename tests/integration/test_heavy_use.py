@@ -51,6 +51,7 @@ def test_a_broadcast_that_redis_drops_is_explained_and_the_client_does_not_need_
 
 
 @pytest.mark.parametrize("prefix", ["", "app:"])
+@pytest.mark.long
 def test_a_worker_starts_on_a_full_redis_and_drains_it(bare, smallest, mlxq, prefix):
     options = {"global_keyprefix": prefix}
     config = {"broker_url": bare.url, "broker_transport_options": options}

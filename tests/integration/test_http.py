@@ -287,6 +287,7 @@ def test_when_a_streams_worker_dies_its_text_never_comes_twice(bare, smallest, t
                 assert text + "".join(chunks) == create(**ask).choices[0].message.content
 
 
+@pytest.mark.long
 def test_a_stream_that_the_api_cannot_finish_before_it_stops_ends_with_an_error(system):
     with system.api(MLXQ_LOG_FORMAT="text") as url:
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="unused")

@@ -47,6 +47,7 @@ def test_other_weights_take_neither_a_name_nor_the_default_and_say_so(bare, smal
 
 
 @pytest.mark.parametrize("name", ["m", "next"])
+@pytest.mark.long
 def test_a_rollout_answers_every_request_and_changes_the_model_once(bare, smallest, newer, name):
     is_over, answers = threading.Event(), []
 

@@ -33,6 +33,7 @@ def row(page, text):
     return page.get_by_role("row").filter(has_text=text)
 
 
+@pytest.mark.long
 def test_a_runs_page_follows_it_through_a_pause_to_its_failures(
     page, bare, store, extract, smallest
 ):
@@ -108,6 +109,7 @@ def test_a_queued_job_is_found_and_revoked_and_a_failed_one_is_retried(page, bar
         assert [pause.name for pause in store.broker.pauses.read()] == ["<i>ann"]
 
 
+@pytest.mark.long
 def test_a_workers_page_keeps_itself_current_and_its_controls_tell_the_truth(page, bare, smallest):
     def running(count):
         return expect(page.locator("#tab-pool")).to_contain_text(

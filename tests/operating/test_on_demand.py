@@ -81,6 +81,7 @@ def test_each_job_gets_its_own_model_and_an_unloaded_one_leaves_no_process(bare,
     assert store.workers.live() == []
 
 
+@pytest.mark.long
 def test_a_live_job_outranks_bulk_work_which_loses_no_job(bare, store, three):
     with on_demand(bare, [*three.flags(for_models=1), "--turn", "1000"]) as worker:
         bulk = bare.send({**ENDLESS, "model": "a"}, priority=9)
@@ -93,6 +94,7 @@ def test_a_live_job_outranks_bulk_work_which_loses_no_job(bare, store, three):
         wait_for(lambda: not is_alive(pid))
 
 
+@pytest.mark.long
 def test_a_live_job_cuts_short_the_drain_of_bulk_work(bare, store, three):
     with on_demand(bare, [*three.flags(for_models=1), "--turn", "0.5", "--drain", "1000"]):
         bulk = bare.send({**ENDLESS, "model": "a"}, priority=9)
@@ -104,6 +106,7 @@ def test_a_live_job_cuts_short_the_drain_of_bulk_work(bare, store, three):
         assert bare.run(**QUICK, model="c")["model"] == "c"
 
 
+@pytest.mark.long
 def test_busy_queues_take_turns_and_a_killed_model_is_loaded_again(bare, store, three):
     flags = [*three.flags(), "--turn", "0.5", "--drain", "0.1", "--lease", "1"]
     with on_demand(bare, flags):
@@ -119,6 +122,7 @@ def test_busy_queues_take_turns_and_a_killed_model_is_loaded_again(bare, store, 
     assert {job.state for job in endless} == {"REVOKED"}
 
 
+@pytest.mark.long
 def test_a_machine_that_has_the_model_loaded_takes_its_jobs(bare, store, three):
     with (
         bare.worker(three.folders["b"], "--named-only", log="other.log") as other,
@@ -133,6 +137,7 @@ def test_a_machine_that_has_the_model_loaded_takes_its_jobs(bare, store, three):
 
 
 @pytest.mark.parametrize("when", ["at the start", "later"])
+@pytest.mark.long
 def test_a_model_that_cannot_load_fails_only_its_own_jobs_until_it_is_mended(
     bare, store, operate, three, tmp_path, when
 ):
@@ -151,6 +156,7 @@ def test_a_model_that_cannot_load_fails_only_its_own_jobs_until_it_is_mended(
         assert not client.job(Retries(store).retry(named.id).id).result(60).error
 
 
+@pytest.mark.long
 def test_a_model_that_cannot_load_gives_its_name_up(bare, three, tmp_path):
     weights = Path(shutil.copytree(three.folders["c"], tmp_path / "frail")) / "model.safetensors"
     flags = ["--model", weights.parent, "--model", three.folders["a"], "--memory", three.budget(1)]

@@ -56,6 +56,7 @@ def test_a_paused_run_waits_alone_and_then_shows_its_failures(
 
 
 @pytest.mark.parametrize("has_died", [False, True])
+@pytest.mark.long
 def test_a_cancelled_run_fails_no_row_and_goes_on_later(
     bare, store, operate, extract, smallest, has_died, monkeypatch
 ):

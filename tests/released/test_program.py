@@ -214,6 +214,7 @@ def test_extract_as_a_function(system, tmp_path):
         extract(source, tmp_path / "other.jsonl", schema={"type": "text"}, redis=system.url)
 
 
+@pytest.mark.long
 def test_extract_and_batch(mlxq, system, queue, engine, tmp_path):
     (tmp_path / "in.txt").write_text("a title\nsaid;kind\na;cat\n")
     (tmp_path / "system.txt").write_text("s")
@@ -295,6 +296,7 @@ def test_the_workers_flags_and_their_variables(mlxq, bare, engine, tmp_path):
         assert 0 < bare.redis.ttl(f"celery-task-meta-{result['id']}") <= 90
 
 
+@pytest.mark.long
 def test_up(engine, tmp_path):
     port, log = free_port(), tmp_path / "up.log"
     command = [MLXQ, "up", *engine, "--name", "n", "--max-batch", "2", "--log-format", "json"]
