@@ -8,8 +8,9 @@ from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.worksheet.table import Table
 
 import mlxq
+from mlxq.errors import SetupError
 from mlxq_bulk.formulas import Frame, placed, portable
-from tests.bulk.tables import column, read, save
+from tests.bulk.tables import column, edit, read, save
 
 
 @pytest.fixture
@@ -159,10 +160,27 @@ def test_the_copy_that_has_a_lost_sheet_is_named(path, caplog):
     assert f"lacks the sheet(s) Mine, which its last table had. They are in {copy}" in caplog.text
 
 
-def test_pruning_spares_the_copy_that_the_same_command_has_named(path):
-    book = change(path, C2="Mine")
-    book.active["C2"].comment = Comment("Look again.", "")
+@pytest.mark.parametrize("own", ["a comment", "a total", "a formula"])
+def test_pruning_fails_once_rather_than_erase_work_that_only_a_copy_has(path, own):
+    cells = {"a total": {"A5": "=SUM(D2:D3)"}, "a formula": {"H1": "sum", "H3": "=D3+H2"}}
+    book = change(path, C2="Mine", **cells.get(own, {}))
+    if own == "a comment":
+        book.active["C2"].comment = Comment("Look again.", "")
     book.save(path)
-    for count in (1, 0):
+    before = path.read_bytes()
+    with pytest.raises(SetupError, match=r"pruning is not complete: .*edited-"):
         mlxq.update(path, prune=True)
-        assert len(list(path.parent.glob("*.mlxq/edited-*"))) == count
+    assert [copy.read_bytes() for copy in path.parent.glob("*.mlxq/edited-*")] == [before]
+    mlxq.update(path, prune=True)
+    assert list(path.parent.glob("*.mlxq/edited-*")) == []
+
+
+@pytest.mark.parametrize("name", ["own.csv", "own.xlsx"])
+def test_pruning_an_edited_table_leaves_no_copy_of_an_erased_row(run, runner, tmp_path, name):
+    runner.answer = lambda job: {"name": job.prompt}
+    run("in.csv", "text\nkept\nsecret\n", name, schema="name")
+    edit(path := tmp_path / name, {0: {"name": "mine"}, 1: {"name": "secret too"}})
+    run("in.csv", "text\nkept\n", name, schema="name", update=True, prune=True)
+    assert column(path, "name") == ["mine"]
+    files = list(tmp_path.glob("*.mlxq/*"))
+    assert [e.name for e in files if e.suffix == path.suffix or b"secret" in e.read_bytes()] == []

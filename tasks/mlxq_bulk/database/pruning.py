@@ -3,6 +3,7 @@
 import logging
 import time
 
+from mlxq.errors import SetupError
 from mlxq_bulk.database.database import Database
 from mlxq_bulk.database.erased import link_pruned
 from mlxq_bulk.database.lineage import has_version_in_input
@@ -19,6 +20,7 @@ def prune(view: View, is_asked: bool, began: float) -> None:
 
     If it `is_asked`, they go whatever their age, and so do the decisions about dropped rows.
     A copy that was made since the command `began` stays, as nobody can have looked at it yet.
+    Pruning that was asked for is then not complete, and raises `SetupError`.
     """
     db, before = view.db, time.time() - (0 if is_asked else KEPT_DAYS * 86_400)
     decided = "id IN (SELECT row FROM decisions)"
@@ -54,7 +56,10 @@ def prune(view: View, is_asked: bool, began: float) -> None:
             copies,
         )
         if spared:
-            log.warning("%s may have their text. The next --prune erases it.", spared)
+            raise SetupError(
+                f"pruning is not complete: {spared} may have the text of dropped rows, and has "
+                "work of yours that the new output lacks. Take what you need, and prune again"
+            )
 
 
 def _remove(db: Database) -> None:

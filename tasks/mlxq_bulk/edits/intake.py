@@ -57,6 +57,8 @@ class Saved:
     other_sheets: int
     is_whole: bool
     """Whether it has every line and column that it was written with."""
+    needs_a_copy: bool
+    """Whether it may have something of the person's that the next table lacks."""
 
 
 def take_edits(
@@ -143,6 +145,7 @@ class _Intake:
             rows,
             table.other_sheets,
             is_whole and all(rows),
+            needs_a_copy=bool(self._notices or self._returning),
         )
 
     def report(self, has_notices: bool) -> None:

@@ -16,6 +16,8 @@ class Output:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.makes_backups = True
+        """If not, an edited file is copied only if the next one cannot keep all that it has."""
 
     def was_removed(self, db: Database) -> bool:
         """Return whether the run has written the file, and it is no longer there."""

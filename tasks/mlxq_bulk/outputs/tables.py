@@ -143,8 +143,8 @@ class TableOutput(Output):
         try:
             draft.unlink(missing_ok=True)
             self._writer.write(draft, contents)
-            has_work = self._digest and (self._saved or not self._known)
-            copy = self._keep_a_copy() if has_work else None
+            is_copy_due = self._saved and (self.makes_backups or self._saved.needs_a_copy)
+            copy = self._keep_a_copy() if is_copy_due else None
             export.digest, last = digest_of_file(draft), earlier[0] if earlier else export
             export.copied_as = copy.name if copy and export.other_sheets else last.copied_as
             exports.save(export)  # The table may be edited as soon as it is in place.

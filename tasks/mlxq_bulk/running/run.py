@@ -95,6 +95,7 @@ class Run:
             self._stage()
         self._model, changes = model, self._changes(model)
         self._accept(changes)
+        output.makes_backups = not options.prune
         output.open(self.view, self._settings)
         before = db.state
         setup = self._apply(model, changes)
@@ -125,9 +126,9 @@ class Run:
             if self._has_other_rows and before.setup and self._source.format == "folder":
                 notices.say_what_became_of_files(self.view)
             name_other_edits(db, output.path)
-            pruning.prune(self.view, options.prune, self._began)
             if options.prune and sample:
                 shutil.rmtree(sample, ignore_errors=True)
+            pruning.prune(self.view, options.prune, self._began)
         if self._source.has_changed():
             db.save(has_input_changed=True)
             log.warning(

@@ -67,6 +67,7 @@ class OwnWorkbook:
     def report(self, written: Path) -> None:
         before, after = (_parts_of(path) for path in (self._path, written))
         self._lost += [f"some {name}" for name in before if before[name] > after[name]]
+        self._saved.needs_a_copy |= bool(self._lost or after["charts"])
         if self._lost:
             log.warning("%s cannot keep its %s.", self._path, "; ".join(self._lost))
         if after["charts"]:

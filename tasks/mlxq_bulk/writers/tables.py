@@ -65,6 +65,8 @@ class TableWriter:
                 path, table.columns, table.lines(), "," if self._suffix == ".csv" else "\t"
             )
         report(table)
+        if table.warnings and contents.saved:
+            contents.saved.needs_a_copy = True
 
 
 def report(table: Table) -> None:
